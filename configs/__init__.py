@@ -1,0 +1,1 @@
+"""The shipped gin configs, installed as `traxel.configs`."""

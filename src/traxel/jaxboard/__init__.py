@@ -1,0 +1,5 @@
+"""Jaxboard: writes TensorBoard summaries without TensorFlow."""
+
+from traxel.jaxboard.writer import SummaryWriter
+
+__all__ = ["SummaryWriter"]

@@ -1,0 +1,54 @@
+"""One TensorBoard event file: its name and the framing of its records."""
+
+import os
+import re
+import socket
+import struct
+import threading
+import time
+import weakref
+from pathlib import Path
+
+import google_crc32c
+from tensorboard.compat.proto import event_pb2
+
+_PREFIX = "events.out.tfevents."
+
+
+class EventFile:
+    """A new event file that sorts after every other in its folder, as TensorBoard's loaders need.
+
+    Each event goes straight to the operating system, so even a kill loses none.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"{_PREFIX}{_next_timestamp(folder):010d}.{socket.gethostname()}.{os.getpid()}"
+        self._file = (folder / name).open("xb", buffering=0)
+        self._lock = threading.Lock()
+        self.close = weakref.finalize(self, self._file.close)
+        self.write(event_pb2.Event(file_version="brain.Event:2"))
+
+    def write(self, event: event_pb2.Event) -> None:
+        event.wall_time = time.time()
+        payload = event.SerializeToString()
+        length = struct.pack("<Q", len(payload))
+        record = length + _checksum(length) + payload + _checksum(payload)
+        with self._lock:
+            while record:
+                record = record[self._file.write(record) :]
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+
+def _next_timestamp(folder: Path) -> int:
+    """Returns the time, or later if a quick restart or a clock set back would break the files' order."""
+    stamps = (re.match(re.escape(_PREFIX) + r"(\d+)", path.name) for path in folder.iterdir())
+    return max([int(time.time()), *(int(stamp[1]) + 1 for stamp in stamps if stamp)])
+
+
+def _checksum(data: bytes) -> bytes:
+    """TFRecord's masked CRC-32C."""
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

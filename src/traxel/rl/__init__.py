@@ -1,0 +1,29 @@
+"""Reinforcement learning: trainers, environments and policies."""
+
+from typing import TYPE_CHECKING
+
+from traxel._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from traxel.rl.envs.compiled import CompiledEnv, EnvStep
+    from traxel.rl.policy import Policy, load_policy
+    from traxel.rl.policy_based_trainer import PolicyBasedTrainer
+    from traxel.rl.ppo import PPO
+    from traxel.rl.rollout import Rollout
+    from traxel.rl.training import train_rl
+
+__all__ = ["PPO", "CompiledEnv", "EnvStep", "Policy", "PolicyBasedTrainer", "Rollout", "load_policy", "train_rl"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "PPO": "ppo",
+        "CompiledEnv": "envs.compiled",
+        "EnvStep": "envs.compiled",
+        "Policy": "policy",
+        "PolicyBasedTrainer": "policy_based_trainer",
+        "Rollout": "rollout",
+        "load_policy": "policy",
+        "train_rl": "training",
+    },
+)

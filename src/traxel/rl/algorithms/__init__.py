@@ -1,0 +1,1 @@
+"""Algorithms, as pure functions that know nothing of environments or files."""

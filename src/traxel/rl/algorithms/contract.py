@@ -1,0 +1,57 @@
+"""What an RL algorithm is: a record of pure functions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from traxel.models.contract import Tree
+from traxel.rl.rollout import Rollout
+from traxel.trainer.schedules import Scalar
+from traxel.trainer.state import Learner
+
+
+class Action(NamedTuple):
+    """`sample` goes into the rollout; `in_space` goes to the environment."""
+
+    sample: Array
+    in_space: Array
+
+
+class Actor(NamedTuple):
+    """How a policy chooses, for a batch of environments.
+
+    Attributes:
+      act: `(weights, model_state, carry, observations, noise) -> (action, carry)`. Zero noise is greedy.
+      draw_noise: `(key, batch_shape) -> noise` at temperature 1. One call covers a whole rollout.
+      initial_carry: `n_envs -> carry`: the memory at an episode's start. Feed-forward nets have none.
+    """
+
+    act: Callable[[Tree, Tree, Tree, Tree, Array], tuple[Action, Tree]]
+    draw_noise: Callable[[PRNGKeyArray, tuple[int, ...]], Array]
+    initial_carry: Callable[[int], Tree] = lambda n_envs: ()
+
+    def forget(self, carry: Tree, mask: Bool[Array, " env"]) -> Tree:
+        """Clears the memory of the environments that start a new episode."""
+        return select_rows(mask, self.initial_carry(len(mask)), carry)
+
+
+class Algorithm(NamedTuple):
+    """An algorithm never calls an environment, so it runs on every collector.
+
+    Attributes:
+      init: `key -> learner`.
+      actor: The policy that collects and is evaluated.
+      learn: `(learner, rollout, key, step) -> (learner, metrics)`. `step` counts the environment steps
+        before this rollout, and the metrics are scalars by tag.
+    """
+
+    init: Callable[[PRNGKeyArray], Learner]
+    actor: Actor
+    learn: Callable[[Learner, Rollout, PRNGKeyArray, Scalar], tuple[Learner, dict[str, Scalar]]]
+
+
+def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tree:
+    return jax.tree.map(lambda yes, no: jax.vmap(jnp.where)(mask, yes, no), if_true, if_false)

@@ -1,0 +1,37 @@
+"""Estimates of return and advantage."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+Steps = Float[Array, "time env"]
+Flags = Bool[Array, "time env"]
+
+
+def generalized_advantage(
+    reward: Steps,
+    value: Steps,
+    next_value: Steps,
+    terminated: Flags,
+    truncated: Flags,
+    gamma: float,
+    lambda_: float,
+) -> Steps:
+    """GAE (Schulman et al., 2016). A time limit bootstraps, a termination does not, and both end the sum.
+
+    delta_t = r_t + gamma (1 - terminated_t) V(next observation_t) - V(observation_t)
+    A_t = delta_t + gamma lambda (1 - done_t) A_{t+1}
+    """
+    delta = reward + gamma * jnp.where(terminated, 0, next_value) - value
+    carried_share = jnp.where(terminated | truncated, 0, gamma * lambda_).astype(delta.dtype)
+
+    def step_back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        advantage = step[0] + step[1] * later
+        return advantage, advantage
+
+    return jax.lax.scan(step_back, jnp.zeros_like(delta[0]), (delta, carried_share), reverse=True)[1]
+
+
+def explained_variance(value: Array, target: Array) -> Float[Array, ""]:
+    """1 - Var(target - value) / Var(target); 0 if the targets are all equal."""
+    return jnp.where(target.var() > 0, 1 - (target - value).var() / target.var(), 0)

@@ -1,0 +1,187 @@
+"""Collection and evaluation in environments that run on the host."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.rl.algorithms.contract import Actor
+from traxel.rl.collectors import host_replay
+from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
+from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
+from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.seeds import derive_key, derive_seed
+from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.named_arrays import NamedArrays, from_named
+from traxel.trainer.state import Learner
+
+_EVALUATION_NOISE_STEPS = 256
+
+
+class HostActor:
+    """Calls an actor once for each step, with as little as possible crossing to the device and back."""
+
+    def __init__(self, actor: Actor, devices: Devices, noise_shape: tuple[int, int]) -> None:
+        self._device = devices.first
+        self._act = jax.jit(actor.act)
+        self._forget = jax.jit(actor.forget)
+        self._draw_noise = jax.jit(lambda key: actor.draw_noise(as_key(key), noise_shape))
+        self._initial_carry = jax.jit(lambda: actor.initial_carry(noise_shape[1]))
+        self.set_carry(self._initial_carry())
+        self._has_memory = bool(jax.tree.leaves(self.carry))
+
+    def prepare(self, learner: Learner, seed: int, counter: int, temperature: float = 1.0) -> None:
+        self._network = jax.device_put((learner.weights, learner.model_state), self._device)
+        self._noise = self._stream_noise(seed, counter, np.float32(temperature))
+
+    def act(self, observation: Tree) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+        """Returns the samples, and the actions for the environments."""
+        action, self.carry = self._act(*self._network, self.carry, observation, next(self._noise))
+        return np.asarray(action.sample), np.asarray(action.in_space)
+
+    def forget_after(self, result: GroupStep) -> None:
+        if self._has_memory:
+            done = result.terminated | result.truncated
+            self.forget(done if result.is_reset is None else done | result.is_reset)
+
+    def forget(self, mask: Mask) -> None:
+        if self._has_memory:
+            self.carry = self._forget(self.carry, mask)
+
+    def set_carry(self, carry: Tree) -> None:
+        self.carry: Tree = jax.device_put(carry, self._device)
+
+    def _stream_noise(self, seed: int, counter: int, temperature: np.float32) -> Iterator[npt.NDArray[Any]]:
+        for block in itertools.count():
+            yield from temperature * np.asarray(self._draw_noise(derive_key(seed, "noise", counter, block)))
+
+
+class HostCollector(Collector):
+    """Steps the environments in Python, then makes one compiled call to learn."""
+
+    def __init__(
+        self,
+        envs: EnvGroup,
+        actor: Actor,
+        consume: Consume,
+        devices: Devices,
+        shape: tuple[int, int],
+        settings: CollectionSettings,
+    ) -> None:
+        if envs.resets_itself and settings.max_timestep:
+            raise UsageError(
+                "max_timestep cannot cut the episodes of a vector environment that resets itself. "
+                "Give it a time limit of its own, or pass an id or a function that makes one environment."
+            )
+        self._n_steps, self._n_envs = shape
+        self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards)
+        self._log = host_replay.ActionLog(0 if envs.resets_itself else settings.max_replay_steps)
+        self._actor = HostActor(actor, devices, shape)
+        self._consume = devices.jit(consume)
+
+    def start(self, seed: int, first_episode: int = 0) -> None:
+        self._episodes.start(seed, first_episode)
+        self._log.rows = []
+        self._actor.forget(np.ones(self._n_envs, bool))
+
+    def resume(self, seed: int, saved: NamedArrays) -> str | None:
+        restarted, reason = host_replay.restore(self._episodes, self._log, seed, saved)
+        self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
+        self._actor.forget(restarted)
+        return reason
+
+    def state(self) -> Tree:
+        return host_replay.snapshot(self._episodes, self._log) | {"carry": self._actor.carry}
+
+    def run_epoch(self, learner: Learner, epoch: int, step: int) -> tuple[Learner, Tree]:
+        seed = self._episodes.seed
+        self._actor.prepare(learner, seed, epoch)
+        rollout, ended = self._collect()
+        totals = EpisodeTotals(
+            np.int32(len(ended)),
+            np.float32(sum(episode.raw_return for episode in ended)),
+            np.int32(sum(episode.length for episode in ended)),
+        )
+        return self._consume(learner, rollout, totals, derive_key(seed, "learning", epoch), np.float32(step))
+
+    def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
+        steps: list[tuple[Any, ...]] = []
+        ended: list[EndedEpisode] = []
+        resets: dict[int, Mask] = {}
+        most_resets = 0
+        # A step on which an environment only resets is no transition, so more are taken to make up.
+        while len(steps) < self._n_steps + most_resets:
+            observation = self._episodes.observation
+            sample, actions = self._actor.act(observation)
+            result, newly_ended = self._episodes.step(actions)
+            self._actor.forget_after(result)
+            if result.is_reset is not None:
+                resets[len(steps)] = result.is_reset
+                most_resets = int(np.sum(list(resets.values()), axis=0).max())
+            self._log.rows.append(actions)
+            ended += newly_ended
+            steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
+        self._log.trim(self._episodes.length)
+        rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
+        rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
+        return _without_resets(rollout, resets, self._n_steps) if resets else rollout, ended
+
+
+class HostEvaluator(Evaluator):
+    """Plays in rounds: each environment's first episode counts, until there are enough."""
+
+    def __init__(
+        self, envs: EnvGroup, actor: Actor, devices: Devices, n_episodes: int, step_cap: int, clip_rewards: bool
+    ) -> None:
+        self._n_episodes, self._step_cap = n_episodes, step_cap
+        self._episodes = HostEpisodes(envs, None, clip_rewards)
+        self._actor = HostActor(actor, devices, (_EVALUATION_NOISE_STEPS, envs.n_envs))
+
+    def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
+        n_envs = self._episodes.envs.n_envs
+        rounds = []
+        for n_played in range(0, self._n_episodes, n_envs):
+            self._episodes.start(derive_seed(seed, "evaluation", n_played), 0)
+            self._actor.prepare(learner, seed, n_played, temperature)
+            self._actor.forget(np.ones(n_envs, bool))
+            rounds.append(self._play_round(min(n_envs, self._n_episodes - n_played)))
+        return Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
+
+    def _play_round(self, n_wanted: int) -> Episodes:
+        played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64))
+        is_running = np.ones(n_wanted, bool)
+        for _ in range(self._step_cap):
+            result, ended = self._episodes.step(self._actor.act(self._episodes.observation)[1])
+            self._actor.forget_after(result)
+            played.processed_return[is_running] += result.reward[:n_wanted][is_running]
+            played.length[is_running] += 1
+            for episode in ended:
+                if episode.env_index < n_wanted and is_running[episode.env_index]:
+                    played.raw_return[episode.env_index] = episode.raw_return
+                    is_running[episode.env_index] = False
+            if not is_running.any():
+                break
+        played.raw_return[is_running] = self._episodes.raw_return[:n_wanted][is_running]
+        return played
+
+
+def _stack(column: tuple[Tree, ...]) -> Tree:
+    if isinstance(column[0], np.ndarray):
+        return np.array(column)
+    return jax.tree.map(lambda *leaves: np.array(leaves), *column)
+
+
+def _without_resets(rollout: Rollout, resets: dict[int, Mask], n_steps: int) -> Rollout:
+    """Keeps each environment's first `n_steps` transitions. Where more were taken, the last is a cut."""
+    is_reset = np.zeros(rollout.reward.shape, bool)
+    is_reset[list(resets)] = list(resets.values())
+    times = np.argsort(is_reset, axis=0, kind="stable")[:n_steps]
+    kept = jax.tree.map(lambda leaf: leaf[times, np.arange(times.shape[1])], rollout)
+    kept.truncated[-1] |= (~is_reset).sum(axis=0) > n_steps
+    return kept

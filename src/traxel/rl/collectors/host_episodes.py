@@ -1,0 +1,66 @@
+"""Keeps a group of host environments in episodes: seeds, resets, step caps and returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.spaces import replace_rows
+from traxel.seeds import derive_seed
+
+
+class EndedEpisode(NamedTuple):
+    env_index: int
+    raw_return: float
+    length: int
+
+
+class HostEpisodes:
+    """The episode under way in each environment.
+
+    Attributes:
+      observation: What each policy sees next.
+      episode: How many episodes each environment has begun before this one.
+      episode_seed: What each was last reset with.
+      length: Steps so far in each episode.
+      raw_return: Reward so far in each episode.
+    """
+
+    def __init__(self, envs: EnvGroup, max_length: int | None, clip_rewards: bool) -> None:
+        self.envs = envs
+        self._max_length, self._clip_rewards = max_length, clip_rewards
+
+    def start(self, seed: int, first_episode: int) -> None:
+        n_envs = self.envs.n_envs
+        self.seed = seed
+        self.episode = np.full(n_envs, first_episode, np.int64)
+        self.episode_seed = np.array([derive_seed(seed, "episodes", i, first_episode) for i in range(n_envs)])
+        self.length, self.raw_return = np.zeros(n_envs, np.int64), np.zeros(n_envs, np.float64)
+        self.observation = self.envs.reset(np.ones(n_envs, bool), self.episode_seed)
+
+    def step(self, actions: npt.NDArray[Any]) -> tuple[GroupStep, list[EndedEpisode]]:
+        """Returns the step as the learner should see it, and the episodes that it ended."""
+        result = self.envs.step(actions)
+        self.observation = result.observation
+        is_real = True if result.is_reset is None else ~result.is_reset
+        self.length += is_real
+        self.raw_return += result.reward if result.is_reset is None else result.reward * is_real
+        if self._max_length is not None:
+            result = result._replace(truncated=result.truncated | (self.length >= self._max_length))
+        if self._clip_rewards:
+            # Clipping must not hide an infinite reward from the check for such.
+            result = result._replace(reward=np.where(np.isinf(result.reward), result.reward, result.reward.clip(-1, 1)))
+        done = result.terminated | result.truncated
+        ended = [EndedEpisode(i, self.raw_return[i], self.length[i]) for i in done.nonzero()[0].tolist()]
+        if ended:
+            self.restart(done)
+        return result, ended
+
+    def restart(self, mask: Mask) -> None:
+        for index in mask.nonzero()[0].tolist():
+            self.episode[index] += 1
+            self.episode_seed[index] = derive_seed(self.seed, "episodes", index, int(self.episode[index]))
+            self.length[index] = self.raw_return[index] = 0
+        rows = self.envs.reset(mask, self.episode_seed)
+        self.observation = replace_rows(self.envs.observation_space, self.observation, mask, rows)

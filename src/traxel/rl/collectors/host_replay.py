@@ -1,0 +1,85 @@
+"""Brings host environments back to mid-episode, by playing each episode's seed and actions again.
+
+Pickling an environment is silently wrong for MuJoCo, Box2D and Atari. Replay suits them all.
+"""
+
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from traxel.rl.collectors.host_episodes import HostEpisodes
+from traxel.rl.envs.group import Mask
+from traxel.rl.spaces import replace_rows
+from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
+
+_COUNTERS = ("episode", "episode_seed", "length", "raw_return")
+
+
+class ActionLog:
+    """The latest actions of every environment, as far back as the longest episode that can be replayed."""
+
+    def __init__(self, max_length: int) -> None:
+        self._max_length = max_length
+        self.rows: list[npt.NDArray[Any]] = []
+
+    def trim(self, lengths: npt.NDArray[np.int64]) -> None:
+        n_needed = lengths[lengths <= self._max_length].max(initial=0)
+        del self.rows[: max(len(self.rows) - n_needed, 0)]
+
+
+def snapshot(episodes: HostEpisodes, log: ActionLog) -> dict[str, Any]:
+    counters = {name: getattr(episodes, name) for name in _COUNTERS}
+    return counters | {"observation": episodes.observation, "actions": np.array(log.rows)}
+
+
+def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArrays) -> tuple[Mask, str | None]:
+    """Returns which environments had to begin a new episode instead, and why."""
+    episodes.start(seed, int(saved["episode"].max()) + 1)
+    log.rows = []
+    template = {"observation": episodes.observation}
+    stored = {name: array for name, array in saved.items() if name.partition("/")[0] == "observation"}
+    if episodes.envs.resets_itself:
+        return np.ones(episodes.envs.n_envs, bool), "the vector environment resets itself, so it cannot be replayed"
+    if mismatches(template, stored):
+        return np.ones(episodes.envs.n_envs, bool), "the observations have another form now"
+
+    for name in _COUNTERS:
+        setattr(episodes, name, saved[name].copy())
+    log.rows = list(saved["actions"])
+    is_too_long = episodes.length > len(log.rows)
+    differs = _replay(episodes, log.rows, from_named(template, stored)["observation"]) & ~is_too_long
+    if not (failed := is_too_long | differs).any():
+        return failed, None
+    episodes.restart(failed)
+    if differs.any():
+        return failed, (
+            f"environment {differs.argmax()} gave other results for the same seed and actions. Draw its random "
+            "numbers from the seed that `reset` is given, or try new_env_per_episode=True"
+        )
+    return failed, f"the episode in environment {is_too_long.argmax()} is longer than max_replay_steps"
+
+
+def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: Any) -> Mask:
+    """Steps all environments together, each reset just in time for its own episode to end up last.
+
+    Returns where the final observation or the return is not the saved one.
+    """
+    envs = episodes.envs
+    returns, has_ended_early = np.zeros(envs.n_envs), np.zeros(envs.n_envs, bool)
+    observation, done = episodes.observation, np.zeros(envs.n_envs, bool)
+    for n_left in range(len(actions), -1, -1):
+        if (to_reset := done | (episodes.length == n_left)).any():
+            rows = envs.reset(to_reset, episodes.episode_seed)
+            observation = replace_rows(envs.observation_space, observation, to_reset, rows)
+            returns[to_reset] = 0
+        if n_left:
+            observation, reward, terminated, truncated, _ = envs.step(actions[-n_left])
+            returns += reward
+            done = terminated | truncated
+            has_ended_early |= done & (episodes.length >= n_left)
+    episodes.observation = observation
+    leaves = jax.tree.leaves(jax.tree.map(np.not_equal, observation, expected))
+    is_changed = np.any([leaf.reshape(envs.n_envs, -1).any(axis=1) for leaf in leaves], axis=0)
+    return is_changed | has_ended_early | (returns != episodes.raw_return)

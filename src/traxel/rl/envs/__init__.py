@@ -1,0 +1,1 @@
+"""Environments: compiled ones, and groups of Gymnasium's stepped on the host."""

@@ -1,0 +1,100 @@
+"""The protocol for environments written in JAX."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.errors import UsageError, summarize
+from traxel.models.contract import Tree
+from traxel.rl.distributions import distribution_for
+from traxel.rl.spaces import Space, batch_dtype, check_spaces, map_space
+from traxel.settings import checks
+
+
+class EnvStep(NamedTuple):
+    """What a step led to. `truncated` is for cuts other than `max_episode_steps`, which Traxel applies."""
+
+    state: Tree
+    observation: Tree
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+
+
+class CompiledEnv(abc.ABC):
+    """One environment as two pure functions. Traxel batches it, resets it and saves its state.
+
+    Attributes:
+      observation_space: A Gymnasium space.
+      action_space: A Gymnasium space.
+      max_episode_steps: The time limit, if any.
+    """
+
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None = None
+
+    @abc.abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
+        """Returns an episode's first state, any pytree of arrays, and its observation."""
+
+    @abc.abstractmethod
+    def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
+        """Takes one action. It never resets: the final observation is needed for bootstrapping."""
+
+
+def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree]:
+    def reset(key: PRNGKeyArray) -> tuple[Tree, Tree]:
+        state, observation = env.reset(key)
+        return state, _conform(env.observation_space, observation)
+
+    return jax.vmap(reset)(keys)
+
+
+def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArray) -> EnvStep:
+    def step(state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
+        result = EnvStep(*env.step(state, action, key))
+        return EnvStep(
+            result.state,
+            _conform(env.observation_space, result.observation),
+            jnp.asarray(result.reward, jnp.float32).reshape(()),
+            jnp.asarray(result.terminated, bool).reshape(()),
+            jnp.asarray(result.truncated, bool).reshape(()),
+        )
+
+    return jax.vmap(step)(states, actions, keys)
+
+
+def check_compiled_env(env: CompiledEnv) -> None:
+    """Traces one reset and step, to name a breach of the protocol before it fails deep inside a scan."""
+    name = type(env).__name__
+    if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
+        raise UsageError(f"{name} must set observation_space and action_space to Gymnasium spaces.")
+    check_spaces(env.observation_space, env.action_space)
+    checks.optional(checks.check_count)(f"{name}.max_episode_steps", env.max_episode_steps)
+    distribution = distribution_for(env.action_space)
+
+    def reset_and_step() -> tuple[Tree, Tree]:
+        keys = jax.random.split(jax.random.key(0), 1)
+        parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
+        actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
+        states, _ = reset_batch(env, keys)
+        return states, step_batch(env, states, actions, keys).state
+
+    try:
+        states = jax.eval_shape(reset_and_step)
+    except (TypeError, ValueError, LookupError) as error:
+        raise UsageError(
+            f"{name} does not follow the CompiledEnv protocol ({summarize(error)}). `reset` must return "
+            "(state, observation) and `step` an EnvStep, both by JAX operations and to fit the spaces."
+        ) from error
+    first, second = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape[1:])}", states)
+    if first != second:
+        raise UsageError(f"{name} must keep its state's form, but `reset` gives {first} and `step` {second}.")
+
+
+def _conform(space: Space, observation: Tree) -> Tree:
+    return map_space(lambda leaf, x: jnp.asarray(x, batch_dtype(leaf)).reshape(leaf.shape), space, observation)

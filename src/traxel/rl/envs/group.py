@@ -1,0 +1,109 @@
+"""Host environments that are stepped together, and the plainest such group: a list in this process."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import UsageError
+from traxel.rl.envs.old_api import as_gymnasium
+from traxel.rl.spaces import Space, stack_observations
+
+Mask = npt.NDArray[np.bool_]
+Seeds = npt.NDArray[np.int64]
+
+
+class GroupStep(NamedTuple):
+    """One step of every environment.
+
+    Attributes:
+      observation: What the actions led to; at an episode's end, the final observation.
+      is_reset: Marks environments that ignored their action and began an episode. None if none did.
+    """
+
+    observation: Any
+    reward: npt.NDArray[np.float64]
+    terminated: Mask
+    truncated: Mask
+    is_reset: Mask | None = None
+
+
+class EnvGroup(abc.ABC):
+    """After an episode ends, the caller resets that environment before it steps again.
+
+    Attributes:
+      resets_itself: The group cannot be told when, or with which seed, to reset one environment.
+    """
+
+    n_envs: int
+    observation_space: Space
+    action_space: Space
+    resets_itself = False
+
+    @abc.abstractmethod
+    def reset(self, mask: Mask, seeds: Seeds) -> Any:
+        """Resets where `mask` is true, each with its entry of `seeds`. Returns only those observations."""
+
+    @abc.abstractmethod
+    def step(self, actions: npt.NDArray[Any]) -> GroupStep: ...
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Closes the environments that Traxel made. One that the user passed in stays open."""
+
+
+class LocalEnvs(EnvGroup):
+    """Steps environments one after another.
+
+    Args:
+      envs: The environments, in either API.
+      renew: If given, makes a new environment for each episode.
+      is_owner: Whether `close` closes them.
+    """
+
+    def __init__(self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True) -> None:
+        self._envs = [as_gymnasium(env) for env in envs]
+        self._renew, self._is_owner = renew, is_owner
+        self.n_envs = len(envs)
+        self.observation_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
+        self._is_scalar_box = isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
+
+    def reset(self, mask: Mask, seeds: Seeds) -> Any:
+        observations = []
+        for index in np.flatnonzero(mask):
+            if self._renew is not None:
+                self._envs[index].close()
+                self._envs[index] = as_gymnasium(self._renew())
+            observations.append(self._envs[index].reset(seed=int(seeds[index]))[0])
+        return stack_observations(self.observation_space, observations)
+
+    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+        batch = actions.astype(self.action_space.dtype)
+        # Iterating would turn a Box's zero-dimensional arrays into NumPy scalars.
+        each = [np.asarray(action) for action in batch] if self._is_scalar_box else batch
+        results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
+        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        return GroupStep(
+            stack_observations(self.observation_space, observations),
+            _stack_scalars("reward", rewards, np.float64),
+            _stack_scalars("terminated flag", terminated, np.bool_),
+            _stack_scalars("truncated flag", truncated, np.bool_),
+        )
+
+    def close(self) -> None:
+        if self._is_owner:
+            for env in self._envs:
+                env.close()
+
+
+def _stack_scalars(name: str, values: Sequence[Any], dtype: type) -> npt.NDArray[Any]:
+    try:
+        return np.array(values, dtype).reshape(len(values))
+    except (ValueError, TypeError):
+        # Some environments return an array of one number on some steps and a float on others.
+        if any(np.size(value) != 1 for value in values):
+            raise UsageError(f"The environment's {name} must be one number, but is {values[0]!r}.") from None
+        return np.array([np.ravel(value)[0] for value in values], dtype)

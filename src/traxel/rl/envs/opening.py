@@ -1,0 +1,177 @@
+"""Turns whatever a user calls an environment into a compiled one or a group on the host."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from traxel.errors import UsageError, install_hint, suggest, summarize
+from traxel.rl.envs.classic_control import TWIN_NAMES, find_twin
+from traxel.rl.envs.compiled import CompiledEnv, check_compiled_env
+from traxel.rl.envs.group import EnvGroup, LocalEnvs
+from traxel.rl.envs.vector import VectorEnvs
+from traxel.rl.envs.workers import WorkerEnvs
+from traxel.rl.spaces import check_spaces
+from traxel.settings import checks
+from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPositive, Settings
+
+DEFAULT_N_ENVS = 8
+
+# These keep physics state from one episode to the next, so only a new one replays exactly.
+_NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
+
+
+def _check_kwargs(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{name} must be a dict of arguments for the environment, but is {value!r}.")
+    return dict(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSettings(Settings):
+    """How environments are made and run.
+
+    Attributes:
+      n_envs: Parallel environments: 8 by default, or as many as a ready-made one has.
+      env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
+      n_workers: Processes that step the training environments; 0 steps them in this one.
+      worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
+      new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
+    """
+
+    n_envs: OptionalCount = None
+    env_backend: Annotated[str, checks.one_of(["auto", "compiled", "gymnasium"])] = "auto"
+    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(_check_kwargs)] = None
+    n_workers: Natural = 0
+    worker_timeout_seconds: OptionalPositive = 300.0
+    new_env_per_episode: Flag = False
+
+
+def is_ready_made(env: Any) -> bool:
+    """Whether this is a live host environment, of which no more can be made."""
+    return hasattr(env, "step") and not inspect.isclass(env) and not isinstance(env, CompiledEnv)
+
+
+def open_env(env: Any, settings: EnvSettings, default_n_envs: int = DEFAULT_N_ENVS) -> CompiledEnv | EnvGroup:
+    """Takes a Gymnasium id, a function that returns an environment, or an environment of any kind."""
+    factory: Callable[[], Any] | None = None
+    if isinstance(env, str):
+        first = _make_by_id(env, settings.env_kwargs or {})
+        if twin := _choose_twin(first, settings):
+            first.close()
+            return twin
+        # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
+        spec = gymnasium.spec(first.spec.id)
+        factory = functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | (settings.env_kwargs or {}))
+    elif is_ready_made(env) or isinstance(env, CompiledEnv):
+        _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
+        first = env
+    elif callable(env):
+        factory = functools.partial(env, **settings.env_kwargs or {})
+        first = factory()
+    else:
+        first = env
+    return _open_instance(first, factory, settings, default_n_envs)
+
+
+def _open_instance(
+    first: Any, factory: Callable[[], Any] | None, settings: EnvSettings, default_n_envs: int
+) -> CompiledEnv | EnvGroup:
+    host_only = ["n_workers", "new_env_per_episode"]
+    is_compiled = isinstance(first, CompiledEnv)
+    if settings.env_backend == ("gymnasium" if is_compiled else "compiled"):
+        raise UsageError(f"env_backend is {settings.env_backend!r}, but {first} is not that kind. Use 'auto'.")
+    if is_compiled:
+        _refuse_settings(settings, host_only, "a compiled environment")
+        check_compiled_env(first)
+        return first
+    group = _as_group(first, is_owner=factory is not None)
+    check_spaces(group.observation_space, group.action_space)
+    if factory is not None and isinstance(group, LocalEnvs):
+        return _multiply(first, group, factory, settings, settings.n_envs or default_n_envs)
+    _refuse_settings(settings, host_only, "a ready-made or vector environment")
+    if settings.n_envs not in (None, group.n_envs):
+        raise UsageError(
+            f"n_envs is {settings.n_envs}, but the ready-made environment has {group.n_envs}. "
+            "Leave n_envs out, or pass an id or a function that makes one environment."
+        )
+    return group
+
+
+def _as_group(env: Any, is_owner: bool) -> EnvGroup:
+    if isinstance(env, VectorEnv):
+        return VectorEnvs(env, is_owner)
+    is_env = all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space"))
+    if not is_env or hasattr(env, "num_envs"):
+        raise UsageError(
+            f"{env!r} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium environment "
+            "or vector environment, a CompiledEnv, or a function that returns one of these."
+        )
+    return LocalEnvs([env], is_owner=is_owner)
+
+
+def _multiply(first: Any, lone: EnvGroup, factory: Callable[[], Any], settings: EnvSettings, n_envs: int) -> EnvGroup:
+    kinds = type(getattr(first, "unwrapped", first)).__mro__
+    should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
+    if settings.n_workers:
+        lone.close()
+        return WorkerEnvs(
+            factory,
+            (lone.observation_space, lone.action_space),
+            n_envs=n_envs,
+            n_workers=settings.n_workers,
+            should_renew=should_renew,
+            timeout_seconds=settings.worker_timeout_seconds,
+        )
+    envs = [first, *(factory() for _ in range(n_envs - 1))]
+    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < n_envs:
+        raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
+    return LocalEnvs(envs, factory if should_renew else None)
+
+
+def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
+    needs_host = settings.n_workers or settings.new_env_per_episode
+    if settings.env_backend == "gymnasium" or (settings.env_backend == "auto" and needs_host):
+        return None
+    twin = find_twin(env.spec)
+    if twin is None and settings.env_backend == "compiled":
+        raise UsageError(
+            f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments. "
+            "Set env_backend to 'auto' or 'gymnasium'."
+        )
+    if twin is not None:
+        _refuse_settings(settings, ["n_workers", "new_env_per_episode"], "a compiled environment")
+    return twin
+
+
+def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
+    if ":" in env_id and not {"", str(Path.cwd())} & set(sys.path):
+        sys.path.append(str(Path.cwd()))
+    try:
+        return gymnasium.make(env_id, **kwargs)
+    except gymnasium.error.DependencyNotInstalled as error:
+        extras = [extra for extra in ("box2d", "mujoco") if extra in str(error).lower()]
+        fix = install_hint(extras[0]) if extras else f"{summarize(error)}."
+        raise UsageError(f"The environment {env_id!r} needs a package that is missing. {fix}") from error
+    except gymnasium.error.Error as error:
+        hint = suggest(env_id.rpartition(":")[2], gymnasium.registry)
+        raise UsageError(
+            f"Gymnasium has no environment {env_id!r}.{hint or f' {summarize(error)}.'} "
+            "For one of your own, name the module that registers it: 'my_module:MyEnv-v0'."
+        ) from error
+    except (ImportError, TypeError) as error:
+        fix = "Check env_kwargs." if kwargs else "Its module must be installed, or in the working directory."
+        raise UsageError(f"Cannot make the environment {env_id!r} ({summarize(error)}). {fix}") from error
+
+
+def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:
+    for name in names:
+        if getattr(settings, name):
+            raise UsageError(f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory.")

@@ -1,0 +1,57 @@
+"""The program that an environment worker runs. It imports no JAX, and never the user's main script."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+from traxel.rl.envs.group import LocalEnvs
+
+
+def serve(connection: Connection) -> None:
+    """Answers each (method, arguments) with (True, result) or (False, traceback), until the pipe closes."""
+    try:
+        # The factory is pickled twice over, since its imports need the path first.
+        sys.path[:], pickled_factory, n_envs, should_renew = connection.recv()
+        factory = pickle.loads(pickled_factory)
+        envs = LocalEnvs([factory() for _ in range(n_envs)], factory if should_renew else None)
+        connection.send((True, None))
+        while True:
+            method, arguments = connection.recv()
+            result = getattr(envs, method)(*arguments)
+            if method == "close":
+                return
+            connection.send((True, result))
+    except Exception:
+        if not connection.closed:
+            _report(connection, traceback.format_exc())
+
+
+def _report(connection: Connection, error: str) -> None:
+    try:
+        connection.send((False, error))
+    except OSError:
+        return  # The trainer is gone, and that was the error.
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A worker that is stuck inside its environment would never see the pipe close."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def main(descriptor: int, parent: int) -> None:
+    # A scheduler signals every process of a job, and the trainer needs its workers to finish the epoch.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    serve(Connection(descriptor))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

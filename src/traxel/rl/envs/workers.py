@@ -1,0 +1,143 @@
+"""Environments that are stepped in worker processes."""
+
+import contextlib
+import multiprocessing
+import os
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import RunError, UsageError, summarize
+from traxel.rl.envs import worker_process
+from traxel.rl.envs.group import EnvGroup, GroupStep, Mask, Seeds
+from traxel.rl.spaces import Space, map_space
+
+_SECONDS_TO_START = 120
+_SECONDS_TO_CLOSE = 2
+
+
+class WorkerEnvs(EnvGroup):
+    """Shares `n_envs` environments among `n_workers` processes. The results do not depend on how."""
+
+    def __init__(
+        self,
+        factory: Callable[[], Any],
+        spaces: tuple[Space, Space],
+        *,
+        n_envs: int,
+        n_workers: int,
+        should_renew: bool,
+        timeout_seconds: float | None,
+    ) -> None:
+        if n_workers > n_envs:
+            raise UsageError(f"n_workers is {n_workers}, but there are only {n_envs} environments. Lower it.")
+        try:
+            self._pickled_factory = cloudpickle.dumps(factory)
+        except Exception as error:
+            raise UsageError(
+                f"The environment's factory cannot be sent to workers ({summarize(error)}). "
+                "Define it at the top of a module, or set n_workers=0."
+            ) from error
+        self.n_envs = n_envs
+        self.observation_space, self.action_space = spaces
+        self._should_renew, self._timeout = should_renew, timeout_seconds
+        self._shares = np.array_split(np.arange(n_envs), n_workers)
+        self._workers: list[_Worker] = []
+        self._stop_at_exit = weakref.finalize(self, _stop, self._workers)
+        self._start()
+
+    def reset(self, mask: Mask, seeds: Seeds) -> Any:
+        if not self._workers:  # They were stopped after a failure, and the trainer has been reset since.
+            self._start()
+        requests = {i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()}
+        return self._join(self._call("reset", requests))
+
+    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+        parts = self._call("step", {index: (actions[share],) for index, share in enumerate(self._shares)})
+        observations, reward, terminated, truncated, _ = zip(*parts, strict=True)
+        return GroupStep(self._join(observations), *map(np.concatenate, (reward, terminated, truncated)))
+
+    def close(self) -> None:
+        self._stop_at_exit()
+
+    def _start(self) -> None:
+        with self._stopping_on_failure():
+            for index, share in enumerate(self._shares):
+                self._workers.append(_Worker(index))
+                self._workers[index].send((sys.path, self._pickled_factory, len(share), self._should_renew))
+            for worker in self._workers:
+                worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
+
+    def _call(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
+        with self._stopping_on_failure():
+            for index, arguments in requests.items():
+                self._workers[index].send((method, arguments))
+            return [self._workers[index].receive(self._timeout) for index in requests]
+
+    @contextlib.contextmanager
+    def _stopping_on_failure(self) -> Any:
+        """The others' answers would otherwise be taken for those to a later call."""
+        try:
+            yield
+        except BaseException:
+            _stop(self._workers)
+            raise
+
+    def _join(self, observations: Sequence[Any]) -> Any:
+        return map_space(lambda _, *parts: np.concatenate(parts), self.observation_space, *observations)
+
+
+class _Worker:
+    """A fresh interpreter: a fork of a process in which JAX runs can hang."""
+
+    def __init__(self, index: int) -> None:
+        self._name = f"Environment worker {index}"
+        self.connection, theirs = multiprocessing.Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker_process.__name__, str(theirs.fileno()), str(os.getpid())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # An environment that uses JAX must not take the accelerator's memory.
+                env=os.environ | {"JAX_PLATFORMS": "cpu"},
+            )
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # A dead worker shows when its answer is awaited.
+            self.connection.send(message)
+
+    def receive(self, timeout: float | None) -> Any:
+        try:
+            if not self.connection.poll(timeout):
+                raise RunError(
+                    f"{self._name} gave no answer in {timeout:g} seconds. "
+                    "If the environment is only slow, raise worker_timeout_seconds."
+                )
+            is_result, answer = self.connection.recv()
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_SECONDS_TO_CLOSE)
+            raise RunError(
+                f"{self._name} died with status {self.process.returncode}. Set n_workers=0 to debug the environment."
+            ) from None
+        if not is_result:
+            raise RunError(f"{self._name} failed:\n{answer}")
+        return answer
+
+
+def _stop(workers: list[_Worker]) -> None:
+    for worker in workers:
+        worker.send(("close", ()))
+    for worker in workers:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            worker.process.wait(_SECONDS_TO_CLOSE)
+        worker.process.kill()
+        worker.process.wait()
+        worker.connection.close()
+    workers.clear()

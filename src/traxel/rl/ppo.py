@@ -1,0 +1,67 @@
+"""The PPO trainer."""
+
+import dataclasses
+import math
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.ppo import PPOLearning, PPOSettings
+from traxel.rl.network import NetworkSettings, PolicyAndValue
+from traxel.rl.policy_based_trainer import PolicyBasedTrainer, Problem, RLSettings, Solution
+from traxel.settings.flat import flat_settings, flat_values
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.trainer import PathLike
+
+_DEFAULT_LEARNING_RATE = 1e-3
+_DEFAULT_N_MINIBATCHES = 4
+
+
+class PPO(PolicyBasedTrainer):
+    """Proximal policy optimization.
+
+    Args:
+      train_env: A Gymnasium id, a function that returns an environment, or an environment.
+      eval_env: The same for evaluation, if it differs.
+      output_dir: The run's folder, or None to write no files.
+      **settings: The fields of `PPOSettings`, `NetworkSettings` and the groups in `RLSettings`.
+    """
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        ppo: PPOSettings,
+        network: NetworkSettings,
+        shared: RLSettings,
+    ) -> None:
+        self._ppo_settings, self._network_settings = ppo, network
+        super().__init__(train_env, eval_env, output_dir, shared)
+
+    def _solve(self, problem: Problem) -> Solution:
+        given = self._ppo_settings
+        optimizer = Optimizer(given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm)
+        batch_size = _choose_batch_size(given, problem.n_interactions_per_epoch)
+        settings = dataclasses.replace(given, batch_size=batch_size, learning_rate=optimizer.learning_rate)
+        network = PolicyAndValue(problem.observation_space, problem.action_space, self._network_settings)
+        return Solution(
+            PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
+            flat_values(settings, network.settings),
+            network.blueprint(),
+            optimizer.learning_rate,
+        )
+
+
+def _choose_batch_size(settings: PPOSettings, n_interactions: int) -> int:
+    batch_size = settings.batch_size or n_interactions // math.gcd(n_interactions, _DEFAULT_N_MINIBATCHES)
+    if n_interactions % batch_size:
+        divisors = (size for size in range(1, n_interactions + 1) if n_interactions % size == 0)
+        raise UsageError(
+            f"batch_size ({batch_size}) does not divide n_interactions_per_epoch ({n_interactions}). "
+            f"Use a divisor, such as {min(divisors, key=lambda size: abs(size - batch_size))}."
+        )
+    if batch_size == 1 and settings.normalize_advantages:
+        raise UsageError("One advantage alone normalizes to 0. Raise batch_size, or set normalize_advantages=False.")
+    return batch_size

@@ -1,0 +1,35 @@
+"""What collectors hand to algorithms."""
+
+from typing import NamedTuple
+
+from jaxtyping import Array, Bool, Float
+
+from traxel.models.contract import Tree
+
+
+class Rollout(NamedTuple):
+    """Real transitions only, as [time, env, ...]. Each environment's column is in order of time.
+
+    Attributes:
+      observation: What the policy saw, as the environment gave it.
+      action: What the policy sampled, before it was scaled and clipped to the space.
+      reward: After `clip_rewards`.
+      terminated: The episode is over, and nothing follows `next_observation`.
+      truncated: The episode was cut, though more could have followed `next_observation`.
+      next_observation: What the action led to: at an episode's end the final one, never the next start.
+    """
+
+    observation: Tree
+    action: Array
+    reward: Float[Array, "time env"]
+    terminated: Bool[Array, "time env"]
+    truncated: Bool[Array, "time env"]
+    next_observation: Tree
+
+
+class EpisodeTotals(NamedTuple):
+    """Sums over the episodes that ended during a rollout."""
+
+    n_episodes: Tree
+    raw_return: Tree
+    length: Tree

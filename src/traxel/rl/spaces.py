@@ -1,0 +1,116 @@
+"""The Gymnasium spaces that Traxel supports: checking them, storing them, and batching their values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from traxel.errors import UsageError
+
+Space = spaces.Space[Any]
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_NESTING = 16
+
+
+def check_spaces(observation_space: Space, action_space: Space) -> None:
+    supported = "Box, Discrete, MultiDiscrete and MultiBinary"
+    if not isinstance(action_space, ARRAY_SPACES):
+        raise UsageError(
+            f"The action space {action_space} is not supported; {supported} are. "
+            "Wrap the environment in gymnasium.wrappers.TransformAction."
+        )
+    level, n_leaves = [observation_space], 0
+    for _ in range(MAX_NESTING + 1):
+        for space in level:
+            if not isinstance(space, (*ARRAY_SPACES, spaces.Dict, spaces.Tuple)):
+                raise UsageError(
+                    f"The observation space {space} is not supported; {supported} are, and any Dict or Tuple "
+                    "of them. Wrap the environment in gymnasium.wrappers.TransformObservation."
+                )
+        n_leaves += sum(isinstance(space, ARRAY_SPACES) for space in level)
+        level = [child for space in level for child in _children(space)]
+    if level or not n_leaves:
+        problem = f"nests deeper than {MAX_NESTING} levels" if level else "is empty"
+        raise UsageError(f"The observation space {problem}. Wrap the environment to give a simpler one.")
+
+
+def map_space(function: Callable[..., Any], space: Space, *values: Any) -> Any:
+    """Calls `function(leaf_space, *leaves)` throughout, and returns the results as dicts and tuples."""
+    if isinstance(space, spaces.Dict):
+        return {key: map_space(function, child, *(v[key] for v in values)) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_space(function, child, *(v[i] for v in values)) for i, child in enumerate(space))
+    return function(space, *values)
+
+
+def batch_dtype(space: Space) -> type:
+    """The type in which a space's observations are held. Bytes stay bytes, since images are large."""
+    if isinstance(space, spaces.Box):
+        return np.uint8 if space.dtype == np.uint8 else np.float32
+    return np.int32
+
+
+def blank_observations(space: Space, n: int) -> Any:
+    return map_space(lambda leaf: np.zeros((n, *leaf.shape), batch_dtype(leaf)), space)
+
+
+def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
+    """Copies observations into arrays that lead with one entry for each."""
+
+    def stack(leaf: Any, *values: Any) -> Any:
+        return np.array(values, batch_dtype(leaf)).reshape(len(values), *leaf.shape)
+
+    try:
+        return map_space(stack, space, *observations)
+    except (ValueError, TypeError, LookupError) as error:
+        raise UsageError(
+            f"The environment's observation {observations[0]!r:.200} does not fit its space {space}. "
+            "Mend its observation_space, or what it returns."
+        ) from error
+
+
+def replace_rows(space: Space, batch: Any, mask: Any, rows: Any) -> Any:
+    """Returns a copy of a batch of observations, with `rows` where `mask` is true."""
+
+    def replace(leaf: Space, old: Any, new: Any) -> Any:
+        result = old.copy()
+        result[mask] = new
+        return result
+
+    return map_space(replace, space, batch, rows)
+
+
+def describe_space(space: Any) -> dict[str, Any]:
+    """Returns plain data. It goes by class name, so the old Gym's spaces work too."""
+    kinds = {cls.__name__ for cls in type(space).__mro__}
+    if "Dict" in kinds:
+        return {"type": "Dict", "spaces": {key: describe_space(child) for key, child in space.spaces.items()}}
+    if "Tuple" in kinds:
+        return {"type": "Tuple", "spaces": [describe_space(child) for child in space.spaces]}
+    if "MultiBinary" in kinds:
+        return {"type": "MultiBinary", "n": list(space.shape)}
+    if "Box" in kinds:
+        return {"type": "Box", "low": space.low, "high": space.high, "dtype": space.dtype.name}
+    start = getattr(space, "start", None)
+    if "MultiDiscrete" in kinds:
+        return {"type": "MultiDiscrete", "nvec": space.nvec, "start": start, "dtype": space.dtype.name}
+    if "Discrete" in kinds:
+        return {"type": "Discrete", "n": int(space.n), "start": int(start or 0), "dtype": space.dtype.name}
+    raise UsageError(f"The space {space} is not supported. Use Box, Discrete, MultiDiscrete or MultiBinary.")
+
+
+def build_space(description: Mapping[str, Any]) -> Space:
+    arguments = dict(description)
+    kind = arguments.pop("type")
+    if kind == "Dict":
+        return spaces.Dict({key: build_space(child) for key, child in arguments["spaces"].items()})
+    if kind == "Tuple":
+        return spaces.Tuple([build_space(child) for child in arguments["spaces"]])
+    return {space.__name__: space for space in ARRAY_SPACES}[kind](**arguments)
+
+
+def _children(space: Space) -> list[Space]:
+    if isinstance(space, spaces.Dict):
+        return list(space.values())
+    return list(space) if isinstance(space, spaces.Tuple) else []

@@ -1,0 +1,47 @@
+"""`train_rl`: what `traxel train-rl` runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.rl.policy_based_trainer import PolicyBasedTrainer
+from traxel.rl.ppo import PPO
+from traxel.settings import checks
+from traxel.trainer.monitor import Monitor
+from traxel.trainer.trainer import PathLike
+
+
+def train_rl(
+    output_dir: PathLike | None,
+    env_name: Any = None,
+    trainer_class: Callable[..., PolicyBasedTrainer] = PPO,
+    steps: int | None = None,
+    n_epochs: int | None = None,
+    random_seed: int | None = None,
+    env_backend: str = "auto",
+    monitor: Monitor | None = None,
+) -> PolicyBasedTrainer:
+    """Trains until the run has `steps` or `n_epochs` in all. Returns the closed trainer, for its history.
+
+    Args:
+      output_dir: The run's folder. If it holds a checkpoint, the run resumes.
+      env_name: A Gymnasium id, or anything else that a trainer takes as `train_env`.
+      trainer_class: The trainer, with its other settings bound by gin or `functools.partial`.
+      steps: The total of environment steps, rounded up to whole epochs.
+      n_epochs: The total of epochs.
+      random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
+      env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      monitor: Is told how the run goes.
+    """
+    if env_name is None:
+        raise UsageError("train_rl needs an environment. In gin: train_rl.env_name = 'CartPole-v1'.")
+    if steps is None and n_epochs is None:
+        raise UsageError("train_rl needs a budget, as steps or n_epochs. In gin: train_rl.steps = 100_000.")
+    if not callable(trainer_class):
+        raise UsageError(f"trainer_class must be a trainer's class, but is {trainer_class!r}. In gin: @PPO.")
+    for name, budget in {"steps": steps, "n_epochs": n_epochs}.items():
+        checks.optional(checks.check_natural)(name, budget)
+    options = {"output_dir": output_dir, "random_seed": random_seed, "env_backend": env_backend, "monitor": monitor}
+    with trainer_class(env_name, **options) as trainer:
+        trainer.run_until(steps, n_epochs)
+    return trainer

@@ -1,0 +1,122 @@
+"""Types for settings that carry their own range check, and the base class that applies them."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from traxel.errors import UsageError, suggest
+
+Check = Callable[[str, Any], Any]
+"""Takes a setting's name and value. Returns the value in its canonical type, or raises `UsageError`."""
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, exclude_low: bool = False) -> Check:
+    if high < math.inf:
+        wanted = f"a number from {low:g} to {high:g}"
+    else:
+        wanted = f"a number above {low:g}" if exclude_low else f"a number, {low:g} or more"
+
+    def check(name: str, value: Any) -> float:
+        if not _is_finite_number(value) or not low <= value <= high or (exclude_low and value == low):
+            raise UsageError(f"{name} must be {wanted}, but is {value!r}.")
+        return float(value)
+
+    return check
+
+
+def whole_number(low: int) -> Check:
+    def check(name: str, value: Any) -> int:
+        # A float is welcome if it is whole: people write 1e6 for a million.
+        if not _is_finite_number(value) or value != int(value) or value < low:
+            raise UsageError(f"{name} must be a whole number, {low} or more, but is {value!r}.")
+        return int(value)
+
+    return check
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise UsageError(f"{name} must be True or False, but is {value!r}.")
+    return bool(value)
+
+
+def one_of(options: Iterable[str]) -> Check:
+    choices = tuple(options)
+
+    def check(name: str, value: Any) -> str:
+        if value not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise UsageError(f"{name} must be one of {listed}, but is {value!r}.{suggest(str(value), choices)}")
+        return value
+
+    return check
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def tuple_of(check: Check) -> Check:
+    """Accepts a lone value too: `(64)` is a common slip for `(64,)`."""
+
+    def check_each(name: str, value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple | range | np.ndarray) else [value]
+        return tuple(check(f"Each of {name}", item) for item in items)
+
+    return check_each
+
+
+def local_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value):
+        raise UsageError(f"{name} must be a path, but is {value!r}.")
+    if any(ord(character) < 32 for character in str(value)):
+        raise UsageError(
+            f"{name} holds a control character: {str(value)!r}. Inside quotes a backslash starts an "
+            "escape, so write the path with forward slashes."
+        )
+    if "://" in str(value):
+        raise UsageError(f"{name} must be a local path, but is the URL {value!r}.")
+    return Path(value).expanduser()
+
+
+def _is_finite_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+check_count = whole_number(1)
+check_natural = whole_number(0)
+check_positive = number(0, exclude_low=True)
+
+Flag = Annotated[bool, flag]
+Count = Annotated[int, check_count]
+Natural = Annotated[int, check_natural]
+Fraction = Annotated[float, number(0, 1)]
+NonNegative = Annotated[float, number(0)]
+Positive = Annotated[float, check_positive]
+OptionalCount = Annotated[int | None, optional(check_count)]
+OptionalNatural = Annotated[int | None, optional(check_natural)]
+OptionalPositive = Annotated[float | None, optional(check_positive)]
+OptionalPath = Annotated[Path | None, optional(local_path)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Base of the settings dataclasses: each field annotated with a `Check` is checked on creation."""
+
+    def __post_init__(self) -> None:
+        for name, check in _checks_of(type(self)).items():  # type: ignore[arg-type]
+            object.__setattr__(self, name, check(name, getattr(self, name)))
+
+
+@functools.cache
+def _checks_of(settings_class: type) -> dict[str, Check]:
+    hints = typing.get_type_hints(settings_class, include_extras=True)
+    return {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}

@@ -1,0 +1,20 @@
+"""Supervised training: the `Loop`, its tasks, data and metrics."""
+
+from traxel.supervised.datasets import digits
+from traxel.supervised.inputs import Inputs
+from traxel.supervised.loop import Loop
+from traxel.supervised.metrics import accuracy, cross_entropy, l2_loss
+from traxel.supervised.tasks import EvalTask, TrainTask
+from traxel.supervised.training import train
+
+__all__ = [
+    "EvalTask",
+    "Inputs",
+    "Loop",
+    "TrainTask",
+    "accuracy",
+    "cross_entropy",
+    "digits",
+    "l2_loss",
+    "train",
+]

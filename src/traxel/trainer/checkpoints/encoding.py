@@ -1,0 +1,110 @@
+"""The bytes of a checkpoint file: a pickle of plain data, a marker, and the pickle's SHA-256."""
+
+import contextlib
+import hashlib
+import io
+import itertools
+import pickle
+import pickletools
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from traxel.errors import UsageError
+
+FORMAT_VERSION = 1
+ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source")
+
+Record = dict[str, Any]
+
+_FORMAT = "traxel"
+_MARKER = b"\nTRAXEL-SHA256:"
+_TRAILER_SIZE = len(_MARKER) + hashlib.sha256().digest_size
+_ALLOWED_GLOBALS = {("numpy", "dtype"), ("numpy", "ndarray"), ("numpy._core.multiarray", "_reconstruct")}
+
+
+class DamagedFileError(UsageError):
+    """A file of ours that was cut short, altered or lost. An older checkpoint may stand in for it."""
+
+
+def encode(record: Mapping[str, Any]) -> bytes:
+    stored = {"format": _FORMAT, "format_version": FORMAT_VERSION, **record, "dtypes": {}}
+    for section in ARRAY_SECTIONS:
+        if section in record:
+            stored[section] = dict(record[section])
+            for name, array in record[section].items():
+                if array.dtype.isbuiltin == 2:  # From ml_dtypes, which a reader may not have.
+                    stored["dtypes"][f"{section}/{name}"] = array.dtype.name
+                    stored[section][name] = array.view(f"u{array.itemsize}")
+    body = pickle.dumps(stored, protocol=4)
+    return body + _MARKER + hashlib.sha256(body).digest()
+
+
+def decode(data: bytes, name: str) -> Record:
+    """Unpickles nothing until the checksum holds, and then only arrays and built-in types."""
+    body, trailer = data[:-_TRAILER_SIZE], data[-_TRAILER_SIZE:]
+    if trailer != _MARKER + hashlib.sha256(body).digest():
+        _refuse_unsigned(data, name)
+    _check_header(body, name)
+    try:
+        record: Record = _ArraysOnlyUnpickler(io.BytesIO(body)).load()
+    except pickle.UnpicklingError as error:
+        raise UsageError(f"{name} is not a Traxel checkpoint: {error}. Nothing in it was run.") from error
+    for path, dtype in record.pop("dtypes").items():
+        section, _, array_name = path.partition("/")
+        record[section][array_name] = record[section][array_name].view(jnp.dtype(dtype))
+    return record
+
+
+def checksum_of(data: bytes) -> str:
+    return data[len(_MARKER) - _TRAILER_SIZE :].hex()
+
+
+class _ArraysOnlyUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _ALLOWED_GLOBALS:
+            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
+        return _plain_dtype if name == "dtype" else super().find_class(module, name)
+
+
+def _plain_dtype(*arguments: Any) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(*arguments)
+    if dtype.kind not in "biufc":
+        raise pickle.UnpicklingError(f"it holds an array of type {dtype}")
+    return dtype
+
+
+def _check_header(body: bytes, name: str) -> None:
+    """Reads the first two entries from the opcodes, since a later format may hold objects unknown here."""
+    header = []
+    with contextlib.suppress(ValueError):
+        values = (value for op, value, _ in pickletools.genops(body) if op.stack_after and value is not None)
+        header = list(itertools.islice(values, 4))
+    if header[:3] != ["format", _FORMAT, "format_version"]:
+        raise _foreign(name)
+    if header[3] != FORMAT_VERSION:
+        raise UsageError(
+            f"{name} has format_version {header[3]}, and this Traxel reads up to {FORMAT_VERSION}. "
+            "Upgrade Traxel to open it."
+        )
+
+
+def _refuse_unsigned(data: bytes, name: str) -> None:
+    """Tells damage, which allows a fallback, from somebody else's file, which must be left alone."""
+    has_marker = data[-_TRAILER_SIZE:].startswith(_MARKER)
+    if not has_marker and _is_whole_pickle(data):
+        _check_header(data, name)
+    raise DamagedFileError(f"{name} is damaged, or not a Traxel checkpoint: its checksum is missing or wrong")
+
+
+def _is_whole_pickle(data: bytes) -> bool:
+    try:
+        return max(position or 0 for _, _, position in pickletools.genops(data)) == len(data) - 1
+    except (ValueError, OverflowError, MemoryError):
+        return False
+
+
+def _foreign(name: str) -> UsageError:
+    return UsageError(f"{name} is not a Traxel checkpoint, so it is left alone. Choose another folder or file.")

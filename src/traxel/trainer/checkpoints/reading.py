@@ -1,0 +1,75 @@
+"""Finds and reads checkpoints. Nothing here writes."""
+
+import logging
+import os
+import posixpath
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.settings.checks import local_path
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
+from traxel.trainer.checkpoints.storage import LocalStorage, Storage
+
+logger = logging.getLogger(__name__)
+
+
+def read_checkpoint(path: str | os.PathLike[str] | Any, *, with_side_files: bool = False) -> Record:
+    """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
+    place = local_path("The checkpoint", path)
+    if place.is_file():
+        return _read(LocalStorage(place.parent), place.name, with_side_files)
+    record = read_latest(LocalStorage(place), with_side_files=with_side_files)
+    if record is None:
+        reason = f"it holds no {layout.RECORD}" if place.exists() else "it does not exist"
+        raise UsageError(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run.")
+    return record
+
+
+def read_latest(storage: Storage, *, with_side_files: bool = True) -> Record | None:
+    """Returns the newest whole checkpoint, or None if the run never saved one."""
+    kept = [
+        f"{folder}/{layout.RECORD}"
+        for folder in map(layout.kept_folder, reversed(layout.kept_steps(storage)))
+        if layout.RECORD in storage.list(folder)
+    ]
+    if not kept and layout.RECORD not in storage.list(""):
+        return None
+    problems: list[str] = []
+    for name in [layout.RECORD, *kept]:
+        try:
+            record = _read(storage, name, with_side_files)
+        except DamagedFileError as error:
+            problems.append(str(error))
+            continue
+        if problems:
+            listed = "; ".join(dict.fromkeys(problems))
+            logger.warning("%s. Falling back to %s (step %d).", listed, storage.locate(name), record["step"])
+        return record | {"is_fallback": bool(problems)}
+    listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
+    raise UsageError(
+        f"No checkpoint in {storage.locate('')} is whole, and nothing was changed:{listed}\n"
+        "Restore the files from a backup, or start again in another output_dir."
+    )
+
+
+def _read(storage: Storage, name: str, with_side_files: bool) -> Record:
+    record = decode(_read_bytes(storage, name), storage.locate(name))
+    for section, side_file in record.pop("side_files").items():
+        if with_side_files:
+            side_name = posixpath.join(posixpath.dirname(name), side_file["name"])
+            data = _read_bytes(storage, side_name)
+            if checksum_of(data) != side_file["sha256"]:
+                raise DamagedFileError(f"{storage.locate(side_name)} is damaged: its checksum is wrong")
+            record[section] = decode(data, storage.locate(side_name))[section]
+    return record
+
+
+def _read_bytes(storage: Storage, name: str) -> bytes:
+    try:
+        return storage.read(name)
+    except FileNotFoundError:
+        raise DamagedFileError(f"{storage.locate(name)} is missing") from None
+    except OSError as error:
+        # Falling back would throw away a checkpoint that may be whole.
+        raise UsageError(f"Cannot read {storage.locate(name)}: {error.strerror}.") from error

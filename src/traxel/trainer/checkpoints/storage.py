@@ -1,0 +1,138 @@
+"""The few things that checkpoints need from a place to keep files, and a local folder that does them."""
+
+import contextlib
+import errno
+import fcntl
+import gc
+import logging
+import os
+import shutil
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from traxel.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_LOCK_NAME = ".lock"
+_held_here: set[Path] = set()  # POSIX locks keep out other processes only.
+
+
+class Storage(Protocol):
+    """Names are relative and use forward slashes."""
+
+    def locate(self, name: str) -> str:
+        """Returns the name as a user should see it."""
+
+    def read(self, name: str) -> bytes:
+        """Raises `FileNotFoundError` if there is no such file."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replaces the file whole or not at all, and returns once the new one would survive a power cut."""
+
+    def list(self, folder: str) -> list[str]:
+        """Returns the names directly inside a folder; none if it is absent."""
+
+    def delete(self, name: str) -> None:
+        """Removes a file, or a folder with all that it holds."""
+
+    def lock(self) -> Callable[[], object]:
+        """Keeps other writers out until the returned function is called or the process dies."""
+
+
+class LocalStorage:
+    def __init__(self, root: Path) -> None:
+        self._shown_root = root
+        self._root = root.resolve()  # An environment may change the working directory.
+
+    def locate(self, name: str) -> str:
+        return str(self._shown_root / name)
+
+    def read(self, name: str) -> bytes:
+        return (self._root / name).read_bytes()
+
+    def write(self, name: str, data: bytes) -> None:
+        path = self._root / name
+        _make_folder(path.parent)
+        partial = path.with_name(f".{path.name}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+            raise
+        _sync_folder(path.parent)
+
+    def list(self, folder: str) -> list[str]:
+        path = self._root / folder
+        return sorted(child.name for child in path.iterdir()) if path.is_dir() else []
+
+    def delete(self, name: str) -> None:
+        path = self._root / name
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def lock(self) -> Callable[[], object]:
+        if self._root in _held_here:
+            gc.collect()  # The holder may be a trainer that nothing refers to any more.
+        if self._root in _held_here:
+            raise UsageError(f"Another trainer has {self._shown_root} open. Call its close() first.")
+        try:
+            _make_folder(self._root)
+            descriptor = self._take_lock_file()
+        except OSError as error:
+            reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+            raise UsageError(
+                f"Cannot write to output_dir {self._shown_root}: {reason}. Choose a writable folder."
+            ) from error
+        _held_here.add(self._root)
+        return weakref.finalize(self, _release, self._root, descriptor, os.getpid())
+
+    def _take_lock_file(self) -> int:
+        """Uses a POSIX lock, which ends with its process and does not pass to forked children."""
+        path = self._root / _LOCK_NAME
+        while True:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in (errno.EACCES, errno.EAGAIN):
+                    os.close(descriptor)
+                    raise UsageError(
+                        f"Another process is training in {self._shown_root}. "
+                        "Stop it, or choose another output_dir."
+                    ) from None
+                logger.warning("%s cannot be locked (%s): start only one run in it.", path, error.strerror)
+            # The last holder removes the file on leaving, and may have done so since it was opened.
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                    return descriptor
+            os.close(descriptor)
+
+
+def _release(root: Path, descriptor: int, owner: int) -> None:
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            (root / _LOCK_NAME).unlink()
+        os.close(descriptor)
+        _held_here.discard(root)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,110 @@
+"""Commits checkpoints, in the background and one at a time."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from traxel.errors import RunError
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.encoding import Record, checksum_of, encode
+from traxel.trainer.checkpoints.storage import Storage
+
+SIDE_FILE_BYTES = 1 << 20
+"""A section that inference does not need gets a file of its own from this size on."""
+
+_TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
+
+
+class CheckpointWriter:
+    """Writes side files, then the kept copies of the record, then `model.pkl`, and only then deletes.
+
+    Args:
+      storage: The run's folder.
+      n_to_keep: How many of the latest checkpoints stay.
+      flush_summaries: Called first, so that no checkpoint is ahead of the curves on disk.
+    """
+
+    def __init__(self, storage: Storage, n_to_keep: int, flush_summaries: Callable[[], None]) -> None:
+        self._storage = storage
+        self._n_to_keep = n_to_keep
+        self._flush_summaries = flush_summaries
+        self._thread = ThreadPoolExecutor(1, "traxel-checkpoints")
+        self._writing: Future[None] | None = None
+
+    def start(self, record: Record, best_labels: Sequence[str] = ()) -> None:
+        """Starts a save, once the one before it has ended. The record must not change afterwards."""
+        self.wait()
+        self._writing = self._thread.submit(self._commit, record, best_labels)
+
+    def is_busy(self) -> bool:
+        """Raises if the last save has failed."""
+        if self._writing is not None and self._writing.done():
+            self.wait()
+        return self._writing is not None
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.wait()
+
+    def _commit(self, record: Record, best_labels: Sequence[str]) -> None:
+        step = record["step"]
+        folders = [layout.kept_folder(label) for label in (step, *best_labels)]
+        inline, side_files = _split_off_side_files(record)
+        try:
+            self._flush_summaries()
+            kept_record = _encode_record(inline, side_files, folder="")
+            for folder in folders:
+                for name, data in side_files.values():
+                    self._storage.write(f"{folder}/{name}", data)
+                self._storage.write(f"{folder}/{layout.RECORD}", kept_record)
+            latest = _encode_record(inline, side_files, f"{folders[0]}/") if side_files else kept_record
+            self._storage.write(layout.RECORD, latest)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                if layout.RECORD not in self._storage.list(folders[0]):
+                    self._storage.delete(folders[0])
+            raise RunError(
+                f"Could not save step {step} in {self._storage.locate('')}: {error.strerror}. The last "
+                "checkpoint is whole: once the folder can be written again, the run resumes from it."
+            ) from error
+        # What cannot be deleted now is tried again after the next save.
+        with contextlib.suppress(OSError):
+            self._delete_old(step, record["permanent_steps"])
+            self._delete_replaced(folders, {name for name, _ in side_files.values()})
+
+    def _delete_old(self, step: int, permanent_steps: Sequence[int]) -> None:
+        """Later steps go too: they are left from before a kill or a fallback, and were never resumed."""
+        steps = layout.kept_steps(self._storage)
+        latest = [kept for kept in steps if kept <= step][-self._n_to_keep :]
+        for old in set(steps).difference(latest, permanent_steps):
+            self._storage.delete(f"{layout.kept_folder(old)}/{layout.RECORD}")
+            self._storage.delete(layout.kept_folder(old))
+
+    def _delete_replaced(self, folders: Sequence[str], side_file_names: set[str]) -> None:
+        for folder in folders:
+            for name in set(self._storage.list(folder)) - side_file_names:
+                if name.lstrip(".").startswith(_TRAINING_ONLY_SECTIONS):
+                    self._storage.delete(f"{folder}/{name}")
+
+
+def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, bytes]]]:
+    """A side file is named after its content, so one that a record names is never changed."""
+    inline, side_files = dict(record), {}
+    for section in _TRAINING_ONLY_SECTIONS:
+        if sum(array.nbytes for array in record[section].values()) >= SIDE_FILE_BYTES:
+            data = encode({section: inline.pop(section)})
+            side_files[section] = f"{section}-{checksum_of(data)[:16]}.pkl", data
+    return inline, side_files
+
+
+def _encode_record(inline: Record, side_files: dict[str, tuple[str, bytes]], folder: str) -> bytes:
+    index = {
+        section: {"name": folder + name, "sha256": checksum_of(data)}
+        for section, (name, data) in side_files.items()
+    }
+    return encode(inline | {"side_files": index})

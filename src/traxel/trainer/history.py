@@ -1,0 +1,57 @@
+"""The curves of a run."""
+
+import array
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+
+class History:
+    """Every metric that a run logged, by mode (`train`, `eval`, ...) and tag. Timings are left out."""
+
+    def __init__(self) -> None:
+        self._curves: dict[str, dict[str, tuple[array.array[int], array.array[float]]]] = {}
+
+    def append(self, mode: str, metric: str, step: int, value: float) -> None:
+        curves = self._curves.setdefault(mode, {})
+        if metric not in curves:
+            curves[metric] = array.array("q"), array.array("d")
+        steps, values = curves[metric]
+        steps.append(step)
+        values.append(value)
+
+    def get(self, mode: str, metric: str) -> list[tuple[int, float]]:
+        """Returns the (step, value) pairs, oldest first; none for an unknown metric."""
+        return list(zip(*self._curves.get(mode, {}).get(metric, ()), strict=True))
+
+    def latest(self, mode: str, metric: str) -> tuple[int, float] | None:
+        steps, values = self._curves.get(mode, {}).get(metric, ((), ()))
+        return (steps[-1], values[-1]) if steps and values else None
+
+    @property
+    def modes(self) -> list[str]:
+        return sorted(self._curves)
+
+    def metrics_for_mode(self, mode: str) -> list[str]:
+        return sorted(self._curves.get(mode, {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns `{mode: {metric: {"steps": array, "values": array}}}`, as `model.pkl` holds it."""
+        return {
+            mode: {
+                metric: {"steps": np.array(steps, np.int64), "values": np.array(values, np.float64)}
+                for metric, (steps, values) in sorted(curves.items())
+            }
+            for mode, curves in sorted(self._curves.items())
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        history = cls()
+        for mode, curves in stored.items():
+            history._curves[mode] = {
+                metric: (array.array("q", curve["steps"].tolist()), array.array("d", curve["values"].tolist()))
+                for metric, curve in curves.items()
+            }
+        return history

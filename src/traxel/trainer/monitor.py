@@ -1,0 +1,23 @@
+"""How a front end follows a run."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from traxel.trainer.trainer import Trainer
+
+
+class Monitor:
+    """Is told how a run goes, and never changes it. The binaries' config checks and progress bar are one."""
+
+    def on_ready(self, trainer: "Trainer") -> None:
+        """The trainer is built and no file has been touched. Raise here to refuse the run."""
+
+    def bindings(self, trainer: "Trainer") -> dict[str, str]:
+        """Returns the front end's names and values for the settings, to word changes on resume."""
+        return {}
+
+    def on_start(self, trainer: "Trainer", final_step: int) -> None:
+        """Training towards `final_step` is about to start."""
+
+    def on_progress(self, trainer: "Trainer") -> None:
+        """Called after each update or RL epoch, so it should be quick."""

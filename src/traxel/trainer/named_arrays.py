@@ -1,0 +1,66 @@
+"""Moves arrays between pytrees and flat dicts keyed by path, such as "torso/dense_0/kernel"."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from traxel.models.contract import Tree
+
+NamedArrays = dict[str, npt.NDArray[Any]]
+
+
+def to_named(tree: Tree) -> NamedArrays:
+    """Returns host copies, which later training cannot change."""
+    leaves = {name: jax.random.key_data(x) if _is_key(x) else x for name, x in _leaves_by_name(tree).items()}
+    return {name: np.array(leaf) for name, leaf in jax.device_get(leaves).items()}
+
+
+def from_named(template: Tree, named: Mapping[str, Any]) -> Tree:
+    """Returns `template` with each leaf replaced by the array of its name, where that fits."""
+
+    def pick(name: str, leaf: Any) -> Any:
+        if name not in named or not _fits(named[name], leaf):
+            return leaf
+        return jax.random.wrap_key_data(named[name], dtype=leaf.dtype) if _is_key(leaf) else named[name]
+
+    leaves = [pick(name, leaf) for name, leaf in _leaves_by_name(template).items()]
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def mismatches(template: Tree, named: Mapping[str, Any]) -> list[str]:
+    """Returns a line for each array that only one side has, or whose shape or type differs."""
+    wanted = _leaves_by_name(template)
+    return [
+        f"{name}: {_shape_text(named.get(name))} in the checkpoint, {_shape_text(wanted.get(name))} now"
+        for name in sorted(wanted.keys() | named.keys())
+        if name not in wanted or name not in named or not _fits(named[name], wanted[name])
+    ]
+
+
+def list_some(lines: list[str], limit: int = 12) -> str:
+    """Returns the first lines as an indented list, each after a line break."""
+    rest = [f"... and {len(lines) - limit} more"] if len(lines) > limit else []
+    return "".join(f"\n  {line}" for line in lines[:limit] + rest)
+
+
+def _leaves_by_name(tree: Tree) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _fits(stored: Any, leaf: Any) -> bool:
+    wanted = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
+    return stored.shape == wanted.shape and stored.dtype == wanted.dtype
+
+
+def _shape_text(leaf: Any) -> str:
+    return "absent" if leaf is None else f"{leaf.dtype}{list(leaf.shape)}"

@@ -1,0 +1,77 @@
+"""The settings that every trainer takes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from traxel.errors import UsageError
+from traxel.settings import checks
+from traxel.settings.checks import Count, Flag, OptionalCount, OptionalNatural, OptionalPath, OptionalPositive
+from traxel.trainer.monitor import Monitor
+
+
+def _check_prefixes(name: str, value: Any) -> dict[str, str]:
+    listed = [value] if isinstance(value, str) else value
+    pairs = {prefix: prefix for prefix in map(str, listed)} if isinstance(listed, list | tuple) else listed
+    if not pairs or not isinstance(pairs, Mapping) or not all(type(x) is str for x in (*pairs, *pairs.values())):
+        raise UsageError(
+            f"{name} must be a list of name prefixes, or a dict from the checkpoint's prefixes to this "
+            f"model's, but is {value!r}."
+        )
+    return {old.strip("/"): new.strip("/") for old, new in pairs.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class SaveSettings(checks.Settings):
+    """When to save, and what to keep. A run also saves after its first epoch, at its end and on a signal.
+
+    Attributes:
+      should_save_checkpoints: If false, a checkpoint in the folder is restored but none is written.
+      save_every_n: A period in epochs.
+      save_every_steps: A period in steps.
+      save_every_seconds: A period in wall time.
+      n_checkpoints_to_keep: How many of the latest stay under `checkpoints/`.
+      checkpoints_at: Steps whose checkpoints stay for good. RL saves at the first epoch's end from there.
+      checkpoint_highest: An evaluation metric; its best checkpoint stays in `checkpoints/highest`.
+      checkpoint_lowest: The same for a metric that is best when low, in `checkpoints/lowest`.
+    """
+
+    should_save_checkpoints: Flag = True
+    save_every_n: OptionalCount = None
+    save_every_steps: OptionalCount = None
+    save_every_seconds: OptionalPositive = 10.0
+    n_checkpoints_to_keep: Count = 3
+    checkpoints_at: Annotated[tuple[int, ...], checks.tuple_of(checks.check_count)] = ()
+    checkpoint_highest: str | None = None
+    checkpoint_lowest: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings(checks.Settings):
+    """How a run starts and what it writes.
+
+    Attributes:
+      random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
+      n_devices: How many local devices to use; all of them by default.
+      should_write_summaries: If false, no event file is written. The history is kept all the same.
+      init_checkpoint: A run or checkpoint whose weights a new run starts from, at step 0.
+      init_prefixes: Limits the copied weights to these name prefixes; a dict renames them too.
+      resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
+      monitor: Is told how the run goes.
+    """
+
+    saving: SaveSettings
+    random_seed: OptionalNatural = None
+    n_devices: OptionalCount = None
+    should_write_summaries: Flag = True
+    init_checkpoint: OptionalPath = None
+    init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
+    resume_from: OptionalPath = None
+    monitor: Monitor | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.init_checkpoint and self.resume_from:
+            raise UsageError(
+                "Set init_checkpoint (weights only, from step 0) or resume_from (the whole state), not both."
+            )

@@ -1,0 +1,375 @@
+"""The base of every trainer. It owns the effects: files, clocks, signals and writers."""
+
+import abc
+import contextlib
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from traxel.errors import UsageError, non_finite_error
+from traxel.jaxboard import SummaryWriter
+from traxel.models.contract import Tree
+from traxel.seeds import derive_key, draw_seed
+from traxel.settings import checks
+from traxel.settings.describe import describe
+from traxel.settings.flat import flat_values
+from traxel.trainer.changes import Change, find_changes
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.plan import SavePlan, resolve_best_tags
+from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.history import History
+from traxel.trainer.monitor import Monitor
+from traxel.trainer.named_arrays import NamedArrays, to_named
+from traxel.trainer.restoring import restore_learner
+from traxel.trainer.run_folder import RunFolder
+from traxel.trainer.schedules import RateWatch, Schedule
+from traxel.trainer.settings import RunSettings
+from traxel.trainer.signals import deferred_signals
+from traxel.trainer.state import Learner, TrainerState
+from traxel.trainer.warm_start import warm_start
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+_check_path = checks.optional(checks.local_path)
+
+
+class Trainer(abc.ABC):
+    """Restores or initializes a run, trains it, evaluates it and saves it. Use it as a context manager.
+
+    A subclass builds its parts, fills in the abstract methods, and ends its constructor with `_launch`.
+
+    Attributes:
+      step: Updates so far in a supervised run; environment steps in an RL run.
+      epoch: Whole epochs so far.
+      random_seed: The run's seed, whether it was given, restored or drawn.
+      settings: The settings as plain data, as `model.pkl` and the HParams tab hold them.
+      changes: Every setting that was changed on a resume of this run.
+    """
+
+    def __init__(self, run: RunSettings) -> None:
+        self._run = run
+        self._devices = Devices(run.n_devices)
+        self._monitor = run.monitor or Monitor()
+        self._resources = contextlib.ExitStack()
+        self._folder = RunFolder(None, run, None)
+        self._why_unusable: str | None = None
+        self._is_closed = False
+
+    def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
+        """Moves to `output_dir`: restores its `model.pkl`, or else initializes. Nothing compiles again.
+
+        Args:
+          output_dir: The run's folder, or None to write no files.
+          init_checkpoint: A run or checkpoint whose weights a new run starts from.
+        """
+        if self._is_closed:
+            raise UsageError("This trainer is closed. Make a new one.")
+        self._open(_check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None)
+
+    def run(self, n_steps: int) -> None:
+        """Trains for that many more steps (RL rounds up to whole epochs), then evaluates and saves."""
+        self.run_until(self.step + checks.check_natural("n_steps", n_steps))
+
+    def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
+        """Trains until the run has `steps` or `n_epochs` in all, whichever comes first."""
+        final_step = self._final_step(steps, n_epochs)
+        if self.step < final_step:
+            self._train(final_step, ends_run=True)
+        else:
+            logger.info("The run is already finished, at step %d. Raise its budget to go on.", self.step)
+            if self._needs_repair:
+                self.save()
+
+    def train_epoch(self) -> None:
+        """Trains to the end of the current epoch, evaluating and saving if either is due."""
+        self._train(self._step_after_epochs(1), ends_run=False)
+
+    def evaluate(self) -> dict[str, float]:
+        """Evaluates the current weights, logs the result and returns it. It never changes training."""
+        self._require_usable()
+        metrics = self._evaluate_and_log()
+        if self._plan.has_new_best:
+            self.save()
+        return metrics
+
+    def save(self) -> None:
+        """Writes `model.pkl` and waits for it, unless the trainer has no folder or saves no checkpoints."""
+        self._require_usable()
+        self._start_save()
+        self._wait_for_save()
+
+    def close(self) -> None:
+        """Closes the writers and environments and frees the folder. It does not save."""
+        self._is_closed, self._why_unusable = True, "is closed. Make a new one"
+        with self._resources:
+            self._folder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def writer(self, name: str) -> SummaryWriter:
+        """Returns the trainer's one writer for the subfolder `name`."""
+        return self._folder.summaries.writer(name)
+
+    def write_text(self, tag: str, text: str) -> None:
+        """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
+        self._folder.summaries.write_text(tag, text)
+
+    @property
+    def history(self) -> History:
+        return self._folder.summaries.history
+
+    @property
+    def output_dir(self) -> Path | None:
+        return self._folder.path
+
+    @property
+    def n_devices(self) -> int:
+        return self._devices.count
+
+    @property
+    def state(self) -> TrainerState:
+        """A copy, so it stays valid while training goes on."""
+        learner, source = jax.tree.map(lambda leaf: leaf.copy(), (self._learner, self._source_state()))
+        return TrainerState(self.step, self.epoch, learner, source)
+
+    @abc.abstractmethod
+    def _init_learner(self, key: PRNGKeyArray) -> Learner:
+        """A pure function: it is compiled once."""
+
+    @abc.abstractmethod
+    def _start_source(self, record: Record | None) -> None:
+        """Puts the data where the checkpoint left it, or at its start."""
+
+    @abc.abstractmethod
+    def _source_state(self) -> Tree:
+        """Returns where the data stands, as arrays."""
+
+    @abc.abstractmethod
+    def _advance(self) -> None:
+        """Trains as little as can be saved, and moves `step` and `epoch` on. It need not wait for the device."""
+
+    @abc.abstractmethod
+    def _settle(self, *, ends_run: bool = False) -> None:
+        """Waits for the device, logs what is outstanding, and raises if training has gone wrong."""
+
+    @abc.abstractmethod
+    def _step_after_epochs(self, n_epochs: int) -> int:
+        """Returns the step at which that many more epochs will have ended."""
+
+    @abc.abstractmethod
+    def _round_up(self, step: int) -> int:
+        """Returns the first step from `step` on at which training can stop."""
+
+    @abc.abstractmethod
+    def _evaluate(self) -> dict[str, float]:
+        """Returns the metrics by tag."""
+
+    def _launch(
+        self,
+        output_dir: PathLike | None,
+        *,
+        settings: Mapping[str, Any],
+        blueprint: Mapping[str, Any],
+        learning_rate: float | Schedule | None,
+        eval_tags: Sequence[str],
+        eval_every_n: int | None,
+    ) -> None:
+        """Opens the run.
+
+        Args:
+          output_dir: The run's folder, if any.
+          settings: The subclass's own, by the names that users give them.
+          blueprint: Plain data from which the trained network can be rebuilt.
+          learning_rate: To warn when it has decayed to zero.
+          eval_tags: What `_evaluate` returns; none if the run does not evaluate.
+          eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
+        """
+        own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
+        self.settings: dict[str, Any] = describe({"trainer": type(self).__name__, **settings, **own})
+        self._blueprint = dict(blueprint)
+        self._rate_watch = RateWatch(learning_rate)
+        self._can_evaluate, self._eval_every_n = bool(eval_tags), eval_every_n
+        self._best_tags = resolve_best_tags(self._run.saving, eval_tags)
+        self._initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
+        self._shapes: Learner = jax.eval_shape(self._initialize, derive_key(0, "weights"))
+        self._check_shapes(self._shapes)
+        self._monitor.on_ready(self)
+        self._open(_check_path("output_dir", output_dir), self._run.init_checkpoint, self._run.resume_from)
+
+    def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
+        """May refuse a model that does not suit the data, before any file is touched."""
+
+    def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
+        self._why_unusable = "could not open its folder. Call reset with another"
+        self._folder.close()
+        self._folder = RunFolder(path, self._run, resume_from)
+        try:
+            record = self._folder.take_record()
+            seeds = [self._run.random_seed, record and record["settings"]["random_seed"], draw_seed()]
+            self.random_seed: int = next(seed for seed in seeds if isinstance(seed, int))
+            self.settings["random_seed"] = self.random_seed
+            self._bindings = self._monitor.bindings(self)
+            if record is None:
+                self._start_afresh(init_checkpoint)
+            else:
+                self._restore(record, resume_from if self._folder.is_new_branch else path)
+                if init_checkpoint:
+                    logger.info("init_checkpoint only starts a new run, so it is not applied now.")
+            self._learner: Learner = self._devices.replicate(self._learner)
+            self._start_source(record)
+        except BaseException:
+            self._folder.close()
+            raise
+        self._plan = SavePlan(self._run.saving, self._best_tags, record)
+        self._needs_repair = bool(record and (record.get("is_fallback") or self._folder.is_new_branch))
+        self._has_notes_to_write = True
+        self._why_unusable = None
+
+    def _fresh_learner(self) -> Learner:
+        return self._initialize(derive_key(self.random_seed, "weights"))
+
+    def _start_afresh(self, init_checkpoint: Path | None) -> None:
+        self.step, self.epoch = 0, 0
+        self.changes: list[Change] = []
+        self._learner = self._fresh_learner()
+        if init_checkpoint:
+            self._learner = warm_start(self._learner, init_checkpoint, self._run.init_prefixes)
+        elif self._run.init_prefixes:
+            raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
+
+    def _restore(self, record: Record, place: Path | None) -> None:
+        self._learner = restore_learner(record, self._shapes, self._fresh_learner, place)
+        self.step, self.epoch = record["step"], record["epoch"]
+        logger.info("Restored step %d from %s.", self.step, place)
+        new_changes = find_changes(record, self.settings, self._bindings)
+        self.changes = [Change(**change) for change in record["changes"]] + new_changes
+        for change in new_changes:
+            logger.warning("%s", change)
+        if record["n_devices"] != self.n_devices:
+            logger.warning(
+                "The resume is inexact: rounding differs between the checkpoint's %d devices and these %d.",
+                *(record["n_devices"], self.n_devices),
+            )
+
+    def _final_step(self, steps: int | None, n_epochs: int | None) -> int:
+        self._require_usable()
+        ends = []
+        if steps is not None:
+            ends.append(self._round_up(checks.check_natural("steps", steps)))
+        if n_epochs is not None:
+            ends.append(self._step_after_epochs(checks.check_natural("n_epochs", n_epochs) - self.epoch))
+        if not ends:
+            raise UsageError("The run has no budget. Set steps or n_epochs.")
+        return min(ends)
+
+    def _train(self, final_step: int, *, ends_run: bool) -> None:
+        self._require_usable()
+        self._write_notes()
+        if ends_run:
+            self._rate_watch.warn_if_spent(self.step, final_step, self._bindings)
+        self._monitor.on_start(self, final_step)
+        with deferred_signals() as signals, self._unusable_on_failure():
+            is_stopping = False
+            while self.step < final_step and not is_stopping:
+                previous_step, previous_epoch = self.step, self.epoch
+                self._advance()
+                is_last = ends_run and self.step >= final_step
+                ended_epoch = self.epoch if self.epoch > previous_epoch else None
+                if is_last:
+                    self._settle(ends_run=True)
+                # Evaluating comes first, so that a checkpoint holds all that was logged at its step.
+                if self._can_evaluate and (is_last or self._is_evaluation_due(ended_epoch)):
+                    self._evaluate_and_log()
+                is_due = self._plan.note_progress(previous_step, self.step, ended_epoch)
+                is_stopping = bool(signals)
+                if is_due or is_last or is_stopping or self._is_time_to_save():
+                    self._start_save()
+                self._monitor.on_progress(self)
+            self._settle()
+            if signals and not is_stopping:
+                self._start_save()
+            self._wait_for_save()
+            if signals:
+                saved = " and saved: the same command goes on from there" if self._folder.checkpoints else ""
+                logger.warning("Stopped at step %d%s.", self.step, saved)
+
+    def _write_notes(self) -> None:
+        if self._has_notes_to_write:
+            # The HParams tab shows only the metrics of the folder that holds the settings.
+            self._folder.write_notes(self.settings, self.changes, "eval" if self._can_evaluate else "train")
+            self._has_notes_to_write = False
+
+    def _is_evaluation_due(self, ended_epoch: int | None) -> bool:
+        return bool(ended_epoch and self._eval_every_n and ended_epoch % self._eval_every_n == 0)
+
+    def _is_time_to_save(self) -> bool:
+        checkpoints = self._folder.checkpoints
+        return checkpoints is not None and not checkpoints.is_busy() and self._plan.is_time_up()
+
+    def _evaluate_and_log(self) -> dict[str, float]:
+        self._settle()
+        metrics = self._evaluate()
+        self._folder.summaries.log("eval", self.step, metrics)
+        self._plan.note_evaluation(self.step, metrics)
+        return metrics
+
+    def _start_save(self) -> None:
+        self._settle()
+        best_labels = self._plan.note_save()
+        if self._folder.checkpoints is not None:
+            self._write_notes()
+            self._folder.checkpoints.start(self._make_record(), best_labels)
+            self._needs_repair = False
+
+    def _wait_for_save(self) -> None:
+        if self._folder.checkpoints is not None:
+            self._folder.checkpoints.wait()
+
+    def _make_record(self) -> Record:
+        arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}
+        _refuse_non_finite(arrays["weights"], self.step)
+        return {
+            "step": self.step,
+            "epoch": self.epoch,
+            "n_devices": self.n_devices,
+            "settings": dict(self.settings),
+            "bindings": self._bindings,
+            "changes": [change._asdict() for change in self.changes],
+            "origin": self._folder.origin,
+            "blueprint": self._blueprint,
+            "permanent_steps": list(self._plan.permanent_steps),
+            "best": dict(self._plan.best),
+            "history": self.history.to_dict(),
+            "source": to_named(self._source_state()),
+            **arrays,
+        }
+
+    @contextlib.contextmanager
+    def _unusable_on_failure(self) -> Iterator[None]:
+        """A step that was cut short leaves a state that must never be saved or trained further."""
+        try:
+            yield
+        except BaseException:
+            self._why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
+            raise
+
+    def _require_usable(self) -> None:
+        if self._why_unusable:
+            raise UsageError(f"This trainer {self._why_unusable}.")
+
+
+def _refuse_non_finite(weights: NamedArrays, step: int) -> None:
+    for name, array in weights.items():
+        if not np.isfinite(array).all():
+            raise non_finite_error(f"the weight {name}", step, "Try a lower learning rate.")
