@@ -105,7 +105,9 @@ class SummaryWriter:
         """Writes a string, or a list or table of them. With `markdown=False` it shows exactly as given."""
         cells = np.asarray(textdata, dtype=object)
         if cells.ndim > 2:
-            raise UsageError(f"Text {tag!r} must be a string, a list or a table, but has shape {cells.shape}.")
+            raise UsageError(
+                f"Text {tag!r} must be a string, a list or a table, but has shape {cells.shape}."
+            )
         tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING)
         for size in cells.shape:
             tensor.tensor_shape.dim.add(size=size)

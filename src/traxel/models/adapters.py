@@ -47,7 +47,9 @@ def _is_model(candidate: Any) -> bool:
 
 def _mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, bool]:
     accepted = inspect.signature(call).parameters
-    return {name: train == when_training for name, when_training in _MODE_ARGUMENTS.items() if name in accepted}
+    return {
+        name: train == when_training for name, when_training in _MODE_ARGUMENTS.items() if name in accepted
+    }
 
 
 def _from_linen(module: linen.Module) -> Model:
@@ -83,7 +85,9 @@ def _from_nnx(module: Any) -> Model:
         return jax.tree.unflatten(jax.tree.structure(template), jax.tree.leaves(values))
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        live = nnx.merge(graph, fill(initial_weights, weights), streams, fill(initial_state, state), copy=True)
+        live = nnx.merge(
+            graph, fill(initial_weights, weights), streams, fill(initial_state, state), copy=True
+        )
         for index, (_, node) in enumerate(nnx.iter_graph(live)):
             if isinstance(node, nnx.RngKey):
                 node[...] = jax.random.split(jax.random.fold_in(key, index), node.shape)

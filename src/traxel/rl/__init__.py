@@ -12,7 +12,16 @@ if TYPE_CHECKING:
     from traxel.rl.rollout import Rollout
     from traxel.rl.training import train_rl
 
-__all__ = ["PPO", "CompiledEnv", "EnvStep", "Policy", "PolicyBasedTrainer", "Rollout", "load_policy", "train_rl"]
+__all__ = [
+    "PPO",
+    "CompiledEnv",
+    "EnvStep",
+    "Policy",
+    "PolicyBasedTrainer",
+    "Rollout",
+    "load_policy",
+    "train_rl",
+]
 
 __getattr__ = lazy_exports(
     __name__,

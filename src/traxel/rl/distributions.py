@@ -132,7 +132,10 @@ class Gaussian(Distribution):
         self._is_whole = space.dtype.kind != "f"
         self._dtype = np.dtype(np.int32 if self._is_whole else np.float32)
         limits = np.iinfo(np.int32) if self._is_whole else np.finfo(np.float32)
-        low, high = (np.clip(x.astype(np.float64).reshape(1, -1), limits.min, limits.max) for x in (space.low, space.high))
+        low, high = (
+            np.clip(x.astype(np.float64).reshape(1, -1), limits.min, limits.max)
+            for x in (space.low, space.high)
+        )
         is_scaled = high - low <= _WIDEST_SCALED_RANGE
         self._centre = np.where(is_scaled, (low + high) / 2, np.clip(0, low, high)).astype(np.float32)
         self._radius = np.where(is_scaled, (high - low) / 2, 1).astype(np.float32)
@@ -155,9 +158,10 @@ class Gaussian(Distribution):
         return (log_std + math.log(2 * math.pi * math.e) / 2).sum(axis=1)
 
     def to_action(self, sample: Array) -> Array:
+        action = sample * self._radius + self._centre
         # A run that has diverged stops at the end of its epoch; until then its actions must be legal.
-        action = self._centre + self._radius * jnp.nan_to_num(sample)
-        action = jnp.clip(jnp.round(action) if self._is_whole else action, self._low, self._high)
+        action = jnp.where(jnp.isnan(action), 0.0, jnp.round(action) if self._is_whole else action)
+        action = jnp.clip(action, self._low, self._high)
         return action.astype(self._dtype).reshape(len(sample), *self._shape)
 
 

@@ -10,7 +10,13 @@ from traxel.rl.collectors.contract import Episodes
 from traxel.settings import checks
 from traxel.settings.checks import Count, Natural, OptionalCount, Settings
 
-_SCORES = ("raw_reward_mean", "raw_reward_std", "processed_reward_mean", "processed_reward_std", "length_mean")
+_SCORES = (
+    "raw_reward_mean",
+    "raw_reward_std",
+    "processed_reward_mean",
+    "processed_reward_std",
+    "length_mean",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -78,18 +78,24 @@ class PolicyAndValue:
             spaces.build_space(blueprint["observation_space"]),
             spaces.build_space(blueprint["action_space"]),
             NetworkSettings(
-                rebuild(blueprint["network"], model), blueprint["two_towers"], blueprint["normalize_observations"]
+                rebuild(blueprint["network"], model),
+                blueprint["two_towers"],
+                blueprint["normalize_observations"],
             ),
         )
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         """Returns the weights and the model state."""
-        inputs = encode_observations(self.observation_space, spaces.blank_observations(self.observation_space, 1))
+        inputs = encode_observations(
+            self.observation_space, spaces.blank_observations(self.observation_space, 1)
+        )
         policy_key, value_key, *tower_keys = jax.random.split(key, 2 + len(self._towers))
         weights, state = {}, {}
         for tower, tower_key in zip(self._towers, tower_keys, strict=True):
             weights[tower], state[tower] = self._body.init(tower_key, inputs)
-        width = jax.eval_shape(lambda: self._features("torso", weights, state, inputs, key, False)[0]).shape[1]
+        width = jax.eval_shape(lambda: self._features("torso", weights, state, inputs, key, False)[0]).shape[
+            1
+        ]
         # A small policy head starts the policy near uniform, whatever the body does.
         weights["policy_head"] = _init_head(policy_key, width, self.distribution.n_outputs, gain=0.01)
         weights["value_head"] = _init_head(value_key, width, 1, gain=1.0)
@@ -114,13 +120,17 @@ class PolicyAndValue:
         inputs = encode_observations(self.observation_space, observations)
         return state | {"normalizer": jax.tree.map(lambda x, m: m.including(x), inputs, state["normalizer"])}
 
-    def apply(self, weights: Tree, state: Tree, observations: Tree, key: PRNGKeyArray | None = None) -> Outputs:
+    def apply(
+        self, weights: Tree, state: Tree, observations: Tree, key: PRNGKeyArray | None = None
+    ) -> Outputs:
         """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
         inputs = self.prepare(state, observations)
         features, new_state = {}, dict(state)
         for index, tower in enumerate(self._towers):
             tower_key = jax.random.key(0) if key is None else jax.random.fold_in(key, index)
-            features[tower], new_state[tower] = self._features(tower, weights, state, inputs, tower_key, key is not None)
+            features[tower], new_state[tower] = self._features(
+                tower, weights, state, inputs, tower_key, key is not None
+            )
         parameters = _apply_head(weights["policy_head"], features["torso"])
         if self.distribution.n_shared:
             log_std = jnp.broadcast_to(weights["policy_head"]["log_std"], parameters.shape)
@@ -129,7 +139,9 @@ class PolicyAndValue:
         return Outputs(parameters, value, new_state)
 
     def actor(self) -> Actor:
-        def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
+        def act(
+            weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array
+        ) -> tuple[Action, Tree]:
             sample = self.distribution.sample(self.apply(weights, state, observations).parameters, noise)
             return Action(sample, self.distribution.to_action(sample)), carry
 

@@ -54,8 +54,12 @@ class Policy:
             if len(batch_shapes) > 1:
                 raise ValueError("parts with different batch sizes")
         except (ValueError, TypeError, LookupError) as error:
-            is_reset_result = isinstance(observation, tuple) and isinstance(observation[-1:] and observation[-1], dict)
-            fix = " `env.reset()` returns (observation, info): pass only the first." if is_reset_result else ""
+            is_reset_result = isinstance(observation, tuple) and isinstance(
+                observation[-1:] and observation[-1], dict
+            )
+            fix = (
+                " `env.reset()` returns (observation, info): pass only the first." if is_reset_result else ""
+            )
             raise UsageError(
                 f"The policy takes one observation from {self.observation_space}, or a batch of them, "
                 f"but got something else ({error}).{fix}"

@@ -41,7 +41,12 @@ def train_rl(
         raise UsageError(f"trainer_class must be a trainer's class, but is {trainer_class!r}. In gin: @PPO.")
     for name, budget in {"steps": steps, "n_epochs": n_epochs}.items():
         checks.optional(checks.check_natural)(name, budget)
-    options = {"output_dir": output_dir, "random_seed": random_seed, "env_backend": env_backend, "monitor": monitor}
+    options = {
+        "output_dir": output_dir,
+        "random_seed": random_seed,
+        "env_backend": env_backend,
+        "monitor": monitor,
+    }
     with trainer_class(env_name, **options) as trainer:
         trainer.run_until(steps, n_epochs)
     return trainer

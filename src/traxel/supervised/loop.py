@@ -102,7 +102,9 @@ class Loop(Trainer):
     ) -> Learner:
         batch = self._devices.split_batch(batch)
         loss_fn = self._task.loss_fn
-        return steps.update(self._model, self._optimizer, loss_fn, learner, batch, as_key(key), step, starts_epoch)
+        return steps.update(
+            self._model, self._optimizer, loss_fn, learner, batch, as_key(key), step, starts_epoch
+        )
 
     def _measure_on_devices(self, learner: Learner, batch: Batch, key: KeyData) -> Tree:
         assert self._eval_task is not None
@@ -115,9 +117,13 @@ class Loop(Trainer):
         jax.eval_shape(self._update, shapes, batch, key, np.int32(0), np.True_)
         self._check_labels(shapes, self._train_set, [self._task.loss_fn])
         if self._eval_task and self._eval_set:
-            expected, given = (jax.tree.map(lambda x: x.shape[1:], s.all.inputs) for s in (self._train_set, self._eval_set))
+            expected, given = (
+                jax.tree.map(lambda x: x.shape[1:], s.all.inputs) for s in (self._train_set, self._eval_set)
+            )
             if given != expected:
-                raise UsageError(f"Evaluation inputs have shape {given}, but training inputs have {expected}.")
+                raise UsageError(
+                    f"Evaluation inputs have shape {given}, but training inputs have {expected}."
+                )
             jax.eval_shape(self._measure, shapes, next(self._eval_batches()), key)
             self._check_labels(shapes, self._eval_set, self._eval_task.metrics.values())
 
@@ -173,7 +179,9 @@ class Loop(Trainer):
             metrics["metrics/loss"] = float(tally.loss_total / tally.weight_total)
         summaries = self._folder.summaries
         summaries.log("train", self.step, metrics)
-        summaries.log_timing("train", "training/steps per second", self.step, (self.step - start_step) / seconds)
+        summaries.log_timing(
+            "train", "training/steps per second", self.step, (self.step - start_step) / seconds
+        )
         summaries.log_timing("timing", "timing/epoch", self.step, seconds)
 
     def _step_after_epochs(self, n_epochs: int) -> int:
@@ -193,7 +201,9 @@ class Loop(Trainer):
     def _eval_batches(self) -> Any:
         assert self._eval_task is not None
         assert self._eval_set is not None
-        return self._eval_set.one_pass(self._fill_devices(min(self._eval_task.batch_size, len(self._eval_set))))
+        return self._eval_set.one_pass(
+            self._fill_devices(min(self._eval_task.batch_size, len(self._eval_set)))
+        )
 
     def _fill_devices(self, batch_size: int) -> int:
         return math.ceil(batch_size / self.n_devices) * self.n_devices

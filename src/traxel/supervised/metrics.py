@@ -13,7 +13,9 @@ Metric = Callable[[Tree, Array], Array]
 """Maps (outputs, targets) to values that lead with the batch axis."""
 
 
-def cross_entropy(logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
+def cross_entropy(
+    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
+) -> Float[Array, "*batch"]:
     """-log softmax(logits)[label]"""
     _check_labels(logits, labels)
     is_label = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)

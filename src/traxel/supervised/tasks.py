@@ -28,7 +28,9 @@ def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
             raise UsageError(f"Two of the {name} share a name. Give a dict from names to functions.")
         value = named
     if not value or not isinstance(value, Mapping):
-        raise UsageError(f"{name} must be a list of functions or a dict from names to them, but is {value!r}.")
+        raise UsageError(
+            f"{name} must be a list of functions or a dict from names to them, but is {value!r}."
+        )
     return {str(key): _check_metric(f"The metric {key!r}", metric) for key, metric in value.items()}
 
 

@@ -25,7 +25,9 @@ def find_changes(
     if bindings and record["bindings"]:
         old, new = record["bindings"], bindings
     else:
-        old, new = ({name: repr(value) for name, value in side.items()} for side in (record["settings"], settings))
+        old, new = (
+            {name: repr(value) for name, value in side.items()} for side in (record["settings"], settings)
+        )
     return [
         Change(record["step"], name, old.get(name, _UNSET), new.get(name, _UNSET))
         for name in sorted(old.keys() | new.keys())

@@ -1,5 +1,7 @@
 """The local devices as a mesh, and compilation for it."""
 
+import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,8 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.seeds import KeyData
+
+_YNN_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 
 
 class Devices:
@@ -47,8 +51,24 @@ class Devices:
         return jax.jit(with_firm_types, out_shardings=self.replicated, **options)
 
 
+@functools.cache
+def small_network_options() -> dict[str, str] | None:
+    """Returns compiler options for many small updates in a loop, where YNNPACK's set-up outweighs its gain.
+
+    The flag is experimental, so it is tried first. The user's own XLA_FLAGS win.
+    """
+    if jax.default_backend() != "cpu" or _YNN_FUSIONS in os.environ.get("XLA_FLAGS", ""):
+        return None
+    options = {_YNN_FUSIONS: ""}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options
+
+
 def as_key(key_data: KeyData) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(key_data, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.numpy.asarray(key_data), impl="threefry2x32")
 
 
 def _drop_weak_type(leaf: Any) -> jax.Array:

@@ -51,7 +51,10 @@ class History:
         history = cls()
         for mode, curves in stored.items():
             history._curves[mode] = {
-                metric: (array.array("q", curve["steps"].tolist()), array.array("d", curve["values"].tolist()))
+                metric: (
+                    array.array("q", curve["steps"].tolist()),
+                    array.array("d", curve["values"].tolist()),
+                )
                 for metric, curve in curves.items()
             }
         return history

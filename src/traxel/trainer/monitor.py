@@ -1,5 +1,6 @@
 """How a front end follows a run."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -7,7 +8,13 @@ if TYPE_CHECKING:
 
 
 class Monitor:
-    """Is told how a run goes, and never changes it. The binaries' config checks and progress bar are one."""
+    """A front end's hooks into a run. The binaries check their config and draw their progress bar here.
+
+    Attributes:
+      worker_setup: Is pickled and called first in each environment worker, to repeat the front end's set-up.
+    """
+
+    worker_setup: Callable[[], object] | None = None
 
     def on_ready(self, trainer: "Trainer") -> None:
         """The trainer is built and no file has been touched. Raise here to refuse the run."""

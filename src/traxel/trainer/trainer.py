@@ -71,7 +71,9 @@ class Trainer(abc.ABC):
         """
         if self._is_closed:
             raise UsageError("This trainer is closed. Make a new one.")
-        self._open(_check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None)
+        self._open(
+            _check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None
+        )
 
     def run(self, n_steps: int) -> None:
         """Trains for that many more steps (RL rounds up to whole epochs), then evaluates and saves."""
@@ -128,6 +130,11 @@ class Trainer(abc.ABC):
     @property
     def history(self) -> History:
         return self._folder.summaries.history
+
+    @property
+    def best_checkpoints(self) -> dict[str, dict[str, Any]]:
+        """The `metric`, `value` and `step` of `checkpoints/highest` and `checkpoints/lowest`, if kept."""
+        return dict(self._plan.best)
 
     @property
     def output_dir(self) -> Path | None:

@@ -1,65 +1,25 @@
 """Collection and evaluation in environments that run on the host."""
 
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
-import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
 from traxel.rl.collectors import host_replay
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
+from traxel.rl.collectors.host_actor import HostActor
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
-from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.envs.group import EnvGroup, Mask
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import derive_key, derive_seed
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.devices import Devices, small_network_options
 from traxel.trainer.named_arrays import NamedArrays, from_named
 from traxel.trainer.state import Learner
 
 _EVALUATION_NOISE_STEPS = 256
-
-
-class HostActor:
-    """Calls an actor once for each step, with as little as possible crossing to the device and back."""
-
-    def __init__(self, actor: Actor, devices: Devices, noise_shape: tuple[int, int]) -> None:
-        self._device = devices.first
-        self._act = jax.jit(actor.act)
-        self._forget = jax.jit(actor.forget)
-        self._draw_noise = jax.jit(lambda key: actor.draw_noise(as_key(key), noise_shape))
-        self._initial_carry = jax.jit(lambda: actor.initial_carry(noise_shape[1]))
-        self.set_carry(self._initial_carry())
-        self._has_memory = bool(jax.tree.leaves(self.carry))
-
-    def prepare(self, learner: Learner, seed: int, counter: int, temperature: float = 1.0) -> None:
-        self._network = jax.device_put((learner.weights, learner.model_state), self._device)
-        self._noise = self._stream_noise(seed, counter, np.float32(temperature))
-
-    def act(self, observation: Tree) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-        """Returns the samples, and the actions for the environments."""
-        action, self.carry = self._act(*self._network, self.carry, observation, next(self._noise))
-        return np.asarray(action.sample), np.asarray(action.in_space)
-
-    def forget_after(self, result: GroupStep) -> None:
-        if self._has_memory:
-            done = result.terminated | result.truncated
-            self.forget(done if result.is_reset is None else done | result.is_reset)
-
-    def forget(self, mask: Mask) -> None:
-        if self._has_memory:
-            self.carry = self._forget(self.carry, mask)
-
-    def set_carry(self, carry: Tree) -> None:
-        self.carry: Tree = jax.device_put(carry, self._device)
-
-    def _stream_noise(self, seed: int, counter: int, temperature: np.float32) -> Iterator[npt.NDArray[Any]]:
-        for block in itertools.count():
-            yield from temperature * np.asarray(self._draw_noise(derive_key(seed, "noise", counter, block)))
 
 
 class HostCollector(Collector):
@@ -82,8 +42,8 @@ class HostCollector(Collector):
         self._n_steps, self._n_envs = shape
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards)
         self._log = host_replay.ActionLog(0 if envs.resets_itself else settings.max_replay_steps)
-        self._actor = HostActor(actor, devices, shape)
-        self._consume = devices.jit(consume)
+        self._actor = HostActor(actor, envs, devices, self._n_steps)
+        self._consume = devices.jit(consume, compiler_options=small_network_options())
 
     def start(self, seed: int, first_episode: int = 0) -> None:
         self._episodes.start(seed, first_episode)
@@ -126,7 +86,9 @@ class HostCollector(Collector):
                 most_resets = int(np.sum(list(resets.values()), axis=0).max())
             self._log.rows.append(actions)
             ended += newly_ended
-            steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
+            steps.append(
+                (observation, sample, result.reward, result.terminated, result.truncated, result.observation)
+            )
         self._log.trim(self._episodes.length)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
@@ -137,11 +99,17 @@ class HostEvaluator(Evaluator):
     """Plays in rounds: each environment's first episode counts, until there are enough."""
 
     def __init__(
-        self, envs: EnvGroup, actor: Actor, devices: Devices, n_episodes: int, step_cap: int, clip_rewards: bool
+        self,
+        envs: EnvGroup,
+        actor: Actor,
+        devices: Devices,
+        n_episodes: int,
+        step_cap: int,
+        clip_rewards: bool,
     ) -> None:
         self._n_episodes, self._step_cap = n_episodes, step_cap
         self._episodes = HostEpisodes(envs, None, clip_rewards)
-        self._actor = HostActor(actor, devices, (_EVALUATION_NOISE_STEPS, envs.n_envs))
+        self._actor = HostActor(actor, envs, devices, _EVALUATION_NOISE_STEPS)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
         n_envs = self._episodes.envs.n_envs

@@ -25,6 +25,7 @@ DEFAULT_N_ENVS = 8
 
 # These keep physics state from one episode to the next, so only a new one replays exactly.
 _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
+_NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
 
 
 def _check_kwargs(name: str, value: Any) -> dict[str, Any]:
@@ -59,50 +60,66 @@ def is_ready_made(env: Any) -> bool:
     return hasattr(env, "step") and not inspect.isclass(env) and not isinstance(env, CompiledEnv)
 
 
-def open_env(env: Any, settings: EnvSettings, default_n_envs: int = DEFAULT_N_ENVS) -> CompiledEnv | EnvGroup:
-    """Takes a Gymnasium id, a function that returns an environment, or an environment of any kind."""
-    factory: Callable[[], Any] | None = None
-    if isinstance(env, str):
-        first = _make_by_id(env, settings.env_kwargs or {})
-        if twin := _choose_twin(first, settings):
-            first.close()
-            return twin
-        # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
-        spec = gymnasium.spec(first.spec.id)
-        factory = functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | (settings.env_kwargs or {}))
-    elif is_ready_made(env) or isinstance(env, CompiledEnv):
-        _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
-        first = env
-    elif callable(env):
-        factory = functools.partial(env, **settings.env_kwargs or {})
-        first = factory()
-    else:
-        first = env
-    return _open_instance(first, factory, settings, default_n_envs)
-
-
-def _open_instance(
-    first: Any, factory: Callable[[], Any] | None, settings: EnvSettings, default_n_envs: int
+def open_env(
+    env: Any,
+    settings: EnvSettings,
+    default_n_envs: int = DEFAULT_N_ENVS,
+    worker_setup: Callable[[], object] | None = None,
 ) -> CompiledEnv | EnvGroup:
-    host_only = ["n_workers", "new_env_per_episode"]
+    """Takes a Gymnasium id, a function that returns an environment, or an environment of any kind."""
+    first, factory = _make_first(env, settings)
     is_compiled = isinstance(first, CompiledEnv)
     if settings.env_backend == ("gymnasium" if is_compiled else "compiled"):
-        raise UsageError(f"env_backend is {settings.env_backend!r}, but {first} is not that kind. Use 'auto'.")
+        raise UsageError(
+            f"env_backend is {settings.env_backend!r}, but {type(first).__name__} is not that kind. Use 'auto'."
+        )
     if is_compiled:
-        _refuse_settings(settings, host_only, "a compiled environment")
+        _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
         check_compiled_env(first)
         return first
     group = _as_group(first, is_owner=factory is not None)
     check_spaces(group.observation_space, group.action_space)
-    if factory is not None and isinstance(group, LocalEnvs):
-        return _multiply(first, group, factory, settings, settings.n_envs or default_n_envs)
-    _refuse_settings(settings, host_only, "a ready-made or vector environment")
-    if settings.n_envs not in (None, group.n_envs):
-        raise UsageError(
-            f"n_envs is {settings.n_envs}, but the ready-made environment has {group.n_envs}. "
-            "Leave n_envs out, or pass an id or a function that makes one environment."
-        )
-    return group
+    if factory is None or not isinstance(group, LocalEnvs):
+        _refuse_settings(settings, _NEED_A_FACTORY, "a ready-made or vector environment")
+        if settings.n_envs not in (None, group.n_envs):
+            raise UsageError(
+                f"n_envs is {settings.n_envs}, but the ready-made environment has {group.n_envs}. "
+                "Leave n_envs out, or pass an id or a function that makes one environment."
+            )
+        return group
+    kinds = type(getattr(first, "unwrapped", first)).__mro__
+    should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
+    n_envs = settings.n_envs or default_n_envs
+    if not settings.n_workers:
+        return LocalEnvs(_make_more(first, factory, n_envs), factory if should_renew else None)
+    group.close()
+    return WorkerEnvs(
+        factory,
+        (group.observation_space, group.action_space),
+        n_envs=n_envs,
+        n_workers=settings.n_workers,
+        should_renew=should_renew,
+        timeout_seconds=settings.worker_timeout_seconds,
+        setup=worker_setup,
+    )
+
+
+def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any] | None]:
+    """Returns one environment, and a function that makes more if that is possible."""
+    kwargs = settings.env_kwargs or {}
+    if isinstance(env, str):
+        first = _make_by_id(env, kwargs)
+        if twin := _choose_twin(first, settings):
+            first.close()
+            return twin, None
+        # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
+        spec = gymnasium.spec(first.spec.id)
+        return first, functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | kwargs)
+    if callable(env) and not is_ready_made(env) and not isinstance(env, CompiledEnv):
+        factory = functools.partial(env, **kwargs)
+        return factory(), factory
+    _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
+    return env, None
 
 
 def _as_group(env: Any, is_owner: bool) -> EnvGroup:
@@ -117,23 +134,13 @@ def _as_group(env: Any, is_owner: bool) -> EnvGroup:
     return LocalEnvs([env], is_owner=is_owner)
 
 
-def _multiply(first: Any, lone: EnvGroup, factory: Callable[[], Any], settings: EnvSettings, n_envs: int) -> EnvGroup:
-    kinds = type(getattr(first, "unwrapped", first)).__mro__
-    should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
-    if settings.n_workers:
-        lone.close()
-        return WorkerEnvs(
-            factory,
-            (lone.observation_space, lone.action_space),
-            n_envs=n_envs,
-            n_workers=settings.n_workers,
-            should_renew=should_renew,
-            timeout_seconds=settings.worker_timeout_seconds,
-        )
+def _make_more(first: Any, factory: Callable[[], Any], n_envs: int) -> list[Any]:
     envs = [first, *(factory() for _ in range(n_envs - 1))]
     if len({id(getattr(env, "unwrapped", env)) for env in envs}) < n_envs:
-        raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
-    return LocalEnvs(envs, factory if should_renew else None)
+        raise UsageError(
+            "The environment's factory returns one object again and again. It must make a new one."
+        )
+    return envs
 
 
 def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
@@ -146,8 +153,6 @@ def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
             f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments. "
             "Set env_backend to 'auto' or 'gymnasium'."
         )
-    if twin is not None:
-        _refuse_settings(settings, ["n_workers", "new_env_per_episode"], "a compiled environment")
     return twin
 
 
@@ -174,4 +179,6 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
 def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:
     for name in names:
         if getattr(settings, name):
-            raise UsageError(f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory.")
+            raise UsageError(
+                f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory."
+            )

@@ -15,9 +15,11 @@ from traxel.rl.envs.group import LocalEnvs
 def serve(connection: Connection) -> None:
     """Answers each (method, arguments) with (True, result) or (False, traceback), until the pipe closes."""
     try:
-        # The factory is pickled twice over, since its imports need the path first.
-        sys.path[:], pickled_factory, n_envs, should_renew = connection.recv()
-        factory = pickle.loads(pickled_factory)
+        # The functions are pickled twice over, since their imports need the path first.
+        sys.path[:], pickled_functions, n_envs, should_renew = connection.recv()
+        setup, factory = pickle.loads(pickled_functions)
+        if setup is not None:
+            setup()
         envs = LocalEnvs([factory() for _ in range(n_envs)], factory if should_renew else None)
         connection.send((True, None))
         while True:

@@ -34,11 +34,12 @@ class WorkerEnvs(EnvGroup):
         n_workers: int,
         should_renew: bool,
         timeout_seconds: float | None,
+        setup: Callable[[], object] | None,
     ) -> None:
         if n_workers > n_envs:
             raise UsageError(f"n_workers is {n_workers}, but there are only {n_envs} environments. Lower it.")
         try:
-            self._pickled_factory = cloudpickle.dumps(factory)
+            self._pickled_functions = cloudpickle.dumps((setup, factory))
         except Exception as error:
             raise UsageError(
                 f"The environment's factory cannot be sent to workers ({summarize(error)}). "
@@ -55,7 +56,9 @@ class WorkerEnvs(EnvGroup):
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         if not self._workers:  # They were stopped after a failure, and the trainer has been reset since.
             self._start()
-        requests = {i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()}
+        requests = {
+            i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()
+        }
         return self._join(self._call("reset", requests))
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
@@ -70,7 +73,7 @@ class WorkerEnvs(EnvGroup):
         with self._stopping_on_failure():
             for index, share in enumerate(self._shares):
                 self._workers.append(_Worker(index))
-                self._workers[index].send((sys.path, self._pickled_factory, len(share), self._should_renew))
+                self._workers[index].send((sys.path, self._pickled_functions, len(share), self._should_renew))
             for worker in self._workers:
                 worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
 

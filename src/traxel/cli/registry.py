@@ -1,0 +1,44 @@
+"""Gives the library's classes and functions their gin names. The originals stay untouched."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import gin
+import optax
+
+from traxel import models, rl, supervised, trainer
+
+_SET_BY_THE_BINARY = ["output_dir", "monitor"]
+
+
+@functools.cache
+def register_all() -> dict[str, Callable[..., Any]]:
+    """Returns what each command runs, by its gin name."""
+    functions = [supervised.accuracy, supervised.cross_entropy, supervised.digits, supervised.l2_loss]
+    for module, configurables in {
+        "traxel.models": [models.MLP],
+        "traxel.supervised": [supervised.Inputs, *functions],
+        "traxel.trainer": [trainer.cosine_decay, trainer.linear_decay],
+    }.items():
+        for configurable in configurables:
+            gin.external_configurable(configurable, module=module)
+    for name in optax.__all__:
+        if _is_optimizer_or_schedule(name):
+            gin.external_configurable(getattr(optax, name), name, module="optax")
+    gin.external_configurable(rl.PPO, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
+    return {
+        "train": gin.external_configurable(
+            supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY
+        ),
+        "train_rl": gin.external_configurable(rl.train_rl, module="traxel.rl", denylist=_SET_BY_THE_BINARY),
+    }
+
+
+def _is_optimizer_or_schedule(name: str) -> bool:
+    function = getattr(optax, name, None)
+    if not inspect.isfunction(function) or name.startswith("scale_by"):
+        return False
+    first_parameter = next(iter(inspect.signature(function).parameters), "")
+    return first_parameter.endswith("learning_rate") or name.endswith(("_schedule", "_decay"))

@@ -1,0 +1,125 @@
+"""What the user sees of a run: messages, a progress bar or plain lines, and a closing summary."""
+
+import contextlib
+import logging
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+
+from rich import progress
+from rich.console import Console
+from rich.table import Column
+
+from traxel.trainer import Trainer
+
+_SECONDS_BETWEEN_REDRAWS = 0.1
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            _show(f"traxel: warning: {record.getMessage()}", to_stderr=True)
+        else:
+            _show(record.getMessage())
+
+
+@contextlib.contextmanager
+def showing_messages() -> Iterator[None]:
+    logger, handler = logging.getLogger("traxel"), _Messages()
+    before = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+
+
+class ProgressDisplay:
+    """Follows one stretch of training. The rate counts from the first step, which leaves out compiling."""
+
+    def __init__(self, trainer: Trainer, final_step: int) -> None:
+        self._trainer, self._final_step = trainer, final_step
+        self._first: tuple[int, float] | None = None
+        self._next_showing = 0.0
+        self._bar = _start_bar(trainer.step, final_step) if sys.stdout.isatty() else None
+        if self._bar is None:
+            _show(f"Training from step {trainer.step:,} to {final_step:,}.")
+
+    def update(self) -> None:
+        now, step = time.monotonic(), self._trainer.step
+        self._first = self._first or (step, now)
+        if now < self._next_showing and step < self._final_step:
+            return
+        self._next_showing = now + (_SECONDS_BETWEEN_REDRAWS if self._bar else _SECONDS_BETWEEN_LINES)
+        parts = [f"{step:,}/{self._final_step:,}"]
+        if step > self._first[0]:
+            rate = (step - self._first[0]) / (now - self._first[1])
+            parts += [f"{rate:,.0f} steps/s", f"{_duration((self._final_step - step) / rate)} left"]
+        status = "  ".join(
+            parts + [f"{name} {value:.4g}" for name, value in _headline_metrics(self._trainer)]
+        )
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=step, description=status)
+        else:
+            _show(f"step {status}")
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+
+def show_summary(trainer: Trainer, seconds: float) -> None:
+    rows = [(name, f"{value:.4g}") for name, value in _headline_metrics(trainer)]
+    for label, best in trainer.best_checkpoints.items():
+        place = f"{trainer.output_dir}/checkpoints/{label}"
+        rows.append((label, f"{best['metric']} {best['value']:.4g} at step {best['step']:,}, in {place}"))
+    rows.append(("folder", str(trainer.output_dir)))
+    if trainer.settings["should_write_summaries"]:
+        rows.append(("curves", f"tensorboard --logdir {shlex.quote(str(trainer.output_dir))}"))
+    width = max(len(name) for name, _ in rows)
+    _show(f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
+    _show("\n".join(f"  {name:<{width}}  {value}" for name, value in rows))
+
+
+def _headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
+    """Returns the latest loss or training return, and the evaluation's means, under short names."""
+    curves = {"loss": ("train", "metrics/loss"), "return": ("rl", "rl/avg_return")}
+    eval_tags = trainer.history.metrics_for_mode("eval")
+    returns = [tag for tag in eval_tags if tag.startswith("eval/raw_reward_mean/")]
+    for tag in returns:
+        curves["eval return" + (f" at {tag.rpartition('_')[2]}" if len(returns) > 1 else "")] = "eval", tag
+    curves |= {
+        tag.replace("metrics/", "eval ", 1): ("eval", tag) for tag in eval_tags if tag.startswith("metrics/")
+    }
+    return [(name, point[1]) for name, curve in curves.items() if (point := trainer.history.latest(*curve))]
+
+
+def _start_bar(step: int, final_step: int) -> progress.Progress:
+    console = Console(soft_wrap=True)
+    bar = progress.Progress(
+        progress.BarColumn(bar_width=14),
+        progress.TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
+        console=console,
+        refresh_per_second=4,
+        redirect_stderr=sys.stderr.isatty(),
+    )
+    bar.add_task("compiling", total=final_step, completed=step)
+    bar.start()
+    console.show_cursor(True)  # A kill would leave it hidden.
+    return bar
+
+
+def _duration(seconds: float) -> str:
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{whole_seconds:02}"
+
+
+def _show(text: str, *, to_stderr: bool = False) -> None:
+    with contextlib.suppress(OSError):  # A closed pipe or terminal is no reason to lose a run.
+        print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)

@@ -1,0 +1,75 @@
+"""Chooses actions for host environments, one call for each step."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from traxel.models.contract import Tree
+from traxel.rl.algorithms.contract import Actor
+from traxel.rl.collectors.numpy_program import NumpyProgram
+from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.spaces import blank_observations
+from traxel.seeds import derive_key
+from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.state import Learner
+
+
+class HostActor:
+    """Acts in NumPy if the policy is small and has no memory, and otherwise by a compiled call.
+
+    Attributes:
+      carry: The policy's memory in each environment.
+    """
+
+    def __init__(self, actor: Actor, envs: EnvGroup, devices: Devices, noise_block_steps: int) -> None:
+        self._actor, self._envs, self._device = actor, envs, devices.first
+        self._act_compiled = jax.jit(self._act_purely)
+        self._forget = jax.jit(actor.forget)
+        self._draw_noise = jax.jit(lambda key: actor.draw_noise(as_key(key), (noise_block_steps, envs.n_envs)))
+        self._program: NumpyProgram | None = None
+        self.carry: Tree = jax.device_put(actor.initial_carry(envs.n_envs), self._device)
+        self._has_memory = bool(jax.tree.leaves(self.carry))
+
+    def prepare(self, learner: Learner, seed: int, counter: int, temperature: float = 1.0) -> None:
+        """Takes the weights, and the address of the noise, for the calls that follow."""
+        self._noise = self._stream_noise(seed, counter, np.float32(temperature))
+        self._act = self._bind((learner.weights, learner.model_state))
+
+    def act(self, observation: Tree) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+        """Returns the samples, and the actions for the environments."""
+        action, self.carry = self._act(self.carry, observation, next(self._noise))
+        return np.asarray(action.sample), np.asarray(action.in_space)
+
+    def forget_after(self, result: GroupStep) -> None:
+        if self._has_memory:
+            done = result.terminated | result.truncated
+            self.forget(done if result.is_reset is None else done | result.is_reset)
+
+    def forget(self, mask: Mask) -> None:
+        if self._has_memory:
+            self.carry = self._forget(self.carry, mask)
+
+    def set_carry(self, carry: Tree) -> None:
+        self.carry = jax.device_put(carry, self._device)
+
+    def _act_purely(self, network: tuple[Tree, Tree], carry: Tree, observation: Tree, noise: Tree) -> Tree:
+        return self._actor.act(*network, carry, observation, noise)
+
+    def _bind(self, network: tuple[Tree, Tree]) -> Callable[..., Tree]:
+        if self._program is None:
+            n_envs = self._envs.n_envs
+            observation = blank_observations(self._envs.observation_space, n_envs)
+            noise = jax.eval_shape(lambda: self._actor.draw_noise(jax.random.key(0), (n_envs,)))
+            self._program = NumpyProgram(self._act_purely, network, self.carry, observation, noise)
+        if self._program.is_usable and not self._has_memory:
+            return self._program.bind(network)
+        return functools.partial(self._act_compiled, jax.device_put(network, self._device))
+
+    def _stream_noise(self, seed: int, counter: int, temperature: np.float32) -> Iterator[npt.NDArray[Any]]:
+        for block in itertools.count():
+            yield from temperature * np.asarray(self._draw_noise(derive_key(seed, "noise", counter, block)))
