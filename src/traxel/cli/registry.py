@@ -11,17 +11,23 @@ import optax
 from traxel import models, rl, supervised, trainer
 
 _SET_BY_THE_BINARY = ["output_dir", "monitor"]
+_BUILDING_BLOCKS: dict[str, list[Any]] = {
+    "traxel.models": [models.MLP],
+    "traxel.supervised": [
+        supervised.Inputs,
+        supervised.accuracy,
+        supervised.cross_entropy,
+        supervised.digits,
+        supervised.l2_loss,
+    ],
+    "traxel.trainer": [trainer.cosine_decay, trainer.linear_decay],
+}
 
 
 @functools.cache
 def register_all() -> dict[str, Callable[..., Any]]:
     """Returns what each command runs, by its gin name."""
-    functions = [supervised.accuracy, supervised.cross_entropy, supervised.digits, supervised.l2_loss]
-    for module, configurables in {
-        "traxel.models": [models.MLP],
-        "traxel.supervised": [supervised.Inputs, *functions],
-        "traxel.trainer": [trainer.cosine_decay, trainer.linear_decay],
-    }.items():
+    for module, configurables in _BUILDING_BLOCKS.items():
         for configurable in configurables:
             gin.external_configurable(configurable, module=module)
     for name in optax.__all__:
@@ -29,9 +35,7 @@ def register_all() -> dict[str, Callable[..., Any]]:
             gin.external_configurable(getattr(optax, name), name, module="optax")
     gin.external_configurable(rl.PPO, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
     return {
-        "train": gin.external_configurable(
-            supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY
-        ),
+        "train": gin.external_configurable(supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY),
         "train_rl": gin.external_configurable(rl.train_rl, module="traxel.rl", denylist=_SET_BY_THE_BINARY),
     }
 

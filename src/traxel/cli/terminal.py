@@ -61,9 +61,7 @@ class ProgressDisplay:
         if step > self._first[0]:
             rate = (step - self._first[0]) / (now - self._first[1])
             parts += [f"{rate:,.0f} steps/s", f"{_duration((self._final_step - step) / rate)} left"]
-        status = "  ".join(
-            parts + [f"{name} {value:.4g}" for name, value in _headline_metrics(self._trainer)]
-        )
+        status = "  ".join(parts + [f"{name} {value:.4g}" for name, value in _headline_metrics(self._trainer)])
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
         else:
@@ -94,9 +92,7 @@ def _headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
     returns = [tag for tag in eval_tags if tag.startswith("eval/raw_reward_mean/")]
     for tag in returns:
         curves["eval return" + (f" at {tag.rpartition('_')[2]}" if len(returns) > 1 else "")] = "eval", tag
-    curves |= {
-        tag.replace("metrics/", "eval ", 1): ("eval", tag) for tag in eval_tags if tag.startswith("metrics/")
-    }
+    curves |= {tag.replace("metrics/", "eval ", 1): ("eval", tag) for tag in eval_tags if tag.startswith("metrics/")}
     return [(name, point[1]) for name, curve in curves.items() if (point := trainer.history.latest(*curve))]
 
 

@@ -34,9 +34,7 @@ def run_training(flags: argparse.Namespace) -> None:
         entry_points = registry.register_all()
         entry_point = flags.command.replace("-", "_")
         has_own_config = not flags.config_file and _CONFIG_NAME in _list_if_possible(output_dir)
-        config = read_config(
-            flags.config_file, flags.config, output_dir / _CONFIG_NAME if has_own_config else None
-        )
+        config = read_config(flags.config_file, flags.config, output_dir / _CONFIG_NAME if has_own_config else None)
         _check_command(config, entry_point, list(entry_points))
         with contextlib.closing(_ConfiguredRun(config, entry_point)) as monitor, _in_plain_words(config):
             trainer = entry_points[entry_point](output_dir, monitor=monitor)
@@ -90,21 +88,15 @@ def _write_config(folder: LocalStorage, text: str) -> None:
             folder.write(f"{_CONFIG_NAME}.original", old)  # The user wrote this one.
         folder.write(_CONFIG_NAME, text.encode())
     except OSError as error:
-        raise RunError(
-            f"Cannot write {folder.locate(_CONFIG_NAME)}: {error.strerror}. Nothing was trained."
-        ) from error
+        raise RunError(f"Cannot write {folder.locate(_CONFIG_NAME)}: {error.strerror}. Nothing was trained.") from error
 
 
 def _check_command(config: Config, entry_point: str, entry_points: list[str]) -> None:
     bound = {internals.short_name(key[1]) for key in config.in_force()}
-    from_files = {
-        internals.short_name(b.key[1]) for b in config.bindings if b.source is not Source.COMMAND_LINE
-    }
+    from_files = {internals.short_name(b.key[1]) for b in config.bindings if b.source is not Source.COMMAND_LINE}
     for other in entry_points:
         if other in (from_files or bound) and entry_point not in (from_files or bound):
-            raise UsageError(
-                f"This config binds {other}, so it is for `traxel {other.replace('_', '-')}`. Run that."
-            )
+            raise UsageError(f"This config binds {other}, so it is for `traxel {other.replace('_', '-')}`. Run that.")
     if not bound:
         raise UsageError(
             f"There is nothing to train: the folder has no {_CONFIG_NAME} to go on from, and no config was "
@@ -126,9 +118,7 @@ def _in_plain_words(config: Config) -> Iterator[None]:
     except (TypeError, RuntimeError) as error:
         if missing := _MISSING_BINDING.match(str(error)):
             name, parameters = missing.groups()
-            raise UsageError(
-                f"{name} needs a value for {parameters}. Bind it: {name}.<parameter> = ..."
-            ) from error
+            raise UsageError(f"{name} needs a value for {parameters}. Bind it: {name}.<parameter> = ...") from error
         if str(error).startswith("Required bindings"):
             raise UsageError(str(error).partition("\n")[0]) from error
         raise

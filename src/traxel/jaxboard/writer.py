@@ -32,9 +32,7 @@ class SummaryWriter:
       start_step: For a resumed run: TensorBoard forgets what earlier files hold from this step on.
     """
 
-    def __init__(
-        self, log_dir: str | os.PathLike[str], enable: bool = True, *, start_step: int | None = None
-    ) -> None:
+    def __init__(self, log_dir: str | os.PathLike[str], enable: bool = True, *, start_step: int | None = None) -> None:
         self._step = 0
         self._is_closed = False
         self._file = None
@@ -85,9 +83,7 @@ class SummaryWriter:
 
             pyplot.close(figure)
 
-    def audio(
-        self, tag: str, audiodata: npt.ArrayLike, step: int | None = None, sample_rate: int = 44100
-    ) -> None:
+    def audio(self, tag: str, audiodata: npt.ArrayLike, step: int | None = None, sample_rate: int = 44100) -> None:
         """Writes one channel of sound: floats in -1..1, or int16."""
         self._write(Summary.Value(tag=tag, audio=media.encode_audio(audiodata, sample_rate)), step)
 
@@ -105,9 +101,7 @@ class SummaryWriter:
         """Writes a string, or a list or table of them. With `markdown=False` it shows exactly as given."""
         cells = np.asarray(textdata, dtype=object)
         if cells.ndim > 2:
-            raise UsageError(
-                f"Text {tag!r} must be a string, a list or a table, but has shape {cells.shape}."
-            )
+            raise UsageError(f"Text {tag!r} must be a string, a list or a table, but has shape {cells.shape}.")
         tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING)
         for size in cells.shape:
             tensor.tensor_shape.dim.add(size=size)

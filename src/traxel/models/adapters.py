@@ -45,11 +45,9 @@ def _is_model(candidate: Any) -> bool:
     return isinstance(candidate, Model | linen.Module) or bool(nnx and isinstance(candidate, nnx.Module))
 
 
-def _mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, bool]:
+def _mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, Any]:
     accepted = inspect.signature(call).parameters
-    return {
-        name: train == when_training for name, when_training in _MODE_ARGUMENTS.items() if name in accepted
-    }
+    return {name: train == when_training for name, when_training in _MODE_ARGUMENTS.items() if name in accepted}
 
 
 def _from_linen(module: linen.Module) -> Model:
@@ -76,7 +74,10 @@ def _from_nnx(module: Any) -> Model:
     """An NNX module comes with its weights, so the run's seed does not choose them."""
     from flax import nnx
 
-    graph, initial_weights, streams, initial_state = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    def split(whole: Any) -> Any:
+        return nnx.split(whole, nnx.Param, nnx.RngState, ...)
+
+    graph, initial_weights, streams, initial_state = split(module)
 
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
         return nnx.to_pure_dict(initial_weights), nnx.to_pure_dict(initial_state)
@@ -85,15 +86,12 @@ def _from_nnx(module: Any) -> Model:
         return jax.tree.unflatten(jax.tree.structure(template), jax.tree.leaves(values))
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        live = nnx.merge(
-            graph, fill(initial_weights, weights), streams, fill(initial_state, state), copy=True
-        )
+        live = nnx.merge(graph, fill(initial_weights, weights), streams, fill(initial_state, state), copy=True)
         for index, (_, node) in enumerate(nnx.iter_graph(live)):
             if isinstance(node, nnx.RngKey):
                 node[...] = jax.random.split(jax.random.fold_in(key, index), node.shape)
         live.train() if train else live.eval()
         outputs = live(inputs, **_mode_arguments(live.__call__, train))
-        new_state = nnx.split(live, nnx.Param, nnx.RngState, ...)[3]
-        return outputs, nnx.to_pure_dict(new_state) if train else state
+        return outputs, nnx.to_pure_dict(split(live)[-1]) if train else state
 
     return Model(init, apply)

@@ -56,9 +56,7 @@ class MLP(linen.Module):
         activate = self.activation_fn if callable(self.activation_fn) else ACTIVATIONS[self.activation_fn]
         x = flatten_features(inputs)
         for index, width in enumerate(self.layer_widths):
-            x = linen.Dense(width, kernel_init=KERNEL_INITIALIZERS[self.kernel_init], name=f"dense_{index}")(
-                x
-            )
+            x = linen.Dense(width, kernel_init=KERNEL_INITIALIZERS[self.kernel_init], name=f"dense_{index}")(x)
             if self.out_activation or index < len(self.layer_widths) - 1:
                 x = linen.Dropout(self.dropout, name=f"dropout_{index}")(activate(x), deterministic=not train)
         return x

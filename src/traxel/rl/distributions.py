@@ -133,8 +133,7 @@ class Gaussian(Distribution):
         self._dtype = np.dtype(np.int32 if self._is_whole else np.float32)
         limits = np.iinfo(np.int32) if self._is_whole else np.finfo(np.float32)
         low, high = (
-            np.clip(x.astype(np.float64).reshape(1, -1), limits.min, limits.max)
-            for x in (space.low, space.high)
+            np.clip(x.astype(np.float64).reshape(1, -1), limits.min, limits.max) for x in (space.low, space.high)
         )
         is_scaled = high - low <= _WIDEST_SCALED_RANGE
         self._centre = np.where(is_scaled, (low + high) / 2, np.clip(0, low, high)).astype(np.float32)

@@ -49,9 +49,7 @@ class Outputs(NamedTuple):
 class PolicyAndValue:
     """Pure functions over weights named `torso`, `value_torso`, `policy_head` and `value_head`."""
 
-    def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Space, settings: NetworkSettings
-    ) -> None:
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: NetworkSettings) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.distribution = distribution_for(action_space)
         if settings.initial_std is not None and not self.distribution.n_shared:
@@ -86,16 +84,12 @@ class PolicyAndValue:
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         """Returns the weights and the model state."""
-        inputs = encode_observations(
-            self.observation_space, spaces.blank_observations(self.observation_space, 1)
-        )
+        inputs = encode_observations(self.observation_space, spaces.blank_observations(self.observation_space, 1))
         policy_key, value_key, *tower_keys = jax.random.split(key, 2 + len(self._towers))
         weights, state = {}, {}
         for tower, tower_key in zip(self._towers, tower_keys, strict=True):
             weights[tower], state[tower] = self._body.init(tower_key, inputs)
-        width = jax.eval_shape(lambda: self._features("torso", weights, state, inputs, key, False)[0]).shape[
-            1
-        ]
+        width = jax.eval_shape(lambda: self._features("torso", weights, state, inputs, key, False)[0]).shape[1]
         # A small policy head starts the policy near uniform, whatever the body does.
         weights["policy_head"] = _init_head(policy_key, width, self.distribution.n_outputs, gain=0.01)
         weights["value_head"] = _init_head(value_key, width, 1, gain=1.0)
@@ -120,9 +114,7 @@ class PolicyAndValue:
         inputs = encode_observations(self.observation_space, observations)
         return state | {"normalizer": jax.tree.map(lambda x, m: m.including(x), inputs, state["normalizer"])}
 
-    def apply(
-        self, weights: Tree, state: Tree, observations: Tree, key: PRNGKeyArray | None = None
-    ) -> Outputs:
+    def apply(self, weights: Tree, state: Tree, observations: Tree, key: PRNGKeyArray | None = None) -> Outputs:
         """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
         inputs = self.prepare(state, observations)
         features, new_state = {}, dict(state)
@@ -139,9 +131,7 @@ class PolicyAndValue:
         return Outputs(parameters, value, new_state)
 
     def actor(self) -> Actor:
-        def act(
-            weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array
-        ) -> tuple[Action, Tree]:
+        def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
             sample = self.distribution.sample(self.apply(weights, state, observations).parameters, noise)
             return Action(sample, self.distribution.to_action(sample)), carry
 

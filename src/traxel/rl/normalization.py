@@ -31,9 +31,7 @@ class Moments(NamedTuple):
 
     def standardize(self, batch: Float[Array, "batch *shape"]) -> Float[Array, "batch *shape"]:
         """clip((x - mean) / std, -10, 10)"""
-        return jnp.clip(
-            (batch - self.mean[None]) * jax.lax.rsqrt(self.variance + _EPSILON)[None], -_CLIP, _CLIP
-        )
+        return jnp.clip((batch - self.mean[None]) * jax.lax.rsqrt(self.variance + _EPSILON)[None], -_CLIP, _CLIP)
 
 
 class RewardScale(NamedTuple):
@@ -46,9 +44,7 @@ class RewardScale(NamedTuple):
     def empty(cls, n_envs: int) -> Self:
         return cls(Moments.empty(()), jnp.zeros(n_envs, jnp.float32))
 
-    def including(
-        self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: float
-    ) -> "RewardScale":
+    def including(self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: float) -> "RewardScale":
         """G_t = r_t + gamma G_{t-1}, starting again from 0 in each episode."""
 
         def accumulate(before: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ class Policy:
         batch_shapes = set()
 
         def add_batch_axis(space: Any, value: Any) -> Any:
-            array = np.asarray(value, batch_dtype(space))
+            array: Any = np.asarray(value, batch_dtype(space))
             batch_shape = array.shape[: array.ndim - len(space.shape)]
             if array.shape != (*batch_shape, *space.shape) or len(batch_shape) > 1:
                 raise ValueError(f"shape {array.shape} where {space.shape} is due")
@@ -54,12 +54,8 @@ class Policy:
             if len(batch_shapes) > 1:
                 raise ValueError("parts with different batch sizes")
         except (ValueError, TypeError, LookupError) as error:
-            is_reset_result = isinstance(observation, tuple) and isinstance(
-                observation[-1:] and observation[-1], dict
-            )
-            fix = (
-                " `env.reset()` returns (observation, info): pass only the first." if is_reset_result else ""
-            )
+            is_reset_result = isinstance(observation, tuple) and isinstance(observation[-1:] and observation[-1], dict)
+            fix = " `env.reset()` returns (observation, info): pass only the first." if is_reset_result else ""
             raise UsageError(
                 f"The policy takes one observation from {self.observation_space}, or a batch of them, "
                 f"but got something else ({error}).{fix}"

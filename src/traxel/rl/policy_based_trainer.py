@@ -87,9 +87,7 @@ class PolicyBasedTrainer(Trainer):
       shared: The settings of every RL trainer.
     """
 
-    def __init__(
-        self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings
-    ) -> None:
+    def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
         super().__init__(shared.run)
         self._evaluation = shared.evaluation
         try:
@@ -138,11 +136,7 @@ class PolicyBasedTrainer(Trainer):
         n_envs = self._problem.n_envs
         shape = self._problem.n_interactions_per_epoch // n_envs, n_envs
         arguments = self._algorithm.actor, self._learn_and_report, self._devices, shape, settings
-        return (
-            CompiledCollector(env, *arguments)
-            if isinstance(env, CompiledEnv)
-            else HostCollector(env, *arguments)
-        )
+        return CompiledCollector(env, *arguments) if isinstance(env, CompiledEnv) else HostCollector(env, *arguments)
 
     def _make_evaluator(self, train_env: Any, eval_env: Any, shared: RLSettings) -> Evaluator | None:
         n_episodes = self._evaluation.n_eval_episodes
@@ -151,9 +145,7 @@ class PolicyBasedTrainer(Trainer):
                 raise UsageError("eval_env would be ignored, because n_eval_episodes is 0. Raise that.")
             return None
         if is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
-            why = (
-                "Evaluation needs environments of its own, and none can be made from a ready-made train_env."
-            )
+            why = "Evaluation needs environments of its own, and none can be made from a ready-made train_env."
             if eval_env is not None or self._evaluation != EvaluationSettings():
                 raise UsageError(f"{why} Pass another as eval_env.")
             logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
@@ -165,17 +157,11 @@ class PolicyBasedTrainer(Trainer):
             is_gymnasium = settings.env_backend == "gymnasium" and isinstance(eval_env, str)
             settings = EnvSettings(env_backend="gymnasium" if is_gymnasium else "auto")
         n_rounds = math.ceil(n_episodes / self._problem.n_envs)
-        env = self._open_env(
-            train_env if eval_env is None else eval_env, settings, math.ceil(n_episodes / n_rounds)
-        )
+        env = self._open_env(train_env if eval_env is None else eval_env, settings, math.ceil(n_episodes / n_rounds))
         _check_same_spaces(self._problem, env)
         step_cap, clip_rewards = self._evaluation.max_timestep_eval, shared.collection.clip_rewards
         arguments = self._algorithm.actor, self._devices, n_episodes, step_cap, clip_rewards
-        return (
-            CompiledEvaluator(env, *arguments)
-            if isinstance(env, CompiledEnv)
-            else HostEvaluator(env, *arguments)
-        )
+        return CompiledEvaluator(env, *arguments) if isinstance(env, CompiledEnv) else HostEvaluator(env, *arguments)
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._algorithm.init(key)
@@ -191,16 +177,10 @@ class PolicyBasedTrainer(Trainer):
         if record is None:
             self._collector.start(self.random_seed)
             return
-        changed = [
-            name for name in _SETTINGS_THAT_END_EPISODES if record["settings"][name] != self.settings[name]
-        ]
+        changed = [name for name in _SETTINGS_THAT_END_EPISODES if record["settings"][name] != self.settings[name]]
         if changed:
             self._collector.start(self.random_seed, int(record["source"]["episode"].max()) + 1)
-        reason = (
-            f"{changed[0]} has changed"
-            if changed
-            else self._collector.resume(self.random_seed, record["source"])
-        )
+        reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, record["source"])
         if reason:
             logger.warning("The resume is inexact, and new episodes begin: %s.", reason)
 
@@ -239,20 +219,16 @@ class PolicyBasedTrainer(Trainer):
 
     def _evaluate(self) -> dict[str, float]:
         if self._evaluator is None:
-            raise UsageError(
-                "Evaluation is off. It needs n_eval_episodes, and with a ready-made env, eval_env."
-            )
+            raise UsageError("Evaluation is off. It needs n_eval_episodes, and with a ready-made env, eval_env.")
         start_time = time.perf_counter()
         seed = derive_seed(self.random_seed, "evaluation", self.step)
-        scores = {}
+        scores: dict[str, float] = {}
         for temperature in self._evaluation.eval_temperatures:
             episodes = self._evaluator.play(self._learner, seed, temperature)
             if not np.isfinite(episodes.raw_return).all():
                 raise non_finite_error("a reward in evaluation", self.step, "Mend the environment.")
             scores |= evaluation.scores_at(temperature, episodes)
-        self._folder.summaries.log_timing(
-            "timing", "timing/policy_eval", self.step, time.perf_counter() - start_time
-        )
+        self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return scores
 
 

@@ -42,9 +42,7 @@ class PPO(PolicyBasedTrainer):
 
     def _solve(self, problem: Problem) -> Solution:
         given = self._ppo_settings
-        optimizer = Optimizer(
-            given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm
-        )
+        optimizer = Optimizer(given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm)
         batch_size = _choose_batch_size(given, problem.n_interactions_per_epoch)
         settings = dataclasses.replace(given, batch_size=batch_size, learning_rate=optimizer.learning_rate)
         network = PolicyAndValue(problem.observation_space, problem.action_space, self._network_settings)
@@ -65,7 +63,5 @@ def _choose_batch_size(settings: PPOSettings, n_interactions: int) -> int:
             f"Use a divisor, such as {min(divisors, key=lambda size: abs(size - batch_size))}."
         )
     if batch_size == 1 and settings.normalize_advantages:
-        raise UsageError(
-            "One advantage alone normalizes to 0. Raise batch_size, or set normalize_advantages=False."
-        )
+        raise UsageError("One advantage alone normalizes to 0. Raise batch_size, or set normalize_advantages=False.")
     return batch_size

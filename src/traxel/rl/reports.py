@@ -22,9 +22,7 @@ class EpochReport(NamedTuple):
 def make_report(rollout: Rollout, episodes: EpisodeTotals, metrics: dict[str, Array]) -> EpochReport:
     sources = {"observation": (rollout.observation, rollout.next_observation), "reward": rollout.reward}
     n_steps = rollout.reward.size
-    return EpochReport(
-        metrics, episodes, {name: _first_non_finite(tree, n_steps) for name, tree in sources.items()}
-    )
+    return EpochReport(metrics, episodes, {name: _first_non_finite(tree, n_steps) for name, tree in sources.items()})
 
 
 def check_report(report: EpochReport, start_step: int, end_step: int, n_envs: int) -> None:
@@ -33,14 +31,10 @@ def check_report(report: EpochReport, start_step: int, end_step: int, n_envs: in
     if faults:
         index, source = min(faults)
         what = f"the {source} from environment {index % n_envs}"
-        raise non_finite_error(
-            what, start_step + index + 1, "Mend the environment, or wrap it to bound the value."
-        )
+        raise non_finite_error(what, start_step + index + 1, "Mend the environment, or wrap it to bound the value.")
     for tag, value in report.metrics.items():
         if "loss" in tag and not abs(value) < float("inf"):
-            raise non_finite_error(
-                f"the loss {tag}", end_step, "Try a lower learning rate, or normalize_rewards."
-            )
+            raise non_finite_error(f"the loss {tag}", end_step, "Try a lower learning rate, or normalize_rewards.")
 
 
 def episode_metrics(totals: EpisodeTotals) -> dict[str, float]:

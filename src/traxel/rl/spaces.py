@@ -89,7 +89,7 @@ def describe_space(space: Any) -> dict[str, Any]:
     if "Tuple" in kinds:
         return {"type": "Tuple", "spaces": [describe_space(child) for child in space.spaces]}
     if "MultiBinary" in kinds:
-        return {"type": "MultiBinary", "n": list(space.shape)}
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     if "Box" in kinds:
         return {"type": "Box", "low": space.low, "high": space.high, "dtype": space.dtype.name}
     start = getattr(space, "start", None)

@@ -54,9 +54,7 @@ def one_of(options: Iterable[str]) -> Check:
     def check(name: str, value: Any) -> str:
         if value not in choices:
             listed = ", ".join(map(repr, choices))
-            raise UsageError(
-                f"{name} must be one of {listed}, but is {value!r}.{suggest(str(value), choices)}"
-            )
+            raise UsageError(f"{name} must be one of {listed}, but is {value!r}.{suggest(str(value), choices)}")
         return value
 
     return check

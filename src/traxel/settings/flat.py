@@ -18,9 +18,7 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     `__init__(self, env, *, ppo: PPOSettings)` is then called as `PPO(env, gamma=0.9)`.
     """
     parameters = inspect.signature(function).parameters.values()
-    groups = {
-        p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY and _is_group(p.annotation)
-    }
+    groups = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY and _is_group(p.annotation)}
     fields = [field for group in groups.values() for field in _leaf_fields(group)]
     signature = inspect.Signature(
         [p for p in parameters if p.name not in groups]

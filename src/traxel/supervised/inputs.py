@@ -50,9 +50,7 @@ class Examples:
         self.all = Batch(
             jax.tree.map(functools.partial(_to_array, f"The inputs of {name}"), inputs, is_leaf=_is_list),
             targets,
-            _to_array(f"The weights of {name}", weights[0] if weights else np.ones(len(targets))).astype(
-                "f4"
-            ),
+            _to_array(f"The weights of {name}", weights[0] if weights else np.ones(len(targets))).astype("f4"),
         )
         lengths = [len(leaf) for leaf in jax.tree.leaves(self.all)]
         if len(set(lengths)) > 1:
@@ -63,6 +61,13 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.all.targets)
+
+    def blank_inputs(self) -> Tree:
+        """A batch of one, to initialize a model with."""
+        return jax.tree.map(lambda leaf: np.zeros_like(leaf[:1]), self.all.inputs)
+
+    def input_shapes(self) -> Tree:
+        return jax.tree.map(lambda leaf: leaf.shape[1:], self.all.inputs)
 
     def take(self, indices: Indices) -> Batch:
         return jax.tree.map(lambda leaf: leaf[indices], self.all)
@@ -102,7 +107,5 @@ def _to_array(name: str, values: Any) -> npt.NDArray[Any]:
         raise UsageError(f"{name} are empty. Give at least one example.")
     array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
-        raise UsageError(
-            f"{name} are not finite in example {np.argwhere(~is_finite)[0, 0]}. Mend or drop it."
-        )
+        raise UsageError(f"{name} are not finite in example {np.argwhere(~is_finite)[0, 0]}. Mend or drop it.")
     return array

@@ -1,21 +1,22 @@
 """Losses and metrics. Each gives one value for each example or token; the loop weighs and averages."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
+from traxel.supervised.inputs import Examples
 
 Metric = Callable[[Tree, Array], Array]
 """Maps (outputs, targets) to values that lead with the batch axis."""
 
 
-def cross_entropy(
-    logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]
-) -> Float[Array, "*batch"]:
+def cross_entropy(logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
     """-log softmax(logits)[label]"""
     _check_labels(logits, labels)
     is_label = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
@@ -35,7 +36,18 @@ def l2_loss(outputs: Float[Array, "*shape"], targets: Float[Array, "*shape"]) ->
     return jnp.square(outputs.reshape(targets.shape) - targets)
 
 
-TAKE_CLASS_LABELS = (cross_entropy, accuracy)
+def check_label_range(examples: Examples, metrics: Iterable[Metric], outputs: Tree) -> None:
+    """Compiled code cannot raise, and would give a label that is out of range a loss of 0."""
+    if not any(inspect.unwrap(metric) in (cross_entropy, accuracy) for metric in metrics):
+        return
+    _, labels, weights = examples.all
+    n_classes = outputs.shape[-1]
+    counts = np.expand_dims(weights > 0, tuple(range(weights.ndim, labels.ndim)))
+    if len(wrong := np.argwhere(((labels < 0) | (labels >= n_classes)) & counts)):
+        raise UsageError(
+            f"Example {wrong[0, 0]} of {examples.name} has label {labels[tuple(wrong[0])]}, but the model "
+            f"has {n_classes} outputs. Number the classes from 0, and give the last layer one for each."
+        )
 
 
 def weighted_total(name: str, values: Array, weights: Array) -> tuple[Array, Array]:

@@ -15,9 +15,7 @@ from traxel.trainer.schedules import OptionalSchedulable
 
 def _check_metric(name: str, value: Any) -> Metric:
     if not callable(value) or inspect.isclass(value):
-        raise UsageError(
-            f"{name} must be a function of (outputs, targets), but is {value!r}. In gin: @cross_entropy."
-        )
+        raise UsageError(f"{name} must be a function of (outputs, targets), but is {value!r}. In gin: @cross_entropy.")
     return value
 
 
@@ -28,9 +26,7 @@ def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
             raise UsageError(f"Two of the {name} share a name. Give a dict from names to functions.")
         value = named
     if not value or not isinstance(value, Mapping):
-        raise UsageError(
-            f"{name} must be a list of functions or a dict from names to them, but is {value!r}."
-        )
+        raise UsageError(f"{name} must be a list of functions or a dict from names to them, but is {value!r}.")
     return {str(key): _check_metric(f"The metric {key!r}", metric) for key, metric in value.items()}
 
 

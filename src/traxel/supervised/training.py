@@ -49,9 +49,7 @@ def train(
             f"train needs a model and Inputs, but has model={model!r} and inputs of type {type(data).__name__}. "
             "In gin, bind both: train.model = @MLP and train.inputs = @digits."
         )
-    task = TrainTask(
-        data.train_data, loss_fn, optimizer, _learning_rate_from(lr_schedule_fn), data.batch_size
-    )
+    task = TrainTask(data.train_data, loss_fn, optimizer, _learning_rate_from(lr_schedule_fn), data.batch_size)
     eval_task = None
     if data.eval_data is not None:
         is_classifier = getattr(loss_fn, "__wrapped__", loss_fn) is cross_entropy

@@ -48,8 +48,7 @@ def list_some(lines: list[str], limit: int = 12) -> str:
 
 def _leaves_by_name(tree: Tree) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 

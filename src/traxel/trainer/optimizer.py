@@ -84,8 +84,6 @@ def _check_factory(optimizer: Any, rate: float) -> None:
     try:
         built = optimizer(rate) if callable(optimizer) else None
     except TypeError as error:
-        raise UsageError(
-            f"{wanted}, but calling it with a learning rate fails ({summarize(error)})."
-        ) from error
+        raise UsageError(f"{wanted}, but calling it with a learning rate fails ({summarize(error)}).") from error
     if not _is_transformation(built):
         raise UsageError(f"{wanted}, but is {optimizer!r}.")

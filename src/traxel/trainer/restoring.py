@@ -12,9 +12,7 @@ from traxel.trainer.named_arrays import from_named, list_some, mismatches
 from traxel.trainer.state import Learner
 
 
-def restore_learner(
-    record: Record, shapes: Learner, initialize: Callable[[], Learner], place: object
-) -> Learner:
+def restore_learner(record: Record, shapes: Learner, initialize: Callable[[], Learner], place: object) -> Learner:
     """Returns the stored learner, or refuses if the model or the optimizer no longer fits it.
 
     Args:
@@ -24,9 +22,7 @@ def restore_learner(
       place: Where the checkpoint is, for messages.
     """
     for what, sections in [("model", ["weights", "model_state"]), ("optimizer", ["slots"])]:
-        problems = [
-            line for section in sections for line in mismatches(getattr(shapes, section), record[section])
-        ]
+        problems = [line for section in sections for line in mismatches(getattr(shapes, section), record[section])]
         if problems:
             raise UsageError(
                 f"The {record['settings']['trainer']} run in {place} has another {what} than these settings "
@@ -43,7 +39,5 @@ def restore_for_inference(
     """Returns the weights and model state on the device, in the structure that `init` gives them."""
     weights, state = jax.eval_shape(lambda: init(jax.random.key(0)))
     if problems := mismatches(weights, record["weights"]) + mismatches(state, record["model_state"]):
-        raise UsageError(
-            f"The model does not fit {place}:{list_some(problems)}\nPass the one that was trained."
-        )
+        raise UsageError(f"The model does not fit {place}:{list_some(problems)}\nPass the one that was trained.")
     return jax.device_put((from_named(weights, record["weights"]), from_named(state, record["model_state"])))

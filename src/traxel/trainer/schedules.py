@@ -46,9 +46,7 @@ def check_schedulable(name: str, value: Any) -> float | Schedule:
     if not callable(value):
         return _check_value(name, value)
     try:
-        shape = jax.eval_shape(
-            lambda step: value_at(value, step), jax.ShapeDtypeStruct((), jnp.float32)
-        ).shape
+        shape = jax.eval_shape(lambda step: value_at(value, step), jax.ShapeDtypeStruct((), jnp.float32)).shape
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"{name} must be a number, or a function of the step that JAX can trace ({summarize(error)}). "

@@ -13,11 +13,7 @@ from traxel.trainer.monitor import Monitor
 def _check_prefixes(name: str, value: Any) -> dict[str, str]:
     listed = [value] if isinstance(value, str) else value
     pairs = {prefix: prefix for prefix in map(str, listed)} if isinstance(listed, list | tuple) else listed
-    if (
-        not pairs
-        or not isinstance(pairs, Mapping)
-        or not all(type(x) is str for x in (*pairs, *pairs.values()))
-    ):
+    if not pairs or not isinstance(pairs, Mapping) or not all(type(x) is str for x in (*pairs, *pairs.values())):
         raise UsageError(
             f"{name} must be a list of name prefixes, or a dict from the checkpoint's prefixes to this "
             f"model's, but is {value!r}."

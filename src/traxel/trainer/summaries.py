@@ -26,9 +26,7 @@ class Summaries:
     def writer(self, name: str) -> SummaryWriter:
         if name not in self._writers:
             log_dir = (self._folder or Path()) / name
-            self._writers[name] = SummaryWriter(
-                log_dir, self._folder is not None, start_step=self._start_step
-            )
+            self._writers[name] = SummaryWriter(log_dir, self._folder is not None, start_step=self._start_step)
         return self._writers[name]
 
     def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:

@@ -71,9 +71,7 @@ class Trainer(abc.ABC):
         """
         if self._is_closed:
             raise UsageError("This trainer is closed. Make a new one.")
-        self._open(
-            _check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None
-        )
+        self._open(_check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None)
 
     def run(self, n_steps: int) -> None:
         """Trains for that many more steps (RL rounds up to whole epochs), then evaluates and saves."""

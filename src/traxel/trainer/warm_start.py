@@ -31,9 +31,7 @@ def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None)
         "Copied %d of %d arrays from %s (step %d):%s",
         *(len(copied), len(fresh), path, record["step"], list_some(sorted(copied), limit=len(copied))),
     )
-    return learner._replace(
-        **{section: from_named(getattr(learner, section), copied) for section in sections}
-    )
+    return learner._replace(**{section: from_named(getattr(learner, section), copied) for section in sections})
 
 
 def _rename(stored: NamedArrays, old: str, new: str, path: Path) -> NamedArrays:

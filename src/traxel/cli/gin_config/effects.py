@@ -26,9 +26,10 @@ def check_effects(config: Config) -> list[Binding]:
             message = f"{binding.place}: {binding.name} has no effect: {_why_idle(key, calls)}"
             # A file is not at fault when a later binding replaced the reference that led to it.
             is_own_fault = binding.source is Source.TOP_FILE and key not in orphaned
-            mistakes.append(
-                message
-            ) if is_own_fault or binding.source is Source.COMMAND_LINE else logger.warning(message)
+            if is_own_fault or binding.source is Source.COMMAND_LINE:
+                mistakes.append(message)
+            else:
+                logger.warning("%s", message)
         if key not in used and not key[1].startswith(("traxel.", "optax.", "gin.")):
             kept.append(binding)  # The user's code may yet call it, in an environment's step, say.
     if mistakes:
@@ -37,11 +38,7 @@ def check_effects(config: Config) -> list[Binding]:
 
 
 def _used_keys(in_force: dict[Key, Binding], calls: dict[Call, dict[str, object]]) -> set[Key]:
-    used = {
-        _key_in_force(call, parameter, in_force)
-        for call, arguments in calls.items()
-        for parameter in arguments
-    }
+    used = {_key_in_force(call, parameter, in_force) for call, arguments in calls.items() for parameter in arguments}
     # What was handed over uncalled, and has not been called yet, will be called during training.
     called = {configurable for _, configurable in calls}
     handed_over = [in_force[key] for key in used if key in in_force]
@@ -74,9 +71,7 @@ def _why_idle(key: Key, calls: dict[Call, dict[str, object]]) -> str:
     name = internals.short_name(configurable)
     scopes = sorted(called_scope for called_scope, called in calls if called == configurable)
     if configurable == internals.MACRO:
-        parameters = {
-            f"{internals.short_name(c)}.{p}" for (_, c), arguments in calls.items() for p in arguments
-        }
+        parameters = {f"{internals.short_name(c)}.{p}" for (_, c), arguments in calls.items() for p in arguments}
         owners = sorted(each for each in parameters if each.endswith(f".{scope}"))
         hint = f" Did you mean {' or '.join(owners)}?" if owners else suggest(scope, scopes)
         return f"nothing in use refers to the macro %{scope}.{hint}"
@@ -84,9 +79,7 @@ def _why_idle(key: Key, calls: dict[Call, dict[str, object]]) -> str:
         return f"this run never calls {name}. Refer to it as @{name}, or remove the binding."
     matching = [each for each in scopes if f"{each}/".startswith(f"{scope}/") or not scope]
     if not matching:
-        hint = (
-            suggest(scope, scopes) or f" It is called in: {', '.join(each or 'no scope' for each in scopes)}."
-        )
+        hint = suggest(scope, scopes) or f" It is called in: {', '.join(each or 'no scope' for each in scopes)}."
         return f"{name} is never called in the scope {scope!r}.{hint}"
     if any(parameter in calls[each, configurable] for each in matching):
         return f"bindings in narrower scopes replace it. Bind {matching[-1]}/{name}.{parameter} instead."

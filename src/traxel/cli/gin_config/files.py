@@ -44,9 +44,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
-        raise UsageError(
-            f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a gin file. Is it the right file?"
-        )
+        raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a gin file. Is it the right file?")
     text = _decode(data, path)
     if "\0" in text:
         raise UsageError(f"{path} is binary, or UTF-16 without a byte-order mark. Save it as UTF-8.")

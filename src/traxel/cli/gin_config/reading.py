@@ -24,9 +24,7 @@ MAX_FILES = 100
 _MANGLED_WINDOWS_PATH = re.compile(r"[A-Za-z]:(\\.*)?[\x00-\x1f]")
 
 
-def read_config(
-    config_files: Sequence[str], bindings: Sequence[str], own_config: Path | None = None
-) -> Config:
+def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config: Path | None = None) -> Config:
     """Replaces gin's config by the run's own `config.gin` if given, then the files, then the bindings."""
     gin.clear_config()
     reader = _Reader()
@@ -109,9 +107,7 @@ def _parse(text: str, origin: str, has_lines: bool) -> Iterator[tuple[Any, str]]
             number = getattr(error, "lineno", None) or start
             number = number if number <= len(lines) and lines[number - 1].strip() else min(start, len(lines))
             line = lines[number - 1].strip()
-            raise UsageError(
-                f"{place(number)}: cannot parse `{line:.200}`. {typos.explain(line[:2000])}"
-            ) from error
+            raise UsageError(f"{place(number)}: cannot parse `{line:.200}`. {typos.explain(line[:2000])}") from error
         if statement is None:
             return
         yield statement, place(statement.location.line_num)
@@ -151,19 +147,13 @@ def _check_macros(config: Config) -> None:
     macros = {binding.name: binding for binding in bindings if binding.key[1] == internals.MACRO}
 
     def check(binding: Binding, trail: list[str]) -> None:
-        for name, configurable in (
-            reference.config_key for reference in internals.references_in(binding.value)
-        ):
+        for name, configurable in (reference.config_key for reference in internals.references_in(binding.value)):
             if configurable != internals.MACRO:
                 continue
             if name not in macros:
-                raise UsageError(
-                    f"{binding.place}: the macro %{name} is never given a value.{suggest(name, macros)}"
-                )
+                raise UsageError(f"{binding.place}: the macro %{name} is never given a value.{suggest(name, macros)}")
             if name in trail:
-                raise UsageError(
-                    f"{binding.place}: macros refer to each other: {' -> '.join([*trail, name])}."
-                )
+                raise UsageError(f"{binding.place}: macros refer to each other: {' -> '.join([*trail, name])}.")
             check(macros[name], [*trail, name])
 
     for binding in bindings:

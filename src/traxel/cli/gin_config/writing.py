@@ -20,9 +20,7 @@ def with_defaults(bindings: Iterable[Binding]) -> dict[Key, object]:
         for (scope, configurable), arguments in internals.calls_so_far().items()
         for parameter, value in arguments.items()
         if not configurable.startswith("gin.")
-        and not any(
-            key[1:] == (configurable, parameter) and f"{scope}/".startswith(f"{key[0]}/") for key in values
-        )
+        and not any(key[1:] == (configurable, parameter) and f"{scope}/".startswith(f"{key[0]}/") for key in values)
     }
     return defaults | values
 

@@ -112,9 +112,7 @@ class PPOLearning:
         extras = {"reward_scale": RewardScale.empty(self.n_envs)} if self.settings.normalize_rewards else {}
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
-    def learn(
-        self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, step: Scalar
-    ) -> tuple[Learner, Metrics]:
+    def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
             scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
@@ -132,9 +130,7 @@ class PPOLearning:
             "training/entropy_weight": value_at(self.settings.entropy_weight, next_step),
             "train/advantage_mean": samples.advantage.mean(),
             "train/advantage_std": samples.advantage.std(),
-            "train/explained_variance": explained_variance(
-                samples.old_value, samples.old_value + samples.advantage
-            ),
+            "train/explained_variance": explained_variance(samples.old_value, samples.old_value + samples.advantage),
         }
 
     def score(self, learner: Learner, rollout: Rollout) -> Samples:
@@ -168,11 +164,7 @@ class PPOLearning:
         policy_loss = -clipped_objective(ratio, advantage, epsilon).mean()
         value_loss = value_error(outputs.value, batch.old_value, target, settings.value_clip).mean()
         entropy = distribution.entropy(outputs.parameters).mean()
-        loss = (
-            policy_loss
-            + settings.value_weight * value_loss
-            - value_at(settings.entropy_weight, step) * entropy
-        )
+        loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, step) * entropy
         metrics = {
             "train/ppo_loss": policy_loss,
             "train/value_loss": value_loss,
@@ -183,19 +175,13 @@ class PPOLearning:
         }
         return loss, (outputs.model_state, metrics)
 
-    def update(
-        self, learner: Learner, batch: Samples, key: PRNGKeyArray, step: Scalar
-    ) -> tuple[Learner, Metrics]:
+    def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
         loss = functools.partial(self.loss, model_state=learner.model_state, batch=batch, key=key, step=step)
-        weights, slots, (model_state, metrics), own = self.optimizer.update(
-            learner.weights, learner.slots, step, loss
-        )
+        weights, slots, (model_state, metrics), own = self.optimizer.update(learner.weights, learner.slots, step, loss)
         metrics |= {"train/combined_loss": own["loss"], "training/gradients_l2": own["gradients_l2"]}
         return learner._replace(weights=weights, model_state=model_state, slots=slots), metrics
 
-    def optimize(
-        self, learner: Learner, samples: Samples, key: PRNGKeyArray, step: Scalar
-    ) -> tuple[Learner, Metrics]:
+    def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
         """Makes the passes over shuffled minibatches. The metrics are means over the minibatches seen."""
         shuffle_key, dropout_key = jax.random.split(key)
         orders = random_orders(shuffle_key, self.settings.n_passes, len(samples.advantage))
@@ -211,9 +197,7 @@ class PPOLearning:
 
         def advance(progress: _Progress) -> _Progress:
             learner, metrics, is_too_far = try_update(progress.learner, progress.n_seen)
-            return _Progress(
-                learner, optax.tree.add(progress.totals, metrics), progress.n_seen + 1, is_too_far
-            )
+            return _Progress(learner, optax.tree.add(progress.totals, metrics), progress.n_seen + 1, is_too_far)
 
         zeros = optax.tree.zeros_like(jax.eval_shape(try_update, learner, jnp.int32(0))[1])
         end = jax.lax.while_loop(

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
-_N_ROUNDS = 6
+_N_ROUNDS = 8  # With fewer, items that start in one row stay together more often than by chance.
 
 
 def random_orders(key: PRNGKeyArray, n_orders: int, n_items: int) -> Int[Array, "n_orders n_items"]:

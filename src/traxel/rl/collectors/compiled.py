@@ -32,9 +32,7 @@ class Play(NamedTuple):
 class Player:
     """The pure functions that collection and evaluation share."""
 
-    def __init__(
-        self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool
-    ) -> None:
+    def __init__(self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool) -> None:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
         limits = (env.max_episode_steps, step_cap, np.iinfo(np.int32).max)
         self._max_length = min(int(limit) for limit in limits if limit)
@@ -43,19 +41,13 @@ class Player:
         def episode_key(index: Array, number: Array) -> PRNGKeyArray:
             return jax.random.fold_in(jax.random.fold_in(key, index), number)
 
-        env_state, observation = reset_batch(
-            self._env, jax.vmap(episode_key)(jnp.arange(self._n_envs), episode)
-        )
+        env_state, observation = reset_batch(self._env, jax.vmap(episode_key)(jnp.arange(self._n_envs), episode))
         length, raw_return = jnp.zeros(self._n_envs, jnp.int32), jnp.zeros(self._n_envs, jnp.float32)
-        return Play(
-            env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return
-        )
+        return Play(env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return)
 
     def step(self, learner: Learner, play: Play, noise: Array, key: PRNGKeyArray) -> tuple[Play, Rollout]:
         """Takes one step and resets nothing. The rollout has no time axis."""
-        action, carry = self._actor.act(
-            learner.weights, learner.model_state, play.carry, play.observation, noise
-        )
+        action, carry = self._actor.act(learner.weights, learner.model_state, play.carry, play.observation, noise)
         result = step_batch(self._env, play.env_state, action.in_space, jax.random.split(key, self._n_envs))
         length = play.length + 1
         # Clipping must not hide an infinite reward from the check for such.
@@ -91,9 +83,7 @@ class CompiledCollector(Collector):
 
     def start(self, seed: int, first_episode: int = 0) -> None:
         self._seed = seed
-        self._play: Play = self._begin(
-            derive_key(seed, "episodes"), np.full(self._shape[1], first_episode, np.int32)
-        )
+        self._play: Play = self._begin(derive_key(seed, "episodes"), np.full(self._shape[1], first_episode, np.int32))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.start(seed, int(saved["episode"].max()) + 1)
@@ -111,9 +101,7 @@ class CompiledCollector(Collector):
         self._play, result = self._epoch(learner, self._play, all_keys, np.float32(step))
         return result
 
-    def _collect_and_consume(
-        self, learner: Learner, play: Play, keys: KeyData, step: Array
-    ) -> tuple[Play, Tree]:
+    def _collect_and_consume(self, learner: Learner, play: Play, keys: KeyData, step: Array) -> tuple[Play, Tree]:
         episodes_key, noise_key, env_key, learning_key = keys
 
         def restart(play: Play, done: Array) -> Play:
@@ -151,9 +139,8 @@ class CompiledEvaluator(Evaluator):
         self._play_compiled = devices.jit(self._play_all)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
-        return jax.device_get(
-            self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
-        )
+        played = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
+        return Episodes(*jax.device_get(played))
 
     def _play_all(self, learner: Learner, key: KeyData, temperature: Array) -> Tree:
         episodes_key, steps_key = jax.random.split(as_key(key))
@@ -163,12 +150,14 @@ class CompiledEvaluator(Evaluator):
             noise_key, env_key = jax.random.split(jax.random.fold_in(steps_key, play.length.max()))
             noise = temperature * self._actor.draw_noise(noise_key, (self._n_episodes,))
             moved, transition = self._player.step(learner, play, noise, env_key)
-            kept = select_rows(
-                is_over, (play, processed_return), (moved, processed_return + transition.reward)
+            processed_return += jnp.where(is_over, 0, transition.reward)
+            return (
+                select_rows(is_over, play, moved),
+                processed_return,
+                is_over | transition.terminated | transition.truncated,
             )
-            return *kept, is_over | transition.terminated | transition.truncated
 
         zeros = jnp.zeros(self._n_episodes, jnp.int32)
         start = self._player.begin(episodes_key, zeros), zeros.astype(jnp.float32), zeros.astype(bool)
         play, processed_return, _ = jax.lax.while_loop(lambda carried: ~carried[2].all(), take_step, start)
-        return Episodes(play.raw_return, processed_return, play.length)
+        return play.raw_return, processed_return, play.length

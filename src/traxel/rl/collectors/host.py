@@ -86,9 +86,7 @@ class HostCollector(Collector):
                 most_resets = int(np.sum(list(resets.values()), axis=0).max())
             self._log.rows.append(actions)
             ended += newly_ended
-            steps.append(
-                (observation, sample, result.reward, result.terminated, result.truncated, result.observation)
-            )
+            steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
         self._log.trim(self._episodes.length)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))

@@ -50,9 +50,7 @@ class HostEpisodes:
             result = result._replace(truncated=result.truncated | (self.length >= self._max_length))
         if self._clip_rewards:
             # Clipping must not hide an infinite reward from the check for such.
-            result = result._replace(
-                reward=np.where(np.isinf(result.reward), result.reward, result.reward.clip(-1, 1))
-            )
+            result = result._replace(reward=np.where(np.isinf(result.reward), result.reward, result.reward.clip(-1, 1)))
         done = result.terminated | result.truncated
         ended = [EndedEpisode(i, self.raw_return[i], self.length[i]) for i in done.nonzero()[0].tolist()]
         if ended:

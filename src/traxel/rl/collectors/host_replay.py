@@ -41,9 +41,7 @@ def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArray
     template = {"observation": episodes.observation}
     stored = {name: array for name, array in saved.items() if name.partition("/")[0] == "observation"}
     if episodes.envs.resets_itself:
-        return np.ones(
-            episodes.envs.n_envs, bool
-        ), "the vector environment resets itself, so it cannot be replayed"
+        return np.ones(episodes.envs.n_envs, bool), "the vector environment resets itself, so it cannot be replayed"
     if mismatches(template, stored):
         return np.ones(episodes.envs.n_envs, bool), "the observations have another form now"
 

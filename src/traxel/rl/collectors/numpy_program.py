@@ -45,7 +45,7 @@ class NumpyProgram:
 
     def __init__(self, function: Callable[..., Tree], fixed: Tree, *arguments: Tree) -> None:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(fixed, *arguments)
-        self._result_structure = jax.tree.structure(shapes)
+        self._result_structure: Any = jax.tree.structure(shapes)
         self._n_fixed, self._n_inputs = len(jax.tree.leaves(fixed)), len(traced.jaxpr.invars)
         self._values: list[Any] = [None] * self._n_inputs
         equations: list[_Equation] = []
@@ -83,7 +83,8 @@ class NumpyProgram:
         indices |= {var: self._add(value) for var, value in zip(closed.jaxpr.constvars, closed.consts, strict=True)}
 
         def index_of(atom: Any) -> int:
-            return self._add(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else indices[atom]
+            dtype = atom.aval.dtype
+            return self._add(np.asarray(atom.val, dtype)) if isinstance(atom, Literal) else indices[atom]
 
         for traced in closed.jaxpr.eqns:
             operands = [index_of(atom) for atom in traced.invars]

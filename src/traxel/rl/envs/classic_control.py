@@ -18,7 +18,7 @@ def _box(high: list[float], low: list[float] | None = None) -> spaces.Box:
 
 
 def _uniform(key: PRNGKeyArray, low: list[float], high: list[float]) -> Array:
-    return jax.random.uniform(key, (len(low),), jnp.float32, np.float32(low), np.float32(high))
+    return jax.random.uniform(key, (len(low),), jnp.float32, jnp.array(low), jnp.array(high))
 
 
 def _wrap_angle(angle: Array) -> Array:
@@ -68,11 +68,9 @@ class Acrobot(CompiledEnv):
             return rate, rate
 
         dt = 0.2
-        _, rates = jax.lax.scan(stage, jnp.zeros_like(state), np.float32([0, dt / 2, dt / 2, dt]))
+        _, rates = jax.lax.scan(stage, jnp.zeros_like(state), jnp.array([0, dt / 2, dt / 2, dt], jnp.float32))
         moved = state + dt / 6 * (rates[0] + 2 * rates[1] + 2 * rates[2] + rates[3])
-        state = jnp.concatenate(
-            [_wrap_angle(moved[:2]), jnp.clip(moved[2:], -self._MAX_SPINS, self._MAX_SPINS)]
-        )
+        state = jnp.concatenate([_wrap_angle(moved[:2]), jnp.clip(moved[2:], -self._MAX_SPINS, self._MAX_SPINS)])
         is_high_enough = -jnp.cos(state[0]) - jnp.cos(state[0] + state[1]) > 1
         return EnvStep(state, self._observe(state), is_high_enough - 1.0, is_high_enough)
 
@@ -149,9 +147,7 @@ class Pendulum(CompiledEnv):
         angle, spin = state
         torque = jnp.clip(action[0], -self._MAX_TORQUE, self._MAX_TORQUE)
         cost = _wrap_angle(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
-        spin = jnp.clip(
-            spin + dt * (1.5 * gravity * jnp.sin(angle) + 3 * torque), -self._MAX_SPIN, self._MAX_SPIN
-        )
+        spin = jnp.clip(spin + dt * (1.5 * gravity * jnp.sin(angle) + 3 * torque), -self._MAX_SPIN, self._MAX_SPIN)
         state = jnp.stack([angle + dt * spin, spin])
         return EnvStep(state, self._observe(state), -cost, False)
 

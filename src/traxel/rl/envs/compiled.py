@@ -80,9 +80,7 @@ def check_compiled_env(env: CompiledEnv) -> None:
     def reset_and_step() -> tuple[Tree, Tree]:
         keys = jax.random.split(jax.random.key(0), 1)
         parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
-        actions = distribution.to_action(
-            distribution.sample(parameters, distribution.draw_noise(keys[0], (1,)))
-        )
+        actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
         states, _ = reset_batch(env, keys)
         return states, step_batch(env, states, actions, keys).state
 
@@ -99,6 +97,4 @@ def check_compiled_env(env: CompiledEnv) -> None:
 
 
 def _conform(space: Space, observation: Tree) -> Tree:
-    return map_space(
-        lambda leaf, x: jnp.asarray(x, batch_dtype(leaf)).reshape(leaf.shape), space, observation
-    )
+    return map_space(lambda leaf, x: jnp.asarray(x, batch_dtype(leaf)).reshape(leaf.shape), space, observation)

@@ -64,9 +64,7 @@ class LocalEnvs(EnvGroup):
       is_owner: Whether `close` closes them.
     """
 
-    def __init__(
-        self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True
-    ) -> None:
+    def __init__(self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True) -> None:
         self._envs = [as_gymnasium(env) for env in envs]
         self._renew, self._is_owner = renew, is_owner
         self.n_envs = len(envs)
@@ -74,9 +72,7 @@ class LocalEnvs(EnvGroup):
             self._envs[0].observation_space,
             self._envs[0].action_space,
         )
-        self._is_scalar_box = (
-            isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
-        )
+        self._is_scalar_box = isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         observations = []

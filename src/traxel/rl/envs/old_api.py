@@ -54,6 +54,4 @@ class OldApiAdapter(gymnasium.Env[Any, Any]):
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         # A Tuple observation may end in a Dict, and then looks like (observation, info).
-        return not (
-            isinstance(self.observation_space, gymnasium.spaces.Tuple) and result in self.observation_space
-        )
+        return not (isinstance(self.observation_space, gymnasium.spaces.Tuple) and result in self.observation_space)

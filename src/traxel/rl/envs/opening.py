@@ -137,9 +137,7 @@ def _as_group(env: Any, is_owner: bool) -> EnvGroup:
 def _make_more(first: Any, factory: Callable[[], Any], n_envs: int) -> list[Any]:
     envs = [first, *(factory() for _ in range(n_envs - 1))]
     if len({id(getattr(env, "unwrapped", env)) for env in envs}) < n_envs:
-        raise UsageError(
-            "The environment's factory returns one object again and again. It must make a new one."
-        )
+        raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
     return envs
 
 
@@ -179,6 +177,4 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
 def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:
     for name in names:
         if getattr(settings, name):
-            raise UsageError(
-                f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory."
-            )
+            raise UsageError(f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory.")

@@ -40,9 +40,7 @@ class VectorEnvs(EnvGroup):
         return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
-        observation, reward, terminated, truncated, info = self._env.step(
-            actions.astype(self.action_space.dtype)
-        )
+        observation, reward, terminated, truncated, info = self._env.step(actions.astype(self.action_space.dtype))
         self._latest = observation = self._copy(observation)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         if self._mode is AutoresetMode.SAME_STEP and (done := terminated | truncated).any():

@@ -56,9 +56,7 @@ class WorkerEnvs(EnvGroup):
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         if not self._workers:  # They were stopped after a failure, and the trainer has been reset since.
             self._start()
-        requests = {
-            i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()
-        }
+        requests = {i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()}
         return self._join(self._call("reset", requests))
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:

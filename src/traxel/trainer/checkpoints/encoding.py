@@ -107,6 +107,4 @@ def _is_whole_pickle(data: bytes) -> bool:
 
 
 def _foreign(name: str) -> UsageError:
-    return UsageError(
-        f"{name} is not a Traxel checkpoint, so it is left alone. Choose another folder or file."
-    )
+    return UsageError(f"{name} is not a Traxel checkpoint, so it is left alone. Choose another folder or file.")

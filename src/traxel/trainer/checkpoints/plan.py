@@ -25,9 +25,7 @@ def resolve_best_tags(settings: SaveSettings, eval_tags: Sequence[str]) -> dict[
 class SavePlan:
     """The clock may choose where to save, so only `permanent_steps` and `best` are part of the state."""
 
-    def __init__(
-        self, settings: SaveSettings, best_tags: Mapping[str, str], record: Mapping[str, Any] | None
-    ) -> None:
+    def __init__(self, settings: SaveSettings, best_tags: Mapping[str, str], record: Mapping[str, Any] | None) -> None:
         self._settings = settings
         self._best_tags = best_tags
         self._last_save_time = time.monotonic()

@@ -104,8 +104,7 @@ class LocalStorage:
                 if error.errno in (errno.EACCES, errno.EAGAIN):
                     os.close(descriptor)
                     raise UsageError(
-                        f"Another process is training in {self._shown_root}. "
-                        "Stop it, or choose another output_dir."
+                        f"Another process is training in {self._shown_root}. Stop it, or choose another output_dir."
                     ) from None
                 logger.warning("%s cannot be locked (%s): start only one run in it.", path, error.strerror)
             # The last holder removes the file on leaving, and may have done so since it was opened.

@@ -104,7 +104,6 @@ def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, 
 
 def _encode_record(inline: Record, side_files: dict[str, tuple[str, bytes]], folder: str) -> bytes:
     index = {
-        section: {"name": folder + name, "sha256": checksum_of(data)}
-        for section, (name, data) in side_files.items()
+        section: {"name": folder + name, "sha256": checksum_of(data)} for section, (name, data) in side_files.items()
     }
     return encode(inline | {"side_files": index})

@@ -1,0 +1,169 @@
+"""gin as people type it."""
+
+from pathlib import Path
+
+import gin
+import pytest
+
+from tests.support.runs import record_of
+from traxel.cli import registry
+from traxel.cli.gin_config.reading import read_config
+
+CLEAN = "# Café\ntrain_rl.env_name = 'Café-v0'\nMLP.layer_widths = \\\n\t(1,\n  2)\n"
+TINY = "include 'ppo_cartpole'\ntrain_rl.steps = 0\n"
+
+
+def read(*files, bindings=()):
+    registry.register_all()
+    return {binding.name: binding.value for binding in read_config(files, bindings).in_force().values()}
+
+
+def train_rl(traxel, *bindings, file="ppo_cartpole"):
+    flags = [f"--config={binding}" for binding in bindings]
+    return traxel("train-rl", f"--config_file={file}", "--output_dir=run", "--config=train_rl.n_epochs=0", *flags)
+
+
+@pytest.mark.parametrize(
+    ("data", "warning"),
+    [
+        (CLEAN.encode(), ""),
+        (CLEAN.encode("utf-8-sig"), ""),
+        (CLEAN.replace("\n", "\r\n").encode(), ""),
+        (CLEAN.replace("\n", "\r").encode().rstrip(), ""),
+        (CLEAN.encode("utf-16"), "saved.gin is not UTF-8, so it is read as UTF-16"),
+        (CLEAN.encode("cp1252"), "saved.gin is not UTF-8, so it is read as Windows-1252"),
+    ],
+)
+def test_files_as_editors_save_them(traxel, caplog, data, warning):
+    Path("saved.gin").write_bytes(data)
+    Path("top.gin").write_text("include 'saved.gin'")
+    assert read("top.gin") == {"train_rl.env_name": "Café-v0", "MLP.layer_widths": (1, 2)}
+    assert (warning in caplog.text, bool(caplog.text)) == (True, bool(warning))
+
+
+def test_an_include_is_found_beside_its_file_before_the_working_directory(traxel):
+    Path("cfg").mkdir()
+    Path("cfg/a.gin").write_text("include 'base.gin'")
+    Path("cfg/base.gin").write_text("PPO.gamma = 0.5")
+    Path("base.gin").write_text("PPO.gamma = 0.1")
+    assert read("cfg/a.gin") == {"PPO.gamma": 0.5}
+
+
+def test_files_apply_in_order_and_then_bindings(traxel):
+    Path("a.gin").write_text("PPO.gamma = 0.1\nPPO.lambda_ = 0.1\nPPO.n_envs = 1")
+    Path("b.gin").write_text("PPO:\n  lambda_ = 0.2\n  n_envs = 2\n")
+    assert read("a.gin", "b.gin", bindings=["PPO.n_envs=3"]) == {"PPO.gamma": 0.1, "PPO.lambda_": 0.2, "PPO.n_envs": 3}
+    assert gin.query_parameter("PPO.n_envs") == 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("CartPole-v1", "CartPole-v1"),
+        ("my_envs:Maze-v0", "my_envs:Maze-v0"),
+        ("../runs/2 b", "../runs/2 b"),
+        ("true", True),
+        ("null", None),
+        ("None", None),
+        ("'true'", "true"),
+        ("1e-3", 0.001),
+    ],
+)
+def test_values_whose_quotes_the_shell_ate(traxel, typed, value):
+    assert read(bindings=[f"train_rl.env_name={typed}"]) == {"train_rl.env_name": value}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("PPO.gama = 0.9", "line 3: PPO has no parameter 'gama'. Did you mean 'gamma'?"),
+        ("PP0.gamma = 0.9", "line 3: gin knows nothing named 'PP0'. Did you mean 'PPO'?"),
+        ("PPO.optimizer = @optax.adamm", "line 3: gin knows nothing named 'optax.adamm'. Did you mean 'optax.adam"),
+        ("train_rl.gamma = 0.9", "Did you mean PPO.gamma?"),
+        ("train_rl.output_dir = 'x'", "Use the flag --output_dir"),
+        ("train_rl.env_name = CartPole-v1", "Write: train_rl.env_name = 'CartPole-v1'"),
+        ("PPO.two_towers = true", "line 3: cannot parse `PPO.two_towers = true`. Write: PPO.two_towers = True"),
+        ("PPO.n_envs = 2*4", "sums are not worked out"),
+        ("train_rl.env_name = 'CartPole-v1", "A quote is not closed"),
+        ("train_rl.env_name = \u2018CartPole-v1\u2019", "curly"),
+        ("MLP.layer_widths = (64, 64", "line 3: cannot parse `MLP.layer_widths = (64, 64`. A bracket is not closed"),
+        ("MLP.layer_widths = " + "(" * 5000 + ")" * 5000, "line 3: cannot parse"),
+        (r"PPO.init_checkpoint = 'C:\new\table'", "control character"),
+        (r"PPO.init_checkpoint = 'C:\Users\me'", "forward slashes"),
+        ("PPO.gamma = %discont\ndiscount = 0.9", "the macro %discont is never given a value. Did you mean 'discount'?"),
+        ("PPO.gamma = %a\na = %b\nb = %a", "macros refer to each other: a -> b -> a"),
+        ("include 'mine.gin'", "in a cycle: mine.gin -> mine.gin"),
+        ("include 'sub/absent.gin'", "there is no config 'sub/absent.gin' in /"),
+        ("import no_such_module", "line 3: cannot import no_such_module"),
+        ("#" * (1 << 20), "over 1 MiB"),
+        ("include 'ppo_base'\n" * 200, "more than 100 files"),
+        ("train_rl.steps = 1.5", "steps must be a whole number, 0 or more, but is 1.5"),
+        ("PPO.gamma = 2", "mine.gin, line 3: gamma must be a number from 0 to 1, but is 2."),
+        ("PPO.entropy_weight = @cosine_decay()", "cosine_decay needs a value for 'initial_value' and 'decay_steps'"),
+        ("PPO.optimizer = 'adam'", "@optax.adam"),
+        # These have no effect.
+        ("optax.sgd.momentum = 0.9", "line 3: optax.sgd.momentum has no effect: this run never calls optax.sgd"),
+        ("train.steps = 5", "train.steps has no effect"),
+        ("learning_rte/linear_decay.final_value = 1", "in the scope 'learning_rte'. Did you mean 'learning_rate'?"),
+        ("linear_decay.initial_value = 1", "bindings in narrower scopes replace it"),
+        ("gamma = 0.9", "nothing in use refers to the macro %gamma. Did you mean PPO.gamma?"),
+        (
+            "PPO.random_seed = 1",
+            "Python passes random_seed when it calls PPO, and that wins. Bind train_rl.random_seed",
+        ),
+        ("optax.adam.learning_rate = 1", "Bind PPO.learning_rate instead"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_a_mistake_in_the_top_file_is_named_before_a_folder_is_made(traxel, line, message):
+    Path("mine.gin").write_text(TINY + line)
+    result = train_rl(traxel, file="mine.gin")
+    assert (result.status, Path("run").exists()) == (2, False)
+    assert message in result.err
+    assert "Traceback" not in result.err
+    assert "In call to configurable" not in result.err
+
+
+def test_an_idle_binding_is_an_error_on_the_command_line_and_a_warning_in_an_include(traxel):
+    assert "--config=typo/PPO.gamma=0.5: typo/PPO.gamma has no effect" in train_rl(traxel, "typo/PPO.gamma=0.5").err
+    Path("shared.gin").write_text("typo/PPO.gamma = 0.5")
+    Path("mine.gin").write_text(TINY + "include 'shared.gin'")
+    result = train_rl(traxel, file="mine.gin")
+    assert (result.status, "warning: shared.gin, line 1: typo/PPO.gamma has no effect" in result.err) == (0, True)
+
+
+def test_replacing_a_reference_is_no_mistake_of_the_file_that_configured_it(traxel):
+    assert train_rl(traxel, "PPO.learning_rate=0.1", "PPO.optimizer=@optax.sgd").err == ""
+    Path("mine.gin").write_text(TINY + "PPO.gamma = %discount\ndiscount = 0.9")
+    result = train_rl(traxel, "PPO.gamma=0.5", file="mine.gin")
+    assert (result.status, "warning: mine.gin, line 4: discount has no effect" in result.err) == (0, True)
+
+
+def test_a_key_bound_twice_shows_where_the_value_came_from(traxel):
+    Path("mine.gin").write_text(TINY + "PPO.gamma = 0.5\n\nPPO.gamma = 0.7")
+    expected = "PPO.gamma is bound twice: 0.7 from mine.gin, line 5 replaces 0.5 from mine.gin, line 3."
+    assert expected in train_rl(traxel, file="mine.gin").err
+
+
+def test_the_users_own_configurables_are_bound_in_workers_too(traxel):
+    Path("own_counter.py").write_text("""
+import gin
+from tests.support.envs import Counter
+
+@gin.configurable
+def make_counter(reward=1.0, **options):
+    return Counter(reward=reward)
+""")
+    Path("mine.gin").write_text("""
+import own_counter
+train_rl.env_name = @make_counter
+make_counter.reward = %pay
+make_counter.rewrad = 9
+pay = 5
+train_rl.n_epochs = 1
+PPO.n_workers = 1
+""")
+    result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run")
+    assert "make_counter.rewrad is not a named parameter" in result.err
+    assert record_of("run")["history"]["rl"]["rl/avg_return"]["values"].tolist() == [15]
+    assert "import own_counter\n" in Path("run/config.gin").read_text()

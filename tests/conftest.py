@@ -1,0 +1,46 @@
+import logging
+import os
+import signal
+import tempfile
+
+import hypothesis
+import jax
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # A runner that was started in the background ignores Ctrl-C, and so would the processes that tests signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Tests build the same programs again and again. Workers and child processes inherit the folder.
+    if not hasattr(config, "workerinput"):
+        cache = tempfile.TemporaryDirectory(prefix="traxel-test-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture
+def messages(caplog):
+    """What Traxel logged, notes included."""
+    caplog.set_level(logging.INFO, logger="traxel")
+    return caplog
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever JAX prepares a program, even one that the disk cache then serves."""
+    seen = []
+
+    def listen(event, duration, **details):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            seen.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)

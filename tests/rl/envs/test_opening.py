@@ -1,0 +1,100 @@
+import sys
+import types
+
+import gymnasium
+import jax.numpy as jnp
+import pytest
+from gymnasium import spaces
+
+from tests.support.compiled_envs import CompiledCounter
+from tests.support.envs import Counter, Strict
+from tests.support.runs import small_ppo
+from traxel import UsageError
+from traxel.rl import CompiledEnv, EnvStep
+from traxel.rl.envs.opening import EnvSettings, open_env
+
+SHARED = Counter()
+
+
+class GrowingState(CompiledCounter):
+    def step(self, state, action, key):
+        return EnvStep(jnp.append(state, 0), state, 0.0, False)
+
+
+class PythonBranch(CompiledCounter):
+    def step(self, state, action, key):
+        return EnvStep(state, state, 1.0 if action else 0.0, False)
+
+
+def nested(depth):
+    return spaces.Tuple([nested(depth - 1)]) if depth else spaces.Discrete(2)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "is_compiled"),
+    [
+        ("CartPole-v1", {}, True),
+        ("CartPole-v1", {"env_backend": "gymnasium"}, False),
+        ("CartPole-v1", {"new_env_per_episode": True}, False),
+        ("Pendulum-v1", {"env_kwargs": {"g": 1.0}}, False),
+        ("FrozenLake-v1", {}, False),
+    ],
+)
+def test_the_twin_is_used_only_where_it_ignores_nothing(name, settings, is_compiled):
+    assert isinstance(open_env(name, EnvSettings(**settings)), CompiledEnv) == is_compiled
+
+
+def test_an_id_may_name_a_module_in_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "my_counters.py").write_text(
+        "import gymnasium\ngymnasium.register('Mine-v0', 'tests.support.envs:Counter', kwargs={'length': 4})"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    with small_ppo("my_counters:Mine-v0", n_workers=1, env_kwargs={"reward": 2.0}) as trainer:
+        trainer.train_epoch()
+    assert trainer.history.get("rl", "rl/avg_return") == [(16, 8.0)]
+
+
+def test_spaces_of_the_old_gym_are_converted():
+    old_discrete = type("Discrete", (), {"n": 3, "dtype": spaces.Discrete(3).dtype})()
+    env = types.SimpleNamespace(observation_space=old_discrete, action_space=old_discrete, reset=lambda: 0, step=None)
+    assert open_env(env, EnvSettings()).action_space == spaces.Discrete(3)
+
+
+def test_only_the_environments_that_traxel_made_are_closed():
+    given, made = Counter(), []
+    small_ppo(given, eval_env=lambda: made.append(Counter()) or made[-1], n_envs=1, n_eval_episodes=1).close()
+    assert (given.is_closed, [env.is_closed for env in made]) == (False, [True])
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("CartPol-v1", {}, "no environment 'CartPol-v1'. Did you mean 'CartPole-v1'"),
+        ("no_such_module:Env-v0", {}, "Cannot make the environment .* working directory"),
+        ("CartPole-v1", {"env_kwargs": {"colour": 1}}, "Check env_kwargs"),
+        ("FrozenLake-v1", {"env_backend": "compiled"}, "has no compiled twin"),
+        ("CartPole-v1", {"env_backend": "compiled", "n_workers": 1}, "n_workers cannot apply"),
+        ("CartPole-v1", {"n_workers": 3}, "n_workers is 3, but there are only 2"),
+        ("CartPole-v1", {"n_envs": 3}, r"\(16\) does not divide among n_envs \(3\). .* such as 18"),
+        ("CartPole-v1", {"batch_size": 7}, r"batch_size \(7\) does not divide .* such as 8"),
+        ("CartPole-v1", {"initial_std": 0.5}, "initial_std is for Box actions"),
+        ("CartPole-v1", {"eval_env": "Acrobot-v1", "n_eval_episodes": 1}, "must have the spaces of train_env"),
+        ("CartPole-v1", {"eval_env": "CartPole-v1"}, "eval_env would be ignored"),
+        (42, {}, "42 is not an environment"),
+        (SHARED, {}, "n_envs is 2, but the ready-made environment has 1"),
+        (SHARED, {"n_envs": 1, "n_eval_episodes": 3}, "Pass another as eval_env"),
+        (lambda: SHARED, {}, "one object again and again"),
+        (lambda: gymnasium.make_vec("CartPole-v1", 2), {"max_timestep": 5}, "max_timestep cannot cut"),
+        (lambda: Strict(spaces.Dict(note=spaces.Text(5)), spaces.Discrete(2)), {}, "observation space Text"),
+        (lambda: Strict(nested(17), spaces.Discrete(2)), {}, "deeper than 16 levels"),
+        (lambda: Strict(spaces.Discrete(2), nested(1)), {}, "action space Tuple.* is not supported"),
+        (CompiledCounter, {"env_backend": "gymnasium"}, "not that kind"),
+        (GrowingState, {}, r"`reset` gives float32\[2\] and `step` float32\[3\]"),
+        (PythonBranch, {}, "does not follow the CompiledEnv protocol"),
+    ],
+)
+def test_bad_input_is_refused_before_a_folder_is_made(tmp_path, env, settings, message):
+    with pytest.raises(UsageError, match=message):
+        small_ppo(env, tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,97 @@
+"""Every supported space trains, resumes and loads."""
+
+import copy
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import traxel
+from tests.support.envs import Strict
+from tests.support.runs import files_of, record_of, run_python, small_ppo
+from traxel import UsageError
+from traxel.rl.features import encode_observations
+from traxel.rl.spaces import stack_observations
+
+NESTED = spaces.Dict(
+    {
+        "image": spaces.Box(0, 255, (4, 4, 3), np.uint8),
+        "inner": spaces.Dict({"speed": spaces.Box(-1, 1, (2,)), "gear": spaces.Discrete(3, start=-1)}),
+        "pair": spaces.Tuple([spaces.MultiBinary(2), spaces.Box(-5, 5, (), np.float64)]),
+    }
+)
+SPACES = {
+    "nested": (NESTED, spaces.Discrete(3, start=-4)),
+    "float64": (spaces.Discrete(5, start=7), spaces.Box(-0.1, 0.1, (2, 2), np.float64)),
+    "choices": (
+        spaces.MultiDiscrete([[2, 3], [4, 2]]),
+        spaces.MultiDiscrete([[2, 5], [3, 1]], start=[[1, -2], [0, 9]]),
+    ),
+    "switches": (spaces.MultiBinary([2, 2]), spaces.MultiBinary([1, 3])),
+    "integers": (spaces.Box(-9, 9, (3,), np.int64), spaces.Box(-2, 3, (2,), np.int16)),
+    "scalars": (spaces.Tuple([spaces.Box(0, 1, ()), spaces.Dict(a=spaces.Discrete(2))]), spaces.Box(0, np.inf, ())),
+}
+
+
+@pytest.mark.parametrize(("observation_space", "action_space"), SPACES.values(), ids=SPACES)
+def test_each_space(tmp_path, caplog, observation_space, action_space):
+    with small_ppo(
+        lambda: Strict(copy.deepcopy(observation_space), action_space), tmp_path, learning_rate=0.1
+    ) as trainer:
+        trainer.run(32)
+        trainer.reset(tmp_path)
+        trainer.run(32)
+    assert "inexact" not in caplog.text
+    policy = traxel.load_policy(tmp_path)
+    assert (policy.observation_space, policy.action_space) == (observation_space, action_space)
+    observation_space.seed(0)
+    observations = [observation_space.sample() for _ in range(7)]
+    actions = [policy(observation) for observation in observations]
+    assert all(action in action_space for action in actions)
+    np.testing.assert_allclose(policy(stack_observations(observation_space, observations)), actions, atol=1e-5)
+
+
+def test_observations_are_encoded_by_their_space_whatever_the_key_order():
+    observation = {"pair": ([1, 0], 2.5), "inner": {"speed": [0.5, -1], "gear": -1}, "image": np.full((4, 4, 3), 51)}
+    encoded = encode_observations(NESTED, stack_observations(NESTED, [observation]))
+    np.testing.assert_allclose(encoded["image"], np.full((1, 4, 4, 3), 0.2))
+    assert [part.tolist() for part in (*encoded["pair"], encoded["inner"]["gear"])] == [[[1, 0]], [[2.5]], [[1, 0, 0]]]
+    choices = spaces.MultiDiscrete([2, 3], start=[5, 0])
+    assert encode_observations(choices, np.array([[6, 0]])).tolist() == [[0, 1, 1, 0, 0]]
+
+
+@pytest.mark.smoke
+def test_a_new_process_acts_on_raw_observations_with_the_saved_statistics(tmp_path):
+    def far_from_zero():
+        return gymnasium.wrappers.TransformObservation(gymnasium.make("Pendulum-v1"), lambda x: x + 1000, None)
+
+    settings = {"normalize_observations": True, "n_eval_episodes": 1, "eval_every_n": 1, "learning_rate": 0.03}
+    with small_ppo(far_from_zero, tmp_path, **settings) as trainer:
+        trainer.run(64)
+    before, record = files_of(tmp_path), record_of(tmp_path)
+    weights, state = record["weights"], record["model_state"]
+    assert state["normalizer/n_seen"] == 64
+    observations = np.float32(1000 + np.random.default_rng(0).normal(size=(100, 3)))
+    inputs = np.clip((observations - state["normalizer/mean"]) / np.sqrt(state["normalizer/variance"]), -10, 10)
+    hidden = np.tanh(inputs @ weights["torso/dense_0/kernel"] + weights["torso/dense_0/bias"])
+    expected = 2 * np.clip(hidden @ weights["policy_head/kernel"] + weights["policy_head/bias"], -1, 1)
+
+    code = "import json, sys, traxel; print(traxel.load_policy(sys.argv[1])(json.loads(sys.argv[2])).tolist())"
+    np.testing.assert_allclose(json.loads(run_python(code, tmp_path, observations.tolist())), expected, atol=1e-4)
+    assert np.ptp(expected) > 0.1
+    assert files_of(tmp_path) == before
+
+
+def test_bad_input(tmp_path):
+    with pytest.raises(UsageError, match=r"holds no model\.pkl"):
+        traxel.load_policy(tmp_path)
+    with small_ppo(output_dir=tmp_path) as trainer:
+        trainer.save()
+    with pytest.raises(UsageError, match=r"shape \(3,\) where \(4,\) is due"):
+        traxel.load_policy(tmp_path)([1, 2, 3])
+    with pytest.raises(UsageError, match="pass only the first"):
+        traxel.load_policy(tmp_path)(gymnasium.make("CartPole-v1").reset(seed=0))
+    with pytest.raises(UsageError, match="load_policy"):
+        traxel.load_model(tmp_path)

@@ -1,0 +1,65 @@
+"""Reads event files back with TensorBoard's own reader and server."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
+
+
+def read(folder):
+    return EventAccumulator(str(folder), STORE_EVERYTHING_SIZE_GUIDANCE).Reload()
+
+
+def scalars(folder):
+    events = read(folder)
+    return {tag: [(point.step, point.value) for point in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def curves(run):
+    """Every scalar of a run that does not depend on the clock."""
+    return {
+        (folder.name, tag): points
+        for folder in sorted({path.parent for path in Path(run).glob("*/events.out.*")})
+        for tag, points in scalars(folder).items()
+        if not re.search("timing/|per.second", tag)
+    }
+
+
+def texts(folder, tag):
+    return [event.tensor_proto.string_val[0].decode() for event in read(folder).Tensors(tag)]
+
+
+def wait_for(probe, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+@contextlib.contextmanager
+def tensorboard(logdir, load_fast):
+    """Starts a real server on loopback, and yields a function that asks it for JSON."""
+    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0"]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with tempfile.NamedTemporaryFile("w+") as log:
+        server = subprocess.Popen([*command, f"--load_fast={str(load_fast).lower()}"], stdout=log, stderr=log)
+        try:
+            address = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", Path(log.name).read_text()))[0]
+
+            def ask(route, **query):
+                with opener.open(f"{address}/data/{route}?{urllib.parse.urlencode(query)}", timeout=30) as reply:
+                    return json.load(reply)
+
+            yield ask
+        finally:
+            server.terminate()
+            server.wait()

@@ -1,0 +1,87 @@
+"""One small run for each trainer and collector. A new trainer joins the resume contract by a line here.
+
+As a program, it runs a case and sends itself a signal at a chosen moment.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import gymnasium
+from flax import linen
+
+from tests.support.runs import small_loop, small_ppo
+from traxel.models import MLP
+from traxel.trainer import Monitor, linear_decay
+
+N_STEPS = 192
+
+
+class Noisy(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(use_running_average=not train)(linen.Dense(8)(x))
+        return linen.Dense(3)(linen.Dropout(0.2, deterministic=not train)(x))
+
+
+def loop(folder, **settings):
+    task = {"learning_rate": linear_decay(0.01, 300)}
+    return small_loop(folder, model=Noisy(), task=task, eval_frequency=20, checkpoint_lowest="loss", **settings)
+
+
+def ppo(env, **own):
+    options = {
+        "model": MLP((8,), out_activation=True, dropout=0.1),
+        "learning_rate": linear_decay(0.01, 300),
+        "normalize_observations": True,
+        "normalize_rewards": True,
+        "max_timestep": 21,
+        "n_eval_episodes": 2,
+        "eval_every_n": 3,
+        "max_timestep_eval": 25,
+        "eval_temperatures": (1.0,),
+        "checkpoint_highest": "raw_reward_mean/temperature_1.0",
+    }
+    return lambda folder, **settings: small_ppo(env, folder, **options | own | settings)
+
+
+CASES = {
+    "loop": loop,
+    "ppo-compiled": ppo("Pendulum-v1"),
+    "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),
+    "ppo-workers": ppo("CartPole-v1", n_workers=2),
+    "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
+    "ppo-hopper": ppo("Hopper-v5"),
+    "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),
+    "ppo-bipedalwalker": ppo("BipedalWalker-v3"),
+}
+
+
+class Saboteur(Monitor):
+    """Signals this process at a step, or in the first save from there on, just before it commits."""
+
+    def __init__(self, signals, step, when):
+        self.signals, self.step, self.when = signals, step, when
+
+    def on_progress(self, trainer):
+        if trainer.step == self.step and self.when == "training":
+            self.strike()
+        if trainer.step == self.step and self.when == "saving":
+            replace = Path.replace
+
+            def strike_first(path, target):
+                if target.parent == trainer.output_dir.resolve():
+                    self.strike()
+                return replace(path, target)
+
+            Path.replace = strike_first
+
+    def strike(self):
+        for number in self.signals:
+            os.kill(os.getpid(), number)
+
+
+if __name__ == "__main__":
+    case, folder, step, when, *signals = sys.argv[1:]
+    with CASES[case](folder, save_every_steps=48, monitor=Saboteur(map(int, signals), int(step), when)) as trainer:
+        trainer.run_until(N_STEPS)

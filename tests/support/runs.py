@@ -1,0 +1,82 @@
+"""Small trainers, and ways to look at what they leave behind."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from traxel import models, rl, supervised
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def blobs(n=100):
+    """Three classes that a small network can tell apart."""
+    rng = np.random.default_rng(0)
+    labels = np.arange(n) % 3
+    return (3 * np.eye(3, 4)[labels] + rng.normal(size=(n, 4))).astype(np.float32), labels
+
+
+def small_loop(output_dir=None, *, model=None, task=None, **settings):
+    train_task = supervised.TrainTask(**{"labeled_data": blobs(), "batch_size": 8, **(task or {})})
+    eval_task = supervised.EvalTask(blobs(30), {"loss": supervised.cross_entropy, "accuracy": supervised.accuracy})
+    defaults = {"random_seed": 0, "eval_frequency": 5}
+    return supervised.Loop(
+        model or models.MLP((8, 3), dropout=0.1), train_task, eval_task, output_dir, **defaults | settings
+    )
+
+
+def small_ppo(env="CartPole-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), "tanh", out_activation=True),
+        "n_envs": 2,
+        "n_interactions_per_epoch": 16,
+        "batch_size": 8,
+        "n_passes": 2,
+        "n_eval_episodes": 0,
+    }
+    return rl.PPO(env, output_dir=output_dir, **defaults | settings)
+
+
+def record_of(folder):
+    return pickle.loads((Path(folder) / "model.pkl").read_bytes())
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_identical(first, second):
+    def as_bytes(tree):
+        return jax.tree.map(lambda leaf: (np.shape(leaf), np.asarray(leaf).tobytes()), tree)
+
+    assert as_bytes(first) == as_bytes(second)
+
+
+def assert_same_run(first, second, *, with_history=True):
+    sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source"]
+    for section in [*sections, "history", "best"] if with_history else sections:
+        assert_identical(record_of(first)[section], record_of(second)[section])
+
+
+def python_environment(**variables):
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(REPOSITORY), os.environ.get("PYTHONPATH", "")])} | variables
+
+
+def run_python(code, *arguments, cwd=None, **variables):
+    """Returns what a new interpreter printed."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(command, env=python_environment(**variables), cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def is_alive(pid):
+    """An orphan that has exited counts as dead, though nothing may have collected it yet."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")

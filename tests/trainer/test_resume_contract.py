@@ -1,0 +1,77 @@
+"""However a run is stopped, it ends bit for bit like one that never was."""
+
+import importlib.util
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import events
+from tests.support.resumable import CASES, N_STEPS
+from tests.support.runs import assert_same_run, python_environment, record_of
+
+NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D"}
+QUICK = ("loop", "ppo-compiled", "ppo-host")
+
+
+def marks_for(case):
+    is_missing = case in NEEDS and not importlib.util.find_spec(NEEDS[case])
+    return [pytest.mark.smoke if case in QUICK else pytest.mark.slow, pytest.mark.skipif(is_missing, reason="no extra")]
+
+
+def run_and_signal(case, folder, step, when, *signals):
+    command = [sys.executable, "-m", "tests.support.resumable", case, folder, str(step), when]
+    return subprocess.run(
+        [*command, *(str(int(s)) for s in signals)], env=python_environment(), capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=marks_for(case)) for case in CASES])
+def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, messages):
+    broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    assert run_and_signal(case, broken, 80, "saving", signal.SIGKILL).returncode == -signal.SIGKILL
+    assert 0 < record_of(broken)["step"] < 96
+
+    terminated = run_and_signal(case, broken, 112, "training", signal.SIGTERM)
+    assert (terminated.returncode, "inexact" in terminated.stderr) == (143, False)
+    assert 112 <= record_of(broken)["step"] <= 128
+
+    assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
+    with CASES[case](broken, save_every_steps=48) as trainer:
+        assert 112 <= trainer.step <= 176
+        trainer.run_until(N_STEPS)
+        trainer.reset(unbroken)
+        trainer.run_until(N_STEPS)
+    assert "inexact" not in messages.text
+    assert_same_run(broken, unbroken)
+    for label in record_of(unbroken)["best"]:
+        assert_same_run(broken / "checkpoints" / label, unbroken / "checkpoints" / label)
+    assert events.curves(broken) == events.curves(unbroken) != {}
+
+
+@pytest.mark.parametrize(("n_signals", "saved_step"), [(1, 31), (2, 20)])
+def test_ctrl_c_saves_and_a_second_does_not_wait(tmp_path, n_signals, saved_step):
+    assert run_and_signal("loop", tmp_path, 30, "training", *[signal.SIGINT] * n_signals).returncode == -signal.SIGINT
+    assert record_of(tmp_path)["step"] == saved_step
+
+
+@pytest.mark.parametrize("load_fast", [True, False], ids=["rust", "python"])
+def test_a_real_tensorboard_shows_each_step_once_after_a_kill(tmp_path, load_fast):
+    assert run_and_signal("loop", tmp_path / "run", 143, "training", signal.SIGKILL).returncode == -signal.SIGKILL
+    (tmp_path / "run" / "model.pkl").write_bytes(b"")
+    for kept in sorted((tmp_path / "run").glob("checkpoints/[0-9]*"), key=lambda path: int(path.name))[1:]:
+        (kept / "model.pkl").write_bytes(b"")
+    with CASES["loop"](tmp_path / "run") as loop:
+        assert loop.step <= 120  # So the event files hold steps that are now done again.
+        loop.run_until(N_STEPS)
+    with events.tensorboard(tmp_path, load_fast) as ask:
+
+        def steps_once_loaded(run):
+            if "metrics/loss" in ask("plugin/scalars/tags").get(run, {}):
+                steps = [step for _, step, _ in ask("plugin/scalars/scalars", run=run, tag="metrics/loss")]
+                return N_STEPS in steps and steps
+            return None
+
+        for run in ("run/train", "run/eval"):
+            assert events.wait_for(lambda run=run: steps_once_loaded(run)) == [*range(20, N_STEPS, 20), N_STEPS]

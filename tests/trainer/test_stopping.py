@@ -1,0 +1,91 @@
+"""Signals inside a user's program, and runs that stop because a number is not finite."""
+
+import functools
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import jax.numpy as jnp
+import optax
+import pytest
+
+from tests.support.compiled_envs import Probe
+from tests.support.envs import Faulty
+from tests.support.resumable import Saboteur
+from tests.support.runs import assert_identical, record_of, small_loop, small_ppo
+from traxel import RunError, UsageError
+
+
+def test_the_users_handler_is_put_back_and_called_after_the_save(tmp_path):
+    saved_steps = []
+
+    def handler(number, frame):
+        saved_steps.append(record_of(tmp_path)["step"])
+
+    before = signal.signal(signal.SIGTERM, handler), signal.getsignal(signal.SIGINT)
+    try:
+        with small_loop(tmp_path, monitor=Saboteur([signal.SIGTERM] * 2, 7, "training")) as loop:
+            with pytest.raises(SystemExit, match="143"):
+                loop.run(100)
+            assert (signal.getsignal(signal.SIGTERM), signal.getsignal(signal.SIGINT)) == (handler, before[1])
+    finally:
+        signal.signal(signal.SIGTERM, before[0])
+    assert saved_steps == [8]
+
+
+def test_a_trainer_goes_on_after_ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with small_loop(monitor=Saboteur([signal.SIGINT], 7, "training")) as loop, small_loop() as unbroken:
+            with pytest.raises(KeyboardInterrupt):
+                loop.run_until(20)
+            loop.run_until(20)
+            unbroken.run_until(20)
+            assert_identical(loop.state, unbroken.state)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_a_trainer_runs_off_the_main_thread(tmp_path):
+    with small_loop(tmp_path) as loop, ThreadPoolExecutor() as threads:
+        threads.submit(loop.run, 6).result()
+    assert record_of(tmp_path)["step"] == 6
+
+
+@pytest.mark.parametrize("source", ["observation", "reward"])
+def test_a_fault_in_a_host_environment_is_named_and_never_saved(tmp_path, source):
+    with small_ppo(functools.partial(Faulty, source, at=19), tmp_path, save_every_n=1, clip_rewards=True) as trainer:
+        with pytest.raises(RunError, match=f"Stopped at step 37: the {source} from environment 0 is not finite"):
+            trainer.run(160)
+        with pytest.raises(UsageError, match="Call reset"):
+            trainer.save()
+    assert record_of(tmp_path)["step"] == 32
+
+
+def test_a_fault_in_a_compiled_environment_is_named():
+    env = Probe(lambda coin, action, step: jnp.where(step == 10, jnp.nan, 0), length=99)
+    with small_ppo(env) as trainer, pytest.raises(RunError, match="step 21: the reward from environment 0"):
+        trainer.run(160)
+
+
+def exploding_at(first_step):
+    return {"optimizer": optax.sgd, "learning_rate": lambda step: jnp.where(step >= first_step, jnp.inf, 0.01)}
+
+
+@pytest.mark.parametrize(
+    ("first_step", "message"), [(11, "step 13: the loss is"), (14, "step 15: the weight dense_0/bias is")]
+)
+def test_a_supervised_run_that_diverges_keeps_its_checkpoint(tmp_path, first_step, message):
+    with small_loop(tmp_path, task=exploding_at(first_step), save_every_n=1) as loop:
+        with pytest.raises(RunError, match=message):
+            loop.run(100)
+        loop.reset(tmp_path)
+        assert loop.step == 10
+
+
+def test_a_policy_that_diverges_keeps_its_checkpoint(tmp_path):
+    with (
+        small_ppo(output_dir=tmp_path, **exploding_at(32)) as trainer,
+        pytest.raises(RunError, match="step 48: the loss"),
+    ):
+        trainer.run(160)
+    assert record_of(tmp_path)["step"] == 16
