@@ -164,6 +164,7 @@ train_rl.n_epochs = 1
 PPO.n_workers = 1
 """)
     result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run")
+    assert result.status == 0, result.err
     assert "make_counter.rewrad is not a named parameter" in result.err
     assert record_of("run")["history"]["rl"]["rl/avg_return"]["values"].tolist() == [15]
     assert "import own_counter\n" in Path("run/config.gin").read_text()

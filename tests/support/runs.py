@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from traxel import models, rl, supervised
+from traxel.trainer.checkpoints.reading import read_checkpoint
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -60,8 +61,10 @@ def assert_identical(first, second):
 
 def assert_same_run(first, second, *, with_history=True):
     sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source"]
+    records = [read_checkpoint(folder, with_side_files=True) for folder in (first, second)]
+    assert not any(record["is_fallback"] for record in records)
     for section in [*sections, "history", "best"] if with_history else sections:
-        assert_identical(record_of(first)[section], record_of(second)[section])
+        assert_identical(*(record[section] for record in records))
 
 
 def python_environment(**variables):

@@ -106,7 +106,7 @@ def test_damage_falls_back_and_the_run_ends_the_same(run, tmp_path, caplog, dama
         loop.run_until(20)
     assert str(paths[0]) in caplog.text
     assert_same_run(run, tmp_path / "whole")
-    assert files_of(run / "checkpoints") == files_of(tmp_path / "whole" / "checkpoints")
+    assert_same_run(run / "checkpoints" / "20", tmp_path / "whole")
     assert events.curves(run) == events.curves(tmp_path / "whole")
 
 

@@ -41,7 +41,7 @@ def register_all() -> dict[str, Callable[..., Any]]:
 
 
 def _is_optimizer_or_schedule(name: str) -> bool:
-    function = getattr(optax, name, None)
+    function = vars(optax).get(name)  # Not getattr, which would reach the deprecated ones.
     if not inspect.isfunction(function) or name.startswith("scale_by"):
         return False
     first_parameter = next(iter(inspect.signature(function).parameters), "")

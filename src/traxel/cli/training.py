@@ -12,7 +12,7 @@ from traxel.cli import registry, terminal
 from traxel.cli.compilation_cache import use_compilation_cache
 from traxel.cli.gin_config import effects, internals, writing
 from traxel.cli.gin_config.bindings import Config, Source
-from traxel.cli.gin_config.reading import read_config
+from traxel.cli.gin_config.reading import add_default, read_config
 from traxel.errors import RunError, TraxelError, UsageError
 from traxel.settings.checks import local_path
 from traxel.trainer import Monitor, Trainer
@@ -36,6 +36,9 @@ def run_training(flags: argparse.Namespace) -> None:
         has_own_config = not flags.config_file and _CONFIG_NAME in _list_if_possible(output_dir)
         config = read_config(flags.config_file, flags.config, output_dir / _CONFIG_NAME if has_own_config else None)
         _check_command(config, entry_point, list(entry_points))
+        if entry_point == "train_rl":
+            # Python's default is the plain class, which would see no binding.
+            add_default(config, "train_rl.trainer_class = @PPO")
         with contextlib.closing(_ConfiguredRun(config, entry_point)) as monitor, _in_plain_words(config):
             trainer = entry_points[entry_point](output_dir, monitor=monitor)
         terminal.show_summary(trainer, time.monotonic() - start_time)

@@ -35,8 +35,14 @@ class EventFile:
         length = struct.pack("<Q", len(payload))
         record = length + _checksum(length) + payload + _checksum(payload)
         with self._lock:
-            while record:
-                record = record[self._file.write(record) :]
+            n_written = 0
+            try:
+                while n_written < len(record):
+                    n_written += self._file.write(record[n_written:])
+            except OSError:
+                # TensorBoard would read whatever follows half a record as garbage.
+                self._file.truncate(self._file.seek(-n_written, os.SEEK_CUR))
+                raise
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

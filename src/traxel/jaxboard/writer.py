@@ -1,5 +1,6 @@
 """The summary writer."""
 
+import errno
 import logging
 import os
 import textwrap
@@ -12,7 +13,7 @@ from tensorboard.compat.proto import tensor_pb2, types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 
-from traxel.errors import UsageError
+from traxel.errors import RunError, TraxelError, UsageError
 from traxel.jaxboard import media
 from traxel.jaxboard.event_file import EventFile
 from traxel.settings.checks import local_path
@@ -37,15 +38,13 @@ class SummaryWriter:
         self._is_closed = False
         self._file = None
         if enable:
-            folder = local_path("log_dir", log_dir)
+            self._folder = local_path("log_dir", log_dir)
             try:
-                self._file = EventFile(folder)
+                self._file = EventFile(self._folder)
             except OSError as error:
-                raise UsageError(
-                    f"Cannot write summaries to {folder}: {error.strerror}. Choose a writable folder."
-                ) from error
-            if start_step is not None:
-                self._file.write(Event(step=start_step, session_log=SessionLog(status=SessionLog.START)))
+                raise self._explain(error) from error
+        if start_step is not None:
+            self._write_event(Event(step=start_step, session_log=SessionLog(status=SessionLog.START)))
 
     def scalar(self, tag: str, value: npt.ArrayLike, step: int | None = None) -> None:
         if not isinstance(value, float):
@@ -140,8 +139,20 @@ class SummaryWriter:
             raise UsageError(f"Cannot write {value.tag!r}: the SummaryWriter is closed. Open a new one.")
         if step is not None:
             self._step = int(step)
+        self._write_event(Event(step=self._step, summary=Summary(value=[value])))
+
+    def _write_event(self, event: Event) -> None:
         if self._file is not None:
-            self._file.write(Event(step=self._step, summary=Summary(value=[value])))
+            try:
+                self._file.write(event)
+            except OSError as error:
+                raise self._explain(error) from error
+
+    def _explain(self, error: OSError) -> TraxelError:
+        message = f"Could not write summaries to {self._folder}: {error.strerror}."
+        if self._file is None and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            return UsageError(f"{message} Choose a writable folder.")
+        return RunError(f"{message} What was saved before is whole: make room, then start again.")
 
 
 def _flatten_hparams(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from traxel.errors import RunError
 from traxel.jaxboard import SummaryWriter
 from traxel.trainer.history import History
 
@@ -39,13 +38,7 @@ class Summaries:
 
     def log_timing(self, mode: str, tag: str, step: int, value: float) -> None:
         """Skips the history, which must not depend on the clock."""
-        try:
-            self.writer(mode).scalar(tag, value, step)
-        except OSError as error:
-            raise RunError(
-                f"Could not write summaries to {self._folder}: {error.strerror}. The last checkpoint is "
-                "whole: once the folder can be written again, the run resumes from it."
-            ) from error
+        self.writer(mode).scalar(tag, value, step)
 
     def write_text(self, tag: str, text: str) -> None:
         """Shows a note about this start in the Text tab, exactly as given."""

@@ -22,6 +22,7 @@ from traxel.settings.flat import flat_values
 from traxel.trainer.changes import Change, find_changes
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.plan import SavePlan, resolve_best_tags
+from traxel.trainer.checkpoints.writing import SaveError
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
@@ -365,6 +366,8 @@ class Trainer(abc.ABC):
         """A step that was cut short leaves a state that must never be saved or trained further."""
         try:
             yield
+        except SaveError:
+            raise
         except BaseException:
             self._why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
             raise

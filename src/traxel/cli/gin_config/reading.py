@@ -40,6 +40,14 @@ def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config
     return reader.config
 
 
+def add_default(config: Config, binding: str) -> None:
+    """Binds a parameter that the config left unbound."""
+    ((statement, place),) = _parse(binding, "the default", has_lines=False)
+    key = statement.scope, names.resolve_configurable(statement.selector), statement.arg_name
+    if key not in config.in_force():
+        config.bindings.append(_bind(statement, Source.TRAXEL, place))
+
+
 class _Reader:
     def __init__(self) -> None:
         self.config = Config()

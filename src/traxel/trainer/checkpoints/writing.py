@@ -15,6 +15,10 @@ SIDE_FILE_BYTES = 1 << 20
 _TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
 
 
+class SaveError(RunError):
+    """A write failed. The trainer is unharmed, and its next save tries this one again first."""
+
+
 class CheckpointWriter:
     """Writes side files, then the kept copies of the record, then `model.pkl`, and only then deletes.
 
@@ -30,11 +34,15 @@ class CheckpointWriter:
         self._flush_summaries = flush_summaries
         self._thread = ThreadPoolExecutor(1, "traxel-checkpoints")
         self._writing: Future[None] | None = None
+        self._unwritten: list[tuple[Record, Sequence[str]]] = []
 
     def start(self, record: Record, best_labels: Sequence[str] = ()) -> None:
         """Starts a save, once the one before it has ended. The record must not change afterwards."""
-        self.wait()
-        self._writing = self._thread.submit(self._commit, record, best_labels)
+        try:
+            self.wait()
+        finally:
+            self._unwritten.append((record, best_labels))
+        self._writing = self._thread.submit(self._commit_unwritten)
 
     def is_busy(self) -> bool:
         """Raises if the last save has failed."""
@@ -50,6 +58,11 @@ class CheckpointWriter:
     def close(self) -> None:
         self._thread.shutdown()
         self.wait()
+
+    def _commit_unwritten(self) -> None:
+        while self._unwritten:
+            self._commit(*self._unwritten[0])
+            del self._unwritten[0]
 
     def _commit(self, record: Record, best_labels: Sequence[str]) -> None:
         step = record["step"]
@@ -68,7 +81,7 @@ class CheckpointWriter:
             with contextlib.suppress(OSError):
                 if layout.RECORD not in self._storage.list(folders[0]):
                     self._storage.delete(folders[0])
-            raise RunError(
+            raise SaveError(
                 f"Could not save step {step} in {self._storage.locate('')}: {error.strerror}. The last "
                 "checkpoint is whole: once the folder can be written again, the run resumes from it."
             ) from error
