@@ -1,11 +1,19 @@
-"""What the benchmarks share: running the real binary, and naming the machine."""
+"""What the benchmarks share: running the real binary, comparing runs, and reporting."""
 
 import importlib.metadata
 import os
 import platform
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import jax
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
+
+from traxel.trainer.checkpoints.reading import read_checkpoint
 
 
 def traxel_command(config, output_dir, *bindings):
@@ -25,6 +33,30 @@ def run(command, **options):
     if result.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
+
+
+def whole_process(command, **variables):
+    """Returns the wall time in seconds and the peak resident memory in MB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command} failed with status {process.returncode}.")
+    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def fingerprint(folder):
+    """Returns all that must be the same, to the bit, in two runs: the state, the history and the curves."""
+    record = read_checkpoint(folder, with_side_files=True)
+    state = {name: record[name] for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")}
+    curves = {}
+    for subfolder in {path.parent for path in folder.glob("*/events.out.*")}:
+        events = EventAccumulator(str(subfolder), STORE_EVERYTHING_SIZE_GUIDANCE).Reload()
+        for tag in events.Tags()["scalars"]:
+            if not re.search("timing/|per.second", tag):
+                curves[subfolder.name, tag] = [(point.step, point.value) for point in events.Scalars(tag)]
+    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), state), curves, record["is_fallback"]
 
 
 def describe_machine():

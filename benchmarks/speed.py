@@ -5,30 +5,17 @@ import collections
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from common import describe_machine, print_table, run, traxel_command
+from common import describe_machine, print_table, run, traxel_command, whole_process
 
 HERE = Path(__file__).parent
 
 
 def steps_per_second(python, script, *arguments):
     return json.loads(run([python, HERE / script, *map(str, arguments)]).splitlines()[-1])["steps_per_second"]
-
-
-def whole_process(command, **variables):
-    """Returns the wall time in seconds and the peak resident memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{command} failed with status {process.returncode}.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def measure_round(peers, readings):

@@ -80,6 +80,9 @@ def run_python(code, *arguments, cwd=None, **variables):
 
 
 def is_alive(pid):
-    """An orphan that has exited counts as dead, though nothing may have collected it yet."""
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
+    try:
+        os.kill(pid, 0)
+        # An orphan that has exited stays a zombie until something collects it.
+        return sys.platform != "linux" or "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    except (ProcessLookupError, FileNotFoundError):
+        return False

@@ -1,0 +1,62 @@
+# Every target sets up what it needs, given Python, git and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := -m pytest -q -n auto --maxprocesses 4
+
+# Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.
+SECOND_PYTHON ?= $(shell $(PYTHON) scripts/second_python.py)
+
+.PHONY: demo test lint test-all test-slow test-second-python benchmark clean
+
+demo: $(VENV)/.demo
+	$(BIN)/traxel train-rl --config_file=ppo_cartpole --output_dir=runs/ppo
+	$(BIN)/traxel train --config_file=mlp_digits --output_dir=runs/digits
+	@echo "See both with: $(BIN)/tensorboard --logdir runs"
+
+test: lint
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-all: test test-slow test-second-python
+
+test-slow: $(VENV)/.all
+	$(BIN)/python $(PYTEST) -m slow
+
+test-second-python: .venv-second/.test
+	.venv-second/bin/python $(PYTEST) -m smoke
+
+benchmark: $(VENV)/.all .venv-peers/.installed
+	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
+
+clean:
+	rm -rf $(VENV) .venv-second .venv-peers build dist *.egg-info
+
+$(VENV)/.demo: EXTRAS := examples
+$(VENV)/.test: EXTRAS := examples,test,lint
+$(VENV)/.all: EXTRAS := examples,test,lint,box2d,mujoco
+$(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$(EXTRAS)]'
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+.venv-second/.test: pyproject.toml setup.py constraints.txt
+	@test -n "$(SECOND_PYTHON)"
+	"$(SECOND_PYTHON)" -m venv .venv-second
+	.venv-second/bin/python -m pip install -q -c constraints.txt -e '.[examples,test]'
+	touch $@
+
+# PyTorch goes first, so that the peers find it there and do not ask for another build.
+.venv-peers/.installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install -q -c benchmarks/peers.txt torch
+	.venv-peers/bin/python -m pip install -q -c constraints.txt -r benchmarks/peers.txt
+	touch $@
