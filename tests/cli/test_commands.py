@@ -142,6 +142,7 @@ def test_a_real_tensorboard_shows_curves_config_and_settings(traxel, load_fast):
         request = json.dumps({"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9})
         (session,) = ask("plugin/hparams/session_groups", request=request)["sessionGroups"]
     assert (session["hparams"]["gamma"], session["hparams"]["env_name"]) == (0.98, "CartPole-v1")
+    assert session["name"] == "ppo/eval"
     shown = {metric["name"]["tag"]: metric["value"] for metric in session["metricValues"]}
     assert shown[tag] == pytest.approx(record_of("runs/ppo")["history"]["eval"][tag]["values"][-1])
 

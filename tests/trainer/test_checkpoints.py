@@ -78,7 +78,8 @@ import pickle, sys
 sys.modules.update(dict.fromkeys(["traxel", "jax", "ml_dtypes", "flax", "optax"]))
 with open(sys.argv[1], "rb") as file:
     run = pickle.load(file)
-print(run["format_version"], run["step"], run["settings"]["batch_size"], run["weights"]["kernel"].dtype, run["dtypes"]["weights/kernel"])
+print(run["format_version"], run["step"], run["settings"]["batch_size"], end=" ")
+print(run["weights"]["kernel"].dtype, run["dtypes"]["weights/kernel"])
 """
     assert run_python(code, tmp_path / "model.pkl") == "1 2 8 uint16 bfloat16"
 
@@ -240,7 +241,7 @@ def test_the_best_and_permanent_checkpoints_outlast_a_resume(tmp_path):
     assert best == {"lowest": min(losses, key=losses.get), "highest": max(losses, key=losses.get)}
     assert min(best.values()) <= 40
     assert kept(tmp_path) == ["2", "80", "highest", "lowest"]
-    with pytest.raises(UsageError, match="checkpoint_highest is 'acuracy'.* Did you mean 'accuracy'"):
+    with pytest.raises(UsageError, match=r"checkpoint_highest is 'acuracy'.* Did you mean 'accuracy'"):
         small_loop(checkpoint_highest="acuracy")
 
 

@@ -115,7 +115,8 @@ class SummaryWriter:
         """Writes settings for the HParams tab, which shows them beside this folder's scalars."""
         from tensorboard.plugins.hparams import summary_v2
 
-        summary = summary_v2.hparams_pb(dict(_flatten_hparams(values)))
+        # With an empty id, TensorBoard names the row after the folder and not by a hash.
+        summary = summary_v2.hparams_pb(dict(_flatten_hparams(values)), trial_id="")
         self._write(summary.value[0], None)
 
     def flush(self) -> None:
