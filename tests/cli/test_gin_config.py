@@ -101,6 +101,12 @@ def test_values_whose_quotes_the_shell_ate(traxel, typed, value):
         ("PPO.gamma = 2", "mine.gin, line 3: gamma must be a number from 0 to 1, but is 2."),
         ("PPO.entropy_weight = @cosine_decay()", "cosine_decay needs a value for 'initial_value' and 'decay_steps'"),
         ("PPO.optimizer = 'adam'", "@optax.adam"),
+        ("PPO.optimizer = @optax.adam()", "drop the parentheses"),
+        ("train_rl.trainer_class = @MLP", "trainer_class must be a trainer's class"),
+        (
+            "PPO.entropy_weight = @cosine_decay_schedule()\ncosine_decay_schedule:\n  init_value = 1\n  decay_steps = 0",
+            "optax.cosine_decay_schedule refuses its bindings",
+        ),
         # These have no effect.
         ("optax.sgd.momentum = 0.9", "line 3: optax.sgd.momentum has no effect: this run never calls optax.sgd"),
         ("train.steps = 5", "train.steps has no effect"),

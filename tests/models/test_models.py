@@ -17,8 +17,13 @@ INPUTS = np.arange(12, dtype=np.float32).reshape(4, 3)
 class LinenNet(linen.Module):
     @linen.compact
     def __call__(self, x, deterministic):
+        self.sow("losses", "size", x.sum())
         x = linen.BatchNorm(use_running_average=deterministic, momentum=0.5)(x)
         return linen.Dropout(0.5, deterministic=deterministic)(linen.Dense(16)(x))
+
+
+def sequential():
+    return linen.Sequential([linen.BatchNorm(momentum=0.5), MLP((16,), "tanh", True, dropout=0.5)])
 
 
 class NnxNet(nnx.Module):
@@ -41,13 +46,14 @@ def test_mlp_joins_its_inputs_and_leaves_the_last_layer_linear():
     np.testing.assert_allclose(model.apply(weights, state, inputs, KEY, False)[0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("network", [LinenNet, NnxNet])
+@pytest.mark.parametrize("network", [LinenNet, NnxNet, sequential])
 def test_dropout_and_batch_norm_follow_the_mode(network):
     model = as_model(instantiate("model", network))
     weights, state = model.init(KEY, INPUTS)
     apply = jax.jit(model.apply, static_argnums=4)
     (first, trained_state), (second, _) = (apply(weights, state, INPUTS, jax.random.key(k), True) for k in (1, 2))
     assert not np.array_equal(first == 0, second == 0)
+    assert jax.tree.structure(trained_state) == jax.tree.structure(state)
     np.testing.assert_allclose(jax.tree.leaves(trained_state)[0], INPUTS.mean(axis=0) / 2)
 
     (first, same_state), (second, _) = (apply(weights, state, INPUTS, jax.random.key(k), False) for k in (1, 2))

@@ -12,8 +12,8 @@ import traxel
 from tests.support.envs import Strict
 from tests.support.runs import files_of, record_of, run_python, small_ppo
 from traxel import UsageError
+from traxel.rl.batches import stack_observations
 from traxel.rl.features import encode_observations
-from traxel.rl.spaces import stack_observations
 
 NESTED = spaces.Dict(
     {
@@ -51,6 +51,7 @@ def test_each_space(tmp_path, caplog, observation_space, action_space):
     actions = [policy(observation) for observation in observations]
     assert all(action in action_space for action in actions)
     np.testing.assert_allclose(policy(stack_observations(observation_space, observations)), actions, atol=1e-5)
+    np.testing.assert_allclose(policy(observations), actions, atol=1e-5)
 
 
 def test_observations_are_encoded_by_their_space_whatever_the_key_order():
@@ -82,6 +83,21 @@ def test_a_new_process_acts_on_raw_observations_with_the_saved_statistics(tmp_pa
     np.testing.assert_allclose(json.loads(run_python(code, tmp_path, observations.tolist())), expected, atol=1e-4)
     assert np.ptp(expected) > 0.1
     assert files_of(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [
+        ((20, 3, 0, 5), "a tuple of 3 is due"),
+        ((99, 3, 0), r"99 is not in Discrete\(32\)"),
+        (np.ones((3, 3)), "list of tuples"),
+    ],
+)
+def test_a_tuple_is_never_misread(tmp_path, observation, message):
+    with small_ppo("Blackjack-v1", tmp_path) as trainer:
+        trainer.save()
+    with pytest.raises(UsageError, match=message):
+        traxel.load_policy(tmp_path)(observation)
 
 
 def test_bad_input(tmp_path):

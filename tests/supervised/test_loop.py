@@ -112,6 +112,7 @@ def test_an_own_network_loads_when_it_is_passed_in(tmp_path):
         ({"labeled_data": ([[0.0] * 4, [np.nan] * 4], [0, 1])}, "not finite in example 1"),
         ({"labeled_data": (np.zeros((2, 4)), [0.5, 1.5])}, "integer labels"),
         ({"labeled_data": (np.zeros((2, 5)), [0, 1])}, "Evaluation inputs have shape"),
+        ({"labeled_data": ([[0], [2**32]], [0, 1])}, "do not fit int32 in example 1"),
         ({"labeled_data": iter([])}, "must be arrays"),
         ({"loss_fn": lambda logits, labels: logits.mean()}, "Leave the mean to the loop"),
         ({"loss_fn": l2_loss}, "The model gives shape"),

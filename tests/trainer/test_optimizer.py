@@ -34,8 +34,9 @@ def test_schedules(schedule, values):
     assert {step: float(schedule(jnp.float32(step))) for step in values} == pytest.approx(values)
 
 
-def test_the_rate_follows_the_trainers_step_and_not_the_count_of_updates():
-    optimizer = Optimizer(optax.sgd, optax.linear_schedule(1.0, 0.0, 1000), default_rate=9)
+@pytest.mark.parametrize("sgd", [optax.sgd, optax.inject_hyperparams(optax.sgd)])
+def test_the_rate_follows_the_trainers_step_and_not_the_count_of_updates(sgd):
+    optimizer = Optimizer(sgd, optax.linear_schedule(1.0, 0.0, 1000), default_rate=9)
     np.testing.assert_allclose(step_once(optimizer, step=750), [2.25, 3.0], rtol=1e-6)
 
 
@@ -63,8 +64,10 @@ def test_a_finished_transformation_brings_its_own_rate():
         (optax.sgd(0.5), "would be ignored"),
         (functools.partial(optax.sgd, learning_rate=0.5), "multiple values"),
         ("adam", "@optax.adam"),
+        (functools.partial(optax.adam, b1="x"), "Check its arguments"),
+        (optax.rprop, "reads its learning rate only at the start"),
     ],
 )
 def test_bad_optimizers(optimizer, message):
     with pytest.raises(UsageError, match=message):
-        Optimizer(optimizer, 0.1, 9)
+        Optimizer(optimizer, linear_decay(1, 9), 9).init(WEIGHTS)

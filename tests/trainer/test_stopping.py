@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 import pytest
 
-from tests.support.compiled_envs import Probe
-from tests.support.envs import Faulty
+from tests.support.compiled_envs import CompiledCounter, Probe
+from tests.support.envs import Counter, Faulty
 from tests.support.resumable import Saboteur
 from tests.support.runs import assert_identical, record_of, small_loop, small_ppo
 from traxel import RunError, UsageError
@@ -65,6 +65,23 @@ def test_a_fault_in_a_compiled_environment_is_named():
     env = Probe(lambda coin, action, step: jnp.where(step == 10, jnp.nan, 0), length=99)
     with small_ppo(env) as trainer, pytest.raises(RunError, match="step 21: the reward from environment 0"):
         trainer.run(160)
+
+
+class BlindsItself(CompiledCounter):
+    def step(self, state, action, key):
+        result = super().step(state, action, key)
+        return result._replace(observation=result.observation / (result.state[0] - 2))
+
+
+@pytest.mark.parametrize(
+    "eval_env", [BlindsItself, *(functools.partial(Faulty, f, at=2) for f in ("observation", "reward"))]
+)
+def test_a_fault_in_evaluation_is_named(eval_env):
+    with (
+        small_ppo(Counter, eval_env=eval_env, n_eval_episodes=2) as trainer,
+        pytest.raises(RunError, match="in evaluation is not finite"),
+    ):
+        trainer.evaluate()
 
 
 def exploding_at(first_step):

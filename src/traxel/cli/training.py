@@ -13,7 +13,7 @@ from traxel.cli.compilation_cache import use_compilation_cache
 from traxel.cli.gin_config import effects, internals, writing
 from traxel.cli.gin_config.bindings import Config, Source
 from traxel.cli.gin_config.reading import add_default, read_config
-from traxel.errors import RunError, TraxelError, UsageError
+from traxel.errors import RunError, TraxelError, UsageError, summarize
 from traxel.settings.checks import local_path
 from traxel.trainer import Monitor, Trainer
 from traxel.trainer.checkpoints.storage import LocalStorage
@@ -118,10 +118,16 @@ def _in_plain_words(config: Config) -> Iterator[None]:
         places = [binding.place for key, binding in config.in_force().items() if key[2] == first_word]
         where = f"{places[0]}: " if len(places) == 1 else ""
         raise (UsageError if isinstance(error, UsageError) else RunError)(where + message) from error
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         if missing := _MISSING_BINDING.match(str(error)):
             name, parameters = missing.groups()
-            raise UsageError(f"{name} needs a value for {parameters}. Bind it: {name}.<parameter> = ...") from error
+            raise UsageError(
+                f"{name} needs a value for {parameters}. Bind it; or if {name} is meant to be handed over "
+                "uncalled, as an optimizer, a loss and a trainer are, drop the parentheses."
+            ) from error
         if str(error).startswith("Required bindings"):
             raise UsageError(str(error).partition("\n")[0]) from error
+        innermost = re.search(r"In call to configurable '(\w+)'", str(error))
+        if innermost and f"optax.{innermost[1]}" in internals.full_names():
+            raise UsageError(f"optax.{innermost[1]} refuses its bindings ({summarize(error)}).") from error
         raise

@@ -51,12 +51,12 @@ def encode_audio(samples: npt.ArrayLike, sample_rate: int) -> Summary.Audio:
     given = np.atleast_1d(np.squeeze(samples))
     if given.ndim != 1:
         raise UsageError(f"Audio must have one channel, shape [T], but has shape {np.shape(samples)}.")
-    if given.dtype != np.int16:
+    if not np.issubdtype(given.dtype, np.integer):
         given = np.round(np.clip(np.nan_to_num(given.astype(np.float64)), -1, 1) * 32767)
     wav = io.BytesIO()
     with wave.open(wav, "wb") as sound:
         sound.setparams((1, 2, sample_rate, len(given), "NONE", ""))
-        sound.writeframes(given.astype(np.int16).tobytes())
+        sound.writeframes(given.astype(np.int64).clip(-32768, 32767).astype(np.int16).tobytes())
     return Summary.Audio(
         sample_rate=sample_rate,
         num_channels=1,

@@ -83,7 +83,7 @@ class SummaryWriter:
             pyplot.close(figure)
 
     def audio(self, tag: str, audiodata: npt.ArrayLike, step: int | None = None, sample_rate: int = 44100) -> None:
-        """Writes one channel of sound: floats in -1..1, or int16."""
+        """Writes one channel of sound: floats in -1..1, or integers in int16's range."""
         self._write(Summary.Value(tag=tag, audio=media.encode_audio(audiodata, sample_rate)), step)
 
     def histogram(

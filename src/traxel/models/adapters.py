@@ -6,14 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from flax import linen
+from flax import linen, traverse_util
 from jaxtyping import PRNGKeyArray
 
-from traxel.errors import UsageError, summarize
+from traxel.errors import TraxelError, UsageError, summarize
 from traxel.models.contract import Model, Tree
 
 # The names that Flax modules give their mode argument, each with its value while training.
-_MODE_ARGUMENTS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+_MODE_ARGUMENTS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
 
 
 def instantiate(name: str, model: Any) -> Any:
@@ -35,8 +41,24 @@ def instantiate(name: str, model: Any) -> Any:
 def as_model(module: Any) -> Model:
     """Takes what `instantiate` returns."""
     if isinstance(module, Model):
-        return module
-    return _from_linen(module) if isinstance(module, linen.Module) else _from_nnx(module)
+        model = module
+    else:
+        model = _from_linen(module) if isinstance(module, linen.Module) else _from_nnx(module)
+
+    def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
+        try:
+            weights, state = model.init(key, inputs)
+            jax.eval_shape(lambda: model.apply(weights, state, inputs, key, False))
+        except TraxelError:
+            raise
+        except Exception as error:
+            given = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", inputs)
+            raise UsageError(
+                f"The model fails on a batch of one input, {given} ({summarize(error)}). Make it take that form."
+            ) from error
+        return weights, state
+
+    return Model(init, model.apply)
 
 
 def _is_model(candidate: Any) -> bool:
@@ -51,23 +73,45 @@ def _mode_arguments(call: Callable[..., Any], train: bool) -> dict[str, Any]:
 
 
 def _from_linen(module: linen.Module) -> Model:
-    call: Any = type(module).__call__
-
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
-        variables = dict(module.init(key, inputs, **_mode_arguments(call, train=False)))
-        return variables.pop("params", {}), variables
+        with linen.intercept_methods(_mode_setter(train=False)):
+            variables = dict(module.init(key, inputs))
+        # What `sow` collects grows with every call, so it is no state.
+        state = {name: tree for name, tree in variables.items() if name != "params" and not _is_sown(tree)}
+        return variables.get("params", {}), state
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        outputs, changed = module.apply(
-            {"params": weights, **state},
-            inputs,
-            **_mode_arguments(call, train),
-            rngs=key,  # Flax draws every stream that is not named, dropout included, from this key.
-            mutable=list(state) if train else [],
-        )
+        with linen.intercept_methods(_mode_setter(train)):
+            # Flax draws every stream that is not named, dropout included, from the one key.
+            outputs, changed = module.apply(
+                {"params": weights, **state}, inputs, rngs=key, mutable=list(state) if train else []
+            )
         return outputs, {**state, **changed}
 
     return Model(init, apply)
+
+
+def _mode_setter(train: bool) -> Callable[..., Any]:
+    """Passes the mode to the outermost module, and to the layers of a `Sequential`, which has none to pass on."""
+    callers: list[linen.Module] = []
+
+    def call_in_mode(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if context.method_name != "__call__":
+            return method(*args, **kwargs)
+        if all(isinstance(caller, linen.Sequential) for caller in callers):
+            modes = _mode_arguments(type(context.module).__call__, train)
+            kwargs = {name: on for name, on in modes.items() if getattr(context.module, name, None) is None} | kwargs
+        callers.append(context.module)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            callers.pop()
+
+    return call_in_mode
+
+
+def _is_sown(collection: Tree) -> bool:
+    return all(type(value) is tuple for value in traverse_util.flatten_dict(collection).values())
 
 
 def _from_nnx(module: Any) -> Model:

@@ -16,6 +16,7 @@ from traxel.models.contract import Model, Tree
 from traxel.models.mlp import MLP, flatten_features
 from traxel.rl import spaces
 from traxel.rl.algorithms.contract import Action, Actor
+from traxel.rl.batches import blank_observations
 from traxel.rl.distributions import distribution_for
 from traxel.rl.features import encode_observations
 from traxel.rl.normalization import Moments
@@ -84,7 +85,7 @@ class PolicyAndValue:
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         """Returns the weights and the model state."""
-        inputs = encode_observations(self.observation_space, spaces.blank_observations(self.observation_space, 1))
+        inputs = encode_observations(self.observation_space, blank_observations(self.observation_space, 1))
         policy_key, value_key, *tower_keys = jax.random.split(key, 2 + len(self._towers))
         weights, state = {}, {}
         for tower, tower_key in zip(self._towers, tower_keys, strict=True):

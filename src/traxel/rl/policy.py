@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
+from traxel.rl.batches import check_choices, conform, stack_observations, to_space_type
 from traxel.rl.network import PolicyAndValue
-from traxel.rl.spaces import batch_dtype, map_space
+from traxel.rl.spaces import ARRAY_SPACES, map_space
 from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.restoring import restore_for_inference
 from traxel.trainer.trainer import PathLike
@@ -32,32 +34,39 @@ class Policy:
 
     def __call__(self, observation: Any) -> Any:
         batch, is_single = self._to_batch(observation)
-        actions = np.asarray(self._act(*self._network, batch)).astype(self.action_space.dtype)
+        check_choices(self.observation_space, batch)
+        actions = to_space_type(self.action_space, np.asarray(self._act(*self._network, batch)))
         if not is_single:
             return actions
         # Discrete's values are scalars; those of the other spaces are arrays, even without dimensions.
-        return actions[0] if hasattr(self.action_space, "n") else actions[0, ...]
+        return actions[0] if isinstance(self.action_space, spaces.Discrete) else actions[0, ...]
 
     def _to_batch(self, observation: Any) -> tuple[Tree, bool]:
+        """For a Dict or Tuple space, a batch is either a list of observations, or one with batched parts."""
+        space = self.observation_space
+        if isinstance(observation, list) and not isinstance(space, ARRAY_SPACES):
+            return stack_observations(space, observation), False
         batch_shapes = set()
 
-        def add_batch_axis(space: Any, value: Any) -> Any:
-            array: Any = np.asarray(value, batch_dtype(space))
-            batch_shape = array.shape[: array.ndim - len(space.shape)]
-            if array.shape != (*batch_shape, *space.shape) or len(batch_shape) > 1:
-                raise ValueError(f"shape {array.shape} where {space.shape} is due")
+        def add_batch_axis(leaf: Any, value: Any) -> Any:
+            array = np.asarray(value)
+            batch_shape = array.shape[: array.ndim - len(leaf.shape)]
+            if array.shape != (*batch_shape, *leaf.shape) or len(batch_shape) > 1:
+                raise ValueError(f"shape {array.shape} where {leaf.shape} is due")
             batch_shapes.add(batch_shape)
-            return array if batch_shape else array[None]
+            return conform(leaf, array if batch_shape else array[None])
 
         try:
-            batch = map_space(add_batch_axis, self.observation_space, observation)
+            if isinstance(space, spaces.Tuple) and not isinstance(observation, tuple):
+                raise TypeError("a tuple, or a list of tuples, is due")
+            batch = map_space(add_batch_axis, space, observation)
             if len(batch_shapes) > 1:
                 raise ValueError("parts with different batch sizes")
         except (ValueError, TypeError, LookupError) as error:
-            is_reset_result = isinstance(observation, tuple) and isinstance(observation[-1:] and observation[-1], dict)
-            fix = " `env.reset()` returns (observation, info): pass only the first." if is_reset_result else ""
+            has_info = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
+            fix = " `env.reset()` returns (observation, info): pass only the first." if has_info else ""
             raise UsageError(
-                f"The policy takes one observation from {self.observation_space}, or a batch of them, "
+                f"The policy takes one observation from {space}, or a batch of them, "
                 f"but got something else ({error}).{fix}"
             ) from error
         return batch, batch_shapes == {()}

@@ -90,6 +90,7 @@ class PolicyBasedTrainer(Trainer):
     def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
         super().__init__(shared.run)
         self._evaluation = shared.evaluation
+        self._open_identities: set[int] = set()
         try:
             env = self._open_env(train_env, shared.envs, DEFAULT_N_ENVS)
             self._problem = problem = _pose_problem(env, shared)
@@ -130,6 +131,12 @@ class PolicyBasedTrainer(Trainer):
         opened = open_env(env, settings, default_n_envs, self._monitor.worker_setup)
         if isinstance(opened, EnvGroup):
             self._resources.callback(opened.close)
+            if opened.identities & self._open_identities:
+                raise UsageError(
+                    "Evaluation would play the very environment that training is using. Make the factory return a "
+                    "new one each time, pass another as eval_env, or set n_eval_episodes=0."
+                )
+            self._open_identities |= opened.identities
         return opened
 
     def _make_collector(self, env: CompiledEnv | EnvGroup, settings: CollectionSettings) -> Collector:
@@ -226,7 +233,7 @@ class PolicyBasedTrainer(Trainer):
         for temperature in self._evaluation.eval_temperatures:
             episodes = self._evaluator.play(self._learner, seed, temperature)
             if not np.isfinite(episodes.raw_return).all():
-                raise non_finite_error("a reward in evaluation", self.step, "Mend the environment.")
+                raise non_finite_error("a reward or observation in evaluation", self.step, "Mend the environment.")
             scores |= evaluation.scores_at(temperature, episodes)
         self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return scores

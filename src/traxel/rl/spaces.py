@@ -1,6 +1,6 @@
-"""The Gymnasium spaces that Traxel supports: checking them, storing them, and batching their values."""
+"""The Gymnasium spaces that Traxel supports: checking them, walking them and storing them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ def check_spaces(observation_space: Space, action_space: Space) -> None:
                     f"The observation space {space} is not supported; {supported} are, and any Dict or Tuple "
                     "of them. Wrap the environment in gymnasium.wrappers.TransformObservation."
                 )
+            if isinstance(space, ARRAY_SPACES) and 0 in space.shape:
+                raise UsageError(f"The observation space {space} holds no values. Leave it out.")
         n_leaves += sum(isinstance(space, ARRAY_SPACES) for space in level)
         level = [child for space in level for child in _children(space)]
     if level or not n_leaves:
@@ -40,45 +42,10 @@ def map_space(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: map_space(function, child, *(v[key] for v in values)) for key, child in space.items()}
     if isinstance(space, spaces.Tuple):
+        if any(len(value) != len(space) for value in values):
+            raise ValueError(f"a tuple of {len(space)} is due")
         return tuple(map_space(function, child, *(v[i] for v in values)) for i, child in enumerate(space))
     return function(space, *values)
-
-
-def batch_dtype(space: Space) -> type:
-    """The type in which a space's observations are held. Bytes stay bytes, since images are large."""
-    if isinstance(space, spaces.Box):
-        return np.uint8 if space.dtype == np.uint8 else np.float32
-    return np.int32
-
-
-def blank_observations(space: Space, n: int) -> Any:
-    return map_space(lambda leaf: np.zeros((n, *leaf.shape), batch_dtype(leaf)), space)
-
-
-def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
-    """Copies observations into arrays that lead with one entry for each."""
-
-    def stack(leaf: Any, *values: Any) -> Any:
-        return np.array(values, batch_dtype(leaf)).reshape(len(values), *leaf.shape)
-
-    try:
-        return map_space(stack, space, *observations)
-    except (ValueError, TypeError, LookupError) as error:
-        raise UsageError(
-            f"The environment's observation {observations[0]!r:.200} does not fit its space {space}. "
-            "Mend its observation_space, or what it returns."
-        ) from error
-
-
-def replace_rows(space: Space, batch: Any, mask: Any, rows: Any) -> Any:
-    """Returns a copy of a batch of observations, with `rows` where `mask` is true."""
-
-    def replace(leaf: Space, old: Any, new: Any) -> Any:
-        result = old.copy()
-        result[mask] = new
-        return result
-
-    return map_space(replace, space, batch, rows)
 
 
 def describe_space(space: Any) -> dict[str, Any]:

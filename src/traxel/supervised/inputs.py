@@ -105,7 +105,9 @@ def _to_array(name: str, values: Any) -> npt.NDArray[Any]:
         raise UsageError(f"{name} must be an array of numbers, but are {array.dtype}{list(array.shape)}.")
     if not len(array):
         raise UsageError(f"{name} are empty. Give at least one example.")
-    array = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    wide, array = array, array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if array.dtype.kind in "iu" and array is not wide and (has_wrapped := array != wide).any():
+        raise UsageError(f"{name} do not fit {array.dtype} in example {np.argwhere(has_wrapped)[0, 0]}. Rescale them.")
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
         raise UsageError(f"{name} are not finite in example {np.argwhere(~is_finite)[0, 0]}. Mend or drop it.")
     return array

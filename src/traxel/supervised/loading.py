@@ -27,16 +27,25 @@ def load_model(path: PathLike, model: Any = None) -> Callable[[Tree], Tree]:
         raise UsageError(f"{path} holds a policy. Open it with traxel.load_policy.")
     network = rebuild(blueprint["network"], model)
     example = blueprint["example"]
+    structure: Any = jax.tree.structure(example)
     weights, state = restore_for_inference(record, lambda key: network.init(key, example), path)
     apply = jax.jit(lambda weights, state, x: network.apply(weights, state, x, jax.random.key(0), False)[0])
 
     def to_batch(expected: Any, given: Any) -> Any:
         batch = np.asarray(given)
-        if batch.shape[1:] != expected.shape[1:]:
+        if batch.ndim == 0 or batch.shape[1:] != expected.shape[1:]:
             raise UsageError(
                 f"The model takes a batch of inputs of shape {expected.shape[1:]}, but got shape {batch.shape}. "
                 "For one example, add a leading axis."
             )
         return batch
 
-    return lambda inputs: jax.device_get(apply(weights, state, jax.tree.map(to_batch, example, inputs)))
+    def predict(inputs: Tree) -> Tree:
+        try:
+            parts = structure.flatten_up_to(inputs)
+        except ValueError as error:
+            raise UsageError(f"The model takes inputs nested as {jax.tree.map(np.shape, example)}.") from error
+        batch = jax.tree.unflatten(structure, map(to_batch, jax.tree.leaves(example), parts))
+        return jax.device_get(apply(weights, state, batch))
+
+    return predict

@@ -135,7 +135,11 @@ class Loop(Trainer):
             return
         tally: steps.Tally = jax.device_get(self._learner.extras)
         if tally.first_non_finite_step:
-            raise non_finite_error("the loss", int(tally.first_non_finite_step), "Try a lower learning rate.")
+            raise non_finite_error(
+                "the loss",
+                int(tally.first_non_finite_step),
+                "Try a lower learning rate, and check that the targets suit the loss.",
+            )
         if ends_run or self.step % self._epoch_length == 0:
             self._report(tally, *self._timed_since)
             self._timed_since = None

@@ -48,7 +48,18 @@ class Optimizer:
             self.learning_rate = default_rate if learning_rate is None else learning_rate
 
     def init(self, weights: Tree) -> Tree:
-        return self._at(jnp.zeros(())).init(weights)
+        """Also traces an update, so that a bad argument of the optimizer shows before training."""
+        step = jnp.zeros((), jnp.float32)
+        try:
+            slots = self._at(step).init(weights)
+            jax.eval_shape(lambda: self.update(weights, slots, step, lambda _: (step, None)))
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"The optimizer cannot update this model ({summarize(error)}). Check its arguments."
+            ) from error
+        if callable(self.learning_rate) and not _has_injected_rate(slots) and self._starts_from_rate(weights):
+            raise UsageError("This optimizer reads its learning rate only at the start. Give a number, not a schedule.")
+        return slots
 
     def update(
         self, weights: Tree, slots: Tree, step: Scalar, loss_fn: Callable[[Tree], tuple[Scalar, Tree]]
@@ -59,6 +70,8 @@ class Optimizer:
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)
             gradients = jax.tree.map(lambda gradient: gradient * scale.astype(gradient.dtype), gradients)
+        if self.learning_rate is not None and _has_injected_rate(slots):
+            slots = optax.tree.set(slots, learning_rate=value_at(self.learning_rate, step))
         # Line searches and Polyak steps need the loss itself; other optimizers ignore it.
         updates, slots = self._at(step).update(
             gradients, slots, weights, value=loss, grad=gradients, value_fn=lambda at: loss_fn(at)[0]
@@ -73,6 +86,20 @@ class Optimizer:
     def _at(self, step: Scalar) -> optax.GradientTransformationExtraArgs:
         rate = None if self.learning_rate is None else value_at(self.learning_rate, step)
         return optax.with_extra_args_support(self._make(rate))
+
+    def _starts_from_rate(self, weights: Tree) -> bool:
+        traced = jax.make_jaxpr(lambda rate: self._make(rate).init(weights))(1.0).jaxpr
+        follow_rate = set(map(id, traced.invars))
+        for equation in traced.eqns:
+            if follow_rate.intersection(map(id, equation.invars)):
+                follow_rate.update(map(id, equation.outvars))
+        return bool(follow_rate.intersection(map(id, traced.outvars)))
+
+
+def _has_injected_rate(slots: Tree) -> bool:
+    """`optax.inject_hyperparams` keeps the rate in the slots, and ignores the one that it is rebuilt with."""
+    paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(slots))
+    return any(path.endswith(".hyperparams['learning_rate']") for path in paths)
 
 
 def _is_transformation(candidate: Any) -> bool:

@@ -3,7 +3,9 @@ import types
 
 import gymnasium
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from flax import linen
 from gymnasium import spaces
 
 from tests.support.compiled_envs import CompiledCounter
@@ -24,6 +26,17 @@ class GrowingState(CompiledCounter):
 class PythonBranch(CompiledCounter):
     def step(self, state, action, key):
         return EnvStep(state, state, 1.0 if action else 0.0, False)
+
+
+class ReturnsInfo(CompiledCounter):
+    def step(self, state, action, key):
+        return state, state, 0.0, False, {"discount": 1.0}
+
+
+class FourResults(Counter):
+    def step(self, action):
+        observation, reward, terminated, _, info = super().step(action)
+        return observation, reward, terminated, info
 
 
 def nested(depth):
@@ -61,6 +74,35 @@ def test_spaces_of_the_old_gym_are_converted():
     assert open_env(env, EnvSettings()).action_space == spaces.Discrete(3)
 
 
+def test_an_old_environment_behind_an_id_runs_or_names_the_adapter():
+    gymnasium.register("FourResults-v0", FourResults, disable_env_checker=True)
+    with small_ppo("FourResults-v0") as trainer:
+        trainer.train_epoch()
+    assert trainer.history.get("rl", "rl/avg_return") == [(16, 3)]
+    with (
+        small_ppo("FourResults-v0", env_kwargs={"max_episode_steps": 9}) as trainer,
+        pytest.raises(UsageError, match="old-API adapter"),
+    ):
+        trainer.train_epoch()
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        (spaces.Box(0, 1, (4, 5, 3)), np.zeros((3, 4, 5)), r"shape \(3, 4, 5\) where \(4, 5, 3\) is due"),
+        (spaces.Box(0, 255, (2,), np.uint8), [0.5, 1.0], "0.5 where uint8 is due"),
+        (spaces.Discrete(3), 7, r"7 is not in Discrete\(3\)"),
+    ],
+)
+def test_an_observation_that_would_change_its_meaning_is_refused(space, observation, message):
+    class Liar(Strict):
+        def observe(self):
+            return observation
+
+    with pytest.raises(UsageError, match=message), small_ppo(lambda: Liar(space, spaces.Discrete(2))) as trainer:
+        trainer.train_epoch()
+
+
 def test_only_the_environments_that_traxel_made_are_closed():
     given, made = Counter(), []
     small_ppo(given, eval_env=lambda: made.append(Counter()) or made[-1], n_envs=1, n_eval_episodes=1).close()
@@ -90,6 +132,14 @@ def test_only_the_environments_that_traxel_made_are_closed():
         (lambda: Strict(nested(17), spaces.Discrete(2)), {}, "deeper than 16 levels"),
         (lambda: Strict(spaces.Discrete(2), nested(1)), {}, "action space Tuple.* is not supported"),
         (CompiledCounter, {"env_backend": "gymnasium"}, "not that kind"),
+        (lambda: SHARED, {"n_envs": 1, "n_eval_episodes": 1}, "the very environment that training is using"),
+        (Counter, {"env_kwargs": {"lenght": 1}}, "Check env_kwargs"),
+        (
+            lambda: Strict(spaces.Dict(a=spaces.Discrete(2)), spaces.Discrete(2)),
+            {"model": linen.Dense(4)},
+            r"The model fails on .*'a': 'float32\[1, 2\]'",
+        ),
+        (ReturnsInfo, {}, "does not follow the CompiledEnv protocol"),
         (GrowingState, {}, r"`reset` gives float32\[2\] and `step` float32\[3\]"),
         (PythonBranch, {}, "does not follow the CompiledEnv protocol"),
     ],

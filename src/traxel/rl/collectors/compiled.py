@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor, select_rows
+from traxel.rl.batches import finite_rows
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
 from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.rollout import EpisodeTotals, Rollout
@@ -134,7 +135,7 @@ class CompiledEvaluator(Evaluator):
         step_cap: int,
         clip_rewards: bool,
     ) -> None:
-        self._actor, self._n_episodes = actor, n_episodes
+        self._actor, self._n_episodes, self._observation_space = actor, n_episodes, env.observation_space
         self._player = Player(env, actor, n_episodes, step_cap, clip_rewards)
         self._play_compiled = devices.jit(self._play_all)
 
@@ -150,6 +151,8 @@ class CompiledEvaluator(Evaluator):
             noise_key, env_key = jax.random.split(jax.random.fold_in(steps_key, play.length.max()))
             noise = temperature * self._actor.draw_noise(noise_key, (self._n_episodes,))
             moved, transition = self._player.step(learner, play, noise, env_key)
+            is_finite = finite_rows(self._observation_space, play.observation)
+            moved = moved._replace(raw_return=jnp.where(is_finite, moved.raw_return, jnp.nan))
             processed_return += jnp.where(is_over, 0, transition.reward)
             return (
                 select_rows(is_over, play, moved),

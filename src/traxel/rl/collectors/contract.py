@@ -57,7 +57,7 @@ class Collector(abc.ABC):
 
 
 class Episodes(NamedTuple):
-    """One entry for each episode played."""
+    """One entry for each episode played. One with an observation that is not finite has a raw return of NaN."""
 
     raw_return: npt.NDArray[np.floating[Any]]
     processed_return: npt.NDArray[np.floating[Any]]

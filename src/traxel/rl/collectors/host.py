@@ -8,6 +8,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
+from traxel.rl.batches import check_choices, finite_rows
 from traxel.rl.collectors import host_replay
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
 from traxel.rl.collectors.host_actor import HostActor
@@ -89,6 +90,7 @@ class HostCollector(Collector):
             steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
         self._log.trim(self._episodes.length)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
+        check_choices(self._episodes.envs.observation_space, rollout.observation)
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
         return _without_resets(rollout, resets, self._n_steps) if resets else rollout, ended
 
@@ -123,7 +125,9 @@ class HostEvaluator(Evaluator):
         played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64))
         is_running = np.ones(n_wanted, bool)
         for _ in range(self._step_cap):
-            result, ended = self._episodes.step(self._actor.act(self._episodes.observation)[1])
+            observation = self._episodes.observation
+            self._episodes.raw_return[~finite_rows(self._episodes.envs.observation_space, observation)] = np.nan
+            result, ended = self._episodes.step(self._actor.act(observation)[1])
             self._actor.forget_after(result)
             played.processed_return[is_running] += result.reward[:n_wanted][is_running]
             played.length[is_running] += 1

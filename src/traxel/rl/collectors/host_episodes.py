@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from traxel.rl.batches import replace_rows
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
-from traxel.rl.spaces import replace_rows
 from traxel.seeds import derive_seed
 
 

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from traxel.rl.batches import replace_rows
 from traxel.rl.collectors.host_episodes import HostEpisodes
 from traxel.rl.envs.group import Mask
-from traxel.rl.spaces import replace_rows
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")

@@ -9,8 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.models.contract import Tree
+from traxel.rl.batches import conform
 from traxel.rl.distributions import distribution_for
-from traxel.rl.spaces import Space, batch_dtype, check_spaces, map_space
+from traxel.rl.spaces import Space, check_spaces, map_space
 from traxel.settings import checks
 
 
@@ -61,8 +62,8 @@ def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArra
             result.state,
             _conform(env.observation_space, result.observation),
             jnp.asarray(result.reward, jnp.float32).reshape(()),
-            jnp.asarray(result.terminated, bool).reshape(()),
-            jnp.asarray(result.truncated, bool).reshape(()),
+            jnp.asarray(result.terminated).astype(bool).reshape(()),
+            jnp.asarray(result.truncated).astype(bool).reshape(()),
         )
 
     return jax.vmap(step)(states, actions, keys)
@@ -97,4 +98,4 @@ def check_compiled_env(env: CompiledEnv) -> None:
 
 
 def _conform(space: Space, observation: Tree) -> Tree:
-    return map_space(lambda leaf, x: jnp.asarray(x, batch_dtype(leaf)).reshape(leaf.shape), space, observation)
+    return map_space(lambda leaf, x: conform(leaf, jnp.asarray(x)[None])[0], space, observation)

@@ -9,8 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError
+from traxel.rl.batches import stack_observations, to_space_type
 from traxel.rl.envs.old_api import as_gymnasium
-from traxel.rl.spaces import Space, stack_observations
+from traxel.rl.spaces import Space
 
 Mask = npt.NDArray[np.bool_]
 Seeds = npt.NDArray[np.int64]
@@ -36,12 +37,14 @@ class EnvGroup(abc.ABC):
 
     Attributes:
       resets_itself: The group cannot be told when, or with which seed, to reset one environment.
+      identities: Tell whether two groups step the very same object.
     """
 
     n_envs: int
     observation_space: Space
     action_space: Space
     resets_itself = False
+    identities: frozenset[int] = frozenset()
 
     @abc.abstractmethod
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
@@ -67,7 +70,7 @@ class LocalEnvs(EnvGroup):
     def __init__(self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True) -> None:
         self._envs = [as_gymnasium(env) for env in envs]
         self._renew, self._is_owner = renew, is_owner
-        self.n_envs = len(envs)
+        self.n_envs, self.identities = len(envs), identities_of(envs)
         self.observation_space, self.action_space = (
             self._envs[0].observation_space,
             self._envs[0].action_space,
@@ -84,7 +87,7 @@ class LocalEnvs(EnvGroup):
         return stack_observations(self.observation_space, observations)
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
-        batch = actions.astype(self.action_space.dtype)
+        batch = to_space_type(self.action_space, actions)
         # Iterating would turn a Box's zero-dimensional arrays into NumPy scalars.
         each = [np.asarray(action) for action in batch] if self._is_scalar_box else batch
         results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
@@ -100,6 +103,10 @@ class LocalEnvs(EnvGroup):
         if self._is_owner:
             for env in self._envs:
                 env.close()
+
+
+def identities_of(envs: Sequence[Any]) -> frozenset[int]:
+    return frozenset(id(getattr(env, "unwrapped", env)) for env in envs)
 
 
 def _stack_scalars(name: str, values: Sequence[Any], dtype: type) -> npt.NDArray[Any]:

@@ -5,12 +5,17 @@ from typing import Any
 
 import gymnasium
 
+from traxel.errors import UsageError, summarize
 from traxel.rl.spaces import build_space, describe_space
 
 
 def as_gymnasium(env: Any) -> gymnasium.Env[Any, Any]:
-    """What `gymnasium.make` built is known to use today's API. Anything else might use either."""
-    return env if isinstance(env, gymnasium.Env) and env.spec is not None else OldApiAdapter(env)
+    """Gymnasium's own classes are known to use today's API. Anything else might use either."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    is_known = all(type(layer).__module__.startswith("gymnasium.") for layer in layers)
+    return env if is_known else OldApiAdapter(env)
 
 
 class OldApiAdapter(gymnasium.Env[Any, Any]):
@@ -31,7 +36,11 @@ class OldApiAdapter(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if self._reset_takes_seed:
-            result = self.env.reset(seed=seed)
+            try:
+                result = self.env.reset(seed=seed)
+            except TypeError as error:
+                _refuse_if_hidden(error, "reset() got an unexpected keyword argument")
+                raise
         else:
             if self._has_old_seed:
                 self.env.seed(seed)
@@ -39,7 +48,11 @@ class OldApiAdapter(gymnasium.Env[Any, Any]):
         return result if self._has_info(result) else (result, {})
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            _refuse_if_hidden(error, "(expected 5, got 4)")
+            raise
         if len(result) == 5:
             return result
         observation, reward, done, info = result
@@ -55,3 +68,11 @@ class OldApiAdapter(gymnasium.Env[Any, Any]):
             return False
         # A Tuple observation may end in a Dict, and then looks like (observation, info).
         return not (isinstance(self.observation_space, gymnasium.spaces.Tuple) and result in self.observation_space)
+
+
+def _refuse_if_hidden(error: Exception, sign: str) -> None:
+    if sign in str(error):
+        raise UsageError(
+            f"The environment uses the old Gym API inside wrappers that need the new one ({summarize(error)}). "
+            "Pass its class or a factory in place of the id, unwrapped, and Traxel's old-API adapter runs it."
+        ) from error

@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from traxel.errors import UsageError, install_hint, suggest, summarize
 from traxel.rl.envs.classic_control import TWIN_NAMES, find_twin
 from traxel.rl.envs.compiled import CompiledEnv, check_compiled_env
-from traxel.rl.envs.group import EnvGroup, LocalEnvs
+from traxel.rl.envs.group import EnvGroup, LocalEnvs, identities_of
 from traxel.rl.envs.vector import VectorEnvs
 from traxel.rl.envs.workers import WorkerEnvs
 from traxel.rl.spaces import check_spaces
@@ -117,7 +117,10 @@ def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any]
         return first, functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | kwargs)
     if callable(env) and not is_ready_made(env) and not isinstance(env, CompiledEnv):
         factory = functools.partial(env, **kwargs)
-        return factory(), factory
+        try:
+            return factory(), factory
+        except TypeError as error:
+            raise UsageError(f"Cannot make the environment ({summarize(error)}). Check env_kwargs.") from error
     _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
     return env, None
 
@@ -136,7 +139,7 @@ def _as_group(env: Any, is_owner: bool) -> EnvGroup:
 
 def _make_more(first: Any, factory: Callable[[], Any], n_envs: int) -> list[Any]:
     envs = [first, *(factory() for _ in range(n_envs - 1))]
-    if len({id(getattr(env, "unwrapped", env)) for env in envs}) < n_envs:
+    if len(identities_of(envs)) < n_envs:
         raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
     return envs
 
@@ -169,8 +172,13 @@ def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
             f"Gymnasium has no environment {env_id!r}.{hint or f' {summarize(error)}.'} "
             "For one of your own, name the module that registers it: 'my_module:MyEnv-v0'."
         ) from error
-    except (ImportError, TypeError) as error:
-        fix = "Check env_kwargs." if kwargs else "Its module must be installed, or in the working directory."
+    except Exception as error:
+        is_import = isinstance(error, ImportError)
+        fix = (
+            "Its module must be installed, or in the working directory."
+            if is_import
+            else "Check env_kwargs and the id."
+        )
         raise UsageError(f"Cannot make the environment {env_id!r} ({summarize(error)}). {fix}") from error
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import numpy.typing as npt
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from traxel.rl.envs.group import EnvGroup, GroupStep, Mask, Seeds
-from traxel.rl.spaces import batch_dtype, map_space, replace_rows, stack_observations
+from traxel.rl.batches import copy_observations, replace_rows, stack_observations, to_space_type
+from traxel.rl.envs.group import EnvGroup, GroupStep, Mask, Seeds, identities_of
+from traxel.rl.spaces import map_space
 
 
 class VectorEnvs(EnvGroup):
@@ -20,6 +21,7 @@ class VectorEnvs(EnvGroup):
     def __init__(self, env: VectorEnv[Any, Any, Any], is_owner: bool) -> None:
         self._env, self._is_owner = env, is_owner
         self.n_envs = env.num_envs
+        self.identities = identities_of(getattr(env.unwrapped, "envs", [env]))
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._takes_seed_list = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
@@ -40,7 +42,7 @@ class VectorEnvs(EnvGroup):
         return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
-        observation, reward, terminated, truncated, info = self._env.step(actions.astype(self.action_space.dtype))
+        observation, reward, terminated, truncated, info = self._env.step(to_space_type(self.action_space, actions))
         self._latest = observation = self._copy(observation)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         if self._mode is AutoresetMode.SAME_STEP and (done := terminated | truncated).any():
@@ -55,4 +57,4 @@ class VectorEnvs(EnvGroup):
             self._env.close()
 
     def _copy(self, observations: Any) -> Any:
-        return map_space(lambda leaf, x: np.array(x, batch_dtype(leaf)), self.observation_space, observations)
+        return copy_observations(self.observation_space, observations)

@@ -1,0 +1,96 @@
+"""Batches of observations and actions: arrays that lead with one entry for each environment."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from traxel.errors import UsageError
+from traxel.rl.spaces import Space, map_space
+
+
+def batch_dtype(space: Space) -> type:
+    """The type in which a space's observations are held. Bytes stay bytes, since images are large."""
+    if isinstance(space, spaces.Box):
+        return np.uint8 if space.dtype == np.uint8 else np.float32
+    return np.int32
+
+
+def blank_observations(space: Space, n: int) -> Any:
+    return map_space(lambda leaf: np.zeros((n, *leaf.shape), batch_dtype(leaf)), space)
+
+
+def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
+    """Copies single observations into a batch."""
+    try:
+        return map_space(lambda leaf, *values: conform(leaf, np.array(values)), space, *observations)
+    except (ValueError, TypeError, LookupError) as error:
+        raise _misfit(space, error) from error
+
+
+def copy_observations(space: Space, batch: Any) -> Any:
+    """Copies a batch that a vector environment made, and may overwrite."""
+    try:
+        return map_space(lambda leaf, values: conform(leaf, np.array(values)), space, batch)
+    except (ValueError, TypeError, LookupError) as error:
+        raise _misfit(space, error) from error
+
+
+def conform(space: Any, batch: Any) -> Any:
+    """Gives an array its space's shape and type. Raises `ValueError` where that would change its meaning."""
+    if batch.shape[1:] != space.shape:
+        if [n for n in batch.shape[1:] if n != 1] != [n for n in space.shape if n != 1]:
+            raise ValueError(f"shape {batch.shape[1:]} where {space.shape} is due")
+        batch = batch.reshape(len(batch), *space.shape)
+    dtype = batch_dtype(space)
+    if batch.dtype == dtype:
+        return batch
+    with np.errstate(all="ignore"):
+        converted = batch.astype(dtype)
+    if dtype is not np.float32 and isinstance(batch, np.ndarray) and not np.array_equal(converted, batch):
+        raise ValueError(f"{batch[converted != batch][0]} where {space.dtype} is due")
+    return converted
+
+
+def check_choices(space: Space, batch: Any) -> None:
+    """Refuses a Discrete or MultiDiscrete value out of range, which one-hot encoding would turn into zeros."""
+
+    def check(leaf: Any, values: Any) -> None:
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            if (is_outside := (values < leaf.start) | (values - leaf.start >= sizes)).any():
+                raise _misfit(space, f"{values[is_outside][0]} is not in {leaf}")
+
+    map_space(check, space, batch)
+
+
+def replace_rows(space: Space, batch: Any, mask: Any, rows: Any) -> Any:
+    """Returns a copy of a batch of observations, with `rows` where `mask` is true."""
+
+    def replace(leaf: Space, old: Any, new: Any) -> Any:
+        result = old.copy()
+        result[mask] = new
+        return result
+
+    return map_space(replace, space, batch, rows)
+
+
+def finite_rows(space: Space, batch: Any) -> Any:
+    """Returns whether each observation of a NumPy or JAX batch is finite throughout."""
+    parts: list[Any] = []
+    map_space(lambda _, leaf: parts.append((abs(leaf) < np.inf).reshape(len(leaf), -1).all(axis=1)), space, batch)
+    return functools.reduce(operator.and_, parts)
+
+
+def to_space_type(space: Any, actions: Any) -> Any:
+    """Returns a copy of a batch of actions in the space's own type."""
+    converted = actions.astype(space.dtype)
+    # A float64 range may be so narrow that it holds no float32.
+    return converted.clip(space.low, space.high) if space.dtype == np.float64 else converted
+
+
+def _misfit(space: Space, problem: object) -> UsageError:
+    return UsageError(f"An observation does not fit the space {space}: {problem}. Mend one or the other.")
