@@ -5,7 +5,7 @@ from pathlib import Path
 import gin
 import pytest
 
-from tests.support.runs import record_of
+from tests.support.runs import files_of, record_of
 from traxel.cli import registry
 from traxel.cli.gin_config.reading import read_config
 
@@ -62,6 +62,9 @@ def test_files_apply_in_order_and_then_bindings(traxel):
         ("CartPole-v1", "CartPole-v1"),
         ("my_envs:Maze-v0", "my_envs:Maze-v0"),
         ("../runs/2 b", "../runs/2 b"),
+        ("2026-12-25/lr=0.1", "2026-12-25/lr=0.1"),
+        ("[torso, a/b, 3, true]", ["torso", "a/b", 3, True]),
+        ("(1e-3, -2 )", (0.001, -2)),
         ("true", True),
         ("null", None),
         ("None", None),
@@ -100,11 +103,13 @@ def test_values_whose_quotes_the_shell_ate(traxel, typed, value):
         ("train_rl.steps = 1.5", "steps must be a whole number, 0 or more, but is 1.5"),
         ("PPO.gamma = 2", "mine.gin, line 3: gamma must be a number from 0 to 1, but is 2."),
         ("PPO.entropy_weight = @cosine_decay()", "cosine_decay needs a value for 'initial_value' and 'decay_steps'"),
+        ("optax.adam.b1 = 1.5", "line 3: optax.adam.b1 must be a number from 0 to 1"),
+        ("PPO.gamma = 1/3", "sums are not worked out"),
         ("PPO.optimizer = 'adam'", "@optax.adam"),
         ("PPO.optimizer = @optax.adam()", "drop the parentheses"),
         ("train_rl.trainer_class = @MLP", "trainer_class must be a trainer's class"),
         (
-            "PPO.entropy_weight = @cosine_decay_schedule()\ncosine_decay_schedule:\n  init_value = 1\n  decay_steps = 0",
+            "PPO.entropy_weight = @cosine_decay_schedule()\ncosine_decay_schedule:\n  init_value=1\n  decay_steps=0",
             "optax.cosine_decay_schedule refuses its bindings",
         ),
         # These have no effect.
@@ -143,6 +148,32 @@ def test_replacing_a_reference_is_no_mistake_of_the_file_that_configured_it(trax
     Path("mine.gin").write_text(TINY + "PPO.gamma = %discount\ndiscount = 0.9")
     result = train_rl(traxel, "PPO.gamma=0.5", file="mine.gin")
     assert (result.status, "warning: mine.gin, line 4: discount has no effect" in result.err) == (0, True)
+
+
+def test_what_only_a_reset_calls_is_in_use_and_an_edited_config_is_checked(traxel):
+    Path("levels.py").write_text("""
+import gin
+from tests.support.envs import Counter
+
+@gin.configurable
+def level(length=1):
+    return length
+
+@gin.configurable
+class Levelled(Counter):
+    def reset(self, **options):
+        self.length = level()
+        return super().reset(**options)
+""")
+    Path("mine.gin").write_text("import levels\ntrain_rl.env_name = @Levelled\ntrain_rl.n_epochs = 1\nlevel.length = 7")
+    assert traxel("train-rl", "--config_file=mine.gin", "--output_dir=run").err == ""
+    assert record_of("run")["history"]["rl"]["rl/avg_length"]["values"].tolist() == [7]
+    result = traxel("train-rl", "--config_file=mine.gin", "--config=typo/level.length=2", "--output_dir=other")
+    assert (result.status, "never called in the scope 'typo'" in result.err, files_of("other")) == (2, True, {})
+    with Path("run/config.gin").open("a") as config:
+        config.write("learning_rate = 0.5\n")
+    result = traxel("train-rl", "--output_dir=run")
+    assert (result.status, "Did you mean PPO.learning_rate?" in result.err) == (2, True)
 
 
 def test_a_key_bound_twice_shows_where_the_value_came_from(traxel):

@@ -60,5 +60,10 @@ def test_descriptions_hold_values_and_no_addresses(value, description):
     assert describe(value) == description
 
 
+@pytest.mark.parametrize("make", [optax.adam, lambda rate: optax.warmup_cosine_decay_schedule(0, rate, 2, 100)])
+def test_numbers_deep_in_optax_closures_tell_settings_apart(make):
+    assert describe(make(0.1)) == describe(make(0.1)) != describe(make(0.2))
+
+
 def test_a_module_is_described_by_its_fields():
     assert describe(models.MLP((4, 2))).startswith("MLP(layer_widths=[4, 2], activation_fn='relu',")

@@ -37,7 +37,7 @@ WIDE = MLP((512, 256, 3))  # Adam's slots for it are large enough for a side fil
 
 
 def kept(folder):
-    return sorted(path.name for path in (Path(folder) / "checkpoints").iterdir())
+    return sorted(path.name for path in Path(folder).glob("checkpoints/*/"))
 
 
 def signed(content):
@@ -111,13 +111,54 @@ def test_damage_falls_back_and_the_run_ends_the_same(run, tmp_path, caplog, dama
     assert events.curves(run) == events.curves(tmp_path / "whole")
 
 
-def test_with_no_whole_checkpoint_nothing_is_overwritten(run):
+@pytest.mark.parametrize("damage", [cut_short, Path.unlink])
+def test_with_no_whole_checkpoint_nothing_is_overwritten(run, damage):
     for path in run.rglob("model.pkl"):
-        cut_short(path)
+        damage(path)
     before = files_of(run)
-    with pytest.raises(UsageError, match=r"(?s)No checkpoint .* is whole.*checkpoints/10/model\.pkl is damaged"):
+    with pytest.raises(UsageError, match=r"(?s)No checkpoint .* is whole.*model\.pkl is (damaged|missing)"):
         small_loop(run, model=WIDE)
     assert files_of(run) == before
+
+
+def test_the_best_checkpoint_is_the_last_resort(tmp_path):
+    with small_loop(tmp_path, checkpoint_lowest="loss", n_checkpoints_to_keep=1) as loop:
+        loop.run(5)
+        cut_short(tmp_path / "model.pkl")
+        shutil.rmtree(tmp_path / "checkpoints" / "5")
+        loop.reset(tmp_path)
+        assert loop.step == 5
+
+
+def test_a_start_over_old_curves_is_not_silent(run, caplog):
+    shutil.rmtree(run / "checkpoints")
+    (run / "model.pkl").unlink()
+    small_loop(run).close()
+    assert "has curves but no checkpoint" in caplog.text
+
+
+def test_going_back_by_hand_destroys_nothing(run, caplog):
+    shutil.copytree(run / "checkpoints" / "10", run, dirs_exist_ok=True)
+    with small_loop(run, model=WIDE) as loop:
+        assert (loop.step, "use resume_from" in caplog.text) == (20, True)
+    with pytest.raises(UsageError, match="is a kept checkpoint"):
+        small_loop(run / "checkpoints" / "10", model=WIDE)
+
+
+def test_only_own_files_are_deleted_and_only_whole_saves_count(run):
+    for name in ("7/notes.txt", "10/notes.txt", "23/.model.pkl.partial"):
+        (run / "checkpoints" / name).parent.mkdir(exist_ok=True)
+        (run / "checkpoints" / name).touch()
+    with small_loop(run, model=WIDE, n_checkpoints_to_keep=2) as loop:
+        loop.run(5)
+    assert kept(run) == ["10", "20", "25", "7"]
+    assert list(files_of(run / "checkpoints" / "10")) == list(files_of(run / "checkpoints" / "7")) == ["notes.txt"]
+
+
+def test_a_past_step_can_be_made_permanent(run, caplog):
+    with small_loop(run, model=WIDE, n_checkpoints_to_keep=1, checkpoints_at=[3, 10]) as loop:
+        loop.run(5)
+    assert (kept(run), "names step 3, which is past" in caplog.text) == (["10", "25"], True)
 
 
 def test_inference_needs_no_side_file(run):
@@ -247,23 +288,27 @@ def test_the_best_and_permanent_checkpoints_outlast_a_resume(tmp_path):
 
 def test_a_second_process_is_refused_and_a_dead_one_does_not_block(tmp_path):
     code = """
-import sys, time
+import os, sys, time
 from tests.support.runs import small_loop
 loop = small_loop(sys.argv[1])
+open(f"{sys.argv[1]}/.lock").close()  # As a backup would. It must not release the lock.
+if not os.fork():
+    sys.stdin.read()  # The child outlives the trainer, and must not keep the lock.
+    os._exit(0)
 print(flush=True)
 time.sleep(600)
 """
-    with subprocess.Popen(
-        [sys.executable, "-c", code, tmp_path], env=python_environment(), stdout=subprocess.PIPE
-    ) as other:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path], env=python_environment(), **pipes) as other:
         try:
             assert other.stdout.readline()
             with pytest.raises(UsageError, match="Another process is training"):
                 small_loop(tmp_path)
         finally:
             other.kill()
-    with small_loop(tmp_path), pytest.raises(UsageError, match="Another trainer has"):
-        small_loop(tmp_path)
+            other.wait()
+        with small_loop(tmp_path), pytest.raises(UsageError, match="Another trainer has"):
+            small_loop(tmp_path)
 
 
 def test_a_forgotten_trainer_frees_its_folder(tmp_path):

@@ -93,7 +93,7 @@ def test_a_change_of_shapes_is_refused_and_the_folder_is_untouched(run, settings
 def test_any_kept_checkpoint_can_be_resumed_in_a_new_folder(run, tmp_path):
     before = files_of(run)
     for budget in (7, 10):
-        with small_loop(tmp_path / "branch", resume_from=run / "checkpoints" / "5") as loop:
+        with small_loop(tmp_path / "branch", resume_from=run / "checkpoints" / "5", init_checkpoint="gone") as loop:
             assert loop.step == {7: 5, 10: 7}[budget]
             loop.run_until(budget)
     assert_same_run(tmp_path / "branch", run, with_history=False)
@@ -137,7 +137,6 @@ def test_a_prefix_copies_and_renames_part_of_a_model(run, tmp_path, messages):
         ({"model": MLP((8, 5))}, "(?s)does not fit this model.*init_prefixes"),
         ({"init_checkpoint": "nowhere"}, "no checkpoint at nowhere: it does not exist"),
         ({"init_checkpoint": None, "init_prefixes": ["dense_0"]}, "no effect without init_checkpoint"),
-        ({"resume_from": "elsewhere"}, "not both"),
     ],
 )
 def test_bad_warm_starts(run, settings, message):

@@ -89,14 +89,19 @@ def exploding_at(first_step):
 
 
 @pytest.mark.parametrize(
-    ("first_step", "message"), [(11, "step 13: the loss is"), (14, "step 15: the weight dense_0/bias is")]
+    ("first_step", "message"),
+    [
+        (11, "step 13: the loss is"),
+        (12, "step 13: the weight dense_0/bias is"),
+        (14, "step 15: the evaluation loss is"),
+    ],
 )
 def test_a_supervised_run_that_diverges_keeps_its_checkpoint(tmp_path, first_step, message):
-    with small_loop(tmp_path, task=exploding_at(first_step), save_every_n=1) as loop:
+    with small_loop(tmp_path, task=exploding_at(first_step), save_every_n=1, checkpoints_at=[13]) as loop:
         with pytest.raises(RunError, match=message):
             loop.run(100)
         loop.reset(tmp_path)
-        assert loop.step == 10
+        assert loop.step == (13 if first_step == 14 else 10)
 
 
 def test_a_policy_that_diverges_keeps_its_checkpoint(tmp_path):

@@ -54,13 +54,15 @@ class _ConfiguredRun(Monitor):
         self.worker_setup = writing.worker_setup(config)
 
     def on_ready(self, trainer: Trainer) -> None:
-        self._values = writing.with_defaults(effects.check_effects(self._config))
+        effects.check_effects(self._config, users_own=False)
+        self._values = writing.with_defaults(effects.bindings_to_keep(self._config))
 
     def bindings(self, trainer: Trainer) -> dict[str, str]:
         return writing.as_bindings(self._values | {self._seed_key: trainer.random_seed})
 
     def on_start(self, trainer: Trainer, final_step: int) -> None:
         assert trainer.output_dir is not None
+        effects.check_effects(self._config, users_own=True)
         text = writing.config_text(self._config.imports, self.bindings(trainer), trainer.changes)
         _write_config(LocalStorage(trainer.output_dir), text)
         trainer.write_text("gin_config", text)

@@ -66,13 +66,13 @@ class Solution(NamedTuple):
     Attributes:
       settings: Its settings by name, with defaults filled in.
       blueprint: Plain data from which `load_policy` rebuilds the network.
-      learning_rate: To warn when it has decayed to zero.
+      vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
     """
 
     algorithm: Algorithm
     settings: Mapping[str, Any]
     blueprint: Mapping[str, Any]
-    learning_rate: float | Schedule | None
+    vital_settings: Mapping[str, float | Schedule | None]
 
 
 class PolicyBasedTrainer(Trainer):
@@ -113,7 +113,7 @@ class PolicyBasedTrainer(Trainer):
                 output_dir,
                 settings=settings,
                 blueprint=solution.blueprint,
-                learning_rate=solution.learning_rate,
+                vital_settings=solution.vital_settings,
                 eval_tags=[tag for temperature in temperatures for tag in evaluation.tags_at(temperature)],
                 eval_every_n=self._evaluation.eval_every_n,
             )
@@ -157,12 +157,7 @@ class PolicyBasedTrainer(Trainer):
                 raise UsageError(f"{why} Pass another as eval_env.")
             logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
             return None
-        settings = dataclasses.replace(shared.envs, n_envs=None, n_workers=0)
-        if shared.envs.n_workers:
-            settings = dataclasses.replace(settings, env_backend="gymnasium")
-        if eval_env is not None:
-            is_gymnasium = settings.env_backend == "gymnasium" and isinstance(eval_env, str)
-            settings = EnvSettings(env_backend="gymnasium" if is_gymnasium else "auto")
+        settings = shared.envs.for_evaluation(eval_env)
         n_rounds = math.ceil(n_episodes / self._problem.n_envs)
         env = self._open_env(train_env if eval_env is None else eval_env, settings, math.ceil(n_episodes / n_rounds))
         _check_same_spaces(self._problem, env)

@@ -50,7 +50,7 @@ class PPO(PolicyBasedTrainer):
             PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
             flat_values(settings, network.settings),
             network.blueprint(),
-            optimizer.learning_rate,
+            {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
         )
 
 

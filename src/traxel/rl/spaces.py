@@ -28,7 +28,7 @@ def check_spaces(observation_space: Space, action_space: Space) -> None:
                     f"The observation space {space} is not supported; {supported} are, and any Dict or Tuple "
                     "of them. Wrap the environment in gymnasium.wrappers.TransformObservation."
                 )
-            if isinstance(space, ARRAY_SPACES) and 0 in space.shape:
+            if 0 in (space.shape or ()):
                 raise UsageError(f"The observation space {space} holds no values. Leave it out.")
         n_leaves += sum(isinstance(space, ARRAY_SPACES) for space in level)
         level = [child for space in level for child in _children(space)]

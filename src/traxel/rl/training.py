@@ -8,7 +8,7 @@ from traxel.rl.policy_based_trainer import PolicyBasedTrainer
 from traxel.rl.ppo import PPO
 from traxel.settings import checks
 from traxel.trainer.monitor import Monitor
-from traxel.trainer.trainer import PathLike, Trainer
+from traxel.trainer.trainer import PathLike
 
 
 def train_rl(
@@ -37,11 +37,13 @@ def train_rl(
         raise UsageError("train_rl needs an environment. In gin: train_rl.env_name = 'CartPole-v1'.")
     if steps is None and n_epochs is None:
         raise UsageError("train_rl needs a budget, as steps or n_epochs. In gin: train_rl.steps = 100_000.")
-    if not callable(trainer_class) or (isinstance(trainer_class, type) and not issubclass(trainer_class, Trainer)):
+    if not callable(trainer_class) or (
+        isinstance(trainer_class, type) and not issubclass(trainer_class, PolicyBasedTrainer)
+    ):
         raise UsageError(f"trainer_class must be a trainer's class, but is {trainer_class!r}. In gin: @PPO.")
     for name, budget in {"steps": steps, "n_epochs": n_epochs}.items():
         checks.optional(checks.check_natural)(name, budget)
-    options = {
+    options: dict[str, Any] = {
         "output_dir": output_dir,
         "random_seed": random_seed,
         "env_backend": env_backend,

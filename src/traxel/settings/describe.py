@@ -1,15 +1,19 @@
 """Turns any setting into plain data that is equal between two processes given the same setting."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 _MAX_DEPTH = 4
+_MAX_CLOSURE_DEPTH = 8
+_MAX_CAPTURED_ITEMS = 8
 _FLAX_BOOKKEEPING = ("parent", "name")
 
 
@@ -38,11 +42,24 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value) if field.name not in _FLAX_BOOKKEEPING]
         return {name: getattr(value, name, None) for name in names}
-    if inspect.isfunction(value) and not hasattr(value, "__wrapped__"):
-        # An Optax schedule is a closure over its numbers.
-        captured = inspect.getclosurevars(value).nonlocals
-        return {name: item for name, item in captured.items() if isinstance(item, int | float)}
-    return {}
+    numbers: dict[str, Any] = {}
+    for name, number in _captured_numbers("", value, depth=0):
+        while numbers.setdefault(name, number) != number:
+            name += "'"
+    return numbers
+
+
+def _captured_numbers(name: str, value: Any, depth: int) -> Iterator[tuple[str, float]]:
+    """Optax's schedules and finished transformations are closures, often nested, over their numbers."""
+    if isinstance(value, int | float) and math.isfinite(value):
+        yield name, value
+    elif isinstance(value, list | tuple) and depth < _MAX_CLOSURE_DEPTH:
+        for item in value[:_MAX_CAPTURED_ITEMS]:
+            yield from _captured_numbers(name, item, depth + 1)
+    elif inspect.isfunction(value) and not hasattr(value, "__wrapped__") and depth < _MAX_CLOSURE_DEPTH:
+        for inner_name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The variable is not set yet.
+                yield from _captured_numbers(inner_name, cell.cell_contents, depth + 1)
 
 
 def _name_of(value: Any) -> str:

@@ -84,7 +84,7 @@ class Loop(Trainer):
                 "network": blueprint_of(module),
                 "example": self._train_set.blank_inputs(),
             },
-            learning_rate=self._optimizer.learning_rate,
+            vital_settings={"The learning rate": self._optimizer.learning_rate},
             eval_tags=self._evaluation.tags if self._evaluation else [],
             eval_every_n=1,
         )
@@ -163,7 +163,11 @@ class Loop(Trainer):
     def _evaluate(self) -> dict[str, float]:
         if self._evaluation is None:
             raise UsageError("There is nothing to evaluate. Give the loop an EvalTask.")
-        return self._evaluation.run(self._learner, derive_key(self.random_seed, "evaluation", self.step))
+        metrics = self._evaluation.run(self._learner, derive_key(self.random_seed, "evaluation", self.step))
+        # Other metrics may be undefined without anything being wrong.
+        if not np.isfinite(metrics.get("metrics/loss", 0)):
+            raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
+        return metrics
 
 
 def _lone_task(name: str, tasks: Any, kind: type) -> Any:

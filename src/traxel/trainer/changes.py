@@ -19,11 +19,14 @@ class Change(NamedTuple):
 
 
 def find_changes(record: Mapping[str, Any], settings: Mapping[str, Any], bindings: Mapping[str, str]) -> list[Change]:
-    """Compares gin bindings if both sides have them: they are what the user typed, and they go deeper."""
-    if bindings and record["bindings"]:
-        old, new = record["bindings"], bindings
-    else:
-        old, new = ({name: repr(value) for name, value in side.items()} for side in (record["settings"], settings))
+    """Where both sides have gin bindings, they speak for the settings of their names: the user typed them."""
+    if not (bindings and record["bindings"]):
+        bindings, record = {}, {**record, "bindings": {}}
+    bound = {name.rpartition(".")[2] for name in (*bindings, *record["bindings"])}
+    old, new = (
+        {name: repr(value) for name, value in plain.items() if name not in bound} | dict(typed)
+        for plain, typed in [(record["settings"], record["bindings"]), (settings, bindings)]
+    )
     return [
         Change(record["step"], name, old.get(name, _UNSET), new.get(name, _UNSET))
         for name in sorted(old.keys() | new.keys())

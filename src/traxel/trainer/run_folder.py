@@ -1,10 +1,12 @@
 """A trainer's hold on one output folder, from a `reset` to the next."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from traxel.errors import UsageError
+from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest
 from traxel.trainer.checkpoints.storage import LocalStorage
@@ -13,6 +15,8 @@ from traxel.trainer.history import History
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.summaries import Summaries
 
+logger = logging.getLogger(__name__)
+
 
 class RunFolder:
     """Locks the folder, reads where the run stands, and owns everything that writes there.
@@ -20,6 +24,7 @@ class RunFolder:
     Attributes:
       path: The folder, or None for a run without files.
       origin: The checkpoint in another folder that this run branched from, if any.
+      kept_steps: The steps that had a checkpoint when the folder was opened.
       summaries: The writers and the history.
       checkpoints: None if none are to be saved.
     """
@@ -28,10 +33,18 @@ class RunFolder:
         self.path = path
         storage = None if path is None else LocalStorage(path)
         should_save, should_write = settings.saving.should_save_checkpoints, settings.should_write_summaries
+        if path and (should_save or should_write) and (path.resolve().parent / layout.SAVED_MARK).exists():
+            raise UsageError(
+                f"{path} is a kept checkpoint, and training there would overwrite it. "
+                "Give it as resume_from, with a new output_dir."
+            )
         with contextlib.ExitStack() as cleanup:
             if storage and (should_save or should_write):
                 cleanup.callback(storage.lock())
             own_record = read_latest(storage) if storage else None
+            self.kept_steps = layout.kept_steps(storage) if storage else []
+            if path and own_record is None and should_write and any(path.glob("train/events.out.*")):
+                logger.warning("%s has curves but no checkpoint, so the run starts anew and replaces them.", path)
             self.origin: str | None = own_record["origin"] if own_record else None
             self._record = self._branch(resume_from, own_record) if resume_from else own_record
             self.is_new_branch = own_record is None and self._record is not None

@@ -61,26 +61,23 @@ Schedulable = Annotated[float | Schedule, check_schedulable]
 OptionalSchedulable = Annotated[float | Schedule | None, checks.optional(check_schedulable)]
 
 
-class RateWatch:
-    """Warns of a budget that outlasts the learning rate's schedule, since those steps teach nothing."""
+class DecayWatch:
+    """Warns of a budget that outlasts a schedule, such as the learning rate's, at whose zero nothing is learned."""
 
-    def __init__(self, learning_rate: float | Schedule | None) -> None:
-        self._rates_at = None
-        if callable(learning_rate):
-            self._rates_at = jax.jit(jax.vmap(lambda step: value_at(learning_rate, step)))
+    def __init__(self, name: str, schedule: Schedule) -> None:
+        self._name = name
+        self._values_at = jax.jit(jax.vmap(lambda step: value_at(schedule, step)))
 
     def warn_if_spent(self, step: int, final_step: int, bindings: Iterable[str]) -> None:
-        if self._rates_at is None:
-            return
         steps = np.linspace(step, final_step, 20, endpoint=False, dtype=np.float32)
-        rates = np.asarray(self._rates_at(steps))
-        if rates[-1] == 0:
-            first_spent = np.flatnonzero(rates).max(initial=-1) + 1
+        values = np.asarray(self._values_at(steps))
+        if values[-1] == 0:
+            first_spent = np.flatnonzero(values).max(initial=-1) + 1
             lengths = [name for name in bindings if name.endswith(("decay_steps", "transition_steps"))]
             logger.warning(
-                "The learning rate has decayed to zero by step %d, so the steps from there to %d change no "
-                "weight. A schedule does not follow the budget: raise %s, or set a new learning rate.",
-                *(steps[first_spent], final_step, " and ".join(lengths) or "its decay_steps"),
+                "%s has decayed to zero by step %d, so the steps from there to %d are wasted. "
+                "A schedule does not follow the budget: raise %s, or set a new value.",
+                *(self._name, steps[first_spent], final_step, " and ".join(lengths) or "its decay_steps"),
             )
 
 

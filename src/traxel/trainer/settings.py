@@ -68,10 +68,3 @@ class RunSettings(checks.Settings):
     init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
     resume_from: OptionalPath = None
     monitor: Monitor | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.init_checkpoint and self.resume_from:
-            raise UsageError(
-                "Set init_checkpoint (weights only, from step 0) or resume_from (the whole state), not both."
-            )

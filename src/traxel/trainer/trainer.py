@@ -29,7 +29,7 @@ from traxel.trainer.monitor import Monitor
 from traxel.trainer.named_arrays import NamedArrays, to_named
 from traxel.trainer.restoring import restore_learner
 from traxel.trainer.run_folder import RunFolder
-from traxel.trainer.schedules import RateWatch, Schedule
+from traxel.trainer.schedules import DecayWatch, Schedule
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.signals import deferred_signals
 from traxel.trainer.state import Learner, TrainerState
@@ -187,7 +187,7 @@ class Trainer(abc.ABC):
         *,
         settings: Mapping[str, Any],
         blueprint: Mapping[str, Any],
-        learning_rate: float | Schedule | None,
+        vital_settings: Mapping[str, float | Schedule | None],
         eval_tags: Sequence[str],
         eval_every_n: int | None,
     ) -> None:
@@ -197,14 +197,14 @@ class Trainer(abc.ABC):
           output_dir: The run's folder, if any.
           settings: The subclass's own, by the names that users give them.
           blueprint: Plain data from which the trained network can be rebuilt.
-          learning_rate: To warn when it has decayed to zero.
+          vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
           eval_tags: What `_evaluate` returns; none if the run does not evaluate.
           eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
         """
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
         self.settings: dict[str, Any] = describe({"trainer": type(self).__name__, **settings, **own})
         self._blueprint = dict(blueprint)
-        self._rate_watch = RateWatch(learning_rate)
+        self._watches = [DecayWatch(name, value) for name, value in vital_settings.items() if callable(value)]
         self._can_evaluate, self._eval_every_n = bool(eval_tags), eval_every_n
         self._best_tags = resolve_best_tags(self._run.saving, eval_tags)
         self._initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
@@ -238,6 +238,8 @@ class Trainer(abc.ABC):
             self._folder.close()
             raise
         self._plan = SavePlan(self._run.saving, self._best_tags, record)
+        if record:
+            self._plan.pin_past_steps(record, self._folder.kept_steps)
         self._needs_repair = bool(record and (record.get("is_fallback") or self._folder.is_new_branch))
         self._has_notes_to_write = True
         self._why_unusable = None
@@ -281,10 +283,12 @@ class Trainer(abc.ABC):
 
     def _train(self, final_step: int, *, ends_run: bool) -> None:
         self._require_usable()
-        self._write_notes()
-        if ends_run:
-            self._rate_watch.warn_if_spent(self.step, final_step, self._bindings)
+        for watch in self._watches if ends_run else ():
+            watch.warn_if_spent(self.step, final_step, self._bindings)
         self._monitor.on_start(self, final_step)
+        self._write_notes()
+        if self._needs_repair:
+            self._start_save()
         with deferred_signals() as signals, self._unusable_on_failure():
             is_stopping = False
             while self.step < final_step and not is_stopping:

@@ -55,6 +55,16 @@ def test_an_environment_that_remembers_resumes_exactly_if_renewed(tmp_path, capl
         assert ("inexact" in caplog.text) != should_renew
 
 
+def test_renewal_reaches_the_evaluation_environment_too():
+    class PaysMoreEachEpisode(Counter):
+        def reset(self, **options):
+            self.reward += 1
+            return super().reset(**options)
+
+    with small_ppo(Counter, eval_env=PaysMoreEachEpisode, n_eval_episodes=1, new_env_per_episode=True) as trainer:
+        assert trainer.evaluate() == trainer.evaluate()
+
+
 @pytest.mark.parametrize(("length", "n_actions"), [(7, 3), (10**6, 0)])
 def test_the_saved_actions_do_not_grow_with_the_run(tmp_path, length, n_actions):
     with small_ppo(lambda: Counter(length), tmp_path, max_replay_steps=20) as trainer:

@@ -67,14 +67,14 @@ def test_a_failing_worker_gives_an_error_and_none_is_left(tmp_path, fault, messa
 
 def test_a_hung_worker_does_not_outlive_a_killed_trainer():
     code = """
-import os, time
+import ctypes, os
 from tests.support.envs import Counter
 from tests.support.runs import small_ppo
 
 class Stuck(Counter):
     def reset(self, **options):
         print(os.getpid(), flush=True)
-        time.sleep(600)
+        ctypes.PyDLL(None).sleep(100)  # It holds the GIL.
 
 small_ppo(Stuck, n_workers=1)
 """

@@ -11,30 +11,41 @@ from traxel.errors import UsageError, suggest
 logger = logging.getLogger(__name__)
 
 
-def check_effects(config: Config) -> list[Binding]:
-    """Call once the trainer is built. Refuses or reports idle bindings, and returns the ones to keep."""
+def bindings_to_keep(config: Config) -> list[Binding]:
+    """Returns those in use, and any for the user's own code, which may yet be called."""
+    in_force = config.in_force()
+    used = _used_keys(in_force, internals.calls_so_far())
+    return [binding for key, binding in in_force.items() if key in used or _is_users_own(key)]
+
+
+def check_effects(config: Config, *, users_own: bool) -> None:
+    """Refuses or reports idle bindings, either for Traxel's names or for the user's own.
+
+    Traxel's can be judged once the trainer is built. The user's may first be called by an environment's reset.
+    """
     in_force = config.in_force()
     calls = internals.calls_so_far()
     used = _used_keys(in_force, calls)
     orphaned = _reachable_from((b for b in config.bindings if in_force[b.key] is not b), in_force)
-    mistakes, kept = [], []
+    mistakes = []
     for key, binding in in_force.items():
+        if binding.source is Source.TRAXEL or _is_users_own(key) != users_own:
+            continue
         if key in used:
-            kept.append(binding)
             _warn_if_swallowed(binding)
-        elif binding.source is not Source.TRAXEL:
-            message = f"{binding.place}: {binding.name} has no effect: {_why_idle(key, calls)}"
-            # A file is not at fault when a later binding replaced the reference that led to it.
-            is_own_fault = binding.source is Source.TOP_FILE and key not in orphaned
-            if is_own_fault or binding.source is Source.COMMAND_LINE:
-                mistakes.append(message)
-            else:
-                logger.warning("%s", message)
-        if key not in used and not key[1].startswith(("traxel.", "optax.", "gin.")):
-            kept.append(binding)  # The user's code may yet call it, in an environment's step, say.
+            continue
+        message = f"{binding.place}: {binding.name} has no effect: {_why_idle(key, calls)}"
+        # A file is not at fault when a later binding replaced the reference that led to it.
+        if binding.source is Source.COMMAND_LINE or (binding.source is Source.TOP_FILE and key not in orphaned):
+            mistakes.append(message)
+        else:
+            logger.warning("%s", message)
     if mistakes:
         raise UsageError("\n".join(mistakes))
-    return kept
+
+
+def _is_users_own(key: Key) -> bool:
+    return not key[1].startswith(("traxel.", "optax.", "gin."))
 
 
 def _used_keys(in_force: dict[Key, Binding], calls: dict[Call, dict[str, object]]) -> set[Key]:
@@ -98,7 +109,7 @@ def _warn_if_swallowed(binding: Binding) -> None:
     """gin cannot tell a typo from an option that a function reads out of its `**kwargs`."""
     _, configurable, parameter = binding.key
     known = internals.parameters_of(configurable)
-    if known and parameter not in known and binding.source is not Source.TRAXEL:
+    if known and parameter not in known:
         logger.warning(
             "%s: %s is not a named parameter, so it goes into **kwargs, where it may be ignored.%s",
             *(binding.place, binding.name, suggest(parameter, known)),

@@ -12,15 +12,20 @@ import gin
 from gin import config_parser
 
 from traxel.cli import shipped
-from traxel.cli.gin_config import files, internals, names, typos
-from traxel.cli.gin_config.bindings import Binding, Config, Source
+from traxel.cli.gin_config import files, internals, names, typos, writing
+from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
 from traxel.errors import UsageError, suggest, summarize
+from traxel.settings.checks import number
 
 logger = logging.getLogger(__name__)
 
 MAX_FILES = 100
 """The most files that one config may read, which also bounds how deep includes nest."""
 
+# Optax takes any value for these, and trains badly without a word.
+_OPTAX_RANGES = dict.fromkeys(["b1", "b2", "b3", "decay", "momentum", "rho"], number(0, 1)) | dict.fromkeys(
+    ["eps", "eps_root", "weight_decay"], number(0)
+)
 _MANGLED_WINDOWS_PATH = re.compile(r"[A-Za-z]:(\\.*)?[\x00-\x1f]")
 
 
@@ -29,7 +34,7 @@ def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config
     gin.clear_config()
     reader = _Reader()
     if own_config:
-        reader.read_file(own_config, Source.TRAXEL)
+        reader.read_file(own_config, Source.TOP_FILE)
     for name in config_files:
         reader.read_file(files.find(name, None, "--config_file"), Source.TOP_FILE)
     for binding in bindings:
@@ -62,8 +67,9 @@ class _Reader:
         if self._n_files > MAX_FILES:
             raise UsageError(f"The config reads more than {MAX_FILES} files, the limit. Merge some.")
         self._open_files.append(path)
-        is_shipped = path.resolve().parent == shipped.folder()
-        self.read_text(files.read_text(path), Source.TRAXEL if is_shipped else source, str(path))
+        text = files.read_text(path)
+        is_ours = path.resolve().parent == shipped.folder() or writing.is_unedited(text)
+        self.read_text(text, Source.TRAXEL if is_ours else source, str(path))
         self._open_files.pop()
 
     def read_text(self, text: str, source: Source, origin: str) -> None:
@@ -112,10 +118,10 @@ def _parse(text: str, origin: str, has_lines: bool) -> Iterator[tuple[Any, str]]
             MemoryError,
         ) as error:
             # An open bracket shows only at the file's end, so it is blamed on its statement's first line.
-            number = getattr(error, "lineno", None) or start
-            number = number if number <= len(lines) and lines[number - 1].strip() else min(start, len(lines))
-            line = lines[number - 1].strip()
-            raise UsageError(f"{place(number)}: cannot parse `{line:.200}`. {typos.explain(line[:2000])}") from error
+            at = getattr(error, "lineno", None) or start
+            at = at if at <= len(lines) and lines[at - 1].strip() else min(start, len(lines))
+            line = lines[at - 1].strip()
+            raise UsageError(f"{place(at)}: cannot parse `{line:.200}`. {typos.explain(line[:2000])}") from error
         if statement is None:
             return
         yield statement, place(statement.location.line_num)
@@ -142,12 +148,20 @@ def _bind(statement: Any, source: Source, place: str) -> Binding:
         if parameter:
             key = scope, names.resolve_configurable(selector), parameter
             names.check_parameter(*key[1:])
+            _check_optax_range(key, value)
         else:
             key = f"{scope}/{selector}".removeprefix("/"), internals.MACRO, "value"
         gin.bind_parameter(key, value)
     except ValueError as error:
         raise UsageError(f"{place}: {error}") from error
     return Binding(key, value, source, place)
+
+
+def _check_optax_range(key: Key, value: Any) -> None:
+    _, configurable, parameter = key
+    is_literal = isinstance(value, int | float | str)
+    if configurable.startswith("optax.") and parameter in _OPTAX_RANGES and is_literal:
+        _OPTAX_RANGES[parameter](f"{configurable}.{parameter}", value)
 
 
 def _check_macros(config: Config) -> None:

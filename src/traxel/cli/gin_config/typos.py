@@ -3,17 +3,21 @@
 import re
 
 _CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None"}
-_BARE_TEXT = re.compile(r"(?!inf$|nan$)(?:[^\W\d]|[~/]|\.+/)[\w./~:+\\ -]*")
+_BARE_TEXT = re.compile(r"(?!inf$|nan$)(?:[^\W\d]|[~/]|\.+/|\d[\w.-]*/(?![\d. ]*$))[\w./~:+=\\ -]*")
 
 
 def mend(line: str) -> str | None:
-    """Returns `name = value` with a constant capitalized or lost quotes put back; None if neither is amiss."""
+    """Returns `name = value` with constants capitalized and lost quotes put back; None if neither is amiss."""
     name, _, value = (part.strip() for part in line.partition("="))
-    if value in _CONSTANTS.values():
-        return None
-    if value.lower() in _CONSTANTS:
-        return f"{name} = {_CONSTANTS[value.lower()]}"
-    return f"{name} = {value!r}" if _BARE_TEXT.fullmatch(value) else None
+    if re.fullmatch(r"[\[(][^'\"]*[])]", value):
+        mended = re.sub(r"[^][(), ][^][(),]*", lambda item: _mend_item(item[0].rstrip()), value)
+    else:
+        mended = _mend_item(value)
+    return None if mended.replace(" ", "") == value.replace(" ", "") else f"{name} = {mended}"
+
+
+def _mend_item(text: str) -> str:
+    return _CONSTANTS.get(text.lower()) or (repr(text) if _BARE_TEXT.fullmatch(text) else text)
 
 
 def explain(line: str) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import gin
@@ -35,11 +36,22 @@ def as_bindings(values: Mapping[Key, object]) -> dict[str, str]:
 
 
 def config_text(imports: Sequence[str], bindings: Mapping[str, str], notes: Iterable[object] = ()) -> str:
-    comments = [HEADER, *(f"# {line}" for note in notes for line in str(note).splitlines())]
+    comments = [f"# {line}" for note in notes for line in str(note).splitlines()]
     groups = itertools.groupby(bindings, key=lambda name: name.rpartition(".")[0])
     blocks = [comments, list(dict.fromkeys(imports))]
     blocks += [[f"{name} = {bindings[name]}" for name in group] for _, group in groups]
-    return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+    body = "".join("\n" + "\n".join(block) + "\n" for block in blocks if block)
+    return f"{_first_line(body)}\n{body}"
+
+
+def is_unedited(text: str) -> bool:
+    """Whether a config is just as Traxel wrote it. Once edited, it is the user's and is checked as such."""
+    first_line, _, body = text.partition("\n")
+    return first_line == _first_line(body)
+
+
+def _first_line(body: str) -> str:
+    return f"{HEADER} ({zlib.crc32(body.encode(errors='replace')):08x})"
 
 
 def worker_setup(config: Config) -> Callable[[], object] | None:

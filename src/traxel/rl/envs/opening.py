@@ -54,6 +54,17 @@ class EnvSettings(Settings):
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
 
+    def for_evaluation(self, eval_env: Any) -> "EnvSettings":
+        """Evaluation runs in this process, on Gymnasium's own environment if training does."""
+        backend = "gymnasium" if self.n_workers else self.env_backend
+        if eval_env is None:
+            return dataclasses.replace(self, n_envs=None, n_workers=0, env_backend=backend)
+        is_made = is_ready_made(eval_env) or isinstance(eval_env, CompiledEnv)
+        return EnvSettings(
+            env_backend="gymnasium" if backend == "gymnasium" and isinstance(eval_env, str) else "auto",
+            new_env_per_episode=self.new_env_per_episode and not is_made,
+        )
+
 
 def is_ready_made(env: Any) -> bool:
     """Whether this is a live host environment, of which no more can be made."""

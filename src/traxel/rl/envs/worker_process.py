@@ -1,5 +1,6 @@
 """The program that an environment worker runs. It imports no JAX, and never the user's main script."""
 
+import fcntl
 import os
 import pickle
 import signal
@@ -51,6 +52,9 @@ def main(descriptor: int, parent: int) -> None:
     # A scheduler signals every process of a job, and the trainer needs its workers to finish the epoch.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # On Linux, the SIGIO from a closed stdin ends even a worker that is stuck in C with the GIL held.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     serve(Connection(descriptor))
 

@@ -103,7 +103,7 @@ class _Worker:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", worker_process.__name__, str(theirs.fileno()), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,  # Never written to: its closing tells the worker that the trainer is dead.
                 pass_fds=[theirs.fileno()],
                 # An environment that uses JAX must not take the accelerator's memory.
                 env=os.environ | {"JAX_PLATFORMS": "cpu"},
@@ -139,6 +139,6 @@ def _stop(workers: list[_Worker]) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             worker.process.wait(_SECONDS_TO_CLOSE)
         worker.process.kill()
-        worker.process.wait()
+        worker.process.communicate()
         worker.connection.close()
     workers.clear()

@@ -1,5 +1,6 @@
 """Decides when a save is due, and remembers which checkpoints must stay."""
 
+import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,8 @@ from typing import Any
 
 from traxel.errors import UsageError, suggest
 from traxel.trainer.settings import SaveSettings
+
+logger = logging.getLogger(__name__)
 
 
 def resolve_best_tags(settings: SaveSettings, eval_tags: Sequence[str]) -> dict[str, str]:
@@ -29,9 +32,20 @@ class SavePlan:
         self._settings = settings
         self._best_tags = best_tags
         self._last_save_time = time.monotonic()
-        self._new_best: list[str] = []
         self.permanent_steps: list[int] = list(record["permanent_steps"]) if record else []
         self.best: dict[str, dict[str, Any]] = dict(record["best"]) if record else {}
+        # After a fallback the step is saved again, since its first save may not have reached every folder.
+        redone_step = record["step"] if record and record.get("is_fallback") else None
+        self._new_best = [label for label, best in self.best.items() if best["step"] == redone_step]
+
+    def pin_past_steps(self, record: Mapping[str, Any], kept_steps: Sequence[int]) -> None:
+        """Handles steps that were added to `checkpoints_at` after the run had passed them."""
+        added = set(self._settings.checkpoints_at).difference(record["settings"]["checkpoints_at"])
+        for step in sorted(step for step in added if step <= record["step"]):
+            if step in kept_steps:
+                self.permanent_steps.append(step)
+            else:
+                logger.warning("checkpoints_at names step %d, which is past and not among %s.", step, kept_steps)
 
     def note_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
         for label, tag in self._best_tags.items():

@@ -1,9 +1,9 @@
 """Finds and reads checkpoints. Nothing here writes."""
 
+import contextlib
 import logging
 import os
 import posixpath
-from typing import Any
 
 from traxel.errors import UsageError
 from traxel.settings.checks import local_path
@@ -14,26 +14,44 @@ from traxel.trainer.checkpoints.storage import LocalStorage, Storage
 logger = logging.getLogger(__name__)
 
 
-def read_checkpoint(path: str | os.PathLike[str] | Any, *, with_side_files: bool = False) -> Record:
+def read_checkpoint(path: str | os.PathLike[str], *, with_side_files: bool = False) -> Record:
     """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
     place = local_path("The checkpoint", path)
     if place.is_file():
         return _read(LocalStorage(place.parent), place.name, with_side_files)
-    record = read_latest(LocalStorage(place), with_side_files=with_side_files)
+    record = _read_first_whole(LocalStorage(place), with_side_files)
     if record is None:
         reason = f"it holds no {layout.RECORD}" if place.exists() else "it does not exist"
         raise UsageError(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run.")
     return record
 
 
-def read_latest(storage: Storage, *, with_side_files: bool = True) -> Record | None:
-    """Returns the newest whole checkpoint, or None if the run never saved one."""
-    kept = [
-        f"{folder}/{layout.RECORD}"
-        for folder in map(layout.kept_folder, reversed(layout.kept_steps(storage)))
-        if layout.RECORD in storage.list(folder)
-    ]
-    if not kept and layout.RECORD not in storage.list(""):
+def read_latest(storage: Storage) -> Record | None:
+    """Returns the checkpoint that a run should go on from, or None if it never saved one.
+
+    A kept one may be ahead of `model.pkl`, after a kill between the two writes or a copy by hand. Going on
+    from behind it would overwrite it.
+    """
+    record = _read_first_whole(storage, with_side_files=True)
+    if record is None or record["is_fallback"]:
+        return record
+    for step in reversed([step for step in layout.kept_steps(storage) if step > record["step"]]):
+        name = f"{layout.kept_folder(step)}/{layout.RECORD}"
+        with contextlib.suppress(DamagedFileError):
+            ahead = _read(storage, name, with_side_files=True)
+            logger.warning(
+                "%s is ahead of %s (step %d), so the run goes on from it. To go back, use resume_from.",
+                *(storage.locate(name), layout.RECORD, record["step"]),
+            )
+            return ahead | {"is_fallback": True}
+    return record
+
+
+def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
+    labels: list[int | str] = [*reversed(layout.kept_steps(storage)), *layout.BEST_LABELS]
+    folders = map(layout.kept_folder, labels)
+    kept = [f"{folder}/{layout.RECORD}" for folder in folders if layout.RECORD in storage.list(folder)]
+    if not kept and layout.RECORD not in storage.list("") and layout.SAVED_MARK not in storage.list(layout.KEPT):
         return None
     problems: list[str] = []
     for name in [layout.RECORD, *kept]:

@@ -6,7 +6,6 @@ import fcntl
 import gc
 import logging
 import os
-import shutil
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +16,7 @@ from traxel.errors import UsageError
 logger = logging.getLogger(__name__)
 
 _LOCK_NAME = ".lock"
-_held_here: set[Path] = set()  # POSIX locks keep out other processes only.
+_held_here: dict[Path, int] = {}  # The descriptor of each lock that this process holds.
 
 
 class Storage(Protocol):
@@ -36,7 +35,7 @@ class Storage(Protocol):
         """Returns the names directly inside a folder; none if it is absent."""
 
     def delete(self, name: str) -> None:
-        """Removes a file, or a folder with all that it holds."""
+        """Removes a file, or an empty folder."""
 
     def lock(self) -> Callable[[], object]:
         """Keeps other writers out until the returned function is called or the process dies."""
@@ -75,7 +74,7 @@ class LocalStorage:
 
     def delete(self, name: str) -> None:
         path = self._root / name
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        path.rmdir() if path.is_dir() else path.unlink(missing_ok=True)
 
     def lock(self) -> Callable[[], object]:
         if self._root in _held_here:
@@ -90,16 +89,16 @@ class LocalStorage:
             raise UsageError(
                 f"Cannot write to output_dir {self._shown_root}: {reason}. Choose a writable folder."
             ) from error
-        _held_here.add(self._root)
-        return weakref.finalize(self, _release, self._root, descriptor, os.getpid())
+        _held_here[self._root] = descriptor
+        return weakref.finalize(self, _release, self._root, os.getpid())
 
     def _take_lock_file(self) -> int:
-        """Uses a POSIX lock, which ends with its process and does not pass to forked children."""
+        """The lock ends with its process, however that ends."""
         path = self._root / _LOCK_NAME
         while True:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:
                 if error.errno in (errno.EACCES, errno.EAGAIN):
                     os.close(descriptor)
@@ -114,12 +113,20 @@ class LocalStorage:
             os.close(descriptor)
 
 
-def _release(root: Path, descriptor: int, owner: int) -> None:
+def _release(root: Path, owner: int) -> None:
     if os.getpid() == owner:
         with contextlib.suppress(OSError):
             (root / _LOCK_NAME).unlink()
-        os.close(descriptor)
-        _held_here.discard(root)
+        os.close(_held_here.pop(root))
+
+
+def _let_go_in_child() -> None:
+    """A forked child, such as a vector environment's worker, would keep a dead trainer's lock alive."""
+    while _held_here:
+        os.close(_held_here.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 def _make_folder(folder: Path) -> None:

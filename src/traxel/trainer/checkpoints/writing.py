@@ -65,8 +65,9 @@ class CheckpointWriter:
             del self._unwritten[0]
 
     def _commit(self, record: Record, best_labels: Sequence[str]) -> None:
-        step = record["step"]
-        folders = [layout.kept_folder(label) for label in (step, *best_labels)]
+        step, step_folder = record["step"], layout.kept_folder(record["step"])
+        # A run may resume from the step's folder alone, so that comes after the best ones that it names.
+        folders = [*map(layout.kept_folder, best_labels), step_folder]
         inline, side_files = _split_off_side_files(record)
         try:
             self._flush_summaries()
@@ -75,34 +76,33 @@ class CheckpointWriter:
                 for name, data in side_files.values():
                     self._storage.write(f"{folder}/{name}", data)
                 self._storage.write(f"{folder}/{layout.RECORD}", kept_record)
-            latest = _encode_record(inline, side_files, f"{folders[0]}/") if side_files else kept_record
+            latest = _encode_record(inline, side_files, f"{step_folder}/") if side_files else kept_record
             self._storage.write(layout.RECORD, latest)
+            if layout.SAVED_MARK not in self._storage.list(layout.KEPT):
+                self._storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
         except OSError as error:
             with contextlib.suppress(OSError):
-                if layout.RECORD not in self._storage.list(folders[0]):
-                    self._storage.delete(folders[0])
+                if layout.RECORD not in self._storage.list(step_folder):
+                    self._clear(step_folder)
             raise SaveError(
                 f"Could not save step {step} in {self._storage.locate('')}: {error.strerror}. The last "
                 "checkpoint is whole: once the folder can be written again, the run resumes from it."
             ) from error
         # What cannot be deleted now is tried again after the next save.
         with contextlib.suppress(OSError):
-            self._delete_old(step, record["permanent_steps"])
-            self._delete_replaced(folders, {name for name, _ in side_files.values()})
+            for folder in folders:
+                self._clear(folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
+            # Later steps go too: they are damaged or half written, or the run would have resumed from them.
+            recent = [kept for kept in layout.kept_steps(self._storage) if kept <= step][-self._n_to_keep :]
+            for old in set(layout.numbered_folders(self._storage)).difference(recent, record["permanent_steps"]):
+                self._clear(layout.kept_folder(old))
 
-    def _delete_old(self, step: int, permanent_steps: Sequence[int]) -> None:
-        """Later steps go too: they are left from before a kill or a fallback, and were never resumed."""
-        steps = layout.kept_steps(self._storage)
-        latest = [kept for kept in steps if kept <= step][-self._n_to_keep :]
-        for old in set(steps).difference(latest, permanent_steps):
-            self._storage.delete(f"{layout.kept_folder(old)}/{layout.RECORD}")
-            self._storage.delete(layout.kept_folder(old))
-
-    def _delete_replaced(self, folders: Sequence[str], side_file_names: set[str]) -> None:
-        for folder in folders:
-            for name in set(self._storage.list(folder)) - side_file_names:
-                if name.lstrip(".").startswith(_TRAINING_ONLY_SECTIONS):
-                    self._storage.delete(f"{folder}/{name}")
+    def _clear(self, folder: str, but: Sequence[str] = ()) -> None:
+        for name in layout.own_files(self._storage, folder):
+            if name not in but:
+                self._storage.delete(f"{folder}/{name}")
+        if not self._storage.list(folder):
+            self._storage.delete(folder)
 
 
 def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, bytes]]]:
@@ -111,7 +111,7 @@ def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, 
     for section in _TRAINING_ONLY_SECTIONS:
         if sum(array.nbytes for array in record[section].values()) >= SIDE_FILE_BYTES:
             data = encode({section: inline.pop(section)})
-            side_files[section] = f"{section}-{checksum_of(data)[:16]}.pkl", data
+            side_files[section] = layout.side_file_name(section, checksum_of(data)), data
     return inline, side_files
 
 
