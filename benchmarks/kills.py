@@ -22,7 +22,7 @@ SHORT_EVALUATION = ("PPO.eval_every_n=5", "PPO.n_eval_episodes=2", "PPO.max_time
 RUNS = {
     "supervised": ("mlp_digits", "steps=800", "MLP.layer_widths=(512, 256, 10)", "save_every_steps=70"),
     "compiled": ("ppo_cartpole", "n_epochs=100", *SHORT_EVALUATION),
-    "Hopper": ("ppo_hopper", "n_epochs=8", *SHORT_EVALUATION),
+    "Hopper": ("ppo_hopper", "n_epochs=8", "PPO.n_interactions_per_epoch=512", *SHORT_EVALUATION),
     "host CartPole": ("ppo_cartpole", "n_epochs=50", "env_backend='gymnasium'", *SHORT_EVALUATION),
     "LunarLander, 2 workers": (
         *("ppo_lunarlander", "n_epochs=12", "PPO.n_interactions_per_epoch=1024", "PPO.n_workers=2"),
