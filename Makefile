@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK_EXTRAS := examples,plot,safetensors,test,video
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
 # Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.
@@ -39,8 +40,8 @@ clean:
 	rm -rf $(VENV) .venv-second .venv-peers build dist *.egg-info
 
 $(VENV)/.demo: EXTRAS := examples
-$(VENV)/.test: EXTRAS := examples,test,lint
-$(VENV)/.all: EXTRAS := examples,test,lint,box2d,mujoco
+$(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
+$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,box2d,mujoco,onnx,tensorflow
 $(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
@@ -51,7 +52,7 @@ $(BIN)/python:
 .venv-second/.test: pyproject.toml setup.py constraints.txt
 	@test -n "$(SECOND_PYTHON)"
 	"$(SECOND_PYTHON)" -m venv .venv-second
-	.venv-second/bin/python -m pip install -q -c constraints.txt -e '.[examples,test]'
+	.venv-second/bin/python -m pip install -q -c constraints.txt -e '.[$(QUICK_EXTRAS)]'
 	touch $@
 
 # PyTorch goes first, so that the peers find it there and do not ask for another build.

@@ -40,7 +40,9 @@ def throughput():
     ).learn(workloads.ROLLOUT)
     start = time.perf_counter()
     model.learn(workloads.HOST_STEPS, reset_num_timesteps=False)
-    print(json.dumps({"steps_per_second": workloads.HOST_STEPS / (time.perf_counter() - start)}))
+    rate = workloads.HOST_STEPS / (time.perf_counter() - start)
+    call = workloads.microseconds_per_call(lambda observation: model.predict(observation, deterministic=True))
+    print(json.dumps({"steps_per_second": rate, "microseconds_per_call": call}))
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ def main(workload):
         n_steps = workloads.COMPILED_STEPS if workload == "ppo-compiled" else workloads.HOST_STEPS
         start = time.perf_counter()
         trainer.run(n_steps)
-        print(json.dumps({"steps_per_second": n_steps / (time.perf_counter() - start)}))
+        rate = n_steps / (time.perf_counter() - start)
+        call = workloads.microseconds_per_call(rl.load_policy(folder))
+        print(json.dumps({"steps_per_second": rate, "microseconds_per_call": call}))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_configure(config):
     # A runner that was started in the background ignores Ctrl-C, and so would the processes that tests signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would call home.
     # Tests build the same programs again and again. Workers and child processes inherit the folder.
     if not hasattr(config, "workerinput"):
         cache = tempfile.TemporaryDirectory(prefix="traxel-test-cache-")

@@ -7,6 +7,9 @@ from traxel.errors import RunError, TraxelError, UsageError
 
 if TYPE_CHECKING:
     from traxel import jaxboard, models, rl, supervised, trainer
+    from traxel.results.curves import load_history
+    from traxel.results.inspection import inspect_run
+    from traxel.results.plotting import plot_runs
     from traxel.rl.policy import load_policy
     from traxel.supervised.loading import load_model
 
@@ -14,10 +17,13 @@ __all__ = [
     "RunError",
     "TraxelError",
     "UsageError",
+    "inspect_run",
     "jaxboard",
+    "load_history",
     "load_model",
     "load_policy",
     "models",
+    "plot_runs",
     "rl",
     "supervised",
     "trainer",
@@ -26,10 +32,13 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "inspect_run": "results.inspection",
         "jaxboard": "jaxboard",
+        "load_history": "results.curves",
         "load_model": "supervised.loading",
         "load_policy": "rl.policy",
         "models": "models",
+        "plot_runs": "results.plotting",
         "rl": "rl",
         "supervised": "supervised",
         "trainer": "trainer",

@@ -1,7 +1,9 @@
 """The errors that Traxel raises on purpose, and helpers for wording them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class TraxelError(Exception):
@@ -35,3 +37,11 @@ def summarize(error: BaseException) -> str:
 
 def install_hint(extra: str) -> str:
     return f"Install it with `pip install '.[{extra}]'` in a Traxel checkout."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Imports a module that only an extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(f"{purpose} needs the {extra} extra ({summarize(error)}). {install_hint(extra)}") from error

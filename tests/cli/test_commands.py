@@ -47,6 +47,7 @@ def test_a_run_repeats_and_resumes_from_its_own_config(traxel):
         "eval",
         "model.pkl",
         "rl",
+        "snapshots",
         "timing",
         "train",
     ]

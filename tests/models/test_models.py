@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen, nnx
@@ -7,7 +6,6 @@ from flax import linen, nnx
 from traxel import UsageError
 from traxel.models import MLP
 from traxel.models.adapters import as_model, instantiate
-from traxel.models.blueprints import blueprint_of, rebuild
 
 pytestmark = pytest.mark.smoke
 KEY = jax.random.key(0)
@@ -59,21 +57,6 @@ def test_dropout_and_batch_norm_follow_the_mode(network):
     (first, same_state), (second, _) = (apply(weights, state, INPUTS, jax.random.key(k), False) for k in (1, 2))
     np.testing.assert_array_equal(first, second)
     np.testing.assert_array_equal(jax.tree.leaves(same_state)[0], np.zeros(3))
-
-
-def test_a_stock_network_is_rebuilt_from_plain_data():
-    original = MLP([4, 2], jnp.tanh, out_activation=True)
-    variables = original.init(KEY, INPUTS)
-    rebuilt = rebuild(blueprint_of(original))
-    np.testing.assert_array_equal(
-        rebuilt.apply(variables["params"], {}, INPUTS, KEY, False)[0], original.apply(variables, INPUTS)
-    )
-
-
-@pytest.mark.parametrize("network", [LinenNet(), MLP(activation_fn=jnp.sin)])
-def test_a_network_with_own_code_asks_for_the_model(network):
-    with pytest.raises(UsageError, match="model="):
-        rebuild(blueprint_of(network))
 
 
 @pytest.mark.parametrize(

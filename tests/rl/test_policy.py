@@ -4,12 +4,13 @@ import copy
 import json
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import traxel
-from tests.support.envs import Strict
+from tests.support.envs import Counter, Strict
 from tests.support.runs import files_of, record_of, run_python, small_ppo
 from traxel import UsageError
 from traxel.rl.batches import stack_observations
@@ -111,3 +112,75 @@ def test_bad_input(tmp_path):
         traxel.load_policy(tmp_path)(gymnasium.make("CartPole-v1").reset(seed=0))
     with pytest.raises(UsageError, match="load_policy"):
         traxel.load_model(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def pendulum(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pendulum")
+    with small_ppo("Pendulum-v1", folder, initial_std=0.1) as trainer:
+        trainer.save()
+    return folder
+
+
+def test_temperature_scales_the_spread_and_a_seed_repeats_it(pendulum):
+    policy, batch = traxel.load_policy(pendulum, temperature=1, seed=3), np.zeros((4000, 3))
+    first = policy(batch)
+    # The standard deviation is a tenth of half the range, -2..2.
+    assert [first.std(), policy(batch, 0.5).std(), policy(batch, 0).std()] == pytest.approx([0.2, 0.1, 0], abs=0.01)
+    assert policy(batch[0]) != policy(batch[0])
+    assert np.abs(policy(batch, 100)).max() == 2
+    np.testing.assert_array_equal(traxel.load_policy(pendulum, temperature=1, seed=3)(batch), first)
+    assert policy.step(None, batch, jax.random.key(0))[1].std() == pytest.approx(0.2, abs=0.01)
+    with pytest.raises(UsageError, match="needs both a key and a temperature"):
+        policy.step(None, batch)
+    with pytest.raises(UsageError, match="temperature must be a number, 0 or more"):
+        policy(batch, -1)
+
+
+def test_choices_are_sampled_by_the_softmax_of_logits_over_temperature(tmp_path):
+    with small_ppo(output_dir=tmp_path) as trainer:
+        trainer.save()
+    policy = traxel.load_policy(tmp_path, seed=0).with_weights({"policy_head/bias": [0, np.log(3)]})
+    shares = [policy(np.zeros((4000, 4)), temperature).mean() for temperature in (1, 0.5, 0)]
+    assert shares == pytest.approx([3 / 4, 9 / 10, 1], abs=0.02)
+
+
+def test_values_are_in_units_of_raw_reward_though_training_normalized_it(tmp_path):
+    settings = {"normalize_rewards": True, "gamma": 0.5, "learning_rate": 0.02, "normalize_observations": True}
+    with small_ppo(lambda: Counter(length=2, reward=100.0), tmp_path, **settings) as trainer:
+        trainer.run(1600)
+    policy = traxel.load_policy(tmp_path)
+    assert policy.value([[0, 500], [1, 500]]) == pytest.approx([150, 100], rel=0.1)
+    assert np.shape(policy.value([0, 500])) == ()
+
+
+def test_fine_tuning_by_named_weights(pendulum):
+    policy, observations = traxel.load_policy(pendulum), np.float32([[1, 0, 0], [0, 1, 2]])
+    before = policy(observations)
+
+    @jax.jit
+    def descend(weights):
+        gradients = jax.grad(lambda w: ((policy.apply(w, observations)["action"] - 1) ** 2).mean())(weights)
+        return jax.tree.map(lambda weight, gradient: weight - 0.03 * gradient, weights, gradients)
+
+    weights = {name: array for name, array in policy.weights.items() if name.startswith("policy_head/")}
+    for _ in range(200):
+        weights = descend(weights)
+    tuned = policy.with_weights(weights)
+    np.testing.assert_allclose([*tuned(observations), tuned(observations[0])], 1, atol=0.01)
+    np.testing.assert_array_equal(policy(observations), before)
+    with pytest.raises(ValueError, match="read-only"):
+        policy.weights["policy_head/bias"][0] = 1
+    with pytest.raises(UsageError, match="Did you mean 'policy_head/bias'"):
+        policy.with_weights({"policy/bias": [0.0]})
+    with pytest.raises(UsageError, match=r"must have shape \(1,\)"):
+        policy.with_weights({"policy_head/bias": [0.0, 1.0]})
+
+
+@pytest.mark.parametrize(
+    ("observation", "message"),
+    [([[0, 0, 0], [0, np.nan, 0]], "Observation 1 holds a value that is not finite"), (np.zeros((0, 3)), "empty")],
+)
+def test_an_observation_with_no_meaning_is_refused(pendulum, observation, message):
+    with pytest.raises(UsageError, match=message):
+        traxel.load_policy(pendulum)(observation)

@@ -85,7 +85,7 @@ def test_a_classifier_learns_real_digits_and_loads_in_one_call(tmp_path):
     score = np.mean(traxel.load_model(tmp_path)(images).argmax(axis=1) == labels)
     assert score > 0.9
     assert loop.history.get("eval", "metrics/accuracy")[-1] == (400, score)
-    with pytest.raises(UsageError, match=r"shape \(8, 8\), but got shape \(8, 8\). For one example"):
+    with pytest.raises(UsageError, match=r"shape \(8, 8\) and type float32, but got shape \(8, 8\). For one example"):
         traxel.load_model(tmp_path)(images[0])
     with pytest.raises(UsageError, match="load_model"):
         traxel.load_policy(tmp_path)

@@ -15,6 +15,7 @@ from traxel.models import MLP
 from traxel.trainer import Monitor, linear_decay
 
 N_STEPS = 192
+SAVING = {"save_every_steps": 48, "snapshot_every_steps": 96}
 
 
 class Noisy(linen.Module):
@@ -35,6 +36,7 @@ def ppo(env, **own):
         "learning_rate": linear_decay(0.01, 300),
         "normalize_observations": True,
         "normalize_rewards": True,
+        "len_history_for_policy": 3,
         "max_timestep": 21,
         "n_eval_episodes": 2,
         "eval_every_n": 3,
@@ -83,5 +85,5 @@ class Saboteur(Monitor):
 
 if __name__ == "__main__":
     case, folder, step, when, *signals = sys.argv[1:]
-    with CASES[case](folder, save_every_steps=48, monitor=Saboteur(map(int, signals), int(step), when)) as trainer:
+    with CASES[case](folder, **SAVING, monitor=Saboteur(map(int, signals), int(step), when)) as trainer:
         trainer.run_until(N_STEPS)

@@ -131,7 +131,8 @@ def test_the_best_checkpoint_is_the_last_resort(tmp_path):
 
 
 def test_a_start_over_old_curves_is_not_silent(run, caplog):
-    shutil.rmtree(run / "checkpoints")
+    for folder in ("checkpoints", "snapshots"):
+        shutil.rmtree(run / folder)
     (run / "model.pkl").unlink()
     small_loop(run).close()
     assert "has curves but no checkpoint" in caplog.text

@@ -31,7 +31,8 @@ def test_a_stored_run_loads_and_goes_on(tmp_path, caplog, version, name):
     folder = shutil.copytree(FORMATS / str(version) / name, tmp_path / "run")
     expected = json.loads((folder / "expected.json").read_text())
     assert record_of(folder)["format_version"] == version
-    np.testing.assert_allclose(load(folder)(expected["inputs"]), expected["outputs"], atol=1e-6)
+    for path in (folder, folder / "snapshots" / "32"):
+        np.testing.assert_allclose(load(path)(expected["inputs"]), expected["outputs"], atol=1e-6)
     with make(folder) as trainer:
         assert (trainer.step, "train" in trainer.history.modes) == (32, True)
         trainer.run(16)

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.support import events
-from tests.support.resumable import CASES, N_STEPS
-from tests.support.runs import assert_same_run, python_environment, record_of
+from tests.support.resumable import CASES, N_STEPS, SAVING
+from tests.support.runs import assert_identical, assert_same_run, python_environment, record_of
 
 NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D"}
 QUICK = ("loop", "ppo-compiled", "ppo-host")
@@ -38,7 +38,7 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, mess
     assert 112 <= record_of(broken)["step"] <= 128
 
     assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
-    with CASES[case](broken, save_every_steps=48) as trainer:
+    with CASES[case](broken, **SAVING) as trainer:
         assert 112 <= trainer.step <= 176
         trainer.run_until(N_STEPS)
         trainer.reset(unbroken)
@@ -47,6 +47,8 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, mess
     assert_same_run(broken, unbroken)
     for label in record_of(unbroken)["best"]:
         assert_same_run(broken / "checkpoints" / label, unbroken / "checkpoints" / label)
+    for step in ("96", "192"):
+        assert_identical(*(record_of(run / "snapshots" / step)["weights"] for run in (broken, unbroken)))
     assert events.curves(broken) == events.curves(unbroken) != {}
 
 

@@ -77,7 +77,11 @@ def test_no_folder_means_no_files(make, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("should_save", "should_write", "names"),
-    [(True, False, ["checkpoints", "model.pkl"]), (False, True, ["eval", "timing", "train"]), (False, False, [])],
+    [
+        (True, False, ["checkpoints", "model.pkl", "snapshots"]),
+        (False, True, ["eval", "timing", "train"]),
+        (False, False, []),
+    ],
 )
 def test_checkpoints_and_summaries_can_each_be_turned_off(tmp_path, should_save, should_write, names):
     with small_loop(tmp_path, should_save_checkpoints=should_save, should_write_summaries=should_write) as loop:

@@ -1,23 +1,30 @@
 """The `traxel` command. It imports JAX only once a command needs it, so that `--help` is instant."""
 
 import argparse
+import importlib
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
 from traxel.cli import shipped
+from traxel.cli.flags import make_parser
 from traxel.errors import TraxelError, UsageError
 
-_TRAINING_COMMANDS = {
-    "train": "train a model on labelled data",
-    "train-rl": "train a policy by reinforcement",
+_COMMANDS = {
+    "train": ("training", "run_training"),
+    "train-rl": ("training", "run_training"),
+    "evaluate": ("evaluating", "run_evaluate"),
+    "inspect": ("inspecting", "run_inspect"),
+    "plot": ("plotting", "run_plot"),
+    "export": ("exporting", "run_export"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, 1 for a run that failed."""
-    flags = _make_parser().parse_args(argv)
+    flags = make_parser().parse_args(argv)
     if flags.command == "configs":
         print(shipped.listing())
         return 0
@@ -26,9 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if handles_interrupts:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        from traxel.cli.training import run_training
-
-        run_training(flags)
+        _run(flags)
     except TraxelError as error:
         if flags.debug:
             traceback.print_exc()
@@ -40,33 +45,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="traxel", description="Trains JAX models from gin configs. The same command again resumes."
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in _TRAINING_COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False)
-        command.add_argument(
-            "--output_dir",
-            required=True,
-            metavar="DIR",
-            help="the run's folder; if it holds a run, that resumes",
-        )
-        command.add_argument(
-            "--config_file",
-            action="append",
-            default=[],
-            metavar="FILE",
-            help="a gin file or a shipped config's name; repeatable; by default the folder's own config.gin",
-        )
-        command.add_argument(
-            "--config",
-            action="append",
-            default=[],
-            metavar="BINDING",
-            help=f"a binding such as {name.replace('-', '_')}.steps=1000; repeatable; applied after the files",
-        )
-        command.add_argument("--debug", action="store_true", help="show the traceback of an error")
-    commands.add_parser("configs", help="list the shipped configs")
-    return parser
+def _run(flags: argparse.Namespace) -> None:
+    from traxel.cli import terminal
+    from traxel.cli.compilation_cache import use_compilation_cache
+
+    module, function = _COMMANDS[flags.command]
+    if not {"", str(Path.cwd())} & set(sys.path):
+        sys.path.append(str(Path.cwd()))
+    with terminal.showing_messages():
+        if flags.command not in ("inspect", "plot"):
+            use_compilation_cache()
+        getattr(importlib.import_module(f"traxel.cli.{module}"), function)(flags)

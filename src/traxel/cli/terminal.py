@@ -11,6 +11,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
+from traxel.cli.printing import show, show_table
 from traxel.trainer import Trainer
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
@@ -20,9 +21,9 @@ _SECONDS_BETWEEN_LINES = 5.0
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            _show(f"traxel: warning: {record.getMessage()}", to_stderr=True)
+            show(f"traxel: warning: {record.getMessage()}", to_stderr=True)
         else:
-            _show(record.getMessage())
+            show(record.getMessage())
 
 
 @contextlib.contextmanager
@@ -49,7 +50,7 @@ class ProgressDisplay:
         self._next_showing = 0.0
         self._bar = _start_bar(trainer.step, final_step) if sys.stdout.isatty() else None
         if self._bar is None:
-            _show(f"Training from step {trainer.step:,} to {final_step:,}.")
+            show(f"Training from step {trainer.step:,} to {final_step:,}.")
 
     def update(self) -> None:
         now, step = time.monotonic(), self._trainer.step
@@ -65,7 +66,7 @@ class ProgressDisplay:
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
         else:
-            _show(f"step {status}")
+            show(f"step {status}")
 
     def close(self) -> None:
         if self._bar:
@@ -80,9 +81,7 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     rows.append(("folder", str(trainer.output_dir)))
     if trainer.settings["should_write_summaries"]:
         rows.append(("curves", f"tensorboard --logdir {shlex.quote(str(trainer.output_dir))}"))
-    width = max(len(name) for name, _ in rows)
-    _show(f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
-    _show("\n".join(f"  {name:<{width}}  {value}" for name, value in rows))
+    show_table(rows, f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
 
 
 def _headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
@@ -114,8 +113,3 @@ def _start_bar(step: int, final_step: int) -> progress.Progress:
 def _duration(seconds: float) -> str:
     minutes, whole_seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{whole_seconds:02}"
-
-
-def _show(text: str, *, to_stderr: bool = False) -> None:
-    with contextlib.suppress(OSError):  # A closed pipe or terminal is no reason to lose a run.
-        print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)

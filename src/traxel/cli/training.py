@@ -2,46 +2,35 @@
 
 import argparse
 import contextlib
-import re
-import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from traxel.cli import registry, terminal
-from traxel.cli.compilation_cache import use_compilation_cache
 from traxel.cli.gin_config import effects, internals, writing
 from traxel.cli.gin_config.bindings import Config, Source
+from traxel.cli.gin_config.errors import in_plain_words
 from traxel.cli.gin_config.reading import add_default, read_config
-from traxel.errors import RunError, TraxelError, UsageError, summarize
+from traxel.cli.gin_config.writing import CONFIG_NAME
+from traxel.errors import RunError, UsageError
 from traxel.settings.checks import local_path
 from traxel.trainer import Monitor, Trainer
 from traxel.trainer.checkpoints.storage import LocalStorage
-
-_CONFIG_NAME = "config.gin"
-_MISSING_BINDING = re.compile(
-    r"(\w+)(?:\.__init__)?\(\) missing \d+ required [^:]*: (.*)\n(?:.*\n){0,3}?  In call to configurable '\1'"
-)
 
 
 def run_training(flags: argparse.Namespace) -> None:
     start_time = time.monotonic()
     output_dir = local_path("--output_dir", flags.output_dir)
-    if not {"", str(Path.cwd())} & set(sys.path):
-        sys.path.append(str(Path.cwd()))
-    with terminal.showing_messages():
-        use_compilation_cache()
-        entry_points = registry.register_all()
-        entry_point = flags.command.replace("-", "_")
-        has_own_config = not flags.config_file and _CONFIG_NAME in _list_if_possible(output_dir)
-        config = read_config(flags.config_file, flags.config, output_dir / _CONFIG_NAME if has_own_config else None)
-        _check_command(config, entry_point, list(entry_points))
-        if entry_point == "train_rl":
-            # Python's default is the plain class, which would see no binding.
-            add_default(config, "train_rl.trainer_class = @PPO")
-        with contextlib.closing(_ConfiguredRun(config, entry_point)) as monitor, _in_plain_words(config):
-            trainer = entry_points[entry_point](output_dir, monitor=monitor)
-        terminal.show_summary(trainer, time.monotonic() - start_time)
+    entry_points = registry.register_all()
+    entry_point = flags.command.replace("-", "_")
+    has_own_config = not flags.config_file and CONFIG_NAME in _list_if_possible(output_dir)
+    config = read_config(flags.config_file, flags.config, output_dir / CONFIG_NAME if has_own_config else None)
+    _check_command(config, entry_point, list(entry_points))
+    if entry_point == "train_rl":
+        # Python's default is the plain class, which would see no binding.
+        add_default(config, "train_rl.trainer_class = @PPO")
+    with contextlib.closing(_ConfiguredRun(config, entry_point)) as monitor, in_plain_words(config):
+        trainer = entry_points[entry_point](output_dir, monitor=monitor)
+    terminal.show_summary(trainer, time.monotonic() - start_time)
 
 
 class _ConfiguredRun(Monitor):
@@ -87,13 +76,11 @@ def _list_if_possible(folder: Path) -> list[str]:
 
 def _write_config(folder: LocalStorage, text: str) -> None:
     try:
-        if _CONFIG_NAME in folder.list("") and not (old := folder.read(_CONFIG_NAME)).startswith(
-            writing.HEADER.encode()
-        ):
-            folder.write(f"{_CONFIG_NAME}.original", old)  # The user wrote this one.
-        folder.write(_CONFIG_NAME, text.encode())
+        if CONFIG_NAME in folder.list("") and not (old := folder.read(CONFIG_NAME)).startswith(writing.HEADER.encode()):
+            folder.write(f"{CONFIG_NAME}.original", old)  # The user wrote this one.
+        folder.write(CONFIG_NAME, text.encode())
     except OSError as error:
-        raise RunError(f"Cannot write {folder.locate(_CONFIG_NAME)}: {error.strerror}. Nothing was trained.") from error
+        raise RunError(f"Cannot write {folder.locate(CONFIG_NAME)}: {error.strerror}. Nothing was trained.") from error
 
 
 def _check_command(config: Config, entry_point: str, entry_points: list[str]) -> None:
@@ -104,32 +91,6 @@ def _check_command(config: Config, entry_point: str, entry_points: list[str]) ->
             raise UsageError(f"This config binds {other}, so it is for `traxel {other.replace('_', '-')}`. Run that.")
     if not bound:
         raise UsageError(
-            f"There is nothing to train: the folder has no {_CONFIG_NAME} to go on from, and no config was "
+            f"There is nothing to train: the folder has no {CONFIG_NAME} to go on from, and no config was "
             "given. Add --config_file; `traxel configs` lists the shipped ones."
         )
-
-
-@contextlib.contextmanager
-def _in_plain_words(config: Config) -> Iterator[None]:
-    """Strips the call stack that gin appends to messages, and says where a refused value was bound."""
-    try:
-        yield
-    except TraxelError as error:
-        message = str(error).partition("\n  In call to configurable")[0]
-        first_word = message.removeprefix("Each of ").partition(" ")[0].rpartition(".")[2]
-        places = [binding.place for key, binding in config.in_force().items() if key[2] == first_word]
-        where = f"{places[0]}: " if len(places) == 1 else ""
-        raise (UsageError if isinstance(error, UsageError) else RunError)(where + message) from error
-    except (TypeError, ValueError, RuntimeError) as error:
-        if missing := _MISSING_BINDING.match(str(error)):
-            name, parameters = missing.groups()
-            raise UsageError(
-                f"{name} needs a value for {parameters}. Bind it; or if {name} is meant to be handed over "
-                "uncalled, as an optimizer, a loss and a trainer are, drop the parentheses."
-            ) from error
-        if str(error).startswith("Required bindings"):
-            raise UsageError(str(error).partition("\n")[0]) from error
-        innermost = re.search(r"In call to configurable '(\w+)'", str(error))
-        if innermost and f"optax.{innermost[1]}" in internals.full_names():
-            raise UsageError(f"optax.{innermost[1]} refuses its bindings ({summarize(error)}).") from error
-        raise

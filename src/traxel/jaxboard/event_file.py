@@ -1,4 +1,4 @@
-"""One TensorBoard event file: its name and the framing of its records."""
+"""TensorBoard's event files: their names and the framing of their records."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 import google_crc32c
@@ -46,6 +47,17 @@ class EventFile:
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
+
+
+def read_events(folder: Path) -> Iterator[event_pb2.Event]:
+    """Yields the events of a folder's files in order. Each file counts up to its first broken record."""
+    for path in sorted(folder.glob(f"{_PREFIX}*")):
+        with path.open("rb") as file:
+            while len(length := file.read(8)) == 8 and file.read(4) == _checksum(length):
+                payload = file.read(struct.unpack("<Q", length)[0])
+                if file.read(4) != _checksum(payload):
+                    break
+                yield event_pb2.Event.FromString(payload)
 
 
 def _next_timestamp(folder: Path) -> int:

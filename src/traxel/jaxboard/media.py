@@ -3,6 +3,7 @@
 import io
 import math
 import wave
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,32 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 
 from traxel.errors import UsageError
-from traxel.settings.checks import check_count, optional
+from traxel.jaxboard.animation import Gif
+from traxel.settings.checks import check_count, check_positive, optional
 
 _CHANNEL_COUNTS = (1, 3, 4)
 
 
 def encode_image(image: npt.ArrayLike) -> Summary.Image:
     pixels = _to_pixels(image)
-    if pixels.shape[2] == 1:
-        pixels = pixels.repeat(3, axis=2)
     png = io.BytesIO()
-    Image.fromarray(pixels).save(png, format="PNG")
+    Image.fromarray(pixels if pixels.shape[2] == 4 else to_rgb(pixels)).save(png, format="PNG")
     return _png_summary(png)
+
+
+def encode_video(frames: Iterable[npt.ArrayLike], frames_per_second: float) -> Summary.Image:
+    gif = Gif(check_positive("frames_per_second", frames_per_second))
+    for frame in frames:
+        gif.add(to_rgb(frame))
+    if len(sizes := {picture.size for picture in gif.pictures}) != 1:
+        raise UsageError(f"A video needs one or more frames of one size, but has the sizes {sorted(sizes)}.")
+    width, height = sizes.pop()
+    return Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif.encode())
+
+
+def to_rgb(image: npt.ArrayLike) -> npt.NDArray[np.uint8]:
+    pixels = _to_pixels(image)
+    return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels[..., :3])
 
 
 def tile_images(images: npt.ArrayLike, rows: int | None, cols: int | None) -> npt.NDArray[np.uint8]:

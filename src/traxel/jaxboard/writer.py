@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -70,6 +70,12 @@ class SummaryWriter:
     ) -> None:
         """Writes a batch of images as one grid, a single row by default."""
         self.image(tag, media.tile_images(images, rows, cols), step)
+
+    def video(
+        self, tag: str, frames: Iterable[npt.ArrayLike], step: int | None = None, frames_per_second: float = 30
+    ) -> None:
+        """Writes a series of images as an animation, which plays in the Images tab."""
+        self._write(Summary.Value(tag=tag, image=media.encode_video(frames, frames_per_second)), step)
 
     def plot(self, tag: str, mpl_plt: Any, step: int | None = None, close_plot: bool = True) -> None:
         """Writes a Matplotlib figure, or the current figure if given the `pyplot` module."""

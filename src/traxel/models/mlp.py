@@ -63,7 +63,7 @@ class MLP(linen.Module):
 
 
 def flatten_features(inputs: Tree) -> Float[Array, "batch features"]:
-    return jnp.concatenate([jnp.reshape(leaf, (len(leaf), -1)) for leaf in jax.tree.leaves(inputs)], axis=1)
+    return jnp.concatenate([jnp.reshape(leaf, (leaf.shape[0], -1)) for leaf in jax.tree.leaves(inputs)], axis=1)
 
 
 def _check_activation(activation: Any) -> Any:

@@ -6,6 +6,7 @@ from traxel._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from traxel.rl.envs.compiled import CompiledEnv, EnvStep
+    from traxel.rl.playing import Score
     from traxel.rl.policy import Policy, load_policy
     from traxel.rl.policy_based_trainer import PolicyBasedTrainer
     from traxel.rl.ppo import PPO
@@ -19,6 +20,7 @@ __all__ = [
     "Policy",
     "PolicyBasedTrainer",
     "Rollout",
+    "Score",
     "load_policy",
     "train_rl",
 ]
@@ -32,6 +34,7 @@ __getattr__ = lazy_exports(
         "Policy": "policy",
         "PolicyBasedTrainer": "policy_based_trainer",
         "Rollout": "rollout",
+        "Score": "playing",
         "load_policy": "policy",
         "train_rl": "training",
     },

@@ -2,14 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from traxel.errors import UsageError
-from traxel.rl.spaces import Space, map_space
+from traxel.rl.spaces import ARRAY_SPACES, Space, map_space
 
 
 def batch_dtype(space: Space) -> type:
@@ -20,7 +20,8 @@ def batch_dtype(space: Space) -> type:
 
 
 def blank_observations(space: Space, n: int) -> Any:
-    return map_space(lambda leaf: np.zeros((n, *leaf.shape), batch_dtype(leaf)), space)
+    """Zeros, or for a choice its first option."""
+    return map_space(lambda leaf: np.full((n, *leaf.shape), getattr(leaf, "start", 0), batch_dtype(leaf)), space)
 
 
 def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
@@ -37,6 +38,40 @@ def copy_observations(space: Space, batch: Any) -> Any:
         return map_space(lambda leaf, values: conform(leaf, np.array(values)), space, batch)
     except (ValueError, TypeError, LookupError) as error:
         raise _misfit(space, error) from error
+
+
+def as_batch(space: Space, given: Any, as_array: Callable[[Any], Any] = np.asarray) -> tuple[Any, bool]:
+    """Takes a user's observation or batch. Returns a batch, and whether it was one observation alone.
+
+    For a Dict or Tuple space, a batch is either a list of observations, or one with batched parts.
+    """
+    if isinstance(given, list) and given and not isinstance(space, ARRAY_SPACES):
+        return stack_observations(space, given), False
+    batch_shapes = set()
+
+    def add_batch_axis(leaf: Any, value: Any) -> Any:
+        array = as_array(value)
+        batch_shape = array.shape[: array.ndim - len(leaf.shape)]
+        if array.shape != (*batch_shape, *leaf.shape) or len(batch_shape) > 1:
+            raise ValueError(f"shape {array.shape} where {leaf.shape} is due")
+        if batch_shape == (0,):
+            raise ValueError("an empty batch")
+        batch_shapes.add(batch_shape)
+        return conform(leaf, array if batch_shape else array[None])
+
+    try:
+        if isinstance(space, spaces.Tuple) and not isinstance(given, tuple):
+            raise TypeError("a tuple, or a list of tuples, is due")
+        batch = map_space(add_batch_axis, space, given)
+        if len(batch_shapes) > 1:
+            raise ValueError("parts with different batch sizes")
+    except (ValueError, TypeError, LookupError) as error:
+        has_info = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
+        fix = " `env.reset()` returns (observation, info): pass only the first." if has_info else ""
+        raise UsageError(
+            f"The policy takes one observation from {space}, or a batch of them, but got something else ({error}).{fix}"
+        ) from error
+    return batch, batch_shapes == {()}
 
 
 def conform(space: Any, batch: Any) -> Any:

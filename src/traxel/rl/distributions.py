@@ -28,10 +28,15 @@ class Distribution(abc.ABC):
     Attributes:
       n_outputs: The width of the policy's head.
       n_shared: How many more parameters are weights of their own, the same in every state.
+      noise_shape: The noise that one sample takes.
     """
 
     n_outputs: int
     n_shared = 0
+    noise_shape: tuple[int, ...]
+
+    def greedy_action(self, parameters: Parameters) -> Array:
+        return self.to_action(self.sample(parameters, jnp.zeros((1, *self.noise_shape), jnp.float32)))
 
     @abc.abstractmethod
     def draw_noise(self, key: PRNGKeyArray, batch_shape: tuple[int, ...]) -> Array: ...
@@ -66,9 +71,10 @@ class Categorical(Distribution):
         options = np.arange(sizes.max())
         self._is_option = options < sizes[:, None]
         self._columns = np.where(self._is_option, (np.cumsum(sizes) - sizes)[:, None] + options, 0)
+        self.noise_shape = self._is_option.shape
 
     def draw_noise(self, key: PRNGKeyArray, batch_shape: tuple[int, ...]) -> Array:
-        return jax.random.gumbel(key, (*batch_shape, *self._is_option.shape), jnp.float32)
+        return jax.random.gumbel(key, (*batch_shape, *self.noise_shape), jnp.float32)
 
     def sample(self, parameters: Parameters, noise: Array) -> Array:
         return self._without_padding(self._table(parameters) + noise).argmax(axis=-1).astype(jnp.int32)
@@ -83,11 +89,11 @@ class Categorical(Distribution):
         return -(jnp.exp(log_probs) * log_probs).sum(axis=(1, 2))
 
     def to_action(self, sample: Array) -> Array:
-        return (sample + self._starts[None]).reshape(len(sample), *self._shape)
+        return (sample + self._starts[None]).reshape(sample.shape[0], *self._shape)
 
     def _table(self, parameters: Parameters) -> Float[Array, "batch choice option"]:
         if self._is_option.all():
-            return parameters.reshape(len(parameters), *self._is_option.shape)
+            return parameters.reshape(parameters.shape[0], *self._is_option.shape)
         return parameters[:, self._columns]
 
     def _without_padding(self, table: Array) -> Array:
@@ -103,6 +109,7 @@ class Bernoulli(Distribution):
     def __init__(self, space: spaces.MultiBinary) -> None:
         self._shape = space.shape
         self.n_outputs = math.prod(space.shape)
+        self.noise_shape = (self.n_outputs,)
 
     def draw_noise(self, key: PRNGKeyArray, batch_shape: tuple[int, ...]) -> Array:
         return jax.random.logistic(key, (*batch_shape, self.n_outputs), jnp.float32)
@@ -117,7 +124,7 @@ class Bernoulli(Distribution):
         return (jax.nn.softplus(parameters) - parameters * jax.nn.sigmoid(parameters)).sum(axis=1)
 
     def to_action(self, sample: Array) -> Array:
-        return sample.astype(jnp.int8).reshape(len(sample), *self._shape)
+        return sample.astype(jnp.int8).reshape(sample.shape[0], *self._shape)
 
 
 class Gaussian(Distribution):
@@ -128,7 +135,7 @@ class Gaussian(Distribution):
 
     def __init__(self, space: spaces.Box) -> None:
         self.n_outputs = self.n_shared = math.prod(space.shape)
-        self._shape = space.shape
+        self._shape, self.noise_shape = space.shape, (self.n_outputs,)
         self._is_whole = space.dtype.kind != "f"
         self._dtype = np.dtype(np.int32 if self._is_whole else np.float32)
         limits = np.iinfo(np.int32) if self._is_whole else np.finfo(np.float32)
@@ -161,7 +168,7 @@ class Gaussian(Distribution):
         # A run that has diverged stops at the end of its epoch; until then its actions must be legal.
         action = jnp.where(jnp.isnan(action), 0.0, jnp.round(action) if self._is_whole else action)
         action = jnp.clip(action, self._low, self._high)
-        return action.astype(self._dtype).reshape(len(sample), *self._shape)
+        return action.astype(self._dtype).reshape(sample.shape[0], *self._shape)
 
 
 def _round_towards(bound: Any, other_bound: Any) -> Any:

@@ -20,9 +20,9 @@ def _encode(space: Any, batch: Array) -> Array:
     if isinstance(space, spaces.Discrete):
         return _one_hot(batch, space.start, space.n)
     if isinstance(space, spaces.MultiDiscrete):
-        columns = batch.reshape(len(batch), -1).T
-        parts = zip(columns, space.start.flat, space.nvec.flat, strict=True)
-        return jnp.concatenate([_one_hot(*part) for part in parts], axis=1)
+        columns = batch.reshape(batch.shape[0], space.nvec.size)
+        choices = enumerate(zip(space.start.flat, space.nvec.flat, strict=True))
+        return jnp.concatenate([_one_hot(columns[:, index], *choice) for index, choice in choices], axis=1)
     features = jnp.asarray(batch, jnp.float32)
     if isinstance(space, spaces.Box) and space.dtype == jnp.uint8 and space.high.max() == 255:
         features = features / 255

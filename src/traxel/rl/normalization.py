@@ -54,5 +54,10 @@ class RewardScale(NamedTuple):
         latest, returns = jax.lax.scan(accumulate, self.discounted_return, (reward, done))
         return RewardScale(self.moments.including(returns.ravel()), latest)
 
+    @property
+    def unit(self) -> Float[Array, ""]:
+        """The raw reward that a scaled reward of 1 stands for."""
+        return jnp.sqrt(self.moments.variance + _EPSILON)
+
     def scale(self, reward: Float[Array, "time env"]) -> Float[Array, "time env"]:
         return jnp.clip(reward * jax.lax.rsqrt(self.moments.variance + _EPSILON), -_CLIP, _CLIP)

@@ -1,86 +1,197 @@
-"""Loads a trained policy for use."""
+"""A trained policy, loaded for use."""
 
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.rl.batches import check_choices, conform, stack_observations, to_space_type
+from traxel.rl import playing
+from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
 from traxel.rl.network import PolicyAndValue
-from traxel.rl.spaces import ARRAY_SPACES, map_space
-from traxel.trainer.checkpoints.reading import read_checkpoint
-from traxel.trainer.restoring import restore_for_inference
+from traxel.rl.numpy_program import quickest
+from traxel.seeds import derive_key, draw_seed
+from traxel.settings import checks
+from traxel.settings.flat import flat_settings
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.devices import as_key
+from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.state import Learner
+from traxel.trainer.trained import Trained, as_array
 from traxel.trainer.trainer import PathLike
 
+_check_temperature = checks.number(0)
 
-class Policy:
-    """Maps one raw observation, or a batch of them, to the greedy action in the environment's space."""
 
-    def __init__(self, network: PolicyAndValue, weights: Tree, model_state: Tree) -> None:
-        self.observation_space, self.action_space = network.observation_space, network.action_space
-        self._network = weights, model_state
-        actor = network.actor()
+class Policy(Trained):
+    """Maps one raw observation, or a batch of them, to actions in the environment's space. `load_policy` makes one.
 
-        def act_greedily(weights: Tree, model_state: Tree, observations: Tree) -> Tree:
-            n = len(jax.tree.leaves(observations)[0])
-            noise = jnp.zeros_like(actor.draw_noise(jax.random.key(0), (n,)))
-            return actor.act(weights, model_state, actor.initial_carry(n), observations, noise)[0].in_space
+    A policy with memory keeps it between calls, for each row of the batch, until `reset`.
+    """
 
-        self._act = jax.jit(act_greedily)
+    _act_on_one: Callable[..., Tree] | None
+    _carry: Tree
+    _n_draws: Iterator[int]
 
-    def __call__(self, observation: Any) -> Any:
-        batch, is_single = self._to_batch(observation)
-        check_choices(self.observation_space, batch)
-        actions = to_space_type(self.action_space, np.asarray(self._act(*self._network, batch)))
+    def __init__(self, record: Record, model: Any = None, temperature: float = 0.0, seed: int | None = None) -> None:
+        self._functions = PolicyAndValue.from_blueprint(record["blueprint"], model)
+        self.observation_space, self.action_space = self._functions.observation_space, self._functions.action_space
+        self._temperature = _check_temperature("temperature", temperature)
+        self._seed = draw_seed() if seed is None else checks.check_natural("seed", seed)
+        self._actor = self._functions.actor()
+        self.has_memory = bool(jax.tree.leaves(self.initial_carry()))
+        self._act_compiled, self._infer_compiled = jax.jit(self._act), jax.jit(self._functions.infer)
+        self._draw_noise = jax.jit(lambda key, n: self._actor.draw_noise(as_key(key), (n,)), static_argnums=1)
+        self._no_noise = np.zeros((1, *self._functions.distribution.noise_shape), np.float32)
+        super().__init__(record, model, self._functions.init)
+
+    def __call__(self, observation: Any, temperature: float | None = None) -> Any:
+        """Returns the action, and remembers the observation. The temperature is the policy's own by default."""
+        batch, is_single, n = self._checked_batch(observation)
+        temperature = self._temperature_or_own(temperature)
+        noise = self._no_noise
+        if temperature:
+            key = derive_key(self._seed, "noise", next(self._n_draws))
+            noise = np.float32(temperature) * np.asarray(self._draw_noise(key, n))
+        carry = self._carry_for(n, self._carry)
+        if n == 1:
+            self._act_on_one = self._act_on_one or quickest(self._act, self._network, carry, batch, noise)
+            actions, carry = self._act_on_one(carry, batch, noise)
+        else:
+            actions, carry = self._act_compiled(self._network, carry, batch, noise)
+        self._carry = carry if self.has_memory else None
+        return self._in_space(actions, is_single)
+
+    def value(self, observation: Any) -> Any:
+        """Returns the expected discounted return. The memory is read and not changed, so ask before acting."""
+        batch, is_single, n = self._checked_batch(observation)
+        values = np.array(self._infer_compiled(*self._network, self._carry_for(n, self._carry), batch)[0]["value"])
+        return values[0] if is_single else values
+
+    def reset(self, mask: Any = None) -> None:
+        """Clears the memory, or only that of the rows where `mask` is true."""
+        if mask is None:
+            self._carry = None
+            return
+        rows = np.atleast_1d(mask)
+        n = len(rows) if self._carry is None else _n_rows(self._carry)
+        if rows.dtype != bool or rows.shape != (n,):
+            raise UsageError(f"The mask must be {n} booleans, one for each row, but is {rows.dtype}{list(rows.shape)}.")
+        if self._carry is not None:
+            self._carry = jax.device_get(self._actor.forget(self._carry, rows))  # type: ignore[arg-type]
+
+    def initial_carry(self, n: int = 1) -> Tree:
+        """Returns the empty memory of `n` episodes, for `step` and `apply`."""
+        return self._actor.initial_carry(checks.check_count("n", n))
+
+    def step(
+        self, carry: Tree, observation: Any, key: PRNGKeyArray | None = None, temperature: float | None = None
+    ) -> tuple[Tree, Any]:
+        """The pure form, fit for `jax.jit` and `jax.lax.scan`. Returns the new carry and the action.
+
+        None is the empty carry. Sampling needs a `key`.
+        """
+        batch, is_single, n = self._checked_batch(observation, as_array)
+        temperature = self._temperature_or_own(temperature)
+        if bool(temperature) != (key is not None):
+            raise UsageError("To sample, `step` needs both a key and a temperature above 0; to be greedy, neither.")
+        noise = self._no_noise if key is None else temperature * self._actor.draw_noise(key, (n,))
+        actions, carry = self._act_compiled(self._network, self._carry_for(n, carry), batch, noise)
+        return carry, self._in_space(actions, is_single)
+
+    def apply(self, weights: Mapping[str, Any], observations: Any, carry: Tree = None) -> dict[str, Any]:
+        """Returns `action`, `action_parameters`, `value` and, with memory, `next_carry`; for `jax.grad`.
+
+        Weights that are left out keep their trained values.
+        """
+        batch, is_single, n = self._checked_batch(observations, as_array)
+        outputs = self._outputs(self._as_tree(weights), observation=batch, carry=self._carry_for(n, carry))
+        return {name: x[0] if is_single and name != "next_carry" else x for name, x in outputs.items()}
+
+    @flat_settings
+    def evaluate(self, env: Any = None, *, settings: playing.PlaySettings) -> playing.Score:
+        """Plays whole episodes. The policy's own memory and noise are left as they are.
+
+        Args:
+          env: As a trainer's `eval_env`. By default it is the one that the run evaluated on, if that has an id.
+          **settings: The fields of `PlaySettings`.
+        """
+        settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
+        return playing.play(self._functions, Learner(*self._network, ()), self._record, env, settings)
+
+    def _take_weights(self, weights: NamedArrays) -> None:
+        super()._take_weights(weights)
+        self._act_on_one, self._carry, self._n_draws = None, None, itertools.count()
+
+    def _act(self, network: tuple[Tree, Tree], carry: Tree, observations: Tree, noise: Tree) -> tuple[Tree, Tree]:
+        action, carry = self._actor.act(*network, carry, observations, noise)
+        return action.in_space, carry
+
+    def _temperature_or_own(self, temperature: float | None) -> float:
+        return self._temperature if temperature is None else _check_temperature("temperature", temperature)
+
+    def _checked_batch(self, observation: Any, to_array: Callable[[Any], Any] = np.asarray) -> tuple[Tree, bool, int]:
+        batch, is_single = as_batch(self.observation_space, observation, to_array)
+        leaves = jax.tree_util.tree_leaves(batch)
+        if all(isinstance(leaf, np.ndarray) for leaf in leaves):
+            check_choices(self.observation_space, batch)
+            if not all(np.isfinite(leaf).all() for leaf in leaves):
+                row = finite_rows(self.observation_space, batch).argmin()
+                raise UsageError(f"Observation {row} holds a value that is not finite. Mend or bound it first.")
+        return batch, is_single, leaves[0].shape[0]
+
+    def _carry_for(self, n: int, carry: Tree) -> Tree:
+        if not self.has_memory:
+            return ()
+        if carry is None:
+            return self.initial_carry(n)
+        if _n_rows(carry) != n:
+            raise UsageError(
+                f"The policy remembers {_n_rows(carry)} episodes, but got {n} observations. "
+                "Give one for each, or start afresh with reset()."
+            )
+        return carry
+
+    def _in_space(self, actions: Any, is_single: bool) -> Any:
+        if not isinstance(actions, jax.core.Tracer):
+            actions = to_space_type(self.action_space, np.asarray(actions))
         if not is_single:
             return actions
         # Discrete's values are scalars; those of the other spaces are arrays, even without dimensions.
         return actions[0] if isinstance(self.action_space, spaces.Discrete) else actions[0, ...]
 
-    def _to_batch(self, observation: Any) -> tuple[Tree, bool]:
-        """For a Dict or Tuple space, a batch is either a list of observations, or one with batched parts."""
-        space = self.observation_space
-        if isinstance(observation, list) and not isinstance(space, ARRAY_SPACES):
-            return stack_observations(space, observation), False
-        batch_shapes = set()
+    def _example_inputs(self) -> dict[str, Tree]:
+        return {"observation": blank_observations(self.observation_space, 1), "carry": self.initial_carry()}
 
-        def add_batch_axis(leaf: Any, value: Any) -> Any:
-            array = np.asarray(value)
-            batch_shape = array.shape[: array.ndim - len(leaf.shape)]
-            if array.shape != (*batch_shape, *leaf.shape) or len(batch_shape) > 1:
-                raise ValueError(f"shape {array.shape} where {leaf.shape} is due")
-            batch_shapes.add(batch_shape)
-            return conform(leaf, array if batch_shape else array[None])
-
-        try:
-            if isinstance(space, spaces.Tuple) and not isinstance(observation, tuple):
-                raise TypeError("a tuple, or a list of tuples, is due")
-            batch = map_space(add_batch_axis, space, observation)
-            if len(batch_shapes) > 1:
-                raise ValueError("parts with different batch sizes")
-        except (ValueError, TypeError, LookupError) as error:
-            has_info = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
-            fix = " `env.reset()` returns (observation, info): pass only the first." if has_info else ""
-            raise UsageError(
-                f"The policy takes one observation from {space}, or a batch of them, "
-                f"but got something else ({error}).{fix}"
-            ) from error
-        return batch, batch_shapes == {()}
+    def _outputs(self, weights: Tree, **inputs: Tree) -> dict[str, Tree]:
+        outputs, carry = self._functions.infer(weights, self._state, inputs["carry"], inputs["observation"])
+        return outputs | ({"next_carry": carry} if self.has_memory else {})
 
 
-def load_policy(path: PathLike, model: Any = None) -> Policy:
+def load_policy(
+    path: PathLike, model: Any = None, *, step: int | str = "latest", temperature: float = 0.0, seed: int | None = None
+) -> Policy:
     """Returns a run's policy. It needs no gin file or environment, and writes nothing.
 
     Args:
-      path: A run's folder, a kept checkpoint's folder, or a `model.pkl`.
-      model: The network's body, needed only if it is not a stock one.
+      path: A run's folder, a snapshot, a kept checkpoint, or a `model.pkl`.
+      model: The network's body, in place of the stock one or the export that the run stored.
+      step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
+      temperature: 0 is greedy, and 1 samples as the policy did in training.
+      seed: For sampling. None draws one.
     """
-    record = read_checkpoint(path)
+    record = find_weights(path, step)
     if record["blueprint"]["kind"] != "policy":
         raise UsageError(f"{path} holds a supervised model. Open it with traxel.load_model.")
-    network = PolicyAndValue.from_blueprint(record["blueprint"], model)
-    return Policy(network, *restore_for_inference(record, network.init, path))
+    return Policy(record, model, temperature, seed)
+
+
+def _n_rows(tree: Tree) -> int:
+    return jax.tree_util.tree_leaves(tree)[0].shape[0]

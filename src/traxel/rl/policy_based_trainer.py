@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,15 +16,16 @@ from traxel.errors import UsageError, non_finite_error
 from traxel.models.contract import Tree
 from traxel.rl import evaluation, reports
 from traxel.rl.algorithms.contract import Algorithm
-from traxel.rl.collectors.compiled import CompiledCollector, CompiledEvaluator
+from traxel.rl.collectors.compiled import CompiledCollector
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Evaluator
-from traxel.rl.collectors.host import HostCollector, HostEvaluator
+from traxel.rl.collectors.host import HostCollector
 from traxel.rl.envs.compiled import CompiledEnv
+from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, is_ready_made, open_env
+from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env, is_ready_made, open_env
 from traxel.rl.evaluation import EvaluationSettings
 from traxel.rl.rollout import EpisodeTotals, Rollout
-from traxel.rl.spaces import Space, map_space
+from traxel.rl.spaces import Space, check_same_spaces
 from traxel.seeds import KeyData, derive_seed
 from traxel.settings.checks import Settings
 from traxel.settings.flat import flat_values
@@ -38,7 +39,7 @@ from traxel.trainer.trainer import PathLike, Trainer
 logger = logging.getLogger(__name__)
 
 _DEFAULT_STEPS_PER_ENV = 128
-_SETTINGS_THAT_END_EPISODES = ("env_name", "env_kwargs", "env_backend", "n_envs")
+_SETTINGS_THAT_END_EPISODES = ("env_name", "env_kwargs", "env_backend", "n_envs", "len_history_for_policy")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +66,13 @@ class Solution(NamedTuple):
 
     Attributes:
       settings: Its settings by name, with defaults filled in.
-      blueprint: Plain data from which `load_policy` rebuilds the network.
+      blueprint: Returns plain data from which `load_policy` rebuilds the network.
       vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
     """
 
     algorithm: Algorithm
     settings: Mapping[str, Any]
-    blueprint: Mapping[str, Any]
+    blueprint: Callable[[], Mapping[str, Any]]
     vital_settings: Mapping[str, float | Schedule | None]
 
 
@@ -98,6 +99,8 @@ class PolicyBasedTrainer(Trainer):
             self._algorithm = solution.algorithm
             self._collector = self._make_collector(env, shared.collection)
             self._evaluator = self._make_evaluator(train_env, eval_env, shared)
+            played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env)
+            self._camera = self._make_camera(*played) if self._evaluation.eval_video_steps else None
             backend = "compiled" if isinstance(env, CompiledEnv) else "gymnasium"
             settings = {
                 "env_name": train_env,
@@ -108,11 +111,12 @@ class PolicyBasedTrainer(Trainer):
                 "n_interactions_per_epoch": problem.n_interactions_per_epoch,
                 **solution.settings,
             }
+            environment = blueprint_of_env(*played)
             temperatures = self._evaluation.eval_temperatures if self._evaluator else ()
             self._launch(
                 output_dir,
                 settings=settings,
-                blueprint=solution.blueprint,
+                blueprint=lambda: {**solution.blueprint(), "environment": environment},
                 vital_settings=solution.vital_settings,
                 eval_tags=[tag for temperature in temperatures for tag in evaluation.tags_at(temperature)],
                 eval_every_n=self._evaluation.eval_every_n,
@@ -160,10 +164,16 @@ class PolicyBasedTrainer(Trainer):
         settings = shared.envs.for_evaluation(eval_env)
         n_rounds = math.ceil(n_episodes / self._problem.n_envs)
         env = self._open_env(train_env if eval_env is None else eval_env, settings, math.ceil(n_episodes / n_rounds))
-        _check_same_spaces(self._problem, env)
+        check_same_spaces(self._problem, env, "eval_env", "train_env")
         step_cap, clip_rewards = self._evaluation.max_timestep_eval, shared.collection.clip_rewards
-        arguments = self._algorithm.actor, self._devices, n_episodes, step_cap, clip_rewards
-        return CompiledEvaluator(env, *arguments) if isinstance(env, CompiledEnv) else HostEvaluator(env, *arguments)
+        return evaluation.make_evaluator(env, self._algorithm.actor, self._devices, n_episodes, step_cap, clip_rewards)
+
+    def _make_camera(self, env: Any, settings: EnvSettings) -> evaluation.Camera:
+        if not self._run.should_write_summaries:
+            raise UsageError("eval_video_steps would be ignored, because should_write_summaries is False. Set it to 0.")
+        filmed = FilmedEnv(env, settings)
+        self._resources.callback(filmed.close)
+        return evaluation.Camera(filmed, self._algorithm.actor, self._devices, self._evaluation.eval_video_steps)
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._algorithm.init(key)
@@ -179,7 +189,9 @@ class PolicyBasedTrainer(Trainer):
         if record is None:
             self._collector.start(self.random_seed)
             return
-        changed = [name for name in _SETTINGS_THAT_END_EPISODES if record["settings"][name] != self.settings[name]]
+        changed = [
+            name for name in _SETTINGS_THAT_END_EPISODES if record["settings"].get(name) != self.settings.get(name)
+        ]
         if changed:
             self._collector.start(self.random_seed, int(record["source"]["episode"].max()) + 1)
         reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, record["source"])
@@ -230,6 +242,8 @@ class PolicyBasedTrainer(Trainer):
             if not np.isfinite(episodes.raw_return).all():
                 raise non_finite_error("a reward or observation in evaluation", self.step, "Mend the environment.")
             scores |= evaluation.scores_at(temperature, episodes)
+            if self._camera:
+                self._camera.film(self._learner, seed, temperature, self.writer("eval"), self.step)
         self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return scores
 
@@ -243,18 +257,3 @@ def _pose_problem(env: CompiledEnv | EnvGroup, shared: RLSettings) -> Problem:
             f"Use a multiple of {n_envs}, such as {math.ceil(n_interactions / n_envs) * n_envs}."
         )
     return Problem(env.observation_space, env.action_space, n_envs, n_interactions)
-
-
-def _check_same_spaces(problem: Problem, eval_env: CompiledEnv | EnvGroup) -> None:
-    """The bounds of a Box observation may differ: the network never sees them."""
-
-    def form(space: Any) -> Any:
-        return (space.shape, space.dtype == np.uint8) if hasattr(space, "low") else space
-
-    if eval_env.action_space != problem.action_space or (
-        map_space(form, eval_env.observation_space) != map_space(form, problem.observation_space)
-    ):
-        raise UsageError(
-            f"eval_env must have the spaces of train_env. It observes {eval_env.observation_space} and acts in "
-            f"{eval_env.action_space}; train_env has {problem.observation_space} and {problem.action_space}."
-        )

@@ -49,7 +49,7 @@ class PPO(PolicyBasedTrainer):
         return Solution(
             PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
             flat_values(settings, network.settings),
-            network.blueprint(),
+            network.blueprint,
             {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
         )
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 from jaxtyping import Array, Bool, Float
 
 from traxel.models.contract import Tree
@@ -17,6 +18,7 @@ class Rollout(NamedTuple):
       terminated: The episode is over, and nothing follows `next_observation`.
       truncated: The episode was cut, though more could have followed `next_observation`.
       next_observation: What the action led to: at an episode's end the final one, never the next start.
+      carry: The policy's memory before the first step. It alone has no time axis.
     """
 
     observation: Tree
@@ -25,6 +27,7 @@ class Rollout(NamedTuple):
     terminated: Bool[Array, "time env"]
     truncated: Bool[Array, "time env"]
     next_observation: Tree
+    carry: Tree = ()
 
 
 class EpisodeTotals(NamedTuple):
@@ -33,3 +36,8 @@ class EpisodeTotals(NamedTuple):
     n_episodes: Tree
     raw_return: Tree
     length: Tree
+
+
+def in_a_row(steps: Tree) -> Tree:
+    """Merges the time and environment axes."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps)

@@ -37,6 +37,21 @@ def check_spaces(observation_space: Space, action_space: Space) -> None:
         raise UsageError(f"The observation space {problem}. Wrap the environment to give a simpler one.")
 
 
+def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name: str) -> None:
+    """Each has the two spaces. The bounds of a Box observation may differ: the network never sees them."""
+
+    def form(space: Any) -> Any:
+        return (space.shape, space.dtype == np.uint8) if hasattr(space, "low") else space
+
+    if played.action_space != trained.action_space or (
+        map_space(form, played.observation_space) != map_space(form, trained.observation_space)
+    ):
+        raise UsageError(
+            f"{played_name} must have the spaces of {trained_name}. It observes {played.observation_space} and acts "
+            f"in {played.action_space}; {trained_name} has {trained.observation_space} and {trained.action_space}."
+        )
+
+
 def map_space(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     """Calls `function(leaf_space, *leaves)` throughout, and returns the results as dicts and tuples."""
     if isinstance(space, spaces.Dict):

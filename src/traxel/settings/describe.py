@@ -36,6 +36,14 @@ def describe(value: Any, depth: int = 0) -> Any:
     return _name_of(value)
 
 
+def is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether a checkpoint can hold the value itself."""
+    if type(value) in (list, tuple, dict):
+        items = [*value, *value.values()] if type(value) is dict else value
+        return depth < _MAX_DEPTH and all(is_plain(item, depth + 1) for item in items)
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def _arguments_of(value: Any) -> Mapping[str, Any]:
     if isinstance(value, functools.partial):
         return value.keywords

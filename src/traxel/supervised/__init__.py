@@ -2,6 +2,7 @@
 
 from traxel.supervised.datasets import digits
 from traxel.supervised.inputs import Inputs
+from traxel.supervised.loading import TrainedModel
 from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import accuracy, cross_entropy, l2_loss
 from traxel.supervised.tasks import EvalTask, TrainTask
@@ -12,6 +13,7 @@ __all__ = [
     "Inputs",
     "Loop",
     "TrainTask",
+    "TrainedModel",
     "accuracy",
     "cross_entropy",
     "digits",

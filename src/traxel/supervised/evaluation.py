@@ -24,11 +24,12 @@ class Evaluation:
         self._measure = devices.jit(self._measure_on_devices)
         self.tags = [f"metrics/{name}" for name in task.metrics]
 
-    def check(self, shapes: Learner, training_set: Examples, outputs: Tree) -> None:
+    def check(self, shapes: Learner, example: Tree, outputs: Tree) -> None:
         """Refuses data or metrics that do not suit the model, before training rather than after an epoch."""
-        given, expected = self._examples.input_shapes(), training_set.input_shapes()
+        given, expected = (jax.tree.map(lambda x: x.shape[1:], tree) for tree in (self._examples.all.inputs, example))
         if given != expected:
             raise UsageError(f"Evaluation inputs have shape {given}, but training inputs have {expected}.")
+        self._examples.cast_inputs_like(example)
         jax.eval_shape(self._measure, shapes, next(self._examples.one_pass(self._batch_size)), derive_key(0, "shapes"))
         check_label_range(self._examples, self._metrics.values(), outputs)
 

@@ -66,8 +66,18 @@ class Examples:
         """A batch of one, to initialize a model with."""
         return jax.tree.map(lambda leaf: np.zeros_like(leaf[:1]), self.all.inputs)
 
-    def input_shapes(self) -> Tree:
-        return jax.tree.map(lambda leaf: leaf.shape[1:], self.all.inputs)
+    def cast_inputs_like(self, example: Tree) -> None:
+        """Gives the inputs the types that the model was made for."""
+
+        def cast(leaf: Any, like: Any) -> Any:
+            converted = leaf.astype(like.dtype, copy=False)
+            if like.dtype.kind in "biu" and converted is not leaf and not np.array_equal(converted, leaf):
+                raise UsageError(
+                    f"The inputs of {self.name} do not fit {like.dtype}, which training had. Rescale them."
+                )
+            return converted
+
+        self.all = self.all._replace(inputs=jax.tree.map(cast, self.all.inputs, example))
 
     def take(self, indices: Indices) -> Batch:
         return jax.tree.map(lambda leaf: leaf[indices], self.all)

@@ -9,7 +9,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, non_finite_error
 from traxel.models.adapters import as_model, instantiate
-from traxel.models.blueprints import blueprint_of
 from traxel.models.contract import Tree
 from traxel.seeds import KeyData, derive_key
 from traxel.settings import checks
@@ -19,6 +18,7 @@ from traxel.supervised.evaluation import Evaluation
 from traxel.supervised.inputs import Batch, Examples
 from traxel.supervised.metrics import check_label_range
 from traxel.supervised.tasks import EvalTask, TrainTask
+from traxel.trainer.blueprints import blueprint_of
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import as_key
 from traxel.trainer.optimizer import Optimizer
@@ -79,9 +79,9 @@ class Loop(Trainer):
                 "n_examples": len(self._train_set),
                 "eval_frequency": self._epoch_length,
             },
-            blueprint={
+            blueprint=lambda: {
                 "kind": "model",
-                "network": blueprint_of(module),
+                "network": blueprint_of(module, self._train_set.blank_inputs()),
                 "example": self._train_set.blank_inputs(),
             },
             vital_settings={"The learning rate": self._optimizer.learning_rate},
@@ -109,7 +109,7 @@ class Loop(Trainer):
         outputs = jax.eval_shape(predict, shapes)
         check_label_range(self._train_set, [self._task.loss_fn], outputs)
         if self._evaluation:
-            self._evaluation.check(shapes, self._train_set, outputs)
+            self._evaluation.check(shapes, self._train_set.blank_inputs(), outputs)
 
     def _start_source(self, record: Record | None) -> None:
         self._position = int(record["source"]["position"]) if record else 0

@@ -36,6 +36,13 @@ def l2_loss(outputs: Float[Array, "*shape"], targets: Float[Array, "*shape"]) ->
     return jnp.square(outputs.reshape(targets.shape) - targets)
 
 
+STOCK_LOSSES: dict[str, Metric] = {"cross_entropy": cross_entropy, "l2_loss": l2_loss}
+
+
+def default_metrics(loss_fn: Metric) -> dict[str, Metric]:
+    return {"loss": loss_fn} | ({"accuracy": accuracy} if inspect.unwrap(loss_fn) is cross_entropy else {})
+
+
 def check_label_range(examples: Examples, metrics: Iterable[Metric], outputs: Tree) -> None:
     """Compiled code cannot raise, and would give a label that is out of range a loss of 0."""
     if not any(inspect.unwrap(metric) in (cross_entropy, accuracy) for metric in metrics):

@@ -8,7 +8,7 @@ from traxel.errors import UsageError
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.inputs import Inputs
 from traxel.supervised.loop import Loop
-from traxel.supervised.metrics import Metric, accuracy, cross_entropy
+from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
 from traxel.supervised.tasks import EvalTask, TrainTask
 from traxel.trainer.schedules import check_schedulable
 from traxel.trainer.settings import RunSettings
@@ -52,9 +52,7 @@ def train(
     task = TrainTask(data.train_data, loss_fn, optimizer, _learning_rate_from(lr_schedule_fn), data.batch_size)
     eval_task = None
     if data.eval_data is not None:
-        is_classifier = getattr(loss_fn, "__wrapped__", loss_fn) is cross_entropy
-        stock_metrics = {"loss": loss_fn} | ({"accuracy": accuracy} if is_classifier else {})
-        chosen = stock_metrics if metrics is None else metrics
+        chosen = default_metrics(loss_fn) if metrics is None else metrics
         eval_task = EvalTask(data.eval_data, chosen, data.eval_batch_size or EvalTask.batch_size)
     elif metrics is not None:
         raise UsageError("metrics would be ignored, because the inputs have no eval_data. Add some.")

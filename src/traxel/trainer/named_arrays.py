@@ -14,8 +14,12 @@ NamedArrays = dict[str, npt.NDArray[Any]]
 
 def to_named(tree: Tree) -> NamedArrays:
     """Returns host copies, which later training cannot change."""
-    leaves = {name: jax.random.key_data(x) if _is_key(x) else x for name, x in _leaves_by_name(tree).items()}
-    return {name: np.array(leaf) for name, leaf in jax.device_get(leaves).items()}
+    return {name: np.array(leaf) for name, leaf in jax.device_get(without_keys(tree)).items()}
+
+
+def without_keys(tree: Tree) -> dict[str, Any]:
+    """Returns the leaves by name, with each random key as the integers that a file can hold."""
+    return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in leaves_by_name(tree).items()}
 
 
 def from_named(template: Tree, named: Mapping[str, Any]) -> Tree:
@@ -26,13 +30,13 @@ def from_named(template: Tree, named: Mapping[str, Any]) -> Tree:
             return leaf
         return jax.random.wrap_key_data(named[name], dtype=leaf.dtype) if _is_key(leaf) else named[name]
 
-    leaves = [pick(name, leaf) for name, leaf in _leaves_by_name(template).items()]
+    leaves = [pick(name, leaf) for name, leaf in leaves_by_name(template).items()]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
 def mismatches(template: Tree, named: Mapping[str, Any]) -> list[str]:
     """Returns a line for each array that only one side has, or whose shape or type differs."""
-    wanted = _leaves_by_name(template)
+    wanted = leaves_by_name(template)
     return [
         f"{name}: {_shape_text(named.get(name))} in the checkpoint, {_shape_text(wanted.get(name))} now"
         for name in sorted(wanted.keys() | named.keys())
@@ -46,7 +50,7 @@ def list_some(lines: list[str], limit: int = 12) -> str:
     return "".join(f"\n  {line}" for line in lines[:limit] + rest)
 
 
-def _leaves_by_name(tree: Tree) -> dict[str, Any]:
+def leaves_by_name(tree: Tree) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
     }

@@ -2,11 +2,7 @@
 
 from collections.abc import Callable
 
-import jax
-from jaxtyping import PRNGKeyArray
-
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import from_named, list_some, mismatches
 from traxel.trainer.state import Learner
@@ -31,13 +27,3 @@ def restore_learner(record: Record, shapes: Learner, initialize: Callable[[], Le
             )
     base = initialize() if mismatches(shapes.extras, record["extras"]) else shapes
     return Learner(*(from_named(tree, record[section]) for section, tree in base._asdict().items()))
-
-
-def restore_for_inference(
-    record: Record, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]], place: object
-) -> tuple[Tree, Tree]:
-    """Returns the weights and model state on the device, in the structure that `init` gives them."""
-    weights, state = jax.eval_shape(lambda: init(jax.random.key(0)))
-    if problems := mismatches(weights, record["weights"]) + mismatches(state, record["model_state"]):
-        raise UsageError(f"The model does not fit {place}:{list_some(problems)}\nPass the one that was trained.")
-    return jax.device_put((from_named(weights, record["weights"]), from_named(state, record["model_state"])))

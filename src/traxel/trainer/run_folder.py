@@ -1,18 +1,22 @@
 """A trainer's hold on one output folder, from a `reset` to the next."""
 
 import contextlib
+import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Self
 
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.background import BackgroundWriter
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest
+from traxel.trainer.checkpoints.snapshots import SnapshotWriter
 from traxel.trainer.checkpoints.storage import LocalStorage
 from traxel.trainer.checkpoints.writing import CheckpointWriter
 from traxel.trainer.history import History
-from traxel.trainer.settings import RunSettings
+from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.summaries import Summaries
 
 logger = logging.getLogger(__name__)
@@ -27,6 +31,7 @@ class RunFolder:
       kept_steps: The steps that had a checkpoint when the folder was opened.
       summaries: The writers and the history.
       checkpoints: None if none are to be saved.
+      needs_repair: The restored step must be saved again, since a file of it is missing here.
     """
 
     def __init__(self, path: Path | None, settings: RunSettings, resume_from: Path | None) -> None:
@@ -43,11 +48,16 @@ class RunFolder:
                 cleanup.callback(storage.lock())
             own_record = read_latest(storage) if storage else None
             self.kept_steps = layout.kept_steps(storage) if storage else []
-            if path and own_record is None and should_write and any(path.glob("train/events.out.*")):
-                logger.warning("%s has curves but no checkpoint, so the run starts anew and replaces them.", path)
             self.origin: str | None = own_record["origin"] if own_record else None
             self._record = self._branch(resume_from, own_record) if resume_from else own_record
             self.is_new_branch = own_record is None and self._record is not None
+            self._snapshot_dir = settings.snapshots.snapshot_dir and str(settings.snapshots.snapshot_dir.resolve())
+            self._snapshots = self._open_snapshots(settings, own_record, cleanup)
+            if path and own_record is None and should_write and any(path.glob("train/events.out.*")):
+                logger.warning("%s has curves but no checkpoint, so the run starts anew and replaces them.", path)
+            self._owes_snapshot = self._lacks_snapshot_of(own_record)
+            is_fallback = bool(own_record and own_record["is_fallback"])
+            self.needs_repair = is_fallback or self.is_new_branch or self._owes_snapshot
             self.summaries = Summaries(
                 path.resolve() if path and should_write else None,
                 History.from_dict(self._record["history"] if self._record else {}),
@@ -58,13 +68,34 @@ class RunFolder:
             if storage and should_save:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
-                cleanup.callback(self.checkpoints.close)
+            self.background = BackgroundWriter()
+            cleanup.callback(self.background.close)
             self.close = cleanup.pop_all().close
+
+    @classmethod
+    def nowhere(cls) -> Self:
+        return cls(None, RunSettings(SaveSettings(), SnapshotSettings()), None)
 
     def take_record(self) -> Record | None:
         """Hands over the checkpoint to go on from, once, so that its arrays are not held twice."""
         record, self._record = self._record, None
         return record
+
+    def keeps(self, with_snapshot: bool) -> bool:
+        """Whether a save would write anything."""
+        return bool(self.checkpoints or (self._snapshots and (with_snapshot or self._owes_snapshot)))
+
+    def start_save(self, record: Record, best_labels: Sequence[str], with_snapshot: bool) -> None:
+        """A snapshot comes after its checkpoint, so none is ever from a step that a resume will take again."""
+        snapshots = self._snapshots if with_snapshot or self._owes_snapshot else None
+        record = record | {"origin": self.origin, "snapshot_dir": self._snapshot_dir, "has_snapshot": bool(snapshots)}
+        writes: list[Callable[[], None]] = []
+        if self.checkpoints:
+            writes.append(functools.partial(self.checkpoints.commit, record, best_labels))
+        if snapshots:
+            writes.append(functools.partial(snapshots.commit, record))
+        self.needs_repair = self._owes_snapshot = False
+        self.background.start(*writes)
 
     def write_notes(self, settings: dict[str, object], changes: Sequence[object], mode: str) -> None:
         """Puts what is not a metric into TensorBoard, before the first step of this start."""
@@ -73,6 +104,40 @@ class RunFolder:
         self.summaries.writer(mode).hparams(settings)
         if changes:
             self.summaries.write_text("settings_changes", "\n".join(map(str, changes)))
+
+    def _open_snapshots(
+        self, settings: RunSettings, own_record: Record | None, cleanup: contextlib.ExitStack
+    ) -> SnapshotWriter | None:
+        wanted = settings.snapshots
+        usual = self.path and self.path / layout.SNAPSHOTS
+        folder = wanted.snapshot_dir or usual
+        is_on = wanted.n_snapshots_to_keep != 0 and (wanted.are_asked_for or settings.saving.should_save_checkpoints)
+        if folder is None or not is_on:
+            return None
+        storage = LocalStorage(folder, "snapshot_dir")
+        writer = SnapshotWriter(storage, wanted.n_snapshots_to_keep)
+        is_usual = usual is not None and folder.resolve() == usual.resolve()
+        if not is_usual:
+            if {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")) or self._is_for_checkpoints(folder):
+                raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
+            cleanup.callback(storage.lock())
+        is_ours = own_record is not None and (is_usual or own_record["snapshot_dir"] == self._snapshot_dir)
+        if not is_ours and writer.steps():
+            raise UsageError(
+                f"{folder} holds the snapshots of an earlier run, which this one would overwrite. "
+                "Move them, or choose another output_dir or snapshot_dir."
+            )
+        return writer
+
+    def _is_for_checkpoints(self, folder: Path) -> bool:
+        run = self.path and self.path.resolve()
+        return run is not None and (folder.resolve() == run or folder.resolve().is_relative_to(run / layout.KEPT))
+
+    def _lacks_snapshot_of(self, record: Record | None) -> bool:
+        """A kill can come between a checkpoint and its snapshot."""
+        if not (record and self._snapshots and record["has_snapshot"]):
+            return False
+        return record["step"] not in self._snapshots.steps()
 
     def _branch(self, resume_from: Path, own_record: Record | None) -> Record:
         origin = str(resume_from)

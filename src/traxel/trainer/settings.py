@@ -47,6 +47,33 @@ class SaveSettings(checks.Settings):
 
 
 @dataclasses.dataclass(frozen=True)
+class SnapshotSettings(checks.Settings):
+    """Copies of the weights, for inference. A run also takes one at its end.
+
+    Attributes:
+      snapshot_dir: The folder for them; by default `snapshots` in the run's.
+      snapshot_every_steps: A period in steps. RL takes each at the first epoch's end from there.
+      snapshot_every_seconds: A period in wall time.
+      n_snapshots_to_keep: How many of the latest stay. None keeps all, and 0 takes none.
+    """
+
+    snapshot_dir: OptionalPath = None
+    snapshot_every_steps: OptionalCount = None
+    snapshot_every_seconds: OptionalPositive = None
+    n_snapshots_to_keep: OptionalNatural = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_snapshots_to_keep == 0 and dataclasses.replace(self, n_snapshots_to_keep=None).are_asked_for:
+            raise UsageError("n_snapshots_to_keep is 0, so the other snapshot settings would be ignored. Raise it.")
+
+    @property
+    def are_asked_for(self) -> bool:
+        """Whether the user has set anything. If not, a run takes snapshots only if it saves checkpoints."""
+        return any(dataclasses.astuple(self))
+
+
+@dataclasses.dataclass(frozen=True)
 class RunSettings(checks.Settings):
     """How a run starts and what it writes.
 
@@ -61,6 +88,7 @@ class RunSettings(checks.Settings):
     """
 
     saving: SaveSettings
+    snapshots: SnapshotSettings
     random_seed: OptionalNatural = None
     n_devices: OptionalCount = None
     should_write_summaries: Flag = True

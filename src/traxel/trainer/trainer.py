@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
+import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,9 +21,9 @@ from traxel.settings import checks
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
 from traxel.trainer.changes import Change, find_changes
+from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.plan import SavePlan, resolve_best_tags
-from traxel.trainer.checkpoints.writing import SaveError
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
@@ -59,7 +60,7 @@ class Trainer(abc.ABC):
         self._devices = Devices(run.n_devices)
         self._monitor = run.monitor or Monitor()
         self._resources = contextlib.ExitStack()
-        self._folder = RunFolder(None, run, None)
+        self._folder = RunFolder.nowhere()
         self._why_unusable: str | None = None
         self._is_closed = False
 
@@ -75,7 +76,7 @@ class Trainer(abc.ABC):
         self._open(_check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None)
 
     def run(self, n_steps: int) -> None:
-        """Trains for that many more steps (RL rounds up to whole epochs), then evaluates and saves."""
+        """Trains for that many more steps (RL rounds up to whole epochs), then evaluates, saves and snapshots."""
         self.run_until(self.step + checks.check_natural("n_steps", n_steps))
 
     def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
@@ -85,7 +86,7 @@ class Trainer(abc.ABC):
             self._train(final_step, ends_run=True)
         else:
             logger.info("The run is already finished, at step %d. Raise its budget to go on.", self.step)
-            if self._needs_repair:
+            if self._folder.needs_repair:
                 self.save()
 
     def train_epoch(self) -> None:
@@ -104,7 +105,7 @@ class Trainer(abc.ABC):
         """Writes `model.pkl` and waits for it, unless the trainer has no folder or saves no checkpoints."""
         self._require_usable()
         self._start_save()
-        self._wait_for_save()
+        self._folder.background.wait()
 
     def close(self) -> None:
         """Closes the writers and environments and frees the folder. It does not save."""
@@ -186,7 +187,7 @@ class Trainer(abc.ABC):
         output_dir: PathLike | None,
         *,
         settings: Mapping[str, Any],
-        blueprint: Mapping[str, Any],
+        blueprint: Callable[[], Mapping[str, Any]],
         vital_settings: Mapping[str, float | Schedule | None],
         eval_tags: Sequence[str],
         eval_every_n: int | None,
@@ -196,14 +197,14 @@ class Trainer(abc.ABC):
         Args:
           output_dir: The run's folder, if any.
           settings: The subclass's own, by the names that users give them.
-          blueprint: Plain data from which the trained network can be rebuilt.
+          blueprint: Returns plain data from which the network can be rebuilt. It is called at the first save.
           vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
           eval_tags: What `_evaluate` returns; none if the run does not evaluate.
           eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
         """
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
         self.settings: dict[str, Any] = describe({"trainer": type(self).__name__, **settings, **own})
-        self._blueprint = dict(blueprint)
+        self._blueprint = functools.cache(blueprint)
         self._watches = [DecayWatch(name, value) for name, value in vital_settings.items() if callable(value)]
         self._can_evaluate, self._eval_every_n = bool(eval_tags), eval_every_n
         self._best_tags = resolve_best_tags(self._run.saving, eval_tags)
@@ -237,10 +238,9 @@ class Trainer(abc.ABC):
         except BaseException:
             self._folder.close()
             raise
-        self._plan = SavePlan(self._run.saving, self._best_tags, record)
+        self._plan = SavePlan(self._run, self._best_tags, record)
         if record:
             self._plan.pin_past_steps(record, self._folder.kept_steps)
-        self._needs_repair = bool(record and (record.get("is_fallback") or self._folder.is_new_branch))
         self._has_notes_to_write = True
         self._why_unusable = None
 
@@ -287,7 +287,7 @@ class Trainer(abc.ABC):
             watch.warn_if_spent(self.step, final_step, self._bindings)
         self._monitor.on_start(self, final_step)
         self._write_notes()
-        if self._needs_repair:
+        if self._folder.needs_repair:
             self._start_save()
         with deferred_signals() as signals, self._unusable_on_failure():
             is_stopping = False
@@ -301,15 +301,18 @@ class Trainer(abc.ABC):
                 # Evaluating comes first, so that a checkpoint holds all that was logged at its step.
                 if self._can_evaluate and (is_last or self._is_evaluation_due(ended_epoch)):
                     self._evaluate_and_log()
-                is_due = self._plan.note_progress(previous_step, self.step, ended_epoch)
+                is_writing = self._folder.background.is_busy()
+                is_due = self._plan.note_progress(previous_step, self.step, ended_epoch, is_writing)
+                with_snapshot = is_last or self._plan.is_snapshot_due(previous_step, self.step, is_writing)
                 is_stopping = bool(signals)
-                if is_due or is_last or is_stopping or self._is_time_to_save():
-                    self._start_save()
+                if is_due or with_snapshot or is_stopping:
+                    self._start_save(with_snapshot)
+                self._folder.background.raise_if_failed()
                 self._monitor.on_progress(self)
             self._settle()
             if signals and not is_stopping:
                 self._start_save()
-            self._wait_for_save()
+            self._folder.background.wait()
             if signals:
                 saved = " and saved: the same command goes on from there" if self._folder.checkpoints else ""
                 logger.warning("Stopped at step %d%s.", self.step, saved)
@@ -323,10 +326,6 @@ class Trainer(abc.ABC):
     def _is_evaluation_due(self, ended_epoch: int | None) -> bool:
         return bool(ended_epoch and self._eval_every_n and ended_epoch % self._eval_every_n == 0)
 
-    def _is_time_to_save(self) -> bool:
-        checkpoints = self._folder.checkpoints
-        return checkpoints is not None and not checkpoints.is_busy() and self._plan.is_time_up()
-
     def _evaluate_and_log(self) -> dict[str, float]:
         self._settle()
         metrics = self._evaluate()
@@ -334,17 +333,12 @@ class Trainer(abc.ABC):
         self._plan.note_evaluation(self.step, metrics)
         return metrics
 
-    def _start_save(self) -> None:
+    def _start_save(self, with_snapshot: bool = False) -> None:
         self._settle()
-        best_labels = self._plan.note_save()
-        if self._folder.checkpoints is not None:
+        best_labels = self._plan.note_save(with_snapshot)
+        if self._folder.keeps(with_snapshot):
             self._write_notes()
-            self._folder.checkpoints.start(self._make_record(), best_labels)
-            self._needs_repair = False
-
-    def _wait_for_save(self) -> None:
-        if self._folder.checkpoints is not None:
-            self._folder.checkpoints.wait()
+            self._folder.start_save(self._make_record(), best_labels, with_snapshot)
 
     def _make_record(self) -> Record:
         arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}
@@ -356,8 +350,7 @@ class Trainer(abc.ABC):
             "settings": dict(self.settings),
             "bindings": self._bindings,
             "changes": [change._asdict() for change in self.changes],
-            "origin": self._folder.origin,
-            "blueprint": self._blueprint,
+            "blueprint": dict(self._blueprint()),
             "permanent_steps": list(self._plan.permanent_steps),
             "best": dict(self._plan.best),
             "history": self.history.to_dict(),

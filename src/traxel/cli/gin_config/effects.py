@@ -1,7 +1,7 @@
 """Finds the bindings that gin accepted but that change nothing."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
@@ -42,6 +42,16 @@ def check_effects(config: Config, *, users_own: bool) -> None:
             logger.warning("%s", message)
     if mistakes:
         raise UsageError("\n".join(mistakes))
+
+
+def check_only_for(config: Config, names: Collection[str]) -> None:
+    """Refuses a command-line binding that is neither one of these, such as "train.inputs", nor leads to one."""
+    in_force = config.in_force()
+    roots = [binding for binding in in_force.values() if binding.name in names]
+    used = _reachable_from(roots, in_force) | {binding.key for binding in roots}
+    for key, binding in in_force.items():
+        if binding.source is Source.COMMAND_LINE and key not in used and not _is_users_own(key):
+            raise UsageError(f"{binding.place}: {binding.name} has no effect. Only {', '.join(names)} are read here.")
 
 
 def _is_users_own(key: Key) -> bool:

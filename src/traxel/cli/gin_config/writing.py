@@ -10,6 +10,7 @@ import gin
 from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import Binding, Config, Key, name_of
 
+CONFIG_NAME = "config.gin"
 HEADER = "# Written by Traxel: the bindings and defaults that this run uses."
 
 

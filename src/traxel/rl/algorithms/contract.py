@@ -54,4 +54,6 @@ class Algorithm(NamedTuple):
 
 
 def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tree:
-    return jax.tree.map(lambda yes, no: jax.vmap(jnp.where)(mask, yes, no), if_true, if_false)
+    return jax.tree.map(
+        lambda yes, no: jnp.where(jnp.expand_dims(mask, range(1, yes.ndim)), yes, no), if_true, if_false
+    )

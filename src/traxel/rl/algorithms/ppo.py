@@ -15,7 +15,7 @@ from traxel.rl.algorithms.returns import explained_variance, generalized_advanta
 from traxel.rl.algorithms.shuffling import random_orders
 from traxel.rl.network import PolicyAndValue
 from traxel.rl.normalization import RewardScale
-from traxel.rl.rollout import Rollout
+from traxel.rl.rollout import Rollout, in_a_row
 from traxel.settings.checks import (
     Count,
     Flag,
@@ -113,15 +113,17 @@ class PPOLearning:
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
     def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
+        value_scale = jnp.ones((), jnp.float32)
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
             scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
             learner = learner._replace(extras={"reward_scale": scale})
-            rollout = rollout._replace(reward=scale.scale(rollout.reward))
-        samples = self.score(learner, rollout)
+            rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
+        samples = self.score(learner, self.network.history.in_windows(rollout))
         learner, metrics = self.optimize(learner, samples, key, step)
         # The statistics move last, so that the updates start from exactly the policy that collected.
-        learner = learner._replace(model_state=self.network.observe(learner.model_state, samples.observation))
+        model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
+        learner = learner._replace(model_state=model_state | {"value_scale": value_scale})
         next_step = step + rollout.reward.size
         return learner, {
             **metrics,
@@ -135,7 +137,7 @@ class PPOLearning:
 
     def score(self, learner: Learner, rollout: Rollout) -> Samples:
         """Computes log-probabilities and values in one batch, which is cheaper than while acting."""
-        flat: Rollout = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), rollout)
+        flat: Rollout = in_a_row(rollout)
         outputs = self.network.apply(learner.weights, learner.model_state, flat.observation)
         next_value = self.network.apply(learner.weights, learner.model_state, flat.next_observation).value
         advantage = generalized_advantage(

@@ -117,10 +117,11 @@ class CompiledCollector(Collector):
 
         noise = self._actor.draw_noise(as_key(noise_key), self._shape)
         env_keys = jax.random.split(as_key(env_key), self._shape[0])
+        first_carry = play.carry
         play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, (noise, env_keys))
         done = rollout.terminated | rollout.truncated
         totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done))
-        return play, self._consume(learner, rollout, totals, learning_key, step)
+        return play, self._consume(learner, rollout._replace(carry=first_carry), totals, learning_key, step)
 
 
 class CompiledEvaluator(Evaluator):

@@ -63,7 +63,9 @@ class HostCollector(Collector):
     def run_epoch(self, learner: Learner, epoch: int, step: int) -> tuple[Learner, Tree]:
         seed = self._episodes.seed
         self._actor.prepare(learner, seed, epoch)
+        first_carry = jax.device_get(self._actor.carry)
         rollout, ended = self._collect()
+        rollout = rollout._replace(carry=first_carry)
         totals = EpisodeTotals(
             np.int32(len(ended)),
             np.float32(sum(episode.raw_return for episode in ended)),

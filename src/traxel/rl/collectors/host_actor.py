@@ -12,8 +12,8 @@ import numpy.typing as npt
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
 from traxel.rl.batches import blank_observations
-from traxel.rl.collectors.numpy_program import NumpyProgram
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.numpy_program import NumpyProgram
 from traxel.seeds import derive_key
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.state import Learner

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.rl.batches import stack_observations, to_space_type
-from traxel.rl.envs.old_api import as_gymnasium
+from traxel.rl.envs.old_api import OldApiAdapter, as_gymnasium
 from traxel.rl.spaces import Space
 
 Mask = npt.NDArray[np.bool_]
@@ -76,6 +76,11 @@ class LocalEnvs(EnvGroup):
             self._envs[0].action_space,
         )
         self._is_scalar_box = isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
+
+    @property
+    def first(self) -> Any:
+        """The first environment, as the user's code made it."""
+        return self._envs[0].env if isinstance(self._envs[0], OldApiAdapter) else self._envs[0]
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         observations = []

@@ -20,6 +20,7 @@ from traxel.rl.envs.workers import WorkerEnvs
 from traxel.rl.spaces import check_spaces
 from traxel.settings import checks
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPositive, Settings
+from traxel.settings.describe import is_plain
 
 DEFAULT_N_ENVS = 8
 
@@ -28,7 +29,7 @@ _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
 _NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
 
 
-def _check_kwargs(name: str, value: Any) -> dict[str, Any]:
+def check_env_kwargs(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise UsageError(f"{name} must be a dict of arguments for the environment, but is {value!r}.")
     return dict(value)
@@ -49,7 +50,7 @@ class EnvSettings(Settings):
 
     n_envs: OptionalCount = None
     env_backend: Annotated[str, checks.one_of(["auto", "compiled", "gymnasium"])] = "auto"
-    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(_check_kwargs)] = None
+    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
     n_workers: Natural = 0
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
@@ -69,6 +70,12 @@ class EnvSettings(Settings):
 def is_ready_made(env: Any) -> bool:
     """Whether this is a live host environment, of which no more can be made."""
     return hasattr(env, "step") and not inspect.isclass(env) and not isinstance(env, CompiledEnv)
+
+
+def blueprint_of_env(env: Any, settings: EnvSettings) -> dict[str, Any] | None:
+    """Returns an id and its arguments, or None if plain data cannot say how to make the environment."""
+    kwargs = settings.env_kwargs or {}
+    return {"id": str(env), "kwargs": kwargs} if isinstance(env, str) and is_plain(kwargs) else None
 
 
 def open_env(

@@ -1,11 +1,14 @@
-"""Where checkpoints lie in a run's folder."""
+"""Where checkpoints and snapshots lie in a run's folder."""
 
+import posixpath
 import re
+from collections.abc import Sequence
 
 from traxel.trainer.checkpoints.storage import Storage
 
 RECORD = "model.pkl"
 KEPT = "checkpoints"
+SNAPSHOTS = "snapshots"
 BEST_LABELS = ("highest", "lowest")
 SAVED_MARK = ".saved"
 """Lies in `KEPT` once a save has ended, to tell lost checkpoints from a kill during the first save."""
@@ -22,16 +25,21 @@ def side_file_name(section: str, checksum: str) -> str:
     return f"{section}-{checksum[:16]}.pkl"
 
 
-def numbered_folders(storage: Storage) -> list[int]:
+def numbered_folders(storage: Storage, parent: str = KEPT) -> list[int]:
     """Returns the steps that have a folder, oldest first."""
-    return sorted(int(name) for name in storage.list(KEPT) if name.isdecimal() and name == str(int(name)))
+    return sorted(int(name) for name in storage.list(parent) if name.isdecimal() and name == str(int(name)))
 
 
-def kept_steps(storage: Storage) -> list[int]:
+def kept_steps(storage: Storage, parent: str = KEPT) -> list[int]:
     """Leaves out what an interrupted save left behind."""
-    return [step for step in numbered_folders(storage) if RECORD in storage.list(kept_folder(step))]
+    steps = numbered_folders(storage, parent)
+    return [step for step in steps if RECORD in storage.list(posixpath.join(parent, str(step)))]
 
 
-def own_files(storage: Storage, folder: str) -> list[str]:
-    """Returns the files that Traxel wrote, the record first. It deletes no others."""
-    return sorted(filter(_OWN_FILE.fullmatch, storage.list(folder)), key=lambda name: name != RECORD)
+def clear(storage: Storage, folder: str, but: Sequence[str] = ()) -> None:
+    """Deletes the files that Traxel wrote, the record first, and the folder if that empties it."""
+    for name in sorted(filter(_OWN_FILE.fullmatch, storage.list(folder)), key=lambda name: name != RECORD):
+        if name not in but:
+            storage.delete(f"{folder}/{name}")
+    if not storage.list(folder):
+        storage.delete(folder)

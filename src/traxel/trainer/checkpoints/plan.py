@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from traxel.errors import UsageError, suggest
-from traxel.trainer.settings import SaveSettings
+from traxel.trainer.settings import RunSettings, SaveSettings
 
 logger = logging.getLogger(__name__)
 
@@ -25,13 +25,28 @@ def resolve_best_tags(settings: SaveSettings, eval_tags: Sequence[str]) -> dict[
     return {label: by_name[name] for label, name in asked.items() if name is not None}
 
 
+class _Period:
+    def __init__(self, steps: int | None, seconds: float | None) -> None:
+        self._steps, self._seconds = steps, seconds
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._start_time = time.monotonic()
+
+    def has_ended(self, previous_step: int, step: int, heeds_clock: bool) -> bool:
+        if self._steps and previous_step // self._steps < step // self._steps:
+            return True
+        return bool(heeds_clock and self._seconds and time.monotonic() - self._start_time >= self._seconds)
+
+
 class SavePlan:
     """The clock may choose where to save, so only `permanent_steps` and `best` are part of the state."""
 
-    def __init__(self, settings: SaveSettings, best_tags: Mapping[str, str], record: Mapping[str, Any] | None) -> None:
-        self._settings = settings
+    def __init__(self, run: RunSettings, best_tags: Mapping[str, str], record: Mapping[str, Any] | None) -> None:
+        self._settings = run.saving
         self._best_tags = best_tags
-        self._last_save_time = time.monotonic()
+        self._saves = _Period(run.saving.save_every_steps, run.saving.save_every_seconds)
+        self._snapshots = _Period(run.snapshots.snapshot_every_steps, run.snapshots.snapshot_every_seconds)
         self.permanent_steps: list[int] = list(record["permanent_steps"]) if record else []
         self.best: dict[str, dict[str, Any]] = dict(record["best"]) if record else {}
         # After a fallback the step is saved again, since its first save may not have reached every folder.
@@ -56,31 +71,32 @@ class SavePlan:
                 self.best[label] = {"metric": tag, "value": metrics[tag], "step": step}
                 self._new_best.append(label)
 
-    def note_progress(self, previous_step: int, step: int, ended_epoch: int | None) -> bool:
-        """Returns whether the counters call for a save here."""
+    def note_progress(self, previous_step: int, step: int, ended_epoch: int | None, is_writing: bool) -> bool:
+        """Returns whether a save is due here. One that is due by the clock waits until no other is being written."""
         settings = self._settings
         is_permanent = any(previous_step < wanted <= step for wanted in settings.checkpoints_at)
         if is_permanent:
             self.permanent_steps.append(step)
-        every_n, every_steps = settings.save_every_n, settings.save_every_steps
+        every_n = settings.save_every_n
         return (
             is_permanent
             or self.has_new_best
             or ended_epoch == 1
             or bool(every_n and ended_epoch and ended_epoch % every_n == 0)
-            or bool(every_steps and previous_step // every_steps < step // every_steps)
+            or self._saves.has_ended(previous_step, step, heeds_clock=not is_writing)
         )
+
+    def is_snapshot_due(self, previous_step: int, step: int, is_writing: bool) -> bool:
+        return self._snapshots.has_ended(previous_step, step, heeds_clock=not is_writing)
 
     @property
     def has_new_best(self) -> bool:
         return bool(self._new_best)
 
-    def is_time_up(self) -> bool:
-        period = self._settings.save_every_seconds
-        return period is not None and time.monotonic() - self._last_save_time >= period
-
-    def note_save(self) -> list[str]:
+    def note_save(self, with_snapshot: bool) -> list[str]:
         """Returns the best checkpoints that this save replaces."""
-        self._last_save_time = time.monotonic()
+        self._saves.restart_clock()
+        if with_snapshot:
+            self._snapshots.restart_clock()
         labels, self._new_best = self._new_best, []
         return labels

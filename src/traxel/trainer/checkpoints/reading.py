@@ -1,6 +1,7 @@
 """Finds and reads checkpoints. Nothing here writes."""
 
 import contextlib
+import itertools
 import logging
 import os
 import posixpath
@@ -14,6 +15,10 @@ from traxel.trainer.checkpoints.storage import LocalStorage, Storage
 logger = logging.getLogger(__name__)
 
 
+class NoCheckpointError(UsageError):
+    """The place holds no checkpoint, or none that is whole."""
+
+
 def read_checkpoint(path: str | os.PathLike[str], *, with_side_files: bool = False) -> Record:
     """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
     place = local_path("The checkpoint", path)
@@ -22,7 +27,9 @@ def read_checkpoint(path: str | os.PathLike[str], *, with_side_files: bool = Fal
     record = _read_first_whole(LocalStorage(place), with_side_files)
     if record is None:
         reason = f"it holds no {layout.RECORD}" if place.exists() else "it does not exist"
-        raise UsageError(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run.")
+        below = [str(path.parent) for path in itertools.islice(place.glob(f"*/{layout.RECORD}"), 3)]
+        such_as = f", such as {' or '.join(sorted(below))}" if below else ""
+        raise NoCheckpointError(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run{such_as}.")
     return record
 
 
@@ -65,7 +72,7 @@ def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
             logger.warning("%s. Falling back to %s (step %d).", listed, storage.locate(name), record["step"])
         return record | {"is_fallback": bool(problems)}
     listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
-    raise UsageError(
+    raise NoCheckpointError(
         f"No checkpoint in {storage.locate('')} is whole, and nothing was changed:{listed}\n"
         "Restore the files from a backup, or start again in another output_dir."
     )
@@ -73,6 +80,11 @@ def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
 
 def _read(storage: Storage, name: str, with_side_files: bool) -> Record:
     record = decode(_read_bytes(storage, name), storage.locate(name))
+    if with_side_files and record.get("is_snapshot"):
+        raise UsageError(
+            f"{storage.locate(name)} is a snapshot, which holds no optimizer, so no run can go on from it. "
+            "Give it as init_checkpoint, with a new output_dir."
+        )
     for section, side_file in record.pop("side_files").items():
         if with_side_files:
             side_name = posixpath.join(posixpath.dirname(name), side_file["name"])

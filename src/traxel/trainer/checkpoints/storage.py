@@ -42,7 +42,10 @@ class Storage(Protocol):
 
 
 class LocalStorage:
-    def __init__(self, root: Path) -> None:
+    """`setting` is what the user calls the folder, for messages."""
+
+    def __init__(self, root: Path, setting: str = "output_dir") -> None:
+        self._setting = setting
         self._shown_root = root
         self._root = root.resolve()  # An environment may change the working directory.
 
@@ -69,8 +72,10 @@ class LocalStorage:
         _sync_folder(path.parent)
 
     def list(self, folder: str) -> list[str]:
-        path = self._root / folder
-        return sorted(child.name for child in path.iterdir()) if path.is_dir() else []
+        try:
+            return sorted(child.name for child in (self._root / folder).iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
     def delete(self, name: str) -> None:
         path = self._root / name
@@ -87,7 +92,7 @@ class LocalStorage:
         except OSError as error:
             reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
             raise UsageError(
-                f"Cannot write to output_dir {self._shown_root}: {reason}. Choose a writable folder."
+                f"Cannot write to {self._setting} {self._shown_root}: {reason}. Choose a writable folder."
             ) from error
         _held_here[self._root] = descriptor
         return weakref.finalize(self, _release, self._root, os.getpid())
@@ -103,7 +108,8 @@ class LocalStorage:
                 if error.errno in (errno.EACCES, errno.EAGAIN):
                     os.close(descriptor)
                     raise UsageError(
-                        f"Another process is training in {self._shown_root}. Stop it, or choose another output_dir."
+                        f"Another process is training in {self._shown_root}. Stop it, "
+                        f"or choose another {self._setting}."
                     ) from None
                 logger.warning("%s cannot be locked (%s): start only one run in it.", path, error.strerror)
             # The last holder removes the file on leaving, and may have done so since it was opened.

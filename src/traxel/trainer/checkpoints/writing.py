@@ -1,11 +1,10 @@
-"""Commits checkpoints, in the background and one at a time."""
+"""Commits checkpoints."""
 
 import contextlib
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 
-from traxel.errors import RunError
 from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record, checksum_of, encode
 from traxel.trainer.checkpoints.storage import Storage
 
@@ -13,10 +12,6 @@ SIDE_FILE_BYTES = 1 << 20
 """A section that inference does not need gets a file of its own from this size on."""
 
 _TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
-
-
-class SaveError(RunError):
-    """A write failed. The trainer is unharmed, and its next save tries this one again first."""
 
 
 class CheckpointWriter:
@@ -32,39 +27,8 @@ class CheckpointWriter:
         self._storage = storage
         self._n_to_keep = n_to_keep
         self._flush_summaries = flush_summaries
-        self._thread = ThreadPoolExecutor(1, "traxel-checkpoints")
-        self._writing: Future[None] | None = None
-        self._unwritten: list[tuple[Record, Sequence[str]]] = []
 
-    def start(self, record: Record, best_labels: Sequence[str] = ()) -> None:
-        """Starts a save, once the one before it has ended. The record must not change afterwards."""
-        try:
-            self.wait()
-        finally:
-            self._unwritten.append((record, best_labels))
-        self._writing = self._thread.submit(self._commit_unwritten)
-
-    def is_busy(self) -> bool:
-        """Raises if the last save has failed."""
-        if self._writing is not None and self._writing.done():
-            self.wait()
-        return self._writing is not None
-
-    def wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing is not None:
-            writing.result()
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self.wait()
-
-    def _commit_unwritten(self) -> None:
-        while self._unwritten:
-            self._commit(*self._unwritten[0])
-            del self._unwritten[0]
-
-    def _commit(self, record: Record, best_labels: Sequence[str]) -> None:
+    def commit(self, record: Record, best_labels: Sequence[str]) -> None:
         step, step_folder = record["step"], layout.kept_folder(record["step"])
         # A run may resume from the step's folder alone, so that comes after the best ones that it names.
         folders = [*map(layout.kept_folder, best_labels), step_folder]
@@ -83,7 +47,7 @@ class CheckpointWriter:
         except OSError as error:
             with contextlib.suppress(OSError):
                 if layout.RECORD not in self._storage.list(step_folder):
-                    self._clear(step_folder)
+                    layout.clear(self._storage, step_folder)
             raise SaveError(
                 f"Could not save step {step} in {self._storage.locate('')}: {error.strerror}. The last "
                 "checkpoint is whole: once the folder can be written again, the run resumes from it."
@@ -91,18 +55,11 @@ class CheckpointWriter:
         # What cannot be deleted now is tried again after the next save.
         with contextlib.suppress(OSError):
             for folder in folders:
-                self._clear(folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
+                layout.clear(self._storage, folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
             # Later steps go too: they are damaged or half written, or the run would have resumed from them.
             recent = [kept for kept in layout.kept_steps(self._storage) if kept <= step][-self._n_to_keep :]
             for old in set(layout.numbered_folders(self._storage)).difference(recent, record["permanent_steps"]):
-                self._clear(layout.kept_folder(old))
-
-    def _clear(self, folder: str, but: Sequence[str] = ()) -> None:
-        for name in layout.own_files(self._storage, folder):
-            if name not in but:
-                self._storage.delete(f"{folder}/{name}")
-        if not self._storage.list(folder):
-            self._storage.delete(folder)
+                layout.clear(self._storage, layout.kept_folder(old))
 
 
 def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, bytes]]]:

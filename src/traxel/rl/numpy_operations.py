@@ -66,6 +66,9 @@ def numpy_operation(equation: Any, position: int) -> Operation:
             return lambda: _broadcast((shape[axis],), shape, (axis,))(np.arange(shape[axis], dtype=dtype))
         case "concatenate":
             return lambda *parts: np.concatenate(parts, parameters["dimension"])
+        case "slice" if parameters["strides"] is None:
+            box = tuple(map(slice, parameters["start_indices"], parameters["limit_indices"]))
+            return lambda x: x[box]
         case "split":
             start = sum(parameters["sizes"][:position])
             part = (*[slice(None)] * parameters["axis"], slice(start, start + parameters["sizes"][position]))

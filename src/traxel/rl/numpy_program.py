@@ -1,7 +1,7 @@
 """Runs a small JAX function in NumPy.
 
-A call into JAX costs more than all the arithmetic of a small policy, and a host collector makes one at
-every step. So the function is traced once, and its operations are replayed as NumPy calls.
+A call into JAX costs more than all the arithmetic of a small policy, and playing a host environment takes one
+at every step. So the function is traced once, and its operations are replayed as NumPy calls.
 """
 
 import functools
@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from traxel.models.contract import Tree
-from traxel.rl.collectors.numpy_operations import numpy_operation
+from traxel.rl.numpy_operations import numpy_operation
 
 MAX_WORK = 1 << 18
 """Beyond this many multiplications and array entries in a call, XLA is the faster."""
@@ -72,7 +72,8 @@ class NumpyProgram:
         _run(self._once, values)
         return functools.partial(self._call, values)
 
-    def _call(self, values: list[Any], *arguments: Tree) -> Tree:
+    def _call(self, bound: list[Any], *arguments: Tree) -> Tree:
+        values = bound.copy()  # Several threads may be calling.
         values[self._n_fixed : self._n_inputs] = jax.tree_util.tree_leaves(arguments)
         _run(self._each_call, values)
         return self._result_structure.unflatten([values[index] for index in self._results])
@@ -100,6 +101,12 @@ class NumpyProgram:
         is_plain = value is not None and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
         self._values.append(np.asarray(value) if is_plain else None)
         return len(self._values) - 1
+
+
+def quickest(function: Callable[..., Tree], fixed: Tree, *arguments: Tree) -> Callable[..., Tree]:
+    """Returns `function` with `fixed` bound, for arguments shaped like these: in NumPy if that can be."""
+    program = NumpyProgram(function, fixed, *arguments)
+    return program.bind(fixed) if program.is_usable else functools.partial(jax.jit(function), fixed)
 
 
 def _needed_for(results: Sequence[int], equations: Sequence[_Equation]) -> Iterator[tuple[_Equation, int]]:

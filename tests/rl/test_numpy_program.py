@@ -9,9 +9,9 @@ from gymnasium import spaces
 from traxel.models import MLP
 from traxel.models.mlp import ACTIVATIONS
 from traxel.rl.batches import stack_observations
-from traxel.rl.collectors.numpy_operations import _ELEMENTWISE
-from traxel.rl.collectors.numpy_program import NumpyProgram
 from traxel.rl.network import NetworkSettings, PolicyAndValue
+from traxel.rl.numpy_operations import _ELEMENTWISE
+from traxel.rl.numpy_program import NumpyProgram
 
 pytestmark = pytest.mark.smoke
 VECTOR = spaces.Box(-3, 3, (3,))

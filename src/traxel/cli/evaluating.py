@@ -1,0 +1,91 @@
+"""`traxel evaluate`."""
+
+import argparse
+import dataclasses
+import math
+import os
+from typing import Any
+
+from traxel.cli.gin_config import effects
+from traxel.cli.gin_config.errors import in_plain_words
+from traxel.cli.printing import keeping_stdout_clean, show_json, show_table
+from traxel.cli.saved_run import SavedRun
+from traxel.errors import UsageError
+from traxel.rl.playing import PlaySettings
+from traxel.supervised import EvalTask, Inputs
+from traxel.supervised.metrics import default_metrics
+
+_PLAY_FLAGS = [field.name for field in dataclasses.fields(PlaySettings)]
+_DATA_FLAGS = ["config_file", "config"]
+
+
+def run_evaluate(flags: argparse.Namespace) -> None:
+    with keeping_stdout_clean():
+        run = SavedRun(flags)
+        kind, others = (
+            ("a policy", _DATA_FLAGS) if run.is_policy else ("a supervised model", ["env_name", *_PLAY_FLAGS])
+        )
+        for name in others:
+            if getattr(flags, name) not in (None, []):
+                raise UsageError(f"--{name} would be ignored, because {flags.run} holds {kind}. Leave it out.")
+        result = _play(run, flags) if run.is_policy else _measure(run)
+    result["step"] = run.record["step"]
+    if flags.json:
+        show_json(result)
+    elif run.is_policy:
+        _show_score(result, flags)
+    else:
+        rows = [(name, f"{value:.6g}") for name, value in result["metrics"].items()]
+        show_table(rows, f"{flags.run} at step {result['step']:,}, on {result['n_examples']:,} examples")
+
+
+def _play(run: SavedRun, flags: argparse.Namespace) -> dict[str, Any]:
+    settings = {name: getattr(flags, name) for name in _PLAY_FLAGS if getattr(flags, name) is not None}
+    if flags.video:  # pygame would look for a screen and a sound card, and complain.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    env = flags.env_name
+    if env is None and run.record["blueprint"]["environment"] is None:
+        env = run.bound("eval_env")
+        if env is None:
+            env = run.bound("env_name")
+            settings["env_kwargs"] = (run.bound("env_kwargs") or {}) | (PlaySettings(**settings).env_kwargs or {})
+    else:
+        run.configure_own_code()
+    score = run.use(lambda policy: policy.evaluate(env, **settings))
+    return score._asdict() | {"temperature": flags.temperature or 0.0, "seed": flags.seed or 0}
+
+
+def _measure(run: SavedRun) -> dict[str, Any]:
+    effects.check_only_for(run.config, ["train.inputs", "train.loss_fn", "train.metrics"])
+    with in_plain_words(run.config):
+        inputs = run.bound("inputs")
+        data = inputs() if callable(inputs) else inputs
+    if not isinstance(data, Inputs) or data.eval_data is None:
+        raise UsageError(
+            "Evaluating needs the run's eval set, and no config gives one. Add --config_file or --config with a "
+            "train.inputs that has eval_data; or in Python call traxel.load_model(run).evaluate((inputs, targets))."
+        )
+    loss_fn, metrics = run.bound("loss_fn"), run.bound("metrics")
+    if metrics is None and loss_fn is not None:
+        metrics = default_metrics(loss_fn)
+    means = run.use(lambda model: model.evaluate(data.eval_data, metrics, data.eval_batch_size or EvalTask.batch_size))
+    return {"metrics": means, "n_examples": len(data.eval_data[1])}
+
+
+def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:
+    returns, n = result["returns"], len(result["returns"])
+    rows = [("mean return", f"{result['mean']:.6g}")]
+    if n > 1:
+        rows += [
+            ("standard error", f"{result['std'] / math.sqrt(n - 1):.3g}"),
+            ("standard deviation", f"{result['std']:.3g}"),
+            ("range", f"{min(returns):.6g} to {max(returns):.6g}"),
+        ]
+    rows.append(("mean length", f"{sum(result['lengths']) / n:.6g}"))
+    if flags.video:
+        rows.append(("video", flags.video))
+    episodes = f"{n:,} episode{'s' * (n > 1)} of {result['env_name']}"
+    how = f"temperature {result['temperature']:g}, seed {result['seed']}"
+    title = f"{flags.run} at step {result['step']:,}: {episodes}, {how}"
+    show_table(rows, title)

@@ -1,0 +1,130 @@
+"""The commands and their flags."""
+
+import argparse
+import ast
+import json
+from typing import Any
+
+_TRAINING_COMMANDS = {
+    "train": "train a model on labelled data",
+    "train-rl": "train a policy by reinforcement",
+}
+_MAX_DICT_LENGTH = 10_000
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="traxel", description="Trains JAX models from gin configs. The same command again resumes."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        command = commands.add_parser(name, help=purpose, description=description, allow_abbrev=False)
+        command.add_argument("--debug", action="store_true", help="show the traceback of an error")
+        return command
+
+    for name, purpose in _TRAINING_COMMANDS.items():
+        _add_training_flags(add_command(name, purpose), name.replace("-", "_"))
+    _add_evaluate_flags(add_command("evaluate", "score a policy in its environment, or a model on its eval set"))
+    _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
+    _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
+    _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
+    commands.add_parser("configs", help="list the shipped configs")
+    return parser
+
+
+def _add_training_flags(command: argparse.ArgumentParser, entry_point: str) -> None:
+    command.add_argument(
+        "--output_dir", required=True, metavar="DIR", help="the run's folder; if it holds a run, that resumes"
+    )
+    _add_config_flags(command, f"{entry_point}.steps=1000")
+
+
+def _add_config_flags(command: Any, example: str) -> None:
+    command.add_argument(
+        "--config_file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a gin file or a shipped config's name; repeatable; by default the folder's own config.gin",
+    )
+    command.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="BINDING",
+        help=f"a binding such as {example}; repeatable; applied after the files",
+    )
+
+
+def _add_run_flags(command: argparse.ArgumentParser, *, needs_network: bool) -> None:
+    command.add_argument("run", metavar="RUN", help="a run's folder, a snapshot or a kept checkpoint")
+    command.add_argument(
+        "--step", type=_number_or_text, default="latest", help="latest (the default), best, or a step that was kept"
+    )
+    if needs_network:
+        command.add_argument(
+            "--model", metavar="MODULE:NAME", help="your own network, in place of the export that the run stored"
+        )
+
+
+def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
+    _add_run_flags(command, needs_network=True)
+    command.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    policy = command.add_argument_group("for a policy")
+    policy.add_argument("--n_episodes", type=_number_or_text, metavar="N", help="10 by default")
+    policy.add_argument("--temperature", type=float, metavar="T", help="0, the default, is greedy; 1 is as in training")
+    policy.add_argument("--max_timestep", type=_number_or_text, metavar="N", help="cuts an episode at this length")
+    policy.add_argument("--seed", type=_number_or_text, help="chooses the episodes and the noise; 0 by default")
+    policy.add_argument("--env_name", metavar="ID", help="another Gymnasium environment")
+    policy.add_argument("--env_kwargs", type=_dict, metavar="DICT", help="its arguments, such as \"{'g': 3.7}\"")
+    policy.add_argument("--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled or auto")
+    policy.add_argument("--video", metavar="FILE", help="films the first episode in a .gif or .mp4")
+    policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="films this many")
+    _add_config_flags(command.add_argument_group("for a supervised model"), "train.inputs=@digits")
+
+
+def _add_inspect_flags(command: argparse.ArgumentParser) -> None:
+    _add_run_flags(command, needs_network=False)
+    command.add_argument("--json", action="store_true", help="print JSON in place of tables")
+
+
+def _add_plot_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder")
+    command.add_argument("--to", required=True, metavar="FILE", help="a .png, .svg, .pdf or .csv")
+    command.add_argument(
+        "--tag",
+        action="append",
+        default=[],
+        help="a curve such as train/entropy, or a pattern such as 'train/*'; repeatable; by default the scores",
+    )
+    command.add_argument("--smoothing", type=float, default=0.0, metavar="W", help="from 0 to 1, as in TensorBoard")
+
+
+def _add_export_flags(command: argparse.ArgumentParser) -> None:
+    _add_run_flags(command, needs_network=True)
+    command.add_argument("--format", help="savedmodel, onnx, stablehlo or safetensors; by default what --to ends in")
+    command.add_argument("--to", metavar="PATH", help="by default <run>_<step>.<format> in the working directory")
+
+
+def _number_or_text(text: str) -> float | str:
+    """Lets 1e5 through. The library checks the value, and names the setting if it is wrong."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _dict(text: str) -> Any:
+    """Takes Python's spelling, as gin does, and JSON's."""
+    if len(text) > _MAX_DICT_LENGTH:
+        raise argparse.ArgumentTypeError(f"is longer than {_MAX_DICT_LENGTH:,} characters, the limit")
+    for parse in (ast.literal_eval, json.loads):
+        try:
+            return parse(text)
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            continue
+    raise argparse.ArgumentTypeError(f"cannot read {text!r:.200}. Write a dict in quotes: \"{{'g': 3.7}}\"")

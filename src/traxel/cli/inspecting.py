@@ -1,0 +1,63 @@
+"""`traxel inspect`."""
+
+import argparse
+from typing import Any
+
+from traxel.cli.printing import show, show_json, show_table
+from traxel.results.inspection import inspect_run
+from traxel.trainer.changes import Change
+
+
+def run_inspect(flags: argparse.Namespace) -> None:
+    run = inspect_run(flags.run, flags.step)
+    if flags.json:
+        show_json(run)
+    elif "kind" not in run:
+        show_table(_file_rows(run), f"No checkpoint or snapshot in {flags.run} is whole. Restore one from a backup.")
+    else:
+        for index, (title, rows) in enumerate(_sections(flags.run, run).items()):
+            if rows:
+                if index:
+                    show("")
+                show_table(rows, title)
+
+
+def _sections(name: str, run: dict[str, Any]) -> dict[str, list[Any]]:
+    kind = f"a policy for {run['settings']['env_name']}" if run["kind"] == "policy" else "a supervised model"
+    return {
+        f"{name} holds {kind}": [
+            ("trainer", run["trainer"]),
+            ("step", f"{run['step']:,} (epoch {run['epoch']:,})"),
+            ("network", run["network"]),
+            *(
+                (label, f"{best['metric']} {best['value']:.6g} at step {best['step']:,}")
+                for label, best in run["best_checkpoints"].items()
+            ),
+        ],
+        "Settings": [item for item in sorted(run["settings"].items()) if item[0] != "trainer"],
+        "Changes of settings": [(Change(**change),) for change in run["changes"]],
+        f"Weights: {run['n_weights']:,} in all": _array_rows(run["weights"]),
+        "Model state": _array_rows(run["model_state"]),
+        "Checkpoints and snapshots": _file_rows(run),
+        "Metrics, each with its step": _metric_rows(run["metrics"]),
+    }
+
+
+def _array_rows(arrays: dict[str, Any]) -> list[Any]:
+    return [(name, f"{array['dtype']}{array['shape']}") for name, array in arrays.items()]
+
+
+def _file_rows(run: dict[str, Any]) -> list[Any]:
+    return [
+        (file["path"], "" if file["step"] is None else f"step {file['step']:,}", file.get("problem", "whole"))
+        for file in run["files"]
+    ]
+
+
+def _metric_rows(metrics: dict[str, Any]) -> list[Any]:
+    rows = [
+        (mode, tag, *(f"{point['value']:.4g} ({point['step']:,})" for point in points.values()))
+        for mode, curves in metrics.items()
+        for tag, points in curves.items()
+    ]
+    return rows and [("folder", "tag", "latest", "lowest", "highest"), *rows]

@@ -1,0 +1,1 @@
+"""Writes a trained function in formats that run without Traxel."""

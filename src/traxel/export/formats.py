@@ -1,0 +1,51 @@
+"""The formats by name, and the file that each is written to."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from traxel.errors import TraxelError, UsageError, summarize
+from traxel.export import onnx, safetensors, savedmodel, stablehlo
+from traxel.export.contract import Exportable
+from traxel.output_files import replacing
+from traxel.settings import checks
+
+
+class Format(NamedTuple):
+    """The first of `suffixes` is the usual one. A format that is a folder lists its `folder_entries`."""
+
+    write: Callable[[Exportable, Path], None]
+    suffixes: tuple[str, ...]
+    folder_entries: tuple[str, ...] | None = None
+
+
+FORMATS = {
+    "savedmodel": Format(savedmodel.write, (".savedmodel",), savedmodel.ENTRIES),
+    "onnx": Format(onnx.write, (".onnx",)),
+    "stablehlo": Format(stablehlo.write, (".stablehlo", ".mlir")),
+    "safetensors": Format(safetensors.write, (".safetensors",)),
+}
+
+
+def choose_format(to: str | os.PathLike[str] | None, name: str | None) -> str:
+    """The file's suffix may stand in for the format's name, but not contradict it."""
+    suffix = "" if to is None else checks.local_path("to", to).suffix.lower()
+    implied = next((known for known, entry in FORMATS.items() if suffix in entry.suffixes), None)
+    if name is None and implied is None:
+        raise UsageError(f"Name a format: {', '.join(FORMATS)}.")
+    chosen = checks.one_of(FORMATS)("format", implied if name is None else name)
+    if implied not in (None, chosen):
+        raise UsageError(f"The format is {chosen}, but {to} is named like {implied}. Change one of them.")
+    return chosen
+
+
+def write(exportable: Exportable, to: str | os.PathLike[str], name: str) -> None:
+    with replacing(checks.local_path("to", to), FORMATS[name].folder_entries) as path:
+        try:
+            FORMATS[name].write(exportable, path)
+        except (TraxelError, OSError):
+            raise
+        except Exception as error:
+            others = " or ".join(other for other in FORMATS if other != name)
+            raise UsageError(f"This network has no {name} form ({summarize(error)}). Try {others}.") from error

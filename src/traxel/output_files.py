@@ -1,0 +1,60 @@
+"""Files that the user asks for by name: each appears whole, or not at all."""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from traxel.errors import RunError, UsageError
+
+_FILES_OF_A_RUN = ("model.pkl", "config.gin")
+
+
+@contextlib.contextmanager
+def replacing(path: Path, folder_entries: Collection[str] | None = None) -> Iterator[Path]:
+    """Yields a path to write to, and moves what is there to `path` if the block succeeds.
+
+    Args:
+      path: Its folder is made if need be.
+      folder_entries: For a result that is a folder, all it can hold. One that holds more is not replaced.
+    """
+    target = Path(os.path.realpath(path))
+    try:
+        _check_replaceable(path, folder_entries)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
+    except OSError as error:
+        reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"Cannot write {path}: {reason}. Choose a writable place.") from error
+    try:
+        yield (written := scratch / path.name)
+        if target.is_dir():
+            target.rename(scratch / f"{path.name}.old")
+        written.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(f"Could not write {path}: {error.strerror}. Make room, then try again.") from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def check_suffix(name: str, path: Path, suffixes: Collection[str]) -> str:
+    """Returns the suffix in lower case."""
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"{name} must end in {' or '.join(suffixes)}, but is {str(path)!r}.")
+    return path.suffix.lower()
+
+
+def _check_replaceable(path: Path, folder_entries: Collection[str] | None) -> None:
+    if path.name in (*_FILES_OF_A_RUN, "", ".."):
+        raise UsageError(f"{path} is the name of a run's own file or folder. Choose another.")
+    if not path.exists():
+        return
+    if folder_entries is None and not path.is_file():
+        raise UsageError(f"{path} exists and is not a file. Give the name of a file.")
+    if folder_entries is not None and not (path.is_dir() and {p.name for p in path.iterdir()} <= set(folder_entries)):
+        raise UsageError(f"{path} exists, and is not an earlier result of this kind. Give the name of a new folder.")

@@ -1,0 +1,60 @@
+"""A run's curves, from its checkpoint and its event files."""
+
+import bisect
+import os
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import SessionLog
+
+from traxel.errors import UsageError
+from traxel.jaxboard.event_file import read_events
+from traxel.settings.checks import local_path
+from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.history import History
+
+Points = list[tuple[int, float]]
+
+
+def load_history(path: str | os.PathLike[str]) -> History:
+    """Returns every scalar of a run, even of one that is training or saves no checkpoints.
+
+    The checkpoint gives its own points in full precision. The event files add the timings, the user's own
+    scalars and the points since.
+    """
+    run = local_path("The run", path)
+    try:
+        logged = {mode: _read_scalars(run / mode) for mode in {file.parent.name for file in run.glob("*/events.out.*")}}
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    try:
+        record = find_weights(run)
+        history = History() if record.get("is_snapshot") and logged else History.from_dict(record["history"])
+    except UsageError:
+        if not logged:
+            raise
+        history = History()
+    for mode, curves in logged.items():
+        for tag, points in curves.items():
+            last_step, _ = history.latest(mode, tag) or (-1, None)
+            for step, value in points:
+                if step > last_step:
+                    history.append(mode, tag, step, value)
+    return history
+
+
+def _read_scalars(folder: Path) -> dict[str, Points]:
+    """As in TensorBoard, a step that is logged again replaces what was there from that step on."""
+    curves: dict[str, Points] = {}
+
+    def cut(points: Points, step: int) -> None:
+        del points[bisect.bisect_left(points, step, key=lambda point: point[0]) :]
+
+    for event in read_events(folder):
+        if event.session_log.status == SessionLog.START:
+            for points in curves.values():
+                cut(points, event.step)
+        for value in event.summary.value:
+            if value.HasField("simple_value"):
+                cut(points := curves.setdefault(value.tag, []), event.step)
+                points.append((event.step, value.simple_value))
+    return curves

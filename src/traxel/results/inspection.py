@@ -1,0 +1,99 @@
+"""Describes a run as plain data."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.settings.checks import local_path
+from traxel.trainer.blueprints import is_stock
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.finding import find_weights, stored_copies
+from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
+from traxel.trainer.history import History
+
+
+def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dict[str, Any]:
+    """Returns a run's kind, step, settings and changes, weights, files and metrics.
+
+    It reads every checkpoint and snapshot to tell its health. If none is whole, `files` is all there is.
+    """
+    place = local_path("The run", path)
+    try:
+        latest = find_weights(place)
+    except NoCheckpointError:
+        if files := _files(place, None):
+            return {"files": files}
+        raise
+    record = latest if step == "latest" else find_weights(place, step)
+    history = History.from_dict(record["history"])
+    return {
+        "kind": record["blueprint"]["kind"],
+        "trainer": record["settings"]["trainer"],
+        "step": record["step"],
+        "epoch": record["epoch"],
+        "format_version": record["format_version"],
+        "network": _network(record["blueprint"]["network"]),
+        "settings": record["settings"],
+        "changes": record["changes"],
+        "n_weights": sum(array.size for array in record["weights"].values()),
+        "weights": _shapes(record["weights"]),
+        "model_state": _shapes(record["model_state"]),
+        "files": _files(place, latest),
+        "best_checkpoints": record.get("best", {}),
+        "metrics": {
+            mode: {tag: _extremes(history.get(mode, tag)) for tag in history.metrics_for_mode(mode)}
+            for mode in history.modes
+        },
+    }
+
+
+def _network(blueprint: dict[str, Any]) -> str:
+    if is_stock(blueprint):
+        return f"stock {blueprint['network']}"
+    if blueprint["export"] is None:
+        return "your own; loading needs its source"
+    return f"your own; stored as an export from JAX {blueprint['jax_version']}"
+
+
+def _shapes(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: {"shape": list(array.shape), "dtype": array.dtype.name} for name, array in arrays.items()}
+
+
+def _extremes(points: list[tuple[int, float]]) -> dict[str, Any]:
+    finite = [point for point in points if math.isfinite(point[1])] or points
+    chosen = {
+        "latest": points[-1],
+        "lowest": min(finite, key=lambda point: point[1]),
+        "highest": max(finite, key=lambda point: point[1]),
+    }
+    return {name: {"step": step, "value": value} for name, (step, value) in chosen.items()}
+
+
+def _files(place: Path, latest: Record | None) -> list[dict[str, Any]]:
+    copies: list[tuple[int | None, Path]] = [(step, at / layout.RECORD) for step, at in stored_copies(place, latest)]
+    best = [place / layout.kept_folder(label) / layout.RECORD for label in layout.BEST_LABELS]
+    copies += [(None, path) for path in best if path not in [listed for _, listed in copies]]
+    own = place if place.is_file() else place / layout.RECORD
+    is_run = (place / layout.KEPT / layout.SAVED_MARK).exists()
+    entries = [_health(None, own)] if own.exists() or is_run else []
+    for step, path in copies:
+        entry = _health(step, path)
+        if entry["is_whole"] or path.exists():  # A run that is training may have deleted it meanwhile.
+            entries.append(entry)
+    return entries
+
+
+def _health(step: int | None, path: Path) -> dict[str, Any]:
+    entry = {"path": str(path), "step": step, "is_whole": False}
+    if not path.exists():
+        return entry | {"problem": f"{path} is missing"}
+    try:
+        record = read_checkpoint(path)
+        if not record.get("is_snapshot"):
+            read_checkpoint(path, with_side_files=True)
+    except UsageError as error:
+        return entry | {"problem": str(error)}
+    return entry | {"step": record["step"], "is_whole": True, "is_snapshot": bool(record.get("is_snapshot"))}

@@ -1,0 +1,101 @@
+"""Scores a loaded policy, with the evaluators that training uses."""
+
+import contextlib
+import dataclasses
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from traxel.errors import RunError, UsageError
+from traxel.rl.envs.compiled import CompiledEnv
+from traxel.rl.envs.filming import FilmedEnv
+from traxel.rl.envs.opening import EnvSettings, check_env_kwargs, open_env
+from traxel.rl.evaluation import make_evaluator
+from traxel.rl.network import PolicyAndValue
+from traxel.rl.spaces import check_same_spaces
+from traxel.rl.video_files import video_file
+from traxel.settings import checks
+from traxel.settings.checks import Count, Natural, OptionalCount, OptionalPath, Settings
+from traxel.settings.describe import describe
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.devices import Devices
+from traxel.trainer.state import Learner
+
+
+@dataclasses.dataclass(frozen=True)
+class PlaySettings(Settings):
+    """How a loaded policy is evaluated.
+
+    Attributes:
+      n_episodes: Each is played to its end.
+      temperature: By default the policy's own.
+      max_timestep: Cuts an episode at this length. By default the run's `max_timestep_eval`.
+      seed: Chooses the episodes and the policy's noise.
+      env_kwargs: Arguments for the environment; for the run's own, they add to those it had.
+      env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its twin.
+      video: A .gif or .mp4 file to film the first episodes in.
+      n_video_episodes: How many to film; one by default.
+    """
+
+    n_episodes: Count = 10
+    temperature: Annotated[float | None, checks.optional(checks.number(0))] = None
+    max_timestep: OptionalCount = None
+    seed: Natural = 0
+    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
+    env_backend: Annotated[str | None, checks.optional(checks.one_of(["auto", "compiled", "gymnasium"]))] = None
+    video: OptionalPath = None
+    n_video_episodes: OptionalCount = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_video_episodes and not self.video:
+            raise UsageError("n_video_episodes would be ignored. Name a file as video.")
+        if (self.n_video_episodes or 1) > self.n_episodes:
+            raise UsageError(f"n_video_episodes is more than n_episodes ({self.n_episodes}). Raise that.")
+        if self.video and self.env_backend == "compiled":
+            raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
+
+
+class Score(NamedTuple):
+    """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode."""
+
+    mean: float
+    std: float
+    returns: list[float]
+    lengths: list[int]
+    env_name: str
+
+
+def play(network: PolicyAndValue, learner: Learner, record: Record, env: Any, settings: PlaySettings) -> Score:
+    env, env_settings = _choose_env(env, record, settings)
+    devices, step_cap = Devices(1), settings.max_timestep or record["settings"]["max_timestep_eval"]
+    with contextlib.ExitStack() as cleanup:
+        # With one environment, the first episodes are the same however many follow, filmed or not.
+        opened = FilmedEnv(env, env_settings) if settings.video else open_env(env, env_settings, default_n_envs=1)
+        if not isinstance(opened, CompiledEnv):
+            cleanup.callback(opened.close)
+        check_same_spaces(network, opened, "The environment", "the policy")
+        if isinstance(opened, FilmedEnv) and settings.video:
+            add_frame = cleanup.enter_context(video_file(settings.video, opened.frames_per_second))
+            opened.film(settings.n_video_episodes or 1, add_frame)
+        evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
+        episodes = evaluator.play(devices.replicate(learner), settings.seed, settings.temperature or 0.0)
+    returns = np.asarray(episodes.raw_return, np.float64)
+    if not (is_finite := np.isfinite(returns)).all():
+        raise RunError(
+            f"Episode {is_finite.argmin()} had a reward or observation that is not finite. Mend the environment."
+        )
+    return Score(float(returns.mean()), float(returns.std()), returns.tolist(), episodes.length.tolist(), describe(env))
+
+
+def _choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
+    kwargs = settings.env_kwargs or {}
+    if env is None:
+        if (own := record["blueprint"]["environment"]) is None:
+            raise UsageError(
+                "The run's environment was made by code of your own, so a checkpoint cannot name it. "
+                "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
+            )
+        env, kwargs = own["id"], own["kwargs"] | kwargs
+    backend = settings.env_backend or ("gymnasium" if isinstance(env, str) else "auto")
+    return env, EnvSettings(env_backend=backend, env_kwargs=kwargs)

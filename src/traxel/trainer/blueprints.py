@@ -1,0 +1,110 @@
+"""What a checkpoint holds to rebuild its network: a stock one's arguments, or else a JAX export."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from traxel.errors import UsageError, summarize
+from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
+from traxel.models.adapters import as_model, instantiate
+from traxel.models.contract import Model, Tree
+from traxel.models.mlp import MLP
+from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
+
+logger = logging.getLogger(__name__)
+
+Blueprint = dict[str, Any]
+
+STOCK_NETWORKS = {network.__name__: network for network in [MLP]}
+
+
+class NeedsModelError(UsageError):
+    """The run's network is the user's own, and only its source will do."""
+
+
+def blueprint_of(module: Any, inputs: Tree) -> Blueprint:
+    """Takes what `instantiate` returns, and a batch of one input or its shapes."""
+    if type(module) in STOCK_NETWORKS.values():
+        names = [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
+        arguments = {name: getattr(module, name) for name in names}
+        if not any(callable(value) for value in arguments.values()):
+            return {"network": type(module).__name__, "arguments": arguments}
+    try:
+        return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
+    except Exception as error:  # Whatever the reason, it is none to stop training.
+        logger.warning("JAX cannot export the network (%s), so loading it will need `model=`.", summarize(error))
+        return {"export": None, "problem": summarize(error)}
+
+
+def is_stock(blueprint: Blueprint) -> bool:
+    return "export" not in blueprint
+
+
+def rebuild(blueprint: Blueprint, model: Any = None) -> Model:
+    """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
+    if model is not None:
+        return as_model(instantiate("model", model))
+    if is_stock(blueprint):
+        if blueprint["network"] not in STOCK_NETWORKS:
+            raise UsageError(f"This Traxel has no network {blueprint['network']!r}. Upgrade it.")
+        return as_model(STOCK_NETWORKS[blueprint["network"]](**blueprint["arguments"]))
+    if blueprint["export"] is None:
+        raise needs_model(f"JAX could not export it ({blueprint['problem']})")
+    try:
+        return _from_export(blueprint["export"])
+    except Exception as error:
+        versions = f"JAX {jax.__version__} cannot run its export from JAX {blueprint['jax_version']}"
+        raise needs_model(f"{versions} ({summarize(error)})") from error
+
+
+def needs_model(reason: str) -> NeedsModelError:
+    return NeedsModelError(
+        f"This run trained a network of your own, and {reason}. The weights are whole: pass the same network "
+        "as `model=`, or on the command line as --model=my_module:MyNetwork."
+    )
+
+
+def _export(model: Model, inputs: Tree) -> bytes:
+    """The weights are arguments by name, so the export is small and serves every step of the run."""
+    templates = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs), inputs)
+    examples, structure = jax.tree.flatten(inputs)
+
+    def apply(named: tuple[Tree, Tree], leaves: list[Any]) -> Tree:
+        weights, state = map(from_named, templates, named)
+        return _plain(model.apply(weights, state, jax.tree.unflatten(structure, leaves), jax.random.key(0), False)[0])
+
+    named = jax.eval_shape(lambda trees: tuple(map(without_keys, trees)), templates)
+    exported = export_for_every_platform(any_batch(apply, named, examples), named, with_symbolic_batch(examples))
+    try:
+        return bytes(exported.serialize(vjp_order=1))
+    except Exception:
+        return bytes(exported.serialize())  # It can still act, but not be fine-tuned.
+
+
+def _from_export(serialized: bytes) -> Model:
+    exported = jax.export.deserialize(bytearray(serialized))
+    (named, examples), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+
+    def init(key: Any, inputs: Tree) -> tuple[Tree, Tree]:
+        weights, state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), named)
+        return weights.get("", weights), state.get("", state)  # A lone array has no name.
+
+    def apply(weights: Tree, state: Tree, inputs: Tree, key: Any, train: bool) -> tuple[Tree, Tree]:
+        return exported.call((leaves_by_name(weights), leaves_by_name(state)), jax.tree.leaves(inputs)), state
+
+    # An export that this JAX cannot read fails only once it is lowered.
+    batch = [jax.ShapeDtypeStruct((1, *leaf.shape[1:]), leaf.dtype) for leaf in examples]
+    jax.jit(lambda inputs: apply(*init(None, inputs), inputs, None, False)[0]).lower(batch)
+    return Model(init, apply)
+
+
+def _plain(outputs: Tree) -> Tree:
+    """An export cannot hold the user's own classes, so each becomes a dict of its arrays."""
+    if type(outputs) is dict:
+        return {str(name): _plain(part) for name, part in outputs.items()}
+    if type(outputs) in (tuple, list):
+        return type(outputs)(map(_plain, outputs))
+    return outputs if jax.tree_util.all_leaves([outputs]) else leaves_by_name(outputs)

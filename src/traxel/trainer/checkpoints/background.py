@@ -1,0 +1,48 @@
+"""Writes files while training goes on."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from traxel.errors import RunError
+
+
+class SaveError(RunError):
+    """A write failed. The trainer is unharmed, and its next save tries this one again first."""
+
+
+class BackgroundWriter:
+    """Runs writes in order, on one thread."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "traxel-checkpoints")
+        self._writing: Future[None] | None = None
+        self._unwritten: list[Callable[[], None]] = []
+
+    def start(self, *writes: Callable[[], None]) -> None:
+        """Starts them once those before have ended."""
+        try:
+            self.wait()
+        finally:
+            self._unwritten += writes
+        self._writing = self._thread.submit(self._write_all)
+
+    def is_busy(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
+    def raise_if_failed(self) -> None:
+        if not self.is_busy():
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing is not None:
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.wait()
+
+    def _write_all(self) -> None:
+        while self._unwritten:
+            self._unwritten[0]()
+            del self._unwritten[0]

@@ -1,0 +1,127 @@
+"""Picks the weights that a user asks for among a run's checkpoints and snapshots. Nothing here writes."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.settings import checks
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
+from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
+from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.history import History
+
+logger = logging.getLogger(__name__)
+
+_STEP_NAMES = ("latest", "best", *layout.BEST_LABELS)
+_RETURN = "eval/raw_reward_mean/temperature_"
+_MAX_STEPS_LISTED = 20
+
+
+def find_weights(path: str | os.PathLike[str], step: int | str = "latest") -> Record:
+    """Reads a run's folder, a folder of snapshots, one snapshot or kept checkpoint, or a `model.pkl`."""
+    place = checks.local_path("The run", path)
+    wanted = checks.one_of(_STEP_NAMES)("step", step) if isinstance(step, str) else checks.check_natural("step", step)
+    try:
+        latest = _read_latest(place)
+        if wanted in ("latest", latest["step"]):
+            return latest
+        return _read_best(place, latest, wanted) if isinstance(wanted, str) else _read_step(place, latest, wanted)
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or place}: {error.strerror}.") from error
+
+
+def stored_copies(place: Path, latest: Record | None) -> list[tuple[int, Path]]:
+    """Returns the step and the folder of each kept checkpoint, then of each snapshot."""
+    best = latest.get("best", {}) if latest else {}
+    copies = _numbered(place / layout.KEPT) + [
+        (best[label]["step"], place / layout.kept_folder(label)) for label in best
+    ]
+    snapshot_dirs = [place / layout.SNAPSHOTS]
+    if latest is None or latest.get("is_snapshot"):
+        snapshot_dirs.append(place)
+    elif latest["snapshot_dir"] and Path(latest["snapshot_dir"]) != snapshot_dirs[0].resolve():
+        snapshot_dirs.append(Path(latest["snapshot_dir"]))
+    return [copy for copy in copies if copy[1].is_dir()] + [copy for path in snapshot_dirs for copy in _numbered(path)]
+
+
+def main_metric(history: History) -> tuple[str, bool] | None:
+    """Returns the evaluation tag that says most about a run, and whether it is best when high."""
+    tags = history.metrics_for_mode("eval")
+    if returns := [tag for tag in tags if tag.startswith(_RETURN)]:
+        return min(returns, key=lambda tag: float(tag.removeprefix(_RETURN))), True
+    return ("metrics/loss", False) if "metrics/loss" in tags else None
+
+
+def _numbered(parent: Path) -> list[tuple[int, Path]]:
+    return [(step, parent / str(step)) for step in layout.kept_steps(LocalStorage(parent), "")]
+
+
+def _read_latest(place: Path) -> Record:
+    try:
+        return read_checkpoint(place)
+    except NoCheckpointError:
+        for _, folder in sorted(stored_copies(place, None), reverse=True):
+            # A folder of runs that are named by their seeds is no folder of snapshots.
+            if (record := _read_if_whole(folder)) and record.get("is_snapshot"):
+                if folder.parent != place:
+                    logger.warning("%s has no whole checkpoint, so its snapshot %s stands in.", place, folder)
+                return record
+        raise
+
+
+def _read_if_whole(folder: Path) -> Record | None:
+    """A run that is training may have deleted it since it was listed."""
+    try:
+        return read_checkpoint(folder / layout.RECORD)
+    except (DamagedFileError, NoCheckpointError) as error:
+        if (folder / layout.RECORD).exists():
+            logger.warning("%s.", error)
+        return None
+
+
+def _read_step(place: Path, latest: Record, step: int) -> Record:
+    copies = stored_copies(place, latest)
+    for folder in [folder for stored, folder in copies if stored == step]:
+        if (record := _read_if_whole(folder)) and record["step"] == step:
+            return record
+    steps = sorted({latest["step"], *(stored for stored, _ in copies)} - {step})
+    listed = ", ".join(map(str, ["...", *steps[-_MAX_STEPS_LISTED:]] if len(steps) > _MAX_STEPS_LISTED else steps))
+    raise UsageError(f"{place} has no whole checkpoint or snapshot of step {step}. Choose among these: {listed}.")
+
+
+def _read_best(place: Path, latest: Record, label: str) -> Record:
+    if not (place / layout.KEPT).is_dir() or latest.get("is_snapshot"):
+        raise UsageError(f"{place} is not the folder of a run with checkpoints, so it has no {label}. Leave step out.")
+    labels = [kept for kept in latest["best"] if label in ("best", kept)]
+    if len(labels) > 1:
+        raise UsageError(f"{place} keeps two best checkpoints. Give 'highest' or 'lowest' as the step.")
+    if labels:
+        return _read_if_whole(place / layout.kept_folder(labels[0])) or _read_step(
+            place, latest, latest["best"][labels[0]]["step"]
+        )
+    if label != "best":
+        raise UsageError(f"{place} was trained without checkpoint_{label}. Give 'best' as the step.")
+    step = _best_stored_step(place, latest)
+    return latest if step == latest["step"] else _read_step(place, latest, step)
+
+
+def _best_stored_step(place: Path, latest: Record) -> Any:
+    """Without a best checkpoint, the best among the steps that were both evaluated and kept."""
+    history = History.from_dict(latest["history"])
+    tag, is_high = main_metric(history) or ("", True)
+    scores = dict(history.get("eval", tag))
+    ranked = sorted(scores, key=lambda step: (scores[step] if is_high else -scores[step], step), reverse=True)
+    stored = {latest["step"], *(step for step, _ in stored_copies(place, latest))}
+    best = next((step for step in ranked if step in stored), None)
+    fix = f"train with checkpoint_{'highest' if is_high else 'lowest'}"
+    if best is None:
+        raise UsageError(f"No step that {place} keeps has an evaluation return or loss. To keep the best, {fix}.")
+    if scores[best] != scores[ranked[0]]:
+        logger.warning(
+            "Step %d is the best that was kept, with %s %.4g. Step %d had %.4g; to keep such a one, %s.",
+            *(best, tag, scores[best], ranked[0], scores[ranked[0]], fix),
+        )
+    return best
