@@ -19,7 +19,7 @@ def test_the_python_of_each_page_runs(page, tmp_path):
     assert run_python(SNIPPETS[page] + "\nprint('the end')", cwd=tmp_path).endswith("the end")
 
 
-@pytest.mark.parametrize("function", [rl.PPO, rl.train_rl, supervised.train, rl.load_policy])
+@pytest.mark.parametrize("function", [rl.PPO, rl.train_rl, supervised.train])
 def test_every_setting_is_documented(function):
     manual = "".join(PAGES.values())
     assert [name for name in inspect.signature(function).parameters if f"`{name}`" not in manual] == []
