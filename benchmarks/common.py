@@ -47,7 +47,7 @@ def whole_process(command, **variables):
 
 
 def fingerprint(folder):
-    """Returns all that must be the same, to the bit, in two runs: the state, the history, the last snapshot and the curves."""
+    """Returns all that must be the same, to the bit, in two runs: state, history, last snapshot and curves."""
     record = read_checkpoint(folder, with_side_files=True)
     state = {name: record[name] for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")}
     curves = {}
