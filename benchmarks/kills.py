@@ -18,15 +18,29 @@ from pathlib import Path
 
 from common import describe_machine, fingerprint, print_table, run, traxel_command
 
-SHORT_EVALUATION = ("PPO.eval_every_n=5", "PPO.n_eval_episodes=2", "PPO.max_timestep_eval=100", "PPO.save_every_n=1")
+
+def short_evaluation(trainer):
+    return [
+        f"{trainer}.{b}" for b in ("eval_every_n=5", "n_eval_episodes=2", "max_timestep_eval=100", "save_every_n=1")
+    ]
+
+
 RUNS = {
     "supervised": ("mlp_digits", "steps=800", "MLP.layer_widths=(512, 256, 10)", "save_every_steps=70"),
-    "compiled": ("ppo_cartpole", "n_epochs=100", *SHORT_EVALUATION),
-    "Hopper": ("ppo_hopper", "n_epochs=8", "PPO.n_interactions_per_epoch=512", *SHORT_EVALUATION),
-    "host CartPole": ("ppo_cartpole", "n_epochs=50", "env_backend='gymnasium'", *SHORT_EVALUATION),
+    "compiled": ("ppo_cartpole", "n_epochs=100", *short_evaluation("PPO")),
+    "Hopper": ("ppo_hopper", "n_epochs=8", "PPO.n_interactions_per_epoch=512", *short_evaluation("PPO")),
+    "host CartPole": ("ppo_cartpole", "n_epochs=50", "env_backend='gymnasium'", *short_evaluation("PPO")),
+    "DQN, compiled": ("dqn_acrobot", "n_epochs=8", "MLP.layer_widths=(64, 64)", *short_evaluation("DQN")),
+    "AWR, host CartPole": (
+        "awr_cartpole",
+        "n_epochs=6",
+        "env_backend='gymnasium'",
+        "AWR.n_actor_updates=100",
+        *short_evaluation("AWR"),
+    ),
     "LunarLander, 2 workers": (
         *("ppo_lunarlander", "n_epochs=12", "PPO.n_interactions_per_epoch=1024", "PPO.n_workers=2"),
-        *SHORT_EVALUATION,
+        *short_evaluation("PPO"),
     ),
 }
 

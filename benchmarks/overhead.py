@@ -60,6 +60,7 @@ def footprint(config, n_steps, *bindings):
     with tempfile.TemporaryDirectory() as folder:
         _, memory = whole_process(traxel_command(config, folder, "random_seed=0", f"steps={n_steps}", *bindings))
         record = read_checkpoint(folder, with_side_files=True)
+    del record["read_from"]
     size = len(pickle.dumps(record))
     return memory, (size - sum(leaf.nbytes for leaf in jax.tree.leaves(record["history"]))) / 1000, size / 1000
 

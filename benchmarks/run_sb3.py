@@ -1,13 +1,13 @@
-"""Times Stable-Baselines3's PPO, with no logging, checkpoints or evaluation. Runs in the peers' environment."""
+"""Times Stable-Baselines3 or SBX, with no logging, checkpoints or evaluation. Runs in the peers' environment."""
 
-import json
+import importlib
 import sys
-import time
 
 import torch
 import workloads
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 
 def quick_start():
@@ -27,8 +27,8 @@ def quick_start():
     ).learn(workloads.QUICK_START_STEPS)
 
 
-def throughput():
-    model = PPO(
+def ppo():
+    return PPO(
         "MlpPolicy",
         make_vec_env("CartPole-v1", workloads.N_ENVS, seed=0),
         n_steps=workloads.N_STEPS,
@@ -37,14 +37,41 @@ def throughput():
         learning_rate=workloads.LEARNING_RATE,
         seed=0,
         device="cpu",
-    ).learn(workloads.ROLLOUT)
-    start = time.perf_counter()
-    model.learn(workloads.HOST_STEPS, reset_num_timesteps=False)
-    rate = workloads.HOST_STEPS / (time.perf_counter() - start)
-    call = workloads.microseconds_per_call(lambda observation: model.predict(observation, deterministic=True))
-    print(json.dumps({"steps_per_second": rate, "microseconds_per_call": call}))
+    )
+
+
+def dqn(workload, library):
+    if workload == "dqn-pong":
+        policy, env = "CnnPolicy", VecFrameStack(make_atari_env(f"ale_py:{workloads.PONG}", seed=0), 4)
+    else:
+        policy, env = "MlpPolicy", make_vec_env("CartPole-v1", seed=0)
+    return importlib.import_module(library).DQN(
+        policy,
+        env,
+        policy_kwargs={} if workload == "dqn-pong" else {"net_arch": [64, 64]},
+        batch_size=workloads.DQN[workload]["batch_size"],
+        train_freq=workloads.DQN[workload]["steps_per_update"],
+        gradient_steps=1,
+        learning_rate=workloads.LEARNING_RATE,
+        buffer_size=workloads.DQN[workload]["capacity"],
+        learning_starts=workloads.WARM_UP_STEPS,
+        target_update_interval=workloads.TARGET_SYNC_STEPS,
+        exploration_initial_eps=workloads.EXPLORATION_RATE,
+        exploration_final_eps=workloads.EXPLORATION_RATE,
+        seed=0,
+        device="cpu",
+    )
+
+
+def measure(workload, library):
+    model = (dqn(workload, library) if workload in workloads.DQN else ppo()).learn(2 * workloads.WARM_UP_STEPS)
+    if workload == "predict":
+        return workloads.calls_per_second(lambda observation: model.predict(observation, deterministic=True))
+    n_steps = workloads.PPO_STEPS.get(workload) or workloads.DQN[workload]["n_steps"]
+    return workloads.rate_of(lambda n: model.learn(n, reset_num_timesteps=False), n_steps)
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[2]))
-    quick_start() if sys.argv[1] == "quick-start" else throughput()
+    workload, library, n_threads = sys.argv[1:]
+    torch.set_num_threads(int(n_threads))
+    quick_start() if workload == "quick-start" else print(measure(workload, library))

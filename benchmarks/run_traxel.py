@@ -1,40 +1,58 @@
-"""Times Traxel's PPO through its real trainer, with summaries, checkpoints and evaluation on."""
+"""Times Traxel through its real trainers, with summaries and checkpoints on."""
 
-import json
 import sys
 import tempfile
-import time
 
 import workloads
 
 from traxel import rl
 
 
-def main(workload):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        rl.PPO(
-            "CartPole-v1",
-            output_dir=folder,
-            random_seed=0,
-            env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",
-            n_envs=workloads.N_ENVS,
-            n_interactions_per_epoch=workloads.ROLLOUT,
-            n_passes=workloads.N_PASSES,
-            batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
-            learning_rate=workloads.LEARNING_RATE,
-            # Once, as the timed run ends. The peers' timed runs do not evaluate at all.
-            eval_every_n=None,
-        ) as trainer,
-    ):
-        trainer.run(workloads.ROLLOUT)
-        n_steps = workloads.COMPILED_STEPS if workload == "ppo-compiled" else workloads.HOST_STEPS
-        start = time.perf_counter()
-        trainer.run(n_steps)
-        rate = n_steps / (time.perf_counter() - start)
-        call = workloads.microseconds_per_call(rl.load_policy(folder))
-        print(json.dumps({"steps_per_second": rate, "microseconds_per_call": call}))
+def ppo(workload, folder):
+    return rl.PPO(
+        "CartPole-v1",
+        output_dir=folder,
+        random_seed=0,
+        env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",
+        n_envs=workloads.N_ENVS,
+        n_interactions_per_epoch=workloads.ROLLOUT,
+        n_passes=workloads.N_PASSES,
+        batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
+        learning_rate=workloads.LEARNING_RATE,
+        # Once, as the timed run ends. The peers' timed runs do not evaluate at all.
+        eval_every_n=None,
+    )
+
+
+def dqn(workload, folder):
+    work, is_pong = workloads.DQN[workload], workload == "dqn-pong"
+    return rl.DQN(
+        workloads.PONG if is_pong else "CartPole-v1",
+        output_dir=folder,
+        random_seed=0,
+        env_backend="compiled" if workload == "dqn-compiled" else "gymnasium",
+        n_envs=work["n_envs"],
+        batch_size=work["batch_size"],
+        n_interactions_per_round=work["steps_per_update"],
+        n_updates_per_round=1,
+        learning_rate=workloads.LEARNING_RATE,
+        replay_capacity=work["capacity"],
+        min_replay_size=workloads.WARM_UP_STEPS,
+        target_sync_steps=workloads.TARGET_SYNC_STEPS,
+        exploration_rate=workloads.EXPLORATION_RATE,
+        n_eval_episodes=0,
+        **({"len_history_for_policy": 4, "clip_rewards": True, "n_interactions_per_epoch": 200} if is_pong else {}),
+    )
+
+
+def measure(workload, folder):
+    with (dqn if workload in workloads.DQN else ppo)(workload, folder) as trainer:
+        trainer.run(2 * workloads.WARM_UP_STEPS)
+        if workload == "predict":
+            return workloads.calls_per_second(rl.load_policy(folder))
+        return workloads.rate_of(trainer.run, workloads.PPO_STEPS.get(workload) or workloads.DQN[workload]["n_steps"])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    with tempfile.TemporaryDirectory() as scratch:
+        print(measure(sys.argv[1], scratch))

@@ -24,6 +24,12 @@ N_SEEDS = {
     "ppo_lunarlander": 1,
     "ppo_hopper": 1,
     "ppo_halfcheetah": 1,
+    "dqn_cartpole": 3,
+    "dqn_acrobot": 3,
+    "dqn_mountaincar": 3,
+    "awr_cartpole": 3,
+    "awr_lunarlander": 3,
+    "awr_hopper": 3,
 }
 N_EPISODES = 100
 FIRST_EPISODE_SEED = 10_000

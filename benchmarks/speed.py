@@ -2,75 +2,107 @@
 
 import argparse
 import collections
-import json
 import os
-import statistics
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from common import describe_machine, print_table, run, traxel_command, whole_process
 
 HERE = Path(__file__).parent
+THREAD_COUNTS = sorted({1, os.cpu_count()})
+
+# Each peer counts at the best of its ways to run.
+PEERS = {
+    "SB3": [("run_sb3.py", "stable_baselines3", n) for n in THREAD_COUNTS],
+    "SBX": [("run_sb3.py", "sbx", 1)],
+    "Rejax": [("run_rejax.py",)],
+}
+# Traxel's workload, a peer, and the peer's nearest workload.
+COMPARISONS = [
+    ("ppo-compiled", "SB3", "ppo-host"),
+    ("ppo-compiled", "Rejax", "ppo-compiled"),
+    ("ppo-host", "SB3", "ppo-host"),
+    ("dqn-compiled", "Rejax", "dqn-compiled"),
+    ("dqn-host", "SB3", "dqn-host"),
+    ("dqn-host", "SBX", "dqn-host"),
+    ("dqn-pong", "SB3", "dqn-pong"),
+    ("predict", "SB3", "predict"),
+]
+WORKLOADS = [*dict.fromkeys(workload for workload, *_ in COMPARISONS), "quick-start"]
 
 
-def steps_per_second(python, script, *arguments):
-    return json.loads(run([python, HERE / script, *map(str, arguments)]).splitlines()[-1])["steps_per_second"]
+def measure_rates(comparisons, peers, readings):
+    jobs = {}
+    for workload, peer, theirs in comparisons:
+        jobs |= {(workload, "run_traxel.py"): sys.executable} | {(theirs, *way): peers for way in PEERS[peer]}
+    for (workload, script, *arguments), python in jobs.items():
+        printed = run([python, HERE / script, workload, *map(str, arguments)])
+        readings[workload, script, *arguments].append(float(printed.splitlines()[-1]))
 
 
-def measure_round(peers, readings):
-    for workload in ("ppo-compiled", "ppo-host"):
-        readings[workload].append(steps_per_second(sys.executable, "run_traxel.py", workload))
-    readings["rejax"].append(steps_per_second(peers, "run_rejax.py"))
-    for n_threads in sorted({1, os.cpu_count()}):
-        readings["sb3", n_threads].append(steps_per_second(peers, "run_sb3.py", "throughput", n_threads))
-        seconds, memory = whole_process([peers, HERE / "run_sb3.py", "quick-start", str(n_threads)])
-        readings["sb3 start", n_threads].append(seconds)
-        readings["sb3 memory"].append(memory)
+def measure_start(peers, readings):
+    for script, *arguments in PEERS["SB3"]:
+        readings["start", script, *arguments].append(
+            whole_process([peers, HERE / script, "quick-start", *map(str, arguments)])
+        )
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
             command = traxel_command("ppo_cartpole", f"{folder}/{cache}", "random_seed=0")
-            seconds, memory = whole_process(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
-            readings[cache].append(seconds)
-            readings[f"{cache} memory"].append(memory)
+            readings[cache].append(whole_process(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache"))
 
 
-def with_spread(values, unit, scale=1):
-    low, middle, high = (f(values) / scale for f in (min, statistics.median, max))
-    return f"{middle:.1f}{unit} ({low:.1f} to {high:.1f})"
+def with_spread(values, digits=0):
+    return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(median(values), min(values), max(values), n=digits)
 
 
-def report(readings):
-    median = statistics.median
-    thread_counts = sorted({1, os.cpu_count()})
-    sb3 = max((readings["sb3", n] for n in thread_counts), key=median)
-    sb3_start = min((readings["sb3 start", n] for n in thread_counts), key=median)
-    rows = []
-    for workload, peer, theirs in [
-        ("ppo-compiled", "SB3", sb3),
-        ("ppo-compiled", "Rejax", readings["rejax"]),
-        ("ppo-host", "SB3", sb3),
-    ]:
-        ours = readings[workload]
-        rates = [with_spread(values, "k steps/s", 1000) for values in (ours, theirs)]
-        rows.append([f"`{workload}`", rates[0], f"{peer}: {rates[1]}", f"{median(ours) / median(theirs):.2f}x"])
+def rate_rows(comparisons, readings):
+    for workload, peer, theirs in comparisons:
+        ours, best = (
+            readings[workload, "run_traxel.py"],
+            max((readings[theirs, *way] for way in PEERS[peer]), key=median),
+        )
+        yield (
+            f"`{workload}`, a second",
+            with_spread(ours),
+            f"{peer}: {with_spread(best)}",
+            f"{median(ours) / median(best):.2f}x",
+        )
+
+
+def start_rows(readings):
+    def cell(pairs):
+        return f"{with_spread([seconds for seconds, _ in pairs], 1)} s, {max(memory for _, memory in pairs):.0f} MB"
+
+    def typical(pairs):
+        return median(seconds for seconds, _ in pairs)
+
+    sb3 = min((readings["start", *way] for way in PEERS["SB3"]), key=typical)
     for cache in ("cold", "warm"):
-        ours = f"{with_spread(readings[cache], ' s')}, {max(readings[f'{cache} memory']):.0f} MB"
-        theirs = f"SB3: {with_spread(sb3_start, ' s')}, {max(readings['sb3 memory']):.0f} MB"
-        rows.append([f"`quick-start`, {cache}", ours, theirs, f"{median(sb3_start) / median(readings[cache]):.2f}x"])
-    print(describe_machine())
-    print_table(["Workload", "Traxel", "Peer", "Speed-up"], rows)
+        yield (
+            f"`quick-start`, {cache}",
+            cell(readings[cache]),
+            f"SB3: {cell(sb3)}",
+            f"{typical(sb3) / typical(readings[cache]):.2f}x",
+        )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
     parser.add_argument("--n_rounds", type=int, default=3)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="repeatable; all by default")
     flags = parser.parse_args()
-    readings = collections.defaultdict(list)
+    chosen, readings = flags.workload or WORKLOADS, collections.defaultdict(list)
+    comparisons = [comparison for comparison in COMPARISONS if comparison[0] in chosen]
     for _ in range(flags.n_rounds):
-        measure_round(flags.peers, readings)
-    report(readings)
+        measure_rates(comparisons, flags.peers, readings)
+        if "quick-start" in chosen:
+            measure_start(flags.peers, readings)
+    rows = [*rate_rows(comparisons, readings), *(start_rows(readings) if "quick-start" in chosen else ())]
+    print(describe_machine())
+    print_table(["Workload", "Traxel", "Peer", "Speed-up"], rows)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,39 @@
-"""The work that every library is timed on. Each uses separate 64x64 tanh networks for policy and value."""
+"""The work that every library is timed on, and how. Each runner takes a workload's name and prints one number."""
 
 import time
 
 import numpy as np
 
+# PPO on CartPole, with separate 64x64 tanh networks for policy and value.
 N_ENVS = 16
 N_STEPS = 128
 ROLLOUT = N_ENVS * N_STEPS
 N_PASSES = 4
 N_MINIBATCHES = 4
 LEARNING_RATE = 3e-4
-
-COMPILED_STEPS = 500 * ROLLOUT
-HOST_STEPS = 60 * ROLLOUT
-
+PPO_STEPS = {"ppo-compiled": 500 * ROLLOUT, "ppo-host": 60 * ROLLOUT}
 QUICK_START_STEPS = 99_840
 
+# DQN, with a 64x64 ReLU network on CartPole and the Nature CNN on Pong. Timing starts once learning has.
+DQN = {
+    "dqn-compiled": {"n_envs": 10, "batch_size": 128, "steps_per_update": 10, "capacity": 10_000, "n_steps": 300_000},
+    "dqn-host": {"n_envs": 1, "batch_size": 128, "steps_per_update": 10, "capacity": 10_000, "n_steps": 20_000},
+    "dqn-pong": {"n_envs": 1, "batch_size": 32, "steps_per_update": 4, "capacity": 100_000, "n_steps": 1000},
+}
+PONG = "PongNoFrameskip-v4"
+WARM_UP_STEPS = 200
+TARGET_SYNC_STEPS = 500
+EXPLORATION_RATE = 0.1
 
-def microseconds_per_call(predict):
+
+def rate_of(work, n):
+    start = time.perf_counter()
+    work(n)
+    return n / (time.perf_counter() - start)
+
+
+def calls_per_second(predict):
     """Times greedy actions for CartPole observations, one at a time."""
     observations = np.random.default_rng(0).normal(0, 0.1, (20_000, 4)).astype(np.float32)
     predict(observations[0])
-    start = time.perf_counter()
-    for observation in observations:
-        predict(observation)
-    return 1e6 * (time.perf_counter() - start) / len(observations)
+    return rate_of(lambda n: [predict(observation) for observation in observations], len(observations))

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support import events
-from tests.support.runs import REPOSITORY, run_python, small_loop, small_ppo
+from tests.support.runs import REPOSITORY, run_python, small_awr, small_dqn, small_loop, small_ppo
 from traxel import rl, supervised
 
 PAGES = {path.name: path.read_text() for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]}
@@ -19,7 +19,7 @@ def test_the_python_of_each_page_runs(page, tmp_path):
     assert run_python(SNIPPETS[page] + "\nprint('the end')", cwd=tmp_path).endswith("the end")
 
 
-@pytest.mark.parametrize("function", [rl.PPO, rl.train_rl, supervised.train])
+@pytest.mark.parametrize("function", [rl.PPO, rl.DQN, rl.AWR, rl.BehaviorCloning, rl.train_rl, supervised.train])
 def test_every_setting_is_documented(function):
     manual = "".join(PAGES.values())
     assert [name for name in inspect.signature(function).parameters if f"`{name}`" not in manual] == []
@@ -29,6 +29,9 @@ def test_every_tag_is_in_the_glossary(tmp_path):
     with small_loop(tmp_path / "a") as loop, small_ppo("CartPole-v1", tmp_path / "b", n_eval_episodes=1) as ppo:
         loop.run(5)
         ppo.run(160)
+    with small_dqn(output_dir=tmp_path / "c") as dqn, small_awr(output_dir=tmp_path / "d") as awr:
+        dqn.run(32)
+        awr.run(16)
     tags = {tag for folder in tmp_path.glob("*/*/") for tag in events.scalars(folder)}
     names = {tag.removesuffix("/temperature_0.0").partition("/")[2] for tag in tags}
     assert len(names) > 20

@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from traxel.errors import RunError, UsageError
@@ -14,16 +14,17 @@ _FILES_OF_A_RUN = ("model.pkl", "config.gin")
 
 
 @contextlib.contextmanager
-def replacing(path: Path, folder_entries: Collection[str] | None = None) -> Iterator[Path]:
+def replacing(path: Path, folder_entries: Sequence[str] | None = None) -> Iterator[Path]:
     """Yields a path to write to, and moves what is there to `path` if the block succeeds.
 
     Args:
       path: Its folder is made if need be.
-      folder_entries: For a result that is a folder, all it can hold. One that holds more is not replaced.
+      folder_entries: For a result that is a folder, patterns for the files that it holds, of which the first
+        is always there. A folder that lacks that one, or holds any other, is not replaced.
     """
     target = Path(os.path.realpath(path))
     try:
-        _check_replaceable(path, folder_entries)
+        check_replaceable(path, folder_entries)
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
     except OSError as error:
@@ -49,12 +50,18 @@ def check_suffix(name: str, path: Path, suffixes: Collection[str]) -> str:
     return path.suffix.lower()
 
 
-def _check_replaceable(path: Path, folder_entries: Collection[str] | None) -> None:
+def check_replaceable(path: Path, folder_entries: Sequence[str] | None) -> None:
     if path.name in (*_FILES_OF_A_RUN, "", ".."):
         raise UsageError(f"{path} is the name of a run's own file or folder. Choose another.")
     if not path.exists():
         return
     if folder_entries is None and not path.is_file():
         raise UsageError(f"{path} exists and is not a file. Give the name of a file.")
-    if folder_entries is not None and not (path.is_dir() and {p.name for p in path.iterdir()} <= set(folder_entries)):
+    if folder_entries is not None and not (path.is_dir() and _is_empty_or_like(path, folder_entries)):
         raise UsageError(f"{path} exists, and is not an earlier result of this kind. Give the name of a new folder.")
+
+
+def _is_empty_or_like(folder: Path, patterns: Sequence[str]) -> bool:
+    ours = {file for pattern in patterns for file in folder.glob(pattern)}
+    has_only_ours = all(file in ours or file.is_dir() for file in folder.rglob("*"))
+    return has_only_ours and ((folder / patterns[0]).exists() or not any(folder.iterdir()))

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from tests.support import events
-from tests.support.runs import assert_same_run, files_of, record_of, run_python
+from tests.support.runs import assert_same_run, files_of, record_of, run_python, small_ppo
 from traxel.cli import shipped
 
 PPO = ["train-rl", "--config_file=ppo_cartpole", "--config=PPO.n_passes=1"]
 DIGITS = ["train", "--config_file=mlp_digits"]
-EXTRAS = {"ppo_lunarlander": "Box2D", "ppo_hopper": "mujoco", "ppo_halfcheetah": "mujoco"}
+EXTRAS = {"lunarlander": "Box2D", "hopper": "mujoco", "halfcheetah": "mujoco", "atari": "ale_py", "minatar": "gymnax"}
 
 
 @pytest.mark.smoke
@@ -120,16 +120,30 @@ def test_a_run_that_diverges_exits_with_status_1(traxel):
     assert (result.status, "the loss is not finite" in result.err) == (1, True)
 
 
+def dataset_for(config):
+    env = {"cartpole": "CartPole-v1", "hopper": "Hopper-v5", "atari": "ALE/Pong-v5"}[config.rpartition("_")[2]]
+    with small_ppo(env, trajectory_dump_dir="played") as trainer:
+        trainer.run(16)
+    return "played"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", shipped.names())
 def test_every_shipped_config_trains(traxel, name):
-    if name in EXTRAS and not importlib.util.find_spec(EXTRAS[name]):
+    if not importlib.util.find_spec(EXTRAS.get(name.rpartition("_")[2], "traxel")):
         pytest.skip("no extra")
     command = re.search(rf"^{name} +(\S+)", traxel("configs").out, re.MULTILINE)[1]
-    result = traxel(
-        command, f"--config_file={name}", "--output_dir=run", f"--config={command.replace('-', '_')}.steps=1"
-    )
-    assert (result.status, "traxel:" in result.err) == (0, False)
+    bindings = [f"{command.replace('-', '_')}.steps=1"]
+    if command == "train-rl":
+        trainer = name.removeprefix("offline_").partition("_")[0].upper()
+        bindings += [f"{trainer}.max_timestep_eval=20", f"{trainer}.n_eval_episodes=1"]
+        if name.endswith("_atari"):
+            bindings += [f"{trainer}.n_interactions_per_epoch={256 if trainer == 'PPO' else 8}"]
+        if name.startswith("offline_"):
+            bindings += [f"train_rl.dataset='{dataset_for(name)}'"]
+    result = traxel(command, f"--config_file={name}", "--output_dir=run", *(f"--config={b}" for b in bindings))
+    complaints = [line for line in result.err.splitlines() if "traxel:" in line and "several shards" not in line]
+    assert (result.status, complaints) == (0, [])
     assert record_of("run")["history"]["eval"]
 
 

@@ -95,9 +95,8 @@ def test_a_run_with_the_users_own_environment_and_network(tmp_path, monkeypatch)
     assert in_new_process("train-rl", "--config_file=mine.gin", "--output_dir=run").returncode == 0
     assert json.loads(in_new_process("evaluate", "run", "--json", "--n_episodes=2").stdout)["lengths"] == [7, 7]
     assert in_new_process("export", "run", "--to=a.onnx").stdout == "Wrote step 8 of run to a.onnx.\n"
-    assert (
-        "float32[3, 5] in the checkpoint" in in_new_process("export", "run", "--to=a.onnx", "--model=mine:Body").stderr
-    )
+    # Without its binding from the run's config, the network would have another width.
+    assert in_new_process("export", "run", "--to=a.stablehlo", "--model=mine:Body").returncode == 0
 
     (tmp_path / "mine.py").unlink()
     without_source = in_new_process("evaluate", "run", "--json", "--n_episodes=1", "--env_name=Pendulum-v1")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pytest
+from flax import linen, nnx
 from gymnasium import spaces
 from safetensors import safe_open
 
@@ -16,8 +17,9 @@ import traxel
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
 from tests.support.runs import blobs, files_of, record_of, small_loop, small_ppo
-from traxel import UsageError
+from traxel import UsageError, supervised
 from traxel.export import onnx
+from traxel.models import NatureCNN
 
 RNG = np.random.default_rng(0)
 NESTED = spaces.Dict(
@@ -157,6 +159,7 @@ def test_stablehlo_as_text(cases, tmp_path):
         ("notes", "stablehlo", "is not a file"),
         ("notes", "savedmodel", "not an earlier result"),
         ("notes/mine.txt/a.stablehlo", None, "Cannot write"),
+        ("new/", "stablehlo", "names a folder"),
         ("notes/model.pkl", "safetensors", "a run's own file"),
         ("notes/mine.txt", "onnx", r"onnx extra.*pip install '\.\[onnx\]'"),
         ("new", "savedmodel", r"pip install '\.\[tensorflow\]'"),
@@ -169,7 +172,7 @@ def test_a_refused_export_changes_nothing(cases, tmp_path, monkeypatch, to, form
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "mine.txt").write_text("keep")
     with pytest.raises(UsageError, match=message):
-        cases["discrete"].trained.export(tmp_path / to, format)
+        cases["discrete"].trained.export(f"{tmp_path}/{to}", format)
     assert (files_of(tmp_path), len(list(tmp_path.rglob("*")))) == ({"notes/mine.txt": b"keep"}, 2)
 
 
@@ -179,3 +182,39 @@ def test_onnx_says_what_it_cannot_do(cases, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(onnx, "MAX_BYTES", 100)
     with pytest.raises(UsageError, match="ONNX holds 100"):
         cases["discrete"].trained.export(tmp_path / "a.onnx")
+
+
+def test_a_folder_of_the_users_is_never_taken_for_an_old_savedmodel(cases, tmp_path):
+    (tmp_path / "assets").mkdir()
+    (tmp_path / "assets" / "thesis.txt").write_text("keep")
+    with pytest.raises(UsageError, match="not an earlier result"):
+        cases["discrete"].trained.export(tmp_path, "savedmodel")
+
+
+class Pooled(linen.Module):
+    @linen.compact
+    def __call__(self, x):
+        x = linen.max_pool(linen.Conv(2, (3, 3))(x), (2, 2), (2, 2))
+        return linen.Dense(3)(x.reshape(x.shape[0], -1))
+
+
+class Dropping(nnx.Module):
+    def __init__(self):
+        self.layer, self.dropout = nnx.Linear(16, 3, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(1))
+
+    def __call__(self, x):
+        return self.dropout(self.layer(x.reshape(x.shape[0], -1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [Pooled, Dropping, lambda: NatureCNN((2,), (2,), (2,), 3)])
+def test_onnx_of_ordinary_networks(tmp_path, network):
+    import onnxruntime
+
+    images = RNG.normal(size=(5, 4, 4, 1)).astype(np.float32)
+    with supervised.Loop(network, supervised.TrainTask((images, np.arange(5) % 3)), None, tmp_path) as loop:
+        loop.save()
+    model = traxel.load_model(tmp_path, network)
+    model.export(tmp_path / "a.onnx")
+    (outputs,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"inputs": images})
+    np.testing.assert_allclose(outputs, model(images), atol=1e-5)

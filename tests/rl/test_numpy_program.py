@@ -9,7 +9,8 @@ from gymnasium import spaces
 from traxel.models import MLP
 from traxel.models.mlp import ACTIVATIONS
 from traxel.rl.batches import stack_observations
-from traxel.rl.network import NetworkSettings, PolicyAndValue
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.numpy_operations import _ELEMENTWISE
 from traxel.rl.numpy_program import NumpyProgram
 
@@ -26,7 +27,7 @@ CASES = [
 
 @pytest.mark.parametrize(("observation_space", "action_space", "activation"), CASES)
 def test_stock_policies(observation_space, action_space, activation):
-    settings = NetworkSettings(MLP((8, 8), activation, out_activation=True), normalize_observations=True)
+    settings = BodySettings(MLP((8, 8), activation, out_activation=True), normalize_observations=True)
     network = PolicyAndValue(observation_space, action_space, settings)
     rng, actor = np.random.default_rng(0), network.actor()
     shapes = jax.eval_shape(network.init, jax.random.key(0))

@@ -69,7 +69,9 @@ def test_the_runs_own_environment_is_gymnasiums_with_its_arguments(tmp_path, mon
     assert policy.evaluate(n_episodes=1, seed=5, temperature=1).mean != score.mean
     seeds.clear()
     assert (policy.evaluate(n_episodes=2, env_backend="compiled").lengths, seeds) == ([200, 200], [])
-    assert traxel.load_policy(tmp_path / "short").evaluate(n_episodes=1, env_kwargs={"g": 1.0}).lengths == [7]
+    assert traxel.load_policy(tmp_path / "short").evaluate(
+        "Pendulum-v1", n_episodes=1, env_kwargs={"g": 1.0}
+    ).lengths == [7]
 
 
 @pytest.mark.slow

@@ -15,7 +15,8 @@ from tests.support.compiled_envs import Probe
 from tests.support.envs import Strict
 from tests.support.runs import assert_identical, record_of, small_ppo
 from traxel.models import MLP
-from traxel.rl.network import NetworkSettings, PolicyAndValue
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.heads import PolicyAndValue
 from traxel.trainer import linear_decay
 
 BODY = MLP((16,), "tanh", out_activation=True)
@@ -44,7 +45,7 @@ def learn(env, folder=None, n_epochs=80, **settings):
 
 def values(trainer, env, observations):
     network = PolicyAndValue(
-        env.observation_space, env.action_space, NetworkSettings(BODY, trainer.settings["two_towers"])
+        env.observation_space, env.action_space, BodySettings(BODY), two_towers=trainer.settings["two_towers"]
     )
     return network.apply(trainer.state.weights, trainer.state.learner.model_state, observations).value
 

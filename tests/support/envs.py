@@ -106,3 +106,31 @@ class Faulty(Counter):
                 case "hang":
                     time.sleep(600)
         return observation, reward, *rest
+
+
+class Numbered(gymnasium.Env):
+    """Has the spaces of the shards in tests/rl/datasets/dopamine."""
+
+    observation_space, action_space = spaces.Box(0, 255, (2, 2), np.uint8), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones((2, 2), np.uint8), {}
+
+    def step(self, action):
+        return np.ones((2, 2), np.uint8), float(action), True, False, {}
+
+
+class Fork(gymnasium.Env):
+    """Observes its state, one-hot. From 0, action 0 pays 1 and ends; action 1 pays 0 and leads to 1, where
+    action 0 pays 4, action 1 pays -2, and both end. With gamma 0.5, Q is [[1, 2], [4, -2]]."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, is_over = [[1.0, 0.0], [4.0, -2.0]][self.state][action], (self.state, action) != (0, 1)
+        self.state = 1
+        return 1, reward, is_over, False, {}

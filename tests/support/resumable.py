@@ -10,10 +10,12 @@ from pathlib import Path
 import gymnasium
 from flax import linen
 
-from tests.support.runs import small_loop, small_ppo
-from traxel.models import MLP
+from tests.support.envs import Numbered
+from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
+from traxel.models import MLP, NatureCNN
 from traxel.trainer import Monitor, linear_decay
 
+SHARDS = REPOSITORY / "tests" / "rl" / "datasets" / "dopamine"
 N_STEPS = 192
 SAVING = {"save_every_steps": 48, "snapshot_every_steps": 96}
 
@@ -30,12 +32,10 @@ def loop(folder, **settings):
     return small_loop(folder, model=Noisy(), task=task, eval_frequency=20, checkpoint_lowest="loss", **settings)
 
 
-def ppo(env, **own):
+def rl(make, env, **own):
     options = {
         "model": MLP((8,), out_activation=True, dropout=0.1),
-        "learning_rate": linear_decay(0.01, 300),
         "normalize_observations": True,
-        "normalize_rewards": True,
         "len_history_for_policy": 3,
         "max_timestep": 21,
         "n_eval_episodes": 2,
@@ -44,8 +44,25 @@ def ppo(env, **own):
         "eval_temperatures": (1.0,),
         "checkpoint_highest": "raw_reward_mean/temperature_1.0",
     }
-    return lambda folder, **settings: small_ppo(env, folder, **options | own | settings)
+    return lambda folder, **settings: make(env, folder, **options | own | settings)
 
+
+def ppo(env, **own):
+    return rl(small_ppo, env, learning_rate=linear_decay(0.01, 300), normalize_rewards=True, **own)
+
+
+def dqn(env, **own):
+    options = {
+        "exploration_rate": linear_decay(1, 150),
+        "n_steps": 2,
+        "priority_exponent": 0.6,
+        "target_sync_steps": 20,
+    }
+    return rl(small_dqn, env, **options | own)
+
+
+OFFLINE = {"dataset": SHARDS, "n_resident_shards": 1, "redraw_every_n": 2, "max_timestep": None}
+TINY_CNN = NatureCNN((2,), (8,), (8,), 4)
 
 CASES = {
     "loop": loop,
@@ -56,6 +73,14 @@ CASES = {
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),
     "ppo-bipedalwalker": ppo("BipedalWalker-v3"),
+    "dqn-compiled": dqn("CartPole-v1"),
+    "dqn-host": dqn("CartPole-v1", env_backend="gymnasium", priority_exponent=0),
+    "dqn-atari": dqn(
+        "ALE/Breakout-v5", model=TINY_CNN, replay_location="host", end_on_life_loss=True, max_timestep=None
+    ),
+    "dqn-offline": dqn(Numbered, **OFFLINE),
+    "awr-compiled": rl(small_awr, "Pendulum-v1"),
+    "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
 }
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from traxel import models, rl, supervised
-from traxel.trainer.checkpoints.reading import read_checkpoint
+from traxel.trainer.checkpoints.reading import read_checkpoint, read_log
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -44,6 +44,45 @@ def small_ppo(env="CartPole-v1", output_dir=None, **settings):
     return rl.PPO(env, output_dir=output_dir, **defaults | settings)
 
 
+def small_dqn(env="CartPole-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), out_activation=True),
+        "n_envs": 2,
+        "n_interactions_per_epoch": 16,
+        "batch_size": 8,
+        "min_replay_size": 20,
+        "replay_capacity": 100,
+        "n_eval_episodes": 0,
+    }
+    return rl.DQN(env, output_dir=output_dir, **defaults | settings)
+
+
+def small_awr(env="CartPole-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), out_activation=True),
+        "n_envs": 2,
+        "n_interactions_per_epoch": 16,
+        "batch_size": 8,
+        "n_actor_updates": 3,
+        "n_critic_updates": 2,
+        "replay_capacity": 100,
+        "n_eval_episodes": 0,
+    }
+    return rl.AWR(env, output_dir=output_dir, **defaults | settings)
+
+
+def replay_of(folder):
+    """The rows that the run would resume with, by name."""
+    record = read_checkpoint(folder, with_side_files=True)
+    first_row = record["source"].get("replay/first_row", 0)
+    pieces = [
+        {k: x[max(first_row - start, 0) :] for k, x in rows.items()} for start, rows in read_log(record, "replay")
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces) if pieces else {}
+
+
 def record_of(folder):
     return pickle.loads((Path(folder) / "model.pkl").read_bytes())
 
@@ -65,6 +104,7 @@ def assert_same_run(first, second, *, with_history=True):
     assert not any(record["is_fallback"] for record in records)
     for section in [*sections, "history", "best"] if with_history else sections:
         assert_identical(*(record[section] for record in records))
+    assert_identical(replay_of(first), replay_of(second))
 
 
 def python_environment(**variables):

@@ -11,8 +11,8 @@ from tests.support import events
 from tests.support.resumable import CASES, N_STEPS, SAVING
 from tests.support.runs import assert_identical, assert_same_run, python_environment, record_of
 
-NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D"}
-QUICK = ("loop", "ppo-compiled", "ppo-host")
+NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D", "dqn-atari": "ale_py"}
+QUICK = ("loop", "dqn-compiled", "ppo-host")
 
 
 def marks_for(case):

@@ -171,3 +171,24 @@ def test_loading_and_inspecting_are_safe_while_the_run_trains(tmp_path):
         training.join()
     assert steps == sorted(steps)
     assert loop.step == 151
+
+
+def test_a_moved_run_keeps_its_snapshots_and_a_copy_may_not_share_them(tmp_path):
+    places = {"inside": lambda run: run / "mine", "outside": lambda run: tmp_path / "shelf"}
+    for name, place in places.items():
+        with small_loop(tmp_path / name, snapshot_dir=place(tmp_path / name), n_checkpoints_to_keep=1) as loop:
+            loop.run(1)
+        moved = (tmp_path / name).rename(tmp_path / f"{name} moved")
+        with small_loop(moved, snapshot_dir=place(moved), n_checkpoints_to_keep=1) as loop:
+            loop.run(1)
+        assert traxel.load_model(moved, step=1).training_step == 1
+    with pytest.raises(UsageError, match="snapshots of an earlier run"):
+        small_loop(shutil.copytree(moved, tmp_path / "copy"), snapshot_dir=tmp_path / "shelf")
+
+
+def test_the_latest_may_be_a_snapshot(run, tmp_path):
+    with small_loop(
+        shutil.copytree(run, tmp_path / "copy"), should_save_checkpoints=False, snapshot_every_steps=9
+    ) as loop:
+        loop.run(5)
+    assert traxel.load_model(tmp_path / "copy").training_step == 20

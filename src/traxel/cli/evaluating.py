@@ -1,4 +1,4 @@
-"""`traxel evaluate`."""
+"""`traxel evaluate` and `traxel record`."""
 
 import argparse
 import dataclasses
@@ -11,11 +11,11 @@ from traxel.cli.gin_config.errors import in_plain_words
 from traxel.cli.printing import keeping_stdout_clean, show_json, show_table
 from traxel.cli.saved_run import SavedRun
 from traxel.errors import UsageError
-from traxel.rl.playing import PlaySettings
+from traxel.rl.playing import PlaySettings, VideoSettings
 from traxel.supervised import EvalTask, Inputs
 from traxel.supervised.metrics import default_metrics
 
-_PLAY_FLAGS = [field.name for field in dataclasses.fields(PlaySettings)]
+_PLAY_FLAGS = [field.name for group in (PlaySettings, VideoSettings) for field in dataclasses.fields(group)]
 _DATA_FLAGS = ["config_file", "config"]
 
 
@@ -39,9 +39,16 @@ def run_evaluate(flags: argparse.Namespace) -> None:
         show_table(rows, f"{flags.run} at step {result['step']:,}, on {result['n_examples']:,} examples")
 
 
+def run_record(flags: argparse.Namespace) -> None:
+    run = SavedRun(flags)
+    if not run.is_policy:
+        raise UsageError(f"{flags.run} holds a supervised model, which plays no episodes. Give an RL run.")
+    _show_score(_play(run, flags) | {"step": run.record["step"]}, flags)
+
+
 def _play(run: SavedRun, flags: argparse.Namespace) -> dict[str, Any]:
-    settings = {name: getattr(flags, name) for name in _PLAY_FLAGS if getattr(flags, name) is not None}
-    if flags.video:  # pygame would look for a screen and a sound card, and complain.
+    settings = {name: getattr(flags, name) for name in _PLAY_FLAGS if getattr(flags, name, None) is not None}
+    if "video" in settings:  # pygame would look for a screen and a sound card, and complain.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     env = flags.env_name
@@ -49,10 +56,15 @@ def _play(run: SavedRun, flags: argparse.Namespace) -> dict[str, Any]:
         env = run.bound("eval_env")
         if env is None:
             env = run.bound("env_name")
-            settings["env_kwargs"] = (run.bound("env_kwargs") or {}) | (PlaySettings(**settings).env_kwargs or {})
+            settings["env_kwargs"] = (run.bound("env_kwargs") or {}) | (
+                PlaySettings(env_kwargs=flags.env_kwargs).env_kwargs or {}
+            )
     else:
         run.configure_own_code()
-    score = run.use(lambda policy: policy.evaluate(env, **settings))
+    if flags.command == "record":
+        score = run.use(lambda policy: policy.record(flags.to, env, **settings))
+    else:
+        score = run.use(lambda policy: policy.evaluate(env, **settings))
     return score._asdict() | {"temperature": flags.temperature or 0.0, "seed": flags.seed or 0}
 
 
@@ -83,8 +95,9 @@ def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:
             ("range", f"{min(returns):.6g} to {max(returns):.6g}"),
         ]
     rows.append(("mean length", f"{sum(result['lengths']) / n:.6g}"))
-    if flags.video:
-        rows.append(("video", flags.video))
+    rows += [
+        (name, path) for name, flag in [("video", "video"), ("dataset", "to")] if (path := getattr(flags, flag, None))
+    ]
     episodes = f"{n:,} episode{'s' * (n > 1)} of {result['env_name']}"
     how = f"temperature {result['temperature']:g}, seed {result['seed']}"
     title = f"{flags.run} at step {result['step']:,}: {episodes}, {how}"

@@ -27,6 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
     for name, purpose in _TRAINING_COMMANDS.items():
         _add_training_flags(add_command(name, purpose), name.replace("-", "_"))
     _add_evaluate_flags(add_command("evaluate", "score a policy in its environment, or a model on its eval set"))
+    _add_record_flags(add_command("record", "write a policy's episodes as a Minari dataset"))
     _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
     _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
     _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
@@ -73,6 +74,19 @@ def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
     _add_run_flags(command, needs_network=True)
     command.add_argument("--json", action="store_true", help="print JSON in place of a table")
     policy = command.add_argument_group("for a policy")
+    _add_play_flags(policy)
+    policy.add_argument("--video", metavar="FILE", help="films the first episode in a .gif or .mp4")
+    policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="films this many")
+    _add_config_flags(command.add_argument_group("for a supervised model"), "train.inputs=@digits")
+
+
+def _add_record_flags(command: argparse.ArgumentParser) -> None:
+    _add_run_flags(command, needs_network=True)
+    command.add_argument("--to", required=True, metavar="DIR", help="the dataset's folder")
+    _add_play_flags(command)
+
+
+def _add_play_flags(policy: Any) -> None:
     policy.add_argument("--n_episodes", type=_number_or_text, metavar="N", help="10 by default")
     policy.add_argument("--temperature", type=float, metavar="T", help="0, the default, is greedy; 1 is as in training")
     policy.add_argument("--max_timestep", type=_number_or_text, metavar="N", help="cuts an episode at this length")
@@ -80,9 +94,6 @@ def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
     policy.add_argument("--env_name", metavar="ID", help="another Gymnasium environment")
     policy.add_argument("--env_kwargs", type=_dict, metavar="DICT", help="its arguments, such as \"{'g': 3.7}\"")
     policy.add_argument("--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled or auto")
-    policy.add_argument("--video", metavar="FILE", help="films the first episode in a .gif or .mp4")
-    policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="films this many")
-    _add_config_flags(command.add_argument_group("for a supervised model"), "train.inputs=@digits")
 
 
 def _add_inspect_flags(command: argparse.ArgumentParser) -> None:

@@ -23,7 +23,11 @@ def run_inspect(flags: argparse.Namespace) -> None:
 
 
 def _sections(name: str, run: dict[str, Any]) -> dict[str, list[Any]]:
-    kind = f"a policy for {run['settings']['env_name']}" if run["kind"] == "policy" else "a supervised model"
+    kind = (
+        f"a policy for {run['settings']['env_name'] or 'a dataset'}"
+        if run["kind"] == "policy"
+        else "a supervised model"
+    )
     return {
         f"{name} holds {kind}": [
             ("trainer", run["trainer"]),

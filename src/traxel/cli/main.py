@@ -16,6 +16,7 @@ _COMMANDS = {
     "train": ("training", "run_training"),
     "train-rl": ("training", "run_training"),
     "evaluate": ("evaluating", "run_evaluate"),
+    "record": ("evaluating", "run_record"),
     "inspect": ("inspecting", "run_inspect"),
     "plot": ("plotting", "run_plot"),
     "export": ("exporting", "run_export"),

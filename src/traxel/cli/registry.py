@@ -12,7 +12,7 @@ from traxel import models, rl, supervised, trainer
 
 _SET_BY_THE_BINARY = ["output_dir", "monitor"]
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
-    "traxel.models": [models.MLP],
+    "traxel.models": [models.FrameStackMLP, models.MLP, models.NatureCNN],
     "traxel.supervised": [
         supervised.Inputs,
         supervised.accuracy,
@@ -33,7 +33,8 @@ def register_all() -> dict[str, Callable[..., Any]]:
     for name in optax.__all__:
         if _is_optimizer_or_schedule(name):
             gin.external_configurable(getattr(optax, name), name, module="optax")
-    gin.external_configurable(rl.PPO, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
+    for trainer_class in (rl.AWR, rl.BehaviorCloning, rl.DQN, rl.PPO):
+        gin.external_configurable(trainer_class, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
     return {
         "train": gin.external_configurable(supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY),
         "train_rl": gin.external_configurable(rl.train_rl, module="traxel.rl", denylist=_SET_BY_THE_BINARY),

@@ -47,6 +47,8 @@ class SavedRun:
         load = functools.partial(Policy if self.is_policy else TrainedModel, self.record)
         if self._flags.model and is_stock(self.record["blueprint"]["network"]):
             raise UsageError("--model is for a network of your own, and this run's is a stock one. Leave it out.")
+        if self._flags.model:
+            self.configure_own_code()
         try:
             return work(load(_import_model(self._flags.model) if self._flags.model else None))
         except NeedsModelError as error:
@@ -66,7 +68,7 @@ class SavedRun:
         return read_config(names, bindings, own if not names and own.is_file() else None)
 
     def configure_own_code(self) -> None:
-        """The modules that the config imports may register the environment, or take bindings for it."""
+        """The modules that the config imports may register the environment, or take bindings for it or a network."""
         path = self.folder / CONFIG_NAME
         try:
             if path.is_file() and re.search(r"^\s*(import|from) ", files.read_text(path), re.MULTILINE):

@@ -19,5 +19,5 @@ def listing() -> str:
     for name in names():
         text = (folder() / f"{name}.gin").read_text(encoding="utf-8")
         command = "train-rl" if "train_rl." in text else "train"
-        lines.append(f"{name:<18}{command:<10}{text.splitlines()[0].removeprefix('# ')}")
+        lines.append(f"{name:<22}{command:<10}{text.splitlines()[0].removeprefix('# ')}")
     return "\n".join(lines)

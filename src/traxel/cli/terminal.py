@@ -58,6 +58,7 @@ class ProgressDisplay:
         if now < self._next_showing and step < self._final_step:
             return
         self._next_showing = now + (_SECONDS_BETWEEN_REDRAWS if self._bar else _SECONDS_BETWEEN_LINES)
+        self._final_step = max(self._final_step, step)  # It is a guess if epochs vary in length.
         parts = [f"{step:,}/{self._final_step:,}"]
         if step > self._first[0]:
             rate = (step - self._first[0]) / (now - self._first[1])

@@ -41,6 +41,8 @@ def choose_format(to: str | os.PathLike[str] | None, name: str | None) -> str:
 
 
 def write(exportable: Exportable, to: str | os.PathLike[str], name: str) -> None:
+    if str(to).endswith("/") and FORMATS[name].folder_entries is None:
+        raise UsageError(f"{name} is one file, and {to} names a folder. Add a file's name.")
     with replacing(checks.local_path("to", to), FORMATS[name].folder_entries) as path:
         try:
             FORMATS[name].write(exportable, path)

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax import linen
 
 from traxel.errors import UsageError, import_extra
 from traxel.export.contract import Arrays, Exportable
@@ -18,6 +19,7 @@ MAX_BYTES = 2_000_000_000
 """One file is one protocol buffer, which cannot pass 2 GiB."""
 
 _CHECKED_BATCH_SIZES = (1, 3)
+_POOL_ARGUMENTS = ("window_shape", "strides", "padding", "count_include_pad")
 
 
 def write(exportable: Exportable, path: Path) -> None:
@@ -30,7 +32,8 @@ def write(exportable: Exportable, path: Path) -> None:
     def convert(function: Batched) -> None:
         def infer(*inputs: Any) -> list[Any]:
             weights = jax.tree.map(jax.numpy.asarray, exportable.weights)
-            outputs = function(weights, dict(zip(exportable.examples, inputs, strict=True)))
+            with _pooling_by_keyword():
+                outputs = function(weights, dict(zip(exportable.examples, inputs, strict=True)))
             return [outputs[name] for name in exportable.output_names]
 
         with _quietly():
@@ -62,6 +65,21 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         chatty.setLevel(level)
+
+
+@contextlib.contextmanager
+def _pooling_by_keyword() -> Iterator[None]:
+    """jax2onnx puts its own pooling functions in the place of Flax's, and they take only keywords."""
+
+    def by_keyword(pool: Any) -> Any:
+        return lambda x, *args, **options: pool(x, **dict(zip(_POOL_ARGUMENTS, args, strict=False)), **options)
+
+    patched = {name: getattr(linen, name) for name in ("avg_pool", "max_pool", "min_pool") if hasattr(linen, name)}
+    vars(linen).update({name: by_keyword(pool) for name, pool in patched.items()})
+    try:
+        yield
+    finally:
+        vars(linen).update(patched)
 
 
 def _check(exportable: Exportable, session: Any) -> None:

@@ -13,7 +13,7 @@ from traxel.export.tracing import any_batch, export_for_every_platform, with_sym
 
 logger = logging.getLogger(__name__)
 
-ENTRIES = ("assets", "fingerprint.pb", "saved_model.pb", "variables")
+ENTRIES = ("saved_model.pb", "fingerprint.pb", "variables/variables.*")
 
 
 def write(exportable: Exportable, path: Path) -> None:

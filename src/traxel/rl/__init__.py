@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 from traxel._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from traxel.rl.awr import AWR
+    from traxel.rl.cloning import BehaviorCloning
+    from traxel.rl.dqn import DQN
     from traxel.rl.envs.compiled import CompiledEnv, EnvStep
     from traxel.rl.playing import Score
     from traxel.rl.policy import Policy, load_policy
@@ -14,7 +17,10 @@ if TYPE_CHECKING:
     from traxel.rl.training import train_rl
 
 __all__ = [
+    "AWR",
+    "DQN",
     "PPO",
+    "BehaviorCloning",
     "CompiledEnv",
     "EnvStep",
     "Policy",
@@ -28,7 +34,10 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "AWR": "awr",
+        "DQN": "dqn",
         "PPO": "ppo",
+        "BehaviorCloning": "cloning",
         "CompiledEnv": "envs.compiled",
         "EnvStep": "envs.compiled",
         "Policy": "policy",

@@ -27,6 +27,8 @@ def blank_observations(space: Space, n: int) -> Any:
 def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
     """Copies single observations into a batch."""
     try:
+        if type(space) is spaces.Box:  # The usual case, at every step of a host environment.
+            return conform(space, np.array(observations))
         return map_space(lambda leaf, *values: conform(leaf, np.array(values)), space, *observations)
     except (ValueError, TypeError, LookupError) as error:
         raise _misfit(space, error) from error

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -37,6 +38,18 @@ class Distribution(abc.ABC):
 
     def greedy_action(self, parameters: Parameters) -> Array:
         return self.to_action(self.sample(parameters, jnp.zeros((1, *self.noise_shape), jnp.float32)))
+
+    def blank_sample(self) -> npt.NDArray[Any]:
+        """A batch of one."""
+        parameters, noise = (
+            np.zeros((1, *shape), np.float32) for shape in [(self.n_outputs + self.n_shared,), self.noise_shape]
+        )
+        shape = jax.eval_shape(self.sample, parameters, noise)
+        return np.zeros(shape.shape, shape.dtype)
+
+    @abc.abstractmethod
+    def to_sample(self, actions: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        """The inverse of `to_action`, on the host, for actions from a dataset."""
 
     @abc.abstractmethod
     def draw_noise(self, key: PRNGKeyArray, batch_shape: tuple[int, ...]) -> Array: ...
@@ -91,6 +104,9 @@ class Categorical(Distribution):
     def to_action(self, sample: Array) -> Array:
         return (sample + self._starts[None]).reshape(sample.shape[0], *self._shape)
 
+    def to_sample(self, actions: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return (actions.reshape(len(actions), -1) - self._starts).astype(np.int32)
+
     def _table(self, parameters: Parameters) -> Float[Array, "batch choice option"]:
         if self._is_option.all():
             return parameters.reshape(parameters.shape[0], *self._is_option.shape)
@@ -126,6 +142,9 @@ class Bernoulli(Distribution):
     def to_action(self, sample: Array) -> Array:
         return sample.astype(jnp.int8).reshape(sample.shape[0], *self._shape)
 
+    def to_sample(self, actions: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return actions.reshape(len(actions), -1).astype(bool)
+
 
 class Gaussian(Distribution):
     """A diagonal Gaussian, for Box. The parameters are the means, then the log standard deviations.
@@ -142,7 +161,7 @@ class Gaussian(Distribution):
         low, high = (
             np.clip(x.astype(np.float64).reshape(1, -1), limits.min, limits.max) for x in (space.low, space.high)
         )
-        is_scaled = high - low <= _WIDEST_SCALED_RANGE
+        self._is_scaled = is_scaled = high - low <= _WIDEST_SCALED_RANGE
         self._centre = np.where(is_scaled, (low + high) / 2, np.clip(0, low, high)).astype(np.float32)
         self._radius = np.where(is_scaled, (high - low) / 2, 1).astype(np.float32)
         self._low, self._high = _round_towards(low, high), _round_towards(high, low)
@@ -169,6 +188,15 @@ class Gaussian(Distribution):
         action = jnp.where(jnp.isnan(action), 0.0, jnp.round(action) if self._is_whole else action)
         action = jnp.clip(action, self._low, self._high)
         return action.astype(self._dtype).reshape(sample.shape[0], *self._shape)
+
+    def to_sample(self, actions: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        radius = np.where(self._radius > 0, self._radius, 1)
+        return ((actions.reshape(len(actions), -1) - self._centre) / radius).astype(np.float32)
+
+    def overshoot(self, parameters: Parameters) -> PerSample:
+        """Half the squared distance by which the mean lies beyond the bounds."""
+        mean, _ = jnp.split(parameters, 2, axis=1)
+        return (jnp.where(self._is_scaled, jax.nn.relu(jnp.abs(mean) - 1), 0) ** 2).sum(axis=1) / 2
 
 
 def _round_towards(bound: Any, other_bound: Any) -> Any:

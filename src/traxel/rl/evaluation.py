@@ -5,12 +5,10 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, non_finite_error
 from traxel.jaxboard import SummaryWriter
 from traxel.rl.algorithms.contract import Actor
-from traxel.rl.collectors.compiled import CompiledEvaluator
-from traxel.rl.collectors.contract import Episodes, Evaluator
-from traxel.rl.collectors.host import HostEvaluator
+from traxel.rl.collectors.opening import make_evaluator
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
@@ -54,35 +52,45 @@ class EvaluationSettings(Settings):
             raise UsageError("eval_video_steps would be ignored, because n_eval_episodes is 0. Raise that.")
 
 
-def make_evaluator(
-    env: CompiledEnv | EnvGroup, actor: Actor, devices: Devices, n_episodes: int, step_cap: int, clip_rewards: bool
-) -> Evaluator:
-    arguments = actor, devices, n_episodes, step_cap, clip_rewards
-    return CompiledEvaluator(env, *arguments) if isinstance(env, CompiledEnv) else HostEvaluator(env, *arguments)
+class Evaluation:
+    """Scores a policy at each temperature, and films it if there is a `filmed` environment."""
+
+    def __init__(
+        self,
+        env: CompiledEnv | EnvGroup,
+        filmed: FilmedEnv | None,
+        actor: Actor,
+        devices: Devices,
+        settings: EvaluationSettings,
+        clip_rewards: bool,
+    ) -> None:
+        self._temperatures, self._filmed = settings.eval_temperatures, filmed
+        self.tags = [tag for temperature in self._temperatures for tag in _tags_at(temperature)]
+        self._scorer = make_evaluator(
+            env, actor, devices, settings.n_eval_episodes, settings.max_timestep_eval, clip_rewards
+        )
+        if filmed:
+            self._camera = make_evaluator(filmed, actor, devices, 1, settings.eval_video_steps, clip_rewards=False)
+            # What cannot be drawn should say so now, and not after the first epochs.
+            filmed.reset(np.ones(1, bool), np.zeros(1, np.int64))
+            filmed.render()
+
+    def run(self, learner: Learner, seed: int, step: int, writer: SummaryWriter) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        for temperature in self._temperatures:
+            raw, processed, length = (np.asarray(x, np.float64) for x in self._scorer.play(learner, seed, temperature))
+            if not np.isfinite(raw).all():
+                raise non_finite_error("a reward or observation in evaluation", step, "Mend the environment.")
+            values = raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean()
+            scores |= zip(_tags_at(temperature), map(float, values), strict=True)
+            if self._filmed:
+                frames: list[Any] = []
+                self._filmed.film(1, frames.append)
+                self._camera.play(learner, seed, temperature)
+                writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._filmed.frames_per_second)
+                frames.clear()
+        return scores
 
 
-class Camera:
-    """Films an episode for TensorBoard."""
-
-    def __init__(self, env: FilmedEnv, actor: Actor, devices: Devices, step_cap: int) -> None:
-        self._env, self._evaluator = env, HostEvaluator(env, actor, devices, 1, step_cap, clip_rewards=False)
-        # What cannot be drawn should say so now, and not after the first epochs.
-        env.reset(np.ones(1, bool), np.zeros(1, np.int64))
-        env.render()
-
-    def film(self, learner: Learner, seed: int, temperature: float, writer: SummaryWriter, step: int) -> None:
-        frames: list[Any] = []
-        self._env.film(1, frames.append)
-        self._evaluator.play(learner, seed, temperature)
-        writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._env.frames_per_second)
-        frames.clear()
-
-
-def tags_at(temperature: float) -> list[str]:
+def _tags_at(temperature: float) -> list[str]:
     return [f"eval/{score}/temperature_{temperature}" for score in _SCORES]
-
-
-def scores_at(temperature: float, episodes: Episodes) -> dict[str, float]:
-    raw, processed, length = (np.asarray(values, np.float64) for values in episodes)
-    scores = (raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean())
-    return dict(zip(tags_at(temperature), map(float, scores), strict=True))

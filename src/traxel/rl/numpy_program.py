@@ -68,7 +68,7 @@ class NumpyProgram:
     def bind(self, fixed: Tree) -> Callable[..., Tree]:
         """Does the work that depends on `fixed` alone, and returns a function of the other arguments."""
         values = list(self._values)
-        values[: self._n_fixed] = jax.device_get(jax.tree.leaves(fixed))
+        values[: self._n_fixed] = [np.array(leaf) for leaf in jax.tree_util.tree_leaves(fixed)]
         _run(self._once, values)
         return functools.partial(self._call, values)
 
@@ -91,6 +91,8 @@ class NumpyProgram:
             operands = [index_of(atom) for atom in traced.invars]
             if traced.primitive.name in _CALLS:
                 outputs = self._inline(traced.params[_CALLS[traced.primitive.name]], operands, equations)
+            elif _changes_nothing(traced):
+                outputs = operands
             else:
                 outputs = [self._add(None) for _ in traced.outvars]
                 equations.append(_Equation(traced, operands, outputs))
@@ -107,6 +109,13 @@ def quickest(function: Callable[..., Tree], fixed: Tree, *arguments: Tree) -> Ca
     """Returns `function` with `fixed` bound, for arguments shaped like these: in NumPy if that can be."""
     program = NumpyProgram(function, fixed, *arguments)
     return program.bind(fixed) if program.is_usable else functools.partial(jax.jit(function), fixed)
+
+
+def _changes_nothing(traced: Any) -> bool:
+    if traced.primitive.name not in ("concatenate", "convert_element_type", "reshape") or len(traced.invars) != 1:
+        return False
+    before, after = traced.invars[0].aval, traced.outvars[0].aval
+    return (before.shape, before.dtype) == (after.shape, after.dtype) and not traced.params.get("dimensions")
 
 
 def _needed_for(results: Sequence[int], equations: Sequence[_Equation]) -> Iterator[tuple[_Equation, int]]:

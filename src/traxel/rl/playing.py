@@ -1,19 +1,30 @@
-"""Scores a loaded policy, with the evaluators that training uses."""
+"""Scores and records a loaded policy, with the evaluators and collectors that training uses."""
 
 import contextlib
 import dataclasses
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
+import jax
 import numpy as np
 
 from traxel.errors import RunError, UsageError
+from traxel.rl.batches import finite_rows
+from traxel.rl.collectors.contract import CollectionSettings
+from traxel.rl.collectors.opening import make_collector, make_evaluator
+from traxel.rl.datasets.minari_files import check_destination, write_minari
+from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
-from traxel.rl.envs.opening import EnvSettings, check_env_kwargs, open_env
-from traxel.rl.evaluation import make_evaluator
-from traxel.rl.network import PolicyAndValue
+from traxel.rl.envs.gymnax_adapter import is_gymnax
+from traxel.rl.envs.opening import EnvSettings, blueprint_of_env, check_env_kwargs, open_env
+from traxel.rl.networks.base import Network
+from traxel.rl.replay.cells import Cells
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.video_files import video_file
+from traxel.seeds import derive_seed
 from traxel.settings import checks
 from traxel.settings.checks import Count, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
@@ -21,10 +32,12 @@ from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import Devices
 from traxel.trainer.state import Learner
 
+_RECORDED_ROUND = 64
+
 
 @dataclasses.dataclass(frozen=True)
 class PlaySettings(Settings):
-    """How a loaded policy is evaluated.
+    """How a loaded policy plays.
 
     Attributes:
       n_episodes: Each is played to its end.
@@ -33,8 +46,6 @@ class PlaySettings(Settings):
       seed: Chooses the episodes and the policy's noise.
       env_kwargs: Arguments for the environment; for the run's own, they add to those it had.
       env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its twin.
-      video: A .gif or .mp4 file to film the first episodes in.
-      n_video_episodes: How many to film; one by default.
     """
 
     n_episodes: Count = 10
@@ -43,6 +54,17 @@ class PlaySettings(Settings):
     seed: Natural = 0
     env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
     env_backend: Annotated[str | None, checks.optional(checks.one_of(["auto", "compiled", "gymnasium"]))] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoSettings(Settings):
+    """What is filmed.
+
+    Attributes:
+      video: A .gif or .mp4 file to film the first episodes in.
+      n_video_episodes: How many to film; one by default.
+    """
+
     video: OptionalPath = None
     n_video_episodes: OptionalCount = None
 
@@ -50,10 +72,6 @@ class PlaySettings(Settings):
         super().__post_init__()
         if self.n_video_episodes and not self.video:
             raise UsageError("n_video_episodes would be ignored. Name a file as video.")
-        if (self.n_video_episodes or 1) > self.n_episodes:
-            raise UsageError(f"n_video_episodes is more than n_episodes ({self.n_episodes}). Raise that.")
-        if self.video and self.env_backend == "compiled":
-            raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
 
 
 class Score(NamedTuple):
@@ -66,36 +84,84 @@ class Score(NamedTuple):
     env_name: str
 
 
-def play(network: PolicyAndValue, learner: Learner, record: Record, env: Any, settings: PlaySettings) -> Score:
+def play(
+    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
+) -> Score:
+    if (film.n_video_episodes or 1) > settings.n_episodes:
+        raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
+    if film.video and settings.env_backend == "compiled":
+        raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
     env, env_settings = _choose_env(env, record, settings)
     devices, step_cap = Devices(1), settings.max_timestep or record["settings"]["max_timestep_eval"]
     with contextlib.ExitStack() as cleanup:
         # With one environment, the first episodes are the same however many follow, filmed or not.
-        opened = FilmedEnv(env, env_settings) if settings.video else open_env(env, env_settings, default_n_envs=1)
+        opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
         if not isinstance(opened, CompiledEnv):
             cleanup.callback(opened.close)
         check_same_spaces(network, opened, "The environment", "the policy")
-        if isinstance(opened, FilmedEnv) and settings.video:
-            add_frame = cleanup.enter_context(video_file(settings.video, opened.frames_per_second))
-            opened.film(settings.n_video_episodes or 1, add_frame)
+        if isinstance(opened, FilmedEnv) and film.video:
+            add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second))
+            opened.film(film.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.replicate(learner), settings.seed, settings.temperature or 0.0)
-    returns = np.asarray(episodes.raw_return, np.float64)
-    if not (is_finite := np.isfinite(returns)).all():
-        raise RunError(
-            f"Episode {is_finite.argmin()} had a reward or observation that is not finite. Mend the environment."
+    return _score(episodes.raw_return, episodes.length, env)
+
+
+def record_episodes(
+    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
+) -> Score:
+    check_destination(to)
+    env, env_settings = _choose_env(env, record, settings)
+    opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
+    n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
+    returns: list[float] = []
+    lengths: list[int] = []
+
+    def explore(key: Any, steps: Any) -> Any:
+        return (settings.temperature or 0.0) * actor.draw_noise(key, steps.shape)
+
+    def pieces() -> Iterator[Cells]:
+        shape, weights = (_RECORDED_ROUND, n_envs), devices.replicate(learner)
+        collector = make_collector(
+            opened, actor._replace(explore=explore), devices, shape, CollectionSettings(max_timestep=step_cap)
         )
-    return Score(float(returns.mean()), float(returns.std()), returns.tolist(), episodes.length.tolist(), describe(env))
+        collector.start(derive_seed(settings.seed, "recording"))
+        played = Played(network.distribution, n_envs)
+        for index in itertools.count():
+            played.add(jax.device_get(collector.collect(weights, index, 0, 0)[0]), _RECORDED_ROUND)
+            yield played.pieces.pop()
+
+    def noted(episode: Cells) -> Cells:
+        is_finite = finite_rows(network.observation_space, episode.observation).all()
+        returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
+        lengths.append(len(episode.reward) - 1)
+        _score(returns[-1:], lengths[-1:], env, first_index=len(returns) - 1)
+        return episode
+
+    with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
+        check_same_spaces(network, opened, "The environment", "the policy")
+        episodes = map(noted, itertools.islice(episodes_in(pieces()), settings.n_episodes))
+        write_minari(to, episodes, (opened.observation_space, opened.action_space), blueprint_of_env(env, env_settings))
+    return _score(returns, lengths, env)
+
+
+def _score(raw_returns: Any, lengths: Any, env: Any, first_index: int = 0) -> Score:
+    returns = np.asarray(raw_returns, np.float64)
+    if not (is_finite := np.isfinite(returns)).all():
+        index = first_index + is_finite.argmin()
+        raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
+    return Score(float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env))
 
 
 def _choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
     kwargs = settings.env_kwargs or {}
-    if env is None:
-        if (own := record["blueprint"]["environment"]) is None:
+    own = record["blueprint"]["environment"]
+    if env is None or (own and isinstance(env, str) and env == own["id"]):
+        if own is None:
             raise UsageError(
                 "The run's environment was made by code of your own, so a checkpoint cannot name it. "
                 "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
             )
         env, kwargs = own["id"], own["kwargs"] | kwargs
-    backend = settings.env_backend or ("gymnasium" if isinstance(env, str) else "auto")
+    backend = settings.env_backend or ("gymnasium" if isinstance(env, str) and not is_gymnax(env) else "auto")
     return env, EnvSettings(env_backend=backend, env_kwargs=kwargs)

@@ -14,7 +14,7 @@ from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl import playing
 from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
-from traxel.rl.network import PolicyAndValue
+from traxel.rl.networks.heads import rebuild_network
 from traxel.rl.numpy_program import quickest
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
@@ -41,11 +41,12 @@ class Policy(Trained):
     _n_draws: Iterator[int]
 
     def __init__(self, record: Record, model: Any = None, temperature: float = 0.0, seed: int | None = None) -> None:
-        self._functions = PolicyAndValue.from_blueprint(record["blueprint"], model)
+        self._functions = rebuild_network(record["blueprint"], model)
         self.observation_space, self.action_space = self._functions.observation_space, self._functions.action_space
         self._temperature = _check_temperature("temperature", temperature)
         self._seed = draw_seed() if seed is None else checks.check_natural("seed", seed)
         self._actor = self._functions.actor()
+        self._carry_structure: Any = jax.tree.structure(self.initial_carry())
         self.has_memory = bool(jax.tree.leaves(self.initial_carry()))
         self._act_compiled, self._infer_compiled = jax.jit(self._act), jax.jit(self._functions.infer)
         self._draw_noise = jax.jit(lambda key, n: self._actor.draw_noise(as_key(key), (n,)), static_argnums=1)
@@ -72,7 +73,10 @@ class Policy(Trained):
     def value(self, observation: Any) -> Any:
         """Returns the expected discounted return. The memory is read and not changed, so ask before acting."""
         batch, is_single, n = self._checked_batch(observation)
-        values = np.array(self._infer_compiled(*self._network, self._carry_for(n, self._carry), batch)[0]["value"])
+        outputs, _ = self._infer_compiled(*self._network, self._carry_for(n, self._carry), batch)
+        if "value" not in outputs:
+            raise UsageError(f"{self.settings['trainer']} learns no value. Train with AWR to get one.")
+        values = np.array(outputs["value"])
         return values[0] if is_single else values
 
     def reset(self, mask: Any = None) -> None:
@@ -96,12 +100,14 @@ class Policy(Trained):
     ) -> tuple[Tree, Any]:
         """The pure form, fit for `jax.jit` and `jax.lax.scan`. Returns the new carry and the action.
 
-        None is the empty carry. Sampling needs a `key`.
+        None is the empty carry, but a scan needs `initial_carry`. Sampling needs a `key`.
         """
         batch, is_single, n = self._checked_batch(observation, as_array)
         temperature = self._temperature_or_own(temperature)
         if bool(temperature) != (key is not None):
             raise UsageError("To sample, `step` needs both a key and a temperature above 0; to be greedy, neither.")
+        if key is not None and not isinstance(key, jax.Array):
+            raise UsageError(f"key must be a JAX key, such as jax.random.key(0), but is {key!r}.")
         noise = self._no_noise if key is None else temperature * self._actor.draw_noise(key, (n,))
         actions, carry = self._act_compiled(self._network, self._carry_for(n, carry), batch, noise)
         return carry, self._in_space(actions, is_single)
@@ -116,15 +122,24 @@ class Policy(Trained):
         return {name: x[0] if is_single and name != "next_carry" else x for name, x in outputs.items()}
 
     @flat_settings
-    def evaluate(self, env: Any = None, *, settings: playing.PlaySettings) -> playing.Score:
+    def evaluate(
+        self, env: Any = None, *, settings: playing.PlaySettings, film: playing.VideoSettings
+    ) -> playing.Score:
         """Plays whole episodes. The policy's own memory and noise are left as they are.
 
         Args:
           env: As a trainer's `eval_env`. By default it is the one that the run evaluated on, if that has an id.
-          **settings: The fields of `PlaySettings`.
+          **settings: The fields of `PlaySettings` and `VideoSettings`.
         """
         settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
-        return playing.play(self._functions, Learner(*self._network, ()), self._record, env, settings)
+        return playing.play(self._functions, Learner(*self._network, ()), self._record, env, settings, film)
+
+    @flat_settings
+    def record(self, to: PathLike, env: Any = None, *, settings: playing.PlaySettings) -> playing.Score:
+        """Plays whole episodes as `evaluate` does, and writes them to the folder `to` as a Minari dataset."""
+        settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
+        learner, path = Learner(*self._network, ()), checks.local_path("to", to)
+        return playing.record_episodes(self._functions, learner, self._record, env, settings, path)
 
     def _take_weights(self, weights: NamedArrays) -> None:
         super()._take_weights(weights)
@@ -152,6 +167,8 @@ class Policy(Trained):
             return ()
         if carry is None:
             return self.initial_carry(n)
+        if jax.tree_util.tree_structure(carry) != self._carry_structure:
+            raise UsageError("The carry must be None, or come from `initial_carry` or an earlier `step`.")
         if _n_rows(carry) != n:
             raise UsageError(
                 f"The policy remembers {_n_rows(carry)} episodes, but got {n} observations. "

@@ -6,14 +6,18 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo import PPOLearning, PPOSettings
-from traxel.rl.network import NetworkSettings, PolicyAndValue
-from traxel.rl.policy_based_trainer import PolicyBasedTrainer, Problem, RLSettings, Solution
+from traxel.rl.experience.contract import Pace
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
+from traxel.rl.problem import Problem, Solution
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.trainer import PathLike
 
 _DEFAULT_LEARNING_RATE = 1e-3
 _DEFAULT_N_MINIBATCHES = 4
+_DEFAULT_STEPS_PER_ENV = 128
 
 
 class PPO(PolicyBasedTrainer):
@@ -23,7 +27,7 @@ class PPO(PolicyBasedTrainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `PPOSettings`, `NetworkSettings` and the groups in `RLSettings`.
+      **settings: The fields of `PPOSettings`, `BodySettings` and the groups in `RLSettings`.
     """
 
     @flat_settings
@@ -34,22 +38,27 @@ class PPO(PolicyBasedTrainer):
         output_dir: PathLike | None = None,
         *,
         ppo: PPOSettings,
-        network: NetworkSettings,
+        body: BodySettings,
         shared: RLSettings,
     ) -> None:
-        self._ppo_settings, self._network_settings = ppo, network
+        self._ppo_settings, self._body_settings = ppo, body
         super().__init__(train_env, eval_env, output_dir, shared)
 
     def _solve(self, problem: Problem) -> Solution:
-        given = self._ppo_settings
-        optimizer = Optimizer(given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm)
-        batch_size = _choose_batch_size(given, problem.n_interactions_per_epoch)
-        settings = dataclasses.replace(given, batch_size=batch_size, learning_rate=optimizer.learning_rate)
-        network = PolicyAndValue(problem.observation_space, problem.action_space, self._network_settings)
+        given, size = self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
+        optimizer = Optimizer(
+            given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm, is_looped=True
+        )
+        settings = dataclasses.replace(
+            given, batch_size=_choose_batch_size(given, size), learning_rate=optimizer.learning_rate
+        )
+        spaces = problem.observation_space, problem.action_space
+        network = PolicyAndValue(*spaces, self._body_settings, given.initial_std, given.two_towers)
         return Solution(
             PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
-            flat_values(settings, network.settings),
-            network.blueprint,
+            network,
+            Pace(size),
+            flat_values(settings),
             {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
         )
 

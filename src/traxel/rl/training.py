@@ -6,6 +6,7 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer
 from traxel.rl.ppo import PPO
+from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.settings import checks
 from traxel.trainer.monitor import Monitor
 from traxel.trainer.trainer import PathLike
@@ -19,6 +20,7 @@ def train_rl(
     n_epochs: int | None = None,
     random_seed: int | None = None,
     env_backend: str = "auto",
+    dataset: PathLike | None = None,
     monitor: Monitor | None = None,
 ) -> PolicyBasedTrainer:
     """Trains until the run has `steps` or `n_epochs` in all. Returns the closed trainer, for its history.
@@ -31,9 +33,10 @@ def train_rl(
       n_epochs: The total of epochs.
       random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
       env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      dataset: Trains on this with no collection; the environment is then only for evaluation.
       monitor: Is told how the run goes.
     """
-    if env_name is None:
+    if env_name is None and dataset is None:
         raise UsageError("train_rl needs an environment. In gin: train_rl.env_name = 'CartPole-v1'.")
     if steps is None and n_epochs is None:
         raise UsageError("train_rl needs a budget, as steps or n_epochs. In gin: train_rl.steps = 100_000.")
@@ -49,6 +52,12 @@ def train_rl(
         "env_backend": env_backend,
         "monitor": monitor,
     }
+    if dataset is not None:
+        if isinstance(trainer_class, type) and not issubclass(trainer_class, ReplayTrainer):
+            raise UsageError(
+                f"dataset cannot train {trainer_class.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning."
+            )
+        options["dataset"] = dataset
     with trainer_class(env_name, **options) as trainer:
         trainer.run_until(steps, n_epochs)
     return trainer

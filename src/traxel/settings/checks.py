@@ -20,7 +20,7 @@ Check = Callable[[str, Any], Any]
 
 def number(low: float = -math.inf, high: float = math.inf, *, exclude_low: bool = False) -> Check:
     if high < math.inf:
-        wanted = f"a number from {low:g} to {high:g}"
+        wanted = f"a number above {low:g}, up to {high:g}" if exclude_low else f"a number from {low:g} to {high:g}"
     else:
         wanted = f"a number above {low:g}" if exclude_low else f"a number, {low:g} or more"
 

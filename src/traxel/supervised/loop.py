@@ -22,7 +22,7 @@ from traxel.trainer.blueprints import blueprint_of
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import as_key
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.settings import RunSettings
+from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.trainer import PathLike, Trainer
 
@@ -154,11 +154,11 @@ class Loop(Trainer):
         summaries.log_timing("train", "training/steps per second", self.step, (self.step - start_step) / seconds)
         summaries.log_timing("timing", "timing/epoch", self.step, seconds)
 
-    def _step_after_epochs(self, n_epochs: int) -> int:
-        return (self.step // self._epoch_length + n_epochs) * self._epoch_length
-
-    def _round_up(self, step: int) -> int:
-        return step
+    def _final_step(self, budget: Budget) -> int:
+        ends = [budget.steps]
+        if budget.n_epochs is not None:
+            ends.append((self.step // self._epoch_length + budget.n_epochs - self.epoch) * self._epoch_length)
+        return min(end for end in ends if end is not None)
 
     def _evaluate(self) -> dict[str, float]:
         if self._evaluation is None:

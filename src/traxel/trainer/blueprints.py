@@ -9,16 +9,16 @@ import jax.numpy as jnp
 
 from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
+from traxel.models import MLP, FrameStackMLP, NatureCNN
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
-from traxel.models.mlp import MLP
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
 
 logger = logging.getLogger(__name__)
 
 Blueprint = dict[str, Any]
 
-STOCK_NETWORKS = {network.__name__: network for network in [MLP]}
+STOCK_NETWORKS = {network.__name__: network for network in [MLP, FrameStackMLP, NatureCNN]}
 
 
 class NeedsModelError(UsageError):

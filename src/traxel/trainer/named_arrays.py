@@ -34,6 +34,11 @@ def from_named(template: Tree, named: Mapping[str, Any]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
+def under(prefix: str, named: NamedArrays) -> NamedArrays:
+    """Returns the arrays whose names start with "prefix/", without that."""
+    return {name.removeprefix(f"{prefix}/"): x for name, x in named.items() if name.startswith(f"{prefix}/")}
+
+
 def mismatches(template: Tree, named: Mapping[str, Any]) -> list[str]:
     """Returns a line for each array that only one side has, or whose shape or type differs."""
     wanted = leaves_by_name(template)

@@ -9,6 +9,7 @@ import optax
 
 from traxel.errors import UsageError, summarize
 from traxel.models.contract import Tree
+from traxel.trainer.convolutions import with_quick_convolutions
 from traxel.trainer.schedules import Scalar, Schedule, value_at
 
 
@@ -23,6 +24,7 @@ class Optimizer:
       learning_rate: A number or a schedule. None stands for `default_rate`.
       default_rate: The trainer's default.
       max_gradient_norm: If given, gradients are scaled down to this global norm.
+      is_looped: Whether updates are made inside a compiled loop.
     """
 
     def __init__(
@@ -31,7 +33,9 @@ class Optimizer:
         learning_rate: float | Schedule | None,
         default_rate: float,
         max_gradient_norm: float | None = None,
+        is_looped: bool = False,
     ) -> None:
+        self._is_looped = is_looped
         self._max_gradient_norm = max_gradient_norm
         self._make: Callable[[Any], optax.GradientTransformation]
         self.learning_rate: float | Schedule | None
@@ -65,7 +69,8 @@ class Optimizer:
         self, weights: Tree, slots: Tree, step: Scalar, loss_fn: Callable[[Tree], tuple[Scalar, Tree]]
     ) -> tuple[Tree, Tree, Tree, dict[str, Scalar]]:
         """Descends `loss_fn(weights) -> (loss, aux)` once. Returns weights, slots, aux and metrics."""
-        (loss, aux), gradients = jax.value_and_grad(loss_fn, has_aux=True)(weights)
+        differentiate = jax.value_and_grad(loss_fn, has_aux=True)
+        (loss, aux), gradients = (with_quick_convolutions(differentiate) if self._is_looped else differentiate)(weights)
         norm = optax.tree.norm(gradients)
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)

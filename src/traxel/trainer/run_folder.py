@@ -3,19 +3,20 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from traxel.errors import UsageError
-from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints import layout, logs
 from traxel.trainer.checkpoints.background import BackgroundWriter
 from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest
-from traxel.trainer.checkpoints.snapshots import SnapshotWriter
+from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest, read_log
+from traxel.trainer.checkpoints.snapshots import describe_place, open_snapshots
 from traxel.trainer.checkpoints.storage import LocalStorage
 from traxel.trainer.checkpoints.writing import CheckpointWriter
 from traxel.trainer.history import History
+from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.summaries import Summaries
 
@@ -51,8 +52,8 @@ class RunFolder:
             self.origin: str | None = own_record["origin"] if own_record else None
             self._record = self._branch(resume_from, own_record) if resume_from else own_record
             self.is_new_branch = own_record is None and self._record is not None
-            self._snapshot_dir = settings.snapshots.snapshot_dir and str(settings.snapshots.snapshot_dir.resolve())
-            self._snapshots = self._open_snapshots(settings, own_record, cleanup)
+            self._snapshot_place = describe_place(path, settings.snapshots.snapshot_dir)
+            self._snapshots = open_snapshots(path, settings, own_record, cleanup)
             if path and own_record is None and should_write and any(path.glob("train/events.out.*")):
                 logger.warning("%s has curves but no checkpoint, so the run starts anew and replaces them.", path)
             self._owes_snapshot = self._lacks_snapshot_of(own_record)
@@ -65,9 +66,12 @@ class RunFolder:
             )
             cleanup.callback(self.summaries.close)
             self.checkpoints = None
+            self._segment_writers: dict[str, logs.SegmentWriter] = {}
             if storage and should_save:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
+                for name, segments in own_record["logs"].items() if own_record else ():
+                    self._segment_writers[name] = logs.SegmentWriter(storage, name, segments)
             self.background = BackgroundWriter()
             cleanup.callback(self.background.close)
             self.close = cleanup.pop_all().close
@@ -85,17 +89,41 @@ class RunFolder:
         """Whether a save would write anything."""
         return bool(self.checkpoints or (self._snapshots and (with_snapshot or self._owes_snapshot)))
 
-    def start_save(self, record: Record, best_labels: Sequence[str], with_snapshot: bool) -> None:
+    def start_save(
+        self, record: Record, run_logs: Mapping[str, logs.Log], best_labels: Sequence[str], with_snapshot: bool
+    ) -> None:
         """A snapshot comes after its checkpoint, so none is ever from a step that a resume will take again."""
         snapshots = self._snapshots if with_snapshot or self._owes_snapshot else None
-        record = record | {"origin": self.origin, "snapshot_dir": self._snapshot_dir, "has_snapshot": bool(snapshots)}
+        record = record | self._snapshot_place | {"origin": self.origin, "has_snapshot": bool(snapshots)}
         writes: list[Callable[[], None]] = []
-        if self.checkpoints:
-            writes.append(functools.partial(self.checkpoints.commit, record, best_labels))
+        if checkpoints := self.checkpoints:
+            spans = {name: log.span() for name, log in run_logs.items()}
+            writers = {name: self._start_segments(checkpoints, name, run_logs[name], record["step"]) for name in spans}
+
+            def commit() -> None:
+                listed = {name: writer.listing(spans[name]) for name, writer in writers.items()}
+                checkpoints.commit(record | {"logs": listed}, best_labels)
+
+            writes.append(commit)
         if snapshots:
             writes.append(functools.partial(snapshots.commit, record))
         self.needs_repair = self._owes_snapshot = False
         self.background.start(*writes)
+
+    def saved_rows(self, name: str) -> Iterator[NamedArrays]:
+        """Yields what this folder holds of a log, once the saves under way have ended."""
+        self.background.wait()
+        if self.checkpoints and name in self._segment_writers:
+            listed = logs.located({name: self._segment_writers[name].segments}, "")
+            for _, rows in read_log({"logs": listed, "read_from": (self.checkpoints.storage, "")}, name):
+                yield rows
+
+    def _start_segments(self, checkpoints: CheckpointWriter, name: str, log: logs.Log, step: int) -> logs.SegmentWriter:
+        """Each piece waits for the one before, so that a large log is never in memory twice."""
+        writer = self._segment_writers.setdefault(name, logs.SegmentWriter(checkpoints.storage, name, []))
+        for start, rows in writer.claim(log):
+            self.background.start(functools.partial(writer.write, step, start, rows))
+        return writer
 
     def write_notes(self, settings: dict[str, object], changes: Sequence[object], mode: str) -> None:
         """Puts what is not a metric into TensorBoard, before the first step of this start."""
@@ -104,34 +132,6 @@ class RunFolder:
         self.summaries.writer(mode).hparams(settings)
         if changes:
             self.summaries.write_text("settings_changes", "\n".join(map(str, changes)))
-
-    def _open_snapshots(
-        self, settings: RunSettings, own_record: Record | None, cleanup: contextlib.ExitStack
-    ) -> SnapshotWriter | None:
-        wanted = settings.snapshots
-        usual = self.path and self.path / layout.SNAPSHOTS
-        folder = wanted.snapshot_dir or usual
-        is_on = wanted.n_snapshots_to_keep != 0 and (wanted.are_asked_for or settings.saving.should_save_checkpoints)
-        if folder is None or not is_on:
-            return None
-        storage = LocalStorage(folder, "snapshot_dir")
-        writer = SnapshotWriter(storage, wanted.n_snapshots_to_keep)
-        is_usual = usual is not None and folder.resolve() == usual.resolve()
-        if not is_usual:
-            if {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")) or self._is_for_checkpoints(folder):
-                raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
-            cleanup.callback(storage.lock())
-        is_ours = own_record is not None and (is_usual or own_record["snapshot_dir"] == self._snapshot_dir)
-        if not is_ours and writer.steps():
-            raise UsageError(
-                f"{folder} holds the snapshots of an earlier run, which this one would overwrite. "
-                "Move them, or choose another output_dir or snapshot_dir."
-            )
-        return writer
-
-    def _is_for_checkpoints(self, folder: Path) -> bool:
-        run = self.path and self.path.resolve()
-        return run is not None and (folder.resolve() == run or folder.resolve().is_relative_to(run / layout.KEPT))
 
     def _lacks_snapshot_of(self, record: Record | None) -> bool:
         """A kill can come between a checkpoint and its snapshot."""

@@ -96,3 +96,19 @@ class RunSettings(checks.Settings):
     init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
     resume_from: OptionalPath = None
     monitor: Monitor | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget(checks.Settings):
+    """Totals for a run, which ends at whichever it reaches first."""
+
+    steps: OptionalNatural = None
+    n_epochs: OptionalNatural = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps is None and self.n_epochs is None:
+            raise UsageError("The run has no budget. Set steps or n_epochs.")
+
+    def is_spent(self, step: int, epoch: int) -> bool:
+        return (self.steps is not None and step >= self.steps) or (self.n_epochs is not None and epoch >= self.n_epochs)

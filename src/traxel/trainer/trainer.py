@@ -23,6 +23,7 @@ from traxel.settings.flat import flat_values
 from traxel.trainer.changes import Change, find_changes
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, resolve_best_tags
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.history import History
@@ -31,7 +32,7 @@ from traxel.trainer.named_arrays import NamedArrays, to_named
 from traxel.trainer.restoring import restore_learner
 from traxel.trainer.run_folder import RunFolder
 from traxel.trainer.schedules import DecayWatch, Schedule
-from traxel.trainer.settings import RunSettings
+from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.signals import deferred_signals
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.warm_start import warm_start
@@ -81,17 +82,19 @@ class Trainer(abc.ABC):
 
     def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
         """Trains until the run has `steps` or `n_epochs` in all, whichever comes first."""
-        final_step = self._final_step(steps, n_epochs)
-        if self.step < final_step:
-            self._train(final_step, ends_run=True)
+        self._require_usable()
+        budget = Budget(steps, n_epochs)
+        if not budget.is_spent(self.step, self.epoch):
+            self._train(budget, ends_run=True)
         else:
             logger.info("The run is already finished, at step %d. Raise its budget to go on.", self.step)
             if self._folder.needs_repair:
                 self.save()
+        self._finish()
 
     def train_epoch(self) -> None:
         """Trains to the end of the current epoch, evaluating and saving if either is due."""
-        self._train(self._step_after_epochs(1), ends_run=False)
+        self._train(Budget(n_epochs=self.epoch + 1), ends_run=False)
 
     def evaluate(self) -> dict[str, float]:
         """Evaluates the current weights, logs the result and returns it. It never changes training."""
@@ -171,12 +174,8 @@ class Trainer(abc.ABC):
         """Waits for the device, logs what is outstanding, and raises if training has gone wrong."""
 
     @abc.abstractmethod
-    def _step_after_epochs(self, n_epochs: int) -> int:
-        """Returns the step at which that many more epochs will have ended."""
-
-    @abc.abstractmethod
-    def _round_up(self, step: int) -> int:
-        """Returns the first step from `step` on at which training can stop."""
+    def _final_step(self, budget: Budget) -> int:
+        """Returns where the budget will be spent, to show the progress. If epochs vary in length, it is a guess."""
 
     @abc.abstractmethod
     def _evaluate(self) -> dict[str, float]:
@@ -216,6 +215,13 @@ class Trainer(abc.ABC):
 
     def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
         """May refuse a model that does not suit the data, before any file is touched."""
+
+    def _logs(self) -> Mapping[str, Log]:
+        """Returns the state that is saved bit by bit."""
+        return {}
+
+    def _finish(self) -> None:  # noqa: B027
+        """May write results, once a run has reached its budget and is saved."""
 
     def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         self._why_unusable = "could not open its folder. Call reset with another"
@@ -270,19 +276,9 @@ class Trainer(abc.ABC):
                 *(record["n_devices"], self.n_devices),
             )
 
-    def _final_step(self, steps: int | None, n_epochs: int | None) -> int:
+    def _train(self, budget: Budget, *, ends_run: bool) -> None:
         self._require_usable()
-        ends = []
-        if steps is not None:
-            ends.append(self._round_up(checks.check_natural("steps", steps)))
-        if n_epochs is not None:
-            ends.append(self._step_after_epochs(checks.check_natural("n_epochs", n_epochs) - self.epoch))
-        if not ends:
-            raise UsageError("The run has no budget. Set steps or n_epochs.")
-        return min(ends)
-
-    def _train(self, final_step: int, *, ends_run: bool) -> None:
-        self._require_usable()
+        final_step = self._final_step(budget)
         for watch in self._watches if ends_run else ():
             watch.warn_if_spent(self.step, final_step, self._bindings)
         self._monitor.on_start(self, final_step)
@@ -291,10 +287,10 @@ class Trainer(abc.ABC):
             self._start_save()
         with deferred_signals() as signals, self._unusable_on_failure():
             is_stopping = False
-            while self.step < final_step and not is_stopping:
+            while not budget.is_spent(self.step, self.epoch) and not is_stopping:
                 previous_step, previous_epoch = self.step, self.epoch
                 self._advance()
-                is_last = ends_run and self.step >= final_step
+                is_last = ends_run and budget.is_spent(self.step, self.epoch)
                 ended_epoch = self.epoch if self.epoch > previous_epoch else None
                 if is_last:
                     self._settle(ends_run=True)
@@ -338,7 +334,7 @@ class Trainer(abc.ABC):
         best_labels = self._plan.note_save(with_snapshot)
         if self._folder.keeps(with_snapshot):
             self._write_notes()
-            self._folder.start_save(self._make_record(), best_labels, with_snapshot)
+            self._folder.start_save(self._make_record(), self._logs(), best_labels, with_snapshot)
 
     def _make_record(self) -> Record:
         arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}

@@ -1,4 +1,4 @@
-"""Every kind of environment gives the same rollouts. A fake agent hands them back in place of learning."""
+"""Every kind of environment gives the same rollouts. A fake agent plays them."""
 
 import functools
 
@@ -12,11 +12,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from tests.support.compiled_envs import CompiledCounter
 from tests.support.envs import Counter, OldCounter
 from tests.support.runs import assert_identical
-from traxel.rl import CompiledEnv
 from traxel.rl.algorithms.contract import Action, Actor
-from traxel.rl.collectors.compiled import CompiledCollector
 from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.host import HostCollector
+from traxel.rl.collectors.opening import make_collector
 from traxel.rl.envs.opening import EnvSettings, open_env
 from traxel.trainer import Learner
 from traxel.trainer.devices import Devices
@@ -61,9 +59,7 @@ def collector():
     def make(factory, n_steps=7, n_envs=2, seed=0, **settings):
         env = open_env(factory, EnvSettings(n_envs=n_envs))
         opened.append(env)
-        kind = CompiledCollector if isinstance(env, CompiledEnv) else HostCollector
-        hand_back = lambda learner, rollout, totals, key, step: (learner, (rollout, totals))  # noqa: E731
-        made = kind(env, COUNTING_ACTOR, hand_back, Devices(), (n_steps, n_envs), CollectionSettings(**settings))
+        made = make_collector(env, COUNTING_ACTOR, Devices(), (n_steps, n_envs), CollectionSettings(**settings))
         made.start(seed)
         return made
 
@@ -73,7 +69,7 @@ def collector():
 
 
 def collect(collector, epoch=0):
-    return jax.device_get(collector.run_epoch(Learner((), (), ()), epoch, 0)[1])
+    return jax.device_get(collector.collect(Learner((), (), ()), epoch, 0, 0))
 
 
 def transitions(rollout, env):

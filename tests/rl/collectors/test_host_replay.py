@@ -34,9 +34,9 @@ class PaysByTheClock(Counter):
 def test_an_inexact_resume_says_why(tmp_path, caplog, env, settings, reason):
     with small_ppo(env, tmp_path, **settings) as trainer:
         trainer.train_epoch()
-        before = trainer.state.source
+        before = trainer.state.source["collector"]
         trainer.reset(tmp_path)
-        after = trainer.state.source
+        after = trainer.state.source["collector"]
         trainer.train_epoch()
     assert ("The resume is inexact" in caplog.text, reason in caplog.text) == (True, True)
     assert (after["length"].tolist(), trainer.step) == ([0, 0], 32)
@@ -69,4 +69,4 @@ def test_renewal_reaches_the_evaluation_environment_too():
 def test_the_saved_actions_do_not_grow_with_the_run(tmp_path, length, n_actions):
     with small_ppo(lambda: Counter(length), tmp_path, max_replay_steps=20) as trainer:
         trainer.run(160)
-    assert len(record_of(tmp_path)["source"]["actions"]) == n_actions
+    assert len(record_of(tmp_path)["source"]["collector/actions"]) == n_actions

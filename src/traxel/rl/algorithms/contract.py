@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.rollout import Rollout
 from traxel.trainer.schedules import Scalar
 from traxel.trainer.state import Learner
+
+Metrics = dict[str, Scalar]
+PerSample = Float[Array, " batch"]
 
 
 class Action(NamedTuple):
@@ -27,11 +30,20 @@ class Actor(NamedTuple):
       act: `(weights, model_state, carry, observations, noise) -> (action, carry)`. Zero noise is greedy.
       draw_noise: `(key, batch_shape) -> noise` at temperature 1. One call covers a whole rollout.
       initial_carry: `n_envs -> carry`: the memory at an episode's start. Feed-forward nets have none.
+      explore: `(key, steps) -> noise` for collecting, in place of `draw_noise`. `steps` is [time, env], and
+        counts the environment steps before each.
     """
 
     act: Callable[[Tree, Tree, Tree, Tree, Array], tuple[Action, Tree]]
     draw_noise: Callable[[PRNGKeyArray, tuple[int, ...]], Array]
     initial_carry: Callable[[int], Tree] = lambda n_envs: ()
+    explore: Callable[[PRNGKeyArray, Array], Array] | None = None
+
+    def collecting_noise(self, key: PRNGKeyArray, shape: tuple[int, int], step: Scalar) -> Array:
+        """Returns the noise for [time, env] steps of training, from the environment step `step` on."""
+        if self.explore is None:
+            return self.draw_noise(key, shape)
+        return self.explore(key, step + jnp.arange(shape[0] * shape[1], dtype=jnp.float32).reshape(shape))
 
     def forget(self, carry: Tree, mask: Bool[Array, " env"]) -> Tree:
         """Clears the memory of the environments that start a new episode."""
@@ -50,7 +62,23 @@ class Algorithm(NamedTuple):
 
     init: Callable[[PRNGKeyArray], Learner]
     actor: Actor
-    learn: Callable[[Learner, Rollout, PRNGKeyArray, Scalar], tuple[Learner, dict[str, Scalar]]]
+    learn: Callable[[Learner, Rollout, PRNGKeyArray, Scalar], tuple[Learner, Metrics]]
+
+
+class ReplayAlgorithm(NamedTuple):
+    """An algorithm that learns from a replay, whether that is filled by a collector or from a dataset.
+
+    Attributes:
+      init, actor: As in `Algorithm`.
+      observe: `(model_state, observations) -> model_state`, for each new batch that enters the replay.
+      learn: `(learner, replay, key, step) -> (learner, replay, metrics)`. `step` counts the environment steps
+        before the latest round, and the replay is returned for its priorities.
+    """
+
+    init: Callable[[PRNGKeyArray], Learner]
+    actor: Actor
+    observe: Callable[[Tree, Tree], Tree]
+    learn: Callable[[Learner, Tree, PRNGKeyArray, Scalar], tuple[Learner, Tree, Metrics]]
 
 
 def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tree:

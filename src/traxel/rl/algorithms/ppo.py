@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Algorithm
+from traxel.rl.algorithms.contract import Algorithm, Metrics, PerSample
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
-from traxel.rl.network import PolicyAndValue
+from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.normalization import RewardScale
 from traxel.rl.rollout import Rollout, in_a_row
 from traxel.settings.checks import (
@@ -29,9 +29,6 @@ from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
 
-PerSample = Float[Array, " batch"]
-Metrics = dict[str, Scalar]
-
 _KL_TOLERANCE = 1.5
 
 
@@ -40,6 +37,8 @@ class PPOSettings(Settings):
     """PPO's own settings. A schedule counts environment steps, and is read once in each epoch.
 
     Attributes:
+      two_towers: Whether the value has a body of its own.
+      initial_std: For Box actions, as a share of half the range. The default is 1.
       optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
       learning_rate: A number or a schedule. The default is 0.001.
       max_gradient_norm: Gradients are scaled down to this global norm; None turns that off.
@@ -56,6 +55,8 @@ class PPOSettings(Settings):
       normalize_rewards: Divides rewards by the running standard deviation of the discounted return.
     """
 
+    two_towers: Flag = True
+    initial_std: OptionalPositive = None
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
     max_gradient_norm: OptionalPositive = 0.5

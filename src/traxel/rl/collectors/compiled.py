@@ -7,10 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor, select_rows
 from traxel.rl.batches import finite_rows
-from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
+from traxel.rl.collectors.contract import (
+    CollectionSettings,
+    Collector,
+    Consume,
+    Episodes,
+    Evaluator,
+    RunEpoch,
+    round_keys,
+)
 from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
@@ -66,25 +75,22 @@ class Player:
 
 
 class CompiledCollector(Collector):
-    """Fuses the rollout and the update into one program."""
+    """Fuses the rounds of an epoch, and their updates, into one program."""
 
     def __init__(
-        self,
-        env: CompiledEnv,
-        actor: Actor,
-        consume: Consume,
-        devices: Devices,
-        shape: tuple[int, int],
-        settings: CollectionSettings,
+        self, env: CompiledEnv, actor: Actor, devices: Devices, shape: tuple[int, int], settings: CollectionSettings
     ) -> None:
-        self._actor, self._consume, self._devices, self._shape = actor, consume, devices, shape
+        if settings.end_on_life_loss:
+            raise UsageError("end_on_life_loss needs a Gymnasium environment with info['lives']. Leave it out.")
+        super().__init__(devices, shape)
+        self._actor = actor
         self._player = Player(env, actor, shape[1], settings.max_timestep, settings.clip_rewards)
         self._begin = devices.jit(lambda key, episode: self._player.begin(as_key(key), episode))
-        self._epoch = devices.jit(self._collect_and_consume, compiler_options=small_network_options())
+        self._one_round = devices.jit(self._draw_and_play)
 
     def start(self, seed: int, first_episode: int = 0) -> None:
-        self._seed = seed
-        self._play: Play = self._begin(derive_key(seed, "episodes"), np.full(self._shape[1], first_episode, np.int32))
+        self.seed = seed
+        self._play: Play = self._begin(derive_key(seed, "episodes"), np.full(self.shape[1], first_episode, np.int32))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.start(seed, int(saved["episode"].max()) + 1)
@@ -96,15 +102,51 @@ class CompiledCollector(Collector):
     def state(self) -> Tree:
         return self._play
 
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> tuple[Learner, Tree]:
-        keys = [derive_key(self._seed, purpose, epoch) for purpose in ("noise", "environment", "learning")]
-        all_keys = np.stack([derive_key(self._seed, "episodes"), *keys])
-        self._play, result = self._epoch(learner, self._play, all_keys, np.float32(step))
-        return result
+    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
+        self._play, *played = self._one_round(learner, self._play, self._keys(epoch, round_index), np.float32(step))
+        return tuple(played)
 
-    def _collect_and_consume(self, learner: Learner, play: Play, keys: KeyData, step: Array) -> tuple[Play, Tree]:
-        episodes_key, noise_key, env_key, learning_key = keys
+    def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
+        def collect_and_consume(state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, step: Array) -> Tree:
+            def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
+                ((learner, replay), play), (chances, key, step) = carried, inputs
+                play, rollout, totals = self._play_round(learner, play, keys[0], chances)
+                learner, replay, report = consume(learner, replay, rollout, totals, key, step)
+                return ((learner, replay), play), report
 
+            steps = step + jnp.arange(n_rounds, dtype=jnp.float32) * (self.shape[0] * self.shape[1])
+            carried, reports = jax.lax.scan(
+                take_round, (state, play), (self._draw(keys, step, n_rounds), learning_keys, steps)
+            )
+            return carried, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), reports)
+
+        fused = self._devices.jit(collect_and_consume, donate_argnums=0, compiler_options=small_network_options())
+
+        def run_epoch(learner: Learner, replay: Tree, epoch: int, step: int) -> tuple[Learner, Tree, list[Tree]]:
+            keys = self._keys(epoch), round_keys(self.seed, "learning", epoch, n_rounds)
+            ((learner, replay), self._play), reports = fused((learner, replay), self._play, *keys, np.float32(step))
+            return learner, replay, [reports]
+
+        return run_epoch
+
+    def _keys(self, *counters: int) -> KeyData:
+        of_epoch = [derive_key(self.seed, purpose, *counters) for purpose in ("noise", "environment")]
+        return np.stack([derive_key(self.seed, "episodes"), *of_epoch])
+
+    def _draw(self, keys: KeyData, step: Array, n_rounds: int) -> tuple[Array, PRNGKeyArray]:
+        """Returns the policy's noise and the environments' keys, as [round, time, ...]."""
+        n_steps, n_envs = self.shape
+        noise = self._actor.collecting_noise(as_key(keys[1]), (n_rounds * n_steps, n_envs), step)
+        return noise.reshape(n_rounds, n_steps, *noise.shape[1:]), jax.random.split(
+            as_key(keys[2]), (n_rounds, n_steps)
+        )
+
+    def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, step: Array) -> Tree:
+        return self._play_round(learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, step, 1)))
+
+    def _play_round(
+        self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
+    ) -> tuple[Play, Rollout, EpisodeTotals]:
         def restart(play: Play, done: Array) -> Play:
             return select_rows(done, self._player.begin(as_key(episodes_key), play.episode + 1), play)
 
@@ -115,13 +157,10 @@ class CompiledCollector(Collector):
             next_play = jax.lax.cond(done.any(), restart, lambda play, done: play, play, done)
             return next_play, (transition, play.raw_return, play.length)
 
-        noise = self._actor.draw_noise(as_key(noise_key), self._shape)
-        env_keys = jax.random.split(as_key(env_key), self._shape[0])
-        first_carry = play.carry
-        play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, (noise, env_keys))
+        last_play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, chances)
         done = rollout.terminated | rollout.truncated
         totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done))
-        return play, self._consume(learner, rollout._replace(carry=first_carry), totals, learning_key, step)
+        return last_play, rollout._replace(carry=play.carry), totals
 
 
 class CompiledEvaluator(Evaluator):

@@ -10,13 +10,18 @@ import numpy.typing as npt
 
 from traxel.models.contract import Tree
 from traxel.rl.rollout import EpisodeTotals, Rollout
-from traxel.seeds import KeyData
-from traxel.settings.checks import Flag, Natural, OptionalCount, Settings
+from traxel.seeds import KeyData, derive_key
+from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
+from traxel.trainer.devices import Devices, small_network_options
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.state import Learner
 
-Consume = Callable[[Learner, Rollout, EpisodeTotals, KeyData, Any], tuple[Learner, Tree]]
-"""A pure `(learner, rollout, totals, key, step) -> (learner, report)`, for the collector to compile."""
+Consume = Callable[[Learner, Tree, Rollout, EpisodeTotals, KeyData, Any], tuple[Learner, Tree, Tree]]
+"""A pure `(learner, replay, rollout, totals, key, step) -> (learner, replay, report)`. Reports lead with an axis."""
+
+RunEpoch = Callable[[Learner, Tree, int, int], tuple[Learner, Tree, list[Tree]]]
+"""`(learner, replay, epoch, step) -> (learner, replay, reports)`. It uses up the learner and replay that it is given.
+The reports may still be on their way, and are to be joined along their first axis."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,20 +29,32 @@ class CollectionSettings(Settings):
     """How experience is gathered.
 
     Attributes:
-      n_interactions_per_epoch: Steps over all environments. The default is 128 for each.
+      n_interactions_per_epoch: Steps over all environments. Each trainer has its own default.
       max_timestep: Cuts a training episode at this length, as a time limit would.
       clip_rewards: The learner sees rewards clipped to -1..1. Reported returns stay raw.
+      end_on_life_loss: The learner sees each lost life as a termination. Reported returns are whole games.
       max_replay_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
+      trajectory_dump_dir: A folder in which the run, at its end, leaves all that it played as a Minari dataset.
     """
 
     n_interactions_per_epoch: OptionalCount = None
     max_timestep: OptionalCount = None
     clip_rewards: Flag = False
+    end_on_life_loss: Flag = False
     max_replay_steps: Natural = 30_000
+    trajectory_dump_dir: OptionalPath = None
 
 
 class Collector(abc.ABC):
-    """Plays training episodes. The n-th episode of environment i is seeded by (seed, i, n)."""
+    """Plays training episodes. The n-th episode of environment i is seeded by (seed, i, n).
+
+    An epoch is one or more rounds, each of which gives a rollout of `shape`, [time, env].
+    """
+
+    seed: int
+
+    def __init__(self, devices: Devices, shape: tuple[int, int]) -> None:
+        self._devices, self.shape = devices, shape
 
     @abc.abstractmethod
     def start(self, seed: int, first_episode: int = 0) -> None:
@@ -52,8 +69,35 @@ class Collector(abc.ABC):
         """Returns arrays, among them `episode`: each environment's count of episodes so far."""
 
     @abc.abstractmethod
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> tuple[Learner, Tree]:
-        """Collects one rollout and hands it to `Consume`. The results may still be on their way."""
+    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
+        """Plays one round. Those of an epoch come in order."""
+
+    def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
+        """Returns a function that collects each round and hands it to `consume`."""
+
+        def unpack_and_consume(learner: Learner, replay: Tree, rollout: Rollout, key: KeyData, numbers: Any) -> Tree:
+            return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, numbers[0])
+
+        compiled = self._devices.jit(
+            unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options()
+        )
+
+        def run_epoch(learner: Learner, replay: Tree, epoch: int, step: int) -> tuple[Learner, Tree, list[Tree]]:
+            reports = []
+            for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
+                rollout, totals = self.collect(learner, epoch, index, step)
+                # Each array that crosses to the device costs as much as an environment's step.
+                learner, replay, report = compiled(learner, replay, rollout, key, np.array([step, *totals], np.float32))
+                reports.append(report)
+                step += self.shape[0] * self.shape[1]
+            return learner, replay, reports
+
+        return run_epoch
+
+
+def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:
+    """Returns a key for each round: the epoch's own, counted up."""
+    return derive_key(seed, purpose, epoch)[None] + np.arange(n_rounds, dtype=np.uint32)[:, None]
 
 
 class Episodes(NamedTuple):

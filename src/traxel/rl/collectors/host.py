@@ -1,5 +1,6 @@
 """Collection and evaluation in environments that run on the host."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,48 +11,44 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
 from traxel.rl.batches import check_choices, finite_rows
 from traxel.rl.collectors import host_replay
-from traxel.rl.collectors.contract import CollectionSettings, Collector, Consume, Episodes, Evaluator
+from traxel.rl.collectors.contract import CollectionSettings, Collector, Episodes, Evaluator
 from traxel.rl.collectors.host_actor import HostActor
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
 from traxel.rl.envs.group import EnvGroup, Mask
 from traxel.rl.rollout import EpisodeTotals, Rollout
-from traxel.seeds import derive_key, derive_seed
-from traxel.trainer.devices import Devices, small_network_options
+from traxel.seeds import derive_seed
+from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named
 from traxel.trainer.state import Learner
 
-_EVALUATION_NOISE_STEPS = 256
+_NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.
 
 
 class HostCollector(Collector):
-    """Steps the environments in Python, then makes one compiled call to learn."""
+    """Steps the environments in Python, and leaves learning to a compiled call."""
 
     def __init__(
-        self,
-        envs: EnvGroup,
-        actor: Actor,
-        consume: Consume,
-        devices: Devices,
-        shape: tuple[int, int],
-        settings: CollectionSettings,
+        self, envs: EnvGroup, actor: Actor, devices: Devices, shape: tuple[int, int], settings: CollectionSettings
     ) -> None:
+        super().__init__(devices, shape)
         if envs.resets_itself and settings.max_timestep:
             raise UsageError(
                 "max_timestep cannot cut the episodes of a vector environment that resets itself. "
                 "Give it a time limit of its own, or pass an id or a function that makes one environment."
             )
         self._n_steps, self._n_envs = shape
-        self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards)
+        self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
         self._log = host_replay.ActionLog(0 if envs.resets_itself else settings.max_replay_steps)
-        self._actor = HostActor(actor, envs, devices, self._n_steps)
-        self._consume = devices.jit(consume, compiler_options=small_network_options())
+        self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
 
     def start(self, seed: int, first_episode: int = 0) -> None:
+        self.seed = seed
         self._episodes.start(seed, first_episode)
         self._log.rows = []
         self._actor.forget(np.ones(self._n_envs, bool))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
+        self.seed = seed
         restarted, reason = host_replay.restore(self._episodes, self._log, seed, saved)
         self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
         self._actor.forget(restarted)
@@ -60,18 +57,18 @@ class HostCollector(Collector):
     def state(self) -> Tree:
         return host_replay.snapshot(self._episodes, self._log) | {"carry": self._actor.carry}
 
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> tuple[Learner, Tree]:
-        seed = self._episodes.seed
-        self._actor.prepare(learner, seed, epoch)
-        first_carry = jax.device_get(self._actor.carry)
+    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
+        if not round_index:
+            self._actor.start_collecting(self.seed, epoch, step)
+        self._actor.take_weights(learner)
+        first_carry = self._actor.carry
         rollout, ended = self._collect()
-        rollout = rollout._replace(carry=first_carry)
         totals = EpisodeTotals(
             np.int32(len(ended)),
             np.float32(sum(episode.raw_return for episode in ended)),
             np.int32(sum(episode.length for episode in ended)),
         )
-        return self._consume(learner, rollout, totals, derive_key(seed, "learning", epoch), np.float32(step))
+        return rollout._replace(carry=jax.tree.map(np.asarray, first_carry)), totals
 
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
         steps: list[tuple[Any, ...]] = []
@@ -111,14 +108,15 @@ class HostEvaluator(Evaluator):
     ) -> None:
         self._n_episodes, self._step_cap = n_episodes, step_cap
         self._episodes = HostEpisodes(envs, None, clip_rewards)
-        self._actor = HostActor(actor, envs, devices, _EVALUATION_NOISE_STEPS)
+        self._actor = HostActor(actor, envs, devices, _NOISE_STEPS)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
         n_envs = self._episodes.envs.n_envs
         rounds = []
+        self._actor.take_weights(learner)
         for n_played in range(0, self._n_episodes, n_envs):
             self._episodes.start(derive_seed(seed, "evaluation", n_played), 0)
-            self._actor.prepare(learner, seed, n_played, temperature)
+            self._actor.start_playing(seed, n_played, temperature)
             self._actor.forget(np.ones(n_envs, bool))
             rounds.append(self._play_round(min(n_envs, self._n_episodes - n_played)))
         return Episodes(*map(np.concatenate, zip(*rounds, strict=True)))

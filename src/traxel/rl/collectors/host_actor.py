@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from traxel.rl.algorithms.contract import Actor
 from traxel.rl.batches import blank_observations
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
 from traxel.rl.numpy_program import NumpyProgram
-from traxel.seeds import derive_key
+from traxel.seeds import KeyData, derive_key
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.state import Learner
 
@@ -30,15 +31,23 @@ class HostActor:
         self._actor, self._envs, self._device = actor, envs, devices.first
         self._act_compiled = jax.jit(self._act_purely)
         self._forget = jax.jit(actor.forget)
-        self._draw_noise = jax.jit(lambda key: actor.draw_noise(as_key(key), (noise_block_steps, envs.n_envs)))
+        self._block_shape = shape = noise_block_steps, envs.n_envs
+        self._draw = jax.jit(lambda key: actor.draw_noise(as_key(key), shape))
+        self._draw_collecting = jax.jit(lambda key, step: actor.collecting_noise(as_key(key), shape, step))
         self._program: NumpyProgram | None = None
         self.carry: Tree = jax.device_put(actor.initial_carry(envs.n_envs), self._device)
         self._has_memory = bool(jax.tree.leaves(self.carry))
 
-    def prepare(self, learner: Learner, seed: int, counter: int, temperature: float = 1.0) -> None:
-        """Takes the weights, and the address of the noise, for the calls that follow."""
-        self._noise = self._stream_noise(seed, counter, np.float32(temperature))
+    def take_weights(self, learner: Learner) -> None:
         self._act = self._bind((learner.weights, learner.model_state))
+
+    def start_collecting(self, seed: int, epoch: int, step: int) -> None:
+        """Addresses the noise for the calls that follow."""
+        steps = itertools.count(step, math.prod(self._block_shape))
+        self._noise = _stream(lambda key: self._draw_collecting(key, np.float32(next(steps))), seed, epoch)
+
+    def start_playing(self, seed: int, counter: int, temperature: float) -> None:
+        self._noise = _stream(lambda key: np.float32(temperature) * np.asarray(self._draw(key)), seed, counter)
 
     def act(self, observation: Tree) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
         """Returns the samples, and the actions for the environments."""
@@ -70,6 +79,7 @@ class HostActor:
             return self._program.bind(network)
         return functools.partial(self._act_compiled, jax.device_put(network, self._device))
 
-    def _stream_noise(self, seed: int, counter: int, temperature: np.float32) -> Iterator[npt.NDArray[Any]]:
-        for block in itertools.count():
-            yield from temperature * np.asarray(self._draw_noise(derive_key(seed, "noise", counter, block)))
+
+def _stream(draw_block: Callable[[KeyData], Any], seed: int, counter: int) -> Iterator[npt.NDArray[Any]]:
+    for block in itertools.count():
+        yield from np.asarray(draw_block(derive_key(seed, "noise", counter, block)))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from traxel.errors import UsageError
 from traxel.rl.batches import replace_rows
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
 from traxel.seeds import derive_seed
@@ -27,7 +28,10 @@ class HostEpisodes:
       raw_return: Reward so far in each episode.
     """
 
-    def __init__(self, envs: EnvGroup, max_length: int | None, clip_rewards: bool) -> None:
+    def __init__(
+        self, envs: EnvGroup, max_length: int | None, clip_rewards: bool, end_on_life_loss: bool = False
+    ) -> None:
+        self._end_on_life_loss = end_on_life_loss
         self.envs = envs
         self._max_length, self._clip_rewards = max_length, clip_rewards
 
@@ -43,9 +47,11 @@ class HostEpisodes:
         """Returns the step as the learner should see it, and the episodes that it ended."""
         result = self.envs.step(actions)
         self.observation = result.observation
-        is_real = True if result.is_reset is None else ~result.is_reset
-        self.length += is_real
-        self.raw_return += result.reward if result.is_reset is None else result.reward * is_real
+        if result.is_reset is None:
+            self.length, self.raw_return = self.length + 1, self.raw_return + result.reward
+        else:
+            self.length += ~result.is_reset
+            self.raw_return += result.reward * ~result.is_reset
         if self._max_length is not None:
             result = result._replace(truncated=result.truncated | (self.length >= self._max_length))
         if self._clip_rewards:
@@ -55,6 +61,10 @@ class HostEpisodes:
         ended = [EndedEpisode(i, self.raw_return[i], self.length[i]) for i in done.nonzero()[0].tolist()]
         if ended:
             self.restart(done)
+        if self._end_on_life_loss:
+            if result.lost_life is None:
+                raise UsageError("end_on_life_loss needs single environments that give info['lives']. Leave it out.")
+            result = result._replace(terminated=result.terminated | result.lost_life)
         return result, ended
 
     def restart(self, mask: Mask) -> None:

@@ -75,7 +75,7 @@ def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: A
             observation = replace_rows(envs.observation_space, observation, to_reset, rows)
             returns[to_reset] = 0
         if n_left:
-            observation, reward, terminated, truncated, _ = envs.step(actions[-n_left])
+            observation, reward, terminated, truncated, *_ = envs.step(actions[-n_left])
             returns += reward
             done = terminated | truncated
             has_ended_early |= done & (episodes.length >= n_left)

@@ -12,6 +12,7 @@ from traxel.errors import UsageError, install_hint, summarize
 from traxel.jaxboard.media import to_rgb
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
+from traxel.rl.envs.gymnax_adapter import is_gymnax
 from traxel.rl.envs.opening import EnvSettings, is_ready_made, open_env
 
 _DEFAULT_FRAME_RATE = 30
@@ -23,7 +24,7 @@ class FilmedEnv(EnvGroup):
     n_envs = 1
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
-        if isinstance(env, str) or _takes_render_mode(env):
+        if (isinstance(env, str) and not is_gymnax(env)) or _takes_render_mode(env):
             settings = dataclasses.replace(
                 settings, env_kwargs={**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
             )

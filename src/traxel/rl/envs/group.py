@@ -23,6 +23,7 @@ class GroupStep(NamedTuple):
     Attributes:
       observation: What the actions led to; at an episode's end, the final observation.
       is_reset: Marks environments that ignored their action and began an episode. None if none did.
+      lost_life: Marks those whose `info["lives"]` fell. None if the environments have no lives.
     """
 
     observation: Any
@@ -30,6 +31,7 @@ class GroupStep(NamedTuple):
     terminated: Mask
     truncated: Mask
     is_reset: Mask | None = None
+    lost_life: Mask | None = None
 
 
 class EnvGroup(abc.ABC):
@@ -70,6 +72,7 @@ class LocalEnvs(EnvGroup):
     def __init__(self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True) -> None:
         self._envs = [as_gymnasium(env) for env in envs]
         self._renew, self._is_owner = renew, is_owner
+        self._lives: dict[int, Any] = {}
         self.n_envs, self.identities = len(envs), identities_of(envs)
         self.observation_space, self.action_space = (
             self._envs[0].observation_space,
@@ -84,11 +87,14 @@ class LocalEnvs(EnvGroup):
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         observations = []
-        for index in np.flatnonzero(mask):
+        for index in np.flatnonzero(mask).tolist():
             if self._renew is not None:
                 self._envs[index].close()
                 self._envs[index] = as_gymnasium(self._renew())
-            observations.append(self._envs[index].reset(seed=int(seeds[index]))[0])
+            observation, info = self._envs[index].reset(seed=int(seeds[index]))
+            observations.append(observation)
+            if isinstance(info, dict) and "lives" in info:
+                self._lives[index] = info["lives"]
         return stack_observations(self.observation_space, observations)
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
@@ -96,13 +102,19 @@ class LocalEnvs(EnvGroup):
         # Iterating would turn a Box's zero-dimensional arrays into NumPy scalars.
         each = [np.asarray(action) for action in batch] if self._is_scalar_box else batch
         results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
-        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         return GroupStep(
             stack_observations(self.observation_space, observations),
             _stack_scalars("reward", rewards, np.float64),
             _stack_scalars("terminated flag", terminated, np.bool_),
             _stack_scalars("truncated flag", truncated, np.bool_),
+            lost_life=self._lost_lives(infos) if self._lives else None,
         )
+
+    def _lost_lives(self, infos: Sequence[Any]) -> Mask:
+        before = self._lives
+        self._lives = {index: infos[index].get("lives", lives) for index, lives in before.items()}
+        return np.array([self._lives.get(index, 0) < before.get(index, 0) for index in range(self.n_envs)])
 
     def close(self) -> None:
         if self._is_owner:
@@ -116,7 +128,8 @@ def identities_of(envs: Sequence[Any]) -> frozenset[int]:
 
 def _stack_scalars(name: str, values: Sequence[Any], dtype: type) -> npt.NDArray[Any]:
     try:
-        return np.array(values, dtype).reshape(len(values))
+        stacked: npt.NDArray[Any] = np.array(values, dtype)
+        return stacked if stacked.ndim == 1 else stacked.reshape(len(values))
     except (ValueError, TypeError):
         # Some environments return an array of one number on some steps and a float on others.
         if any(np.size(value) != 1 for value in values):

@@ -1,10 +1,11 @@
 """Turns whatever a user calls an environment into a compiled one or a group on the host."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,9 +13,11 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from traxel.errors import UsageError, install_hint, suggest, summarize
+from traxel.rl.envs import atari
 from traxel.rl.envs.classic_control import TWIN_NAMES, find_twin
 from traxel.rl.envs.compiled import CompiledEnv, check_compiled_env
 from traxel.rl.envs.group import EnvGroup, LocalEnvs, identities_of
+from traxel.rl.envs.gymnax_adapter import GymnaxEnv, is_gymnax
 from traxel.rl.envs.vector import VectorEnvs
 from traxel.rl.envs.workers import WorkerEnvs
 from traxel.rl.spaces import check_spaces
@@ -40,7 +43,7 @@ class EnvSettings(Settings):
     """How environments are made and run.
 
     Attributes:
-      n_envs: Parallel environments: 8 by default, or as many as a ready-made one has.
+      n_envs: Parallel environments: 8 by default, or as many as a ready-made one has. DQN's default is 1.
       env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
       env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
       n_workers: Processes that step the training environments; 0 steps them in this one.
@@ -125,8 +128,18 @@ def open_env(
 def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any] | None]:
     """Returns one environment, and a function that makes more if that is possible."""
     kwargs = settings.env_kwargs or {}
+    if isinstance(env, str) and is_gymnax(env):
+        return GymnaxEnv(env, **kwargs), None
+    if isinstance(env, str) and atari.is_atari(env):
+        atari.register_games()
+        factory = functools.partial(atari.make_atari, env, **kwargs)
+        with _explaining_id(env):
+            return factory(), factory
     if isinstance(env, str):
-        first = _make_by_id(env, kwargs)
+        if ":" in env and not {"", str(Path.cwd())} & set(sys.path):
+            sys.path.append(str(Path.cwd()))
+        with _explaining_id(env):
+            first: Any = gymnasium.make(env, **kwargs)
         if twin := _choose_twin(first, settings):
             first.close()
             return twin, None
@@ -175,11 +188,12 @@ def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
     return twin
 
 
-def _make_by_id(env_id: str, kwargs: Mapping[str, Any]) -> Any:
-    if ":" in env_id and not {"", str(Path.cwd())} & set(sys.path):
-        sys.path.append(str(Path.cwd()))
+@contextlib.contextmanager
+def _explaining_id(env_id: str) -> Iterator[None]:
     try:
-        return gymnasium.make(env_id, **kwargs)
+        yield
+    except UsageError:
+        raise
     except gymnasium.error.DependencyNotInstalled as error:
         extras = [extra for extra in ("box2d", "mujoco") if extra in str(error).lower()]
         fix = install_hint(extras[0]) if extras else f"{summarize(error)}."

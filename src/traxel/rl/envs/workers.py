@@ -61,8 +61,9 @@ class WorkerEnvs(EnvGroup):
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
         parts = self._call("step", {index: (actions[share],) for index, share in enumerate(self._shares)})
-        observations, reward, terminated, truncated, _ = zip(*parts, strict=True)
-        return GroupStep(self._join(observations), *map(np.concatenate, (reward, terminated, truncated)))
+        observations, reward, terminated, truncated, _, lost_life = zip(*parts, strict=True)
+        joined = GroupStep(self._join(observations), *map(np.concatenate, (reward, terminated, truncated)))
+        return joined if lost_life[0] is None else joined._replace(lost_life=np.concatenate(lost_life))
 
     def close(self) -> None:
         self._stop_at_exit()

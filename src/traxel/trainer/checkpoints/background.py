@@ -10,6 +10,13 @@ class SaveError(RunError):
     """A write failed. The trainer is unharmed, and its next save tries this one again first."""
 
 
+def failed_save(step: int, place: str, error: OSError) -> SaveError:
+    return SaveError(
+        f"Could not save step {step} in {place}: {error.strerror}. The last checkpoint is whole: "
+        "once the folder can be written again, the run resumes from it."
+    )
+
+
 class BackgroundWriter:
     """Runs writes in order, on one thread."""
 

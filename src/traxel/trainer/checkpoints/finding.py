@@ -42,8 +42,8 @@ def stored_copies(place: Path, latest: Record | None) -> list[tuple[int, Path]]:
     snapshot_dirs = [place / layout.SNAPSHOTS]
     if latest is None or latest.get("is_snapshot"):
         snapshot_dirs.append(place)
-    elif latest["snapshot_dir"] and Path(latest["snapshot_dir"]) != snapshot_dirs[0].resolve():
-        snapshot_dirs.append(Path(latest["snapshot_dir"]))
+    elif latest["snapshot_dir"] != layout.SNAPSHOTS:
+        snapshot_dirs.append(place / latest["snapshot_dir"])
     return [copy for copy in copies if copy[1].is_dir()] + [copy for path in snapshot_dirs for copy in _numbered(path)]
 
 
@@ -61,7 +61,7 @@ def _numbered(parent: Path) -> list[tuple[int, Path]]:
 
 def _read_latest(place: Path) -> Record:
     try:
-        return read_checkpoint(place)
+        latest = read_checkpoint(place)
     except NoCheckpointError:
         for _, folder in sorted(stored_copies(place, None), reverse=True):
             # A folder of runs that are named by their seeds is no folder of snapshots.
@@ -70,6 +70,16 @@ def _read_latest(place: Path) -> Record:
                     logger.warning("%s has no whole checkpoint, so its snapshot %s stands in.", place, folder)
                 return record
         raise
+    # A run that went on without checkpoints has later snapshots.
+    own = [] if latest.get("is_snapshot") or not (place / layout.KEPT).is_dir() else stored_copies(place, latest)
+    for step, folder in sorted(own, reverse=True):
+        if (
+            step > latest["step"]
+            and (record := _read_if_whole(folder))
+            and not record["settings"]["should_save_checkpoints"]
+        ):
+            return record
+    return latest
 
 
 def _read_if_whole(folder: Path) -> Record | None:

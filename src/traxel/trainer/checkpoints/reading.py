@@ -5,12 +5,15 @@ import itertools
 import logging
 import os
 import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from traxel.errors import UsageError
 from traxel.settings.checks import local_path
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
 from traxel.trainer.checkpoints.storage import LocalStorage, Storage
+from traxel.trainer.named_arrays import NamedArrays
 
 logger = logging.getLogger(__name__)
 
@@ -85,14 +88,30 @@ def _read(storage: Storage, name: str, with_side_files: bool) -> Record:
             f"{storage.locate(name)} is a snapshot, which holds no optimizer, so no run can go on from it. "
             "Give it as init_checkpoint, with a new output_dir."
         )
-    for section, side_file in record.pop("side_files").items():
-        if with_side_files:
-            side_name = posixpath.join(posixpath.dirname(name), side_file["name"])
-            data = _read_bytes(storage, side_name)
-            if checksum_of(data) != side_file["sha256"]:
-                raise DamagedFileError(f"{storage.locate(side_name)} is damaged: its checksum is wrong")
-            record[section] = decode(data, storage.locate(side_name))[section]
+    side_files, folder = record.pop("side_files"), posixpath.dirname(name)
+    if with_side_files:
+        for section, side_file in side_files.items():
+            record[section] = _read_named(storage, folder, side_file)[section]
+        for segment in itertools.chain(*record["logs"].values()):
+            _read_named(storage, folder, segment)
+        record["read_from"] = storage, folder
     return record
+
+
+def read_log(record: Record, name: str, first_row: int = 0) -> Iterator[tuple[int, NamedArrays]]:
+    """Yields the pieces of a log that reach `first_row`, each with its own first row. It needs the side files."""
+    storage, folder = record["read_from"]
+    for segment in record["logs"].get(name, []):
+        if segment["end"] > first_row:
+            yield segment["start"], _read_named(storage, folder, segment)["source"]
+
+
+def _read_named(storage: Storage, folder: str, entry: Mapping[str, Any]) -> Record:
+    name = posixpath.normpath(posixpath.join(folder, entry["name"]))
+    data = _read_bytes(storage, name)
+    if checksum_of(data) != entry["sha256"]:
+        raise DamagedFileError(f"{storage.locate(name)} is damaged: its checksum is wrong")
+    return decode(data, storage.locate(name))
 
 
 def _read_bytes(storage: Storage, name: str) -> bytes:

@@ -1,11 +1,14 @@
 """Snapshots: checkpoints cut down to what inference needs."""
 
 import contextlib
+from pathlib import Path
 
+from traxel.errors import UsageError
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record, encode
-from traxel.trainer.checkpoints.storage import Storage
+from traxel.trainer.checkpoints.storage import LocalStorage, Storage
+from traxel.trainer.settings import RunSettings
 
 _KEPT_ENTRIES = ("step", "epoch", "n_devices", "settings", "bindings", "changes", "blueprint", "weights", "model_state")
 
@@ -38,3 +41,47 @@ class SnapshotWriter:
             with contextlib.suppress(OSError):
                 for old in [kept for kept in self.steps() if kept <= step][: -self._n_to_keep]:
                     layout.clear(self._storage, str(old))
+
+
+def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str | None]:
+    """Returns what a checkpoint records: a folder inside the run moves with it, and one outside has an owner."""
+    if run is None or snapshot_dir is None:
+        return {"snapshot_dir": layout.SNAPSHOTS, "snapshot_owner": None}
+    run, folder = run.resolve(), snapshot_dir.resolve()
+    if folder.is_relative_to(run):
+        return {"snapshot_dir": str(folder.relative_to(run)), "snapshot_owner": None}
+    return {"snapshot_dir": str(folder), "snapshot_owner": str(run)}
+
+
+def open_snapshots(
+    run: Path | None, settings: RunSettings, own_record: Record | None, cleanup: contextlib.ExitStack
+) -> SnapshotWriter | None:
+    """Returns None if the run takes none. It refuses a folder in which it would overwrite another's."""
+    wanted = settings.snapshots
+    folder = wanted.snapshot_dir or (run and run / layout.SNAPSHOTS)
+    is_on = wanted.n_snapshots_to_keep != 0 and (wanted.are_asked_for or settings.saving.should_save_checkpoints)
+    if folder is None or not is_on:
+        return None
+    storage, place = LocalStorage(folder, "snapshot_dir"), describe_place(run, wanted.snapshot_dir)
+    if wanted.snapshot_dir:
+        is_runs_own = Path(str(place["snapshot_dir"])).parts[:1] in ((), (layout.KEPT,))
+        if is_runs_own or {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")):
+            raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
+        cleanup.callback(storage.lock())
+    writer = SnapshotWriter(storage, wanted.n_snapshots_to_keep)
+    if writer.steps() and not (own_record and _is_owner(place, own_record)):
+        raise UsageError(
+            f"{folder} holds the snapshots of an earlier run, which this one would overwrite. "
+            "Move them, or choose another output_dir or snapshot_dir."
+        )
+    return writer
+
+
+def _is_owner(place: dict[str, str | None], record: Record) -> bool:
+    """A run that was moved is still the owner. A copy is not, while the original is there."""
+    if place["snapshot_owner"] is None:
+        return True
+    if place["snapshot_dir"] != record["snapshot_dir"]:
+        return False
+    owner = record["snapshot_owner"]
+    return owner == place["snapshot_owner"] or not Path(owner, layout.RECORD).exists()

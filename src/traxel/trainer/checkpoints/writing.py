@@ -3,15 +3,18 @@
 import contextlib
 from collections.abc import Callable, Sequence
 
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.background import SaveError
-from traxel.trainer.checkpoints.encoding import Record, checksum_of, encode
+from traxel.errors import UsageError
+from traxel.trainer.checkpoints import layout, logs
+from traxel.trainer.checkpoints.background import failed_save
+from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode, encode
 from traxel.trainer.checkpoints.storage import Storage
 
 SIDE_FILE_BYTES = 1 << 20
 """A section that inference does not need gets a file of its own from this size on."""
 
 _TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
+
+SideFiles = dict[str, tuple[str, bytes]]
 
 
 class CheckpointWriter:
@@ -24,45 +27,62 @@ class CheckpointWriter:
     """
 
     def __init__(self, storage: Storage, n_to_keep: int, flush_summaries: Callable[[], None]) -> None:
-        self._storage = storage
+        self.storage = storage
         self._n_to_keep = n_to_keep
         self._flush_summaries = flush_summaries
+        self._segments_by_folder: dict[str, set[str]] = {}
 
     def commit(self, record: Record, best_labels: Sequence[str]) -> None:
+        """The segments that the record's `logs` list are written already."""
         step, step_folder = record["step"], layout.kept_folder(record["step"])
         # A run may resume from the step's folder alone, so that comes after the best ones that it names.
         folders = [*map(layout.kept_folder, best_labels), step_folder]
         inline, side_files = _split_off_side_files(record)
         try:
             self._flush_summaries()
-            kept_record = _encode_record(inline, side_files, folder="")
+            kept_record = _encode_record(inline, side_files, own_folder="", run_folder="../../")
             for folder in folders:
                 for name, data in side_files.values():
-                    self._storage.write(f"{folder}/{name}", data)
-                self._storage.write(f"{folder}/{layout.RECORD}", kept_record)
-            latest = _encode_record(inline, side_files, f"{step_folder}/") if side_files else kept_record
-            self._storage.write(layout.RECORD, latest)
-            if layout.SAVED_MARK not in self._storage.list(layout.KEPT):
-                self._storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
+                    self.storage.write(f"{folder}/{name}", data)
+                self.storage.write(f"{folder}/{layout.RECORD}", kept_record)
+                self._segments_by_folder[folder] = logs.file_names(record["logs"])
+            names_files = side_files or record["logs"]
+            latest = _encode_record(inline, side_files, f"{step_folder}/", "") if names_files else kept_record
+            self.storage.write(layout.RECORD, latest)
+            if layout.SAVED_MARK not in self.storage.list(layout.KEPT):
+                self.storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
         except OSError as error:
             with contextlib.suppress(OSError):
-                if layout.RECORD not in self._storage.list(step_folder):
-                    layout.clear(self._storage, step_folder)
-            raise SaveError(
-                f"Could not save step {step} in {self._storage.locate('')}: {error.strerror}. The last "
-                "checkpoint is whole: once the folder can be written again, the run resumes from it."
-            ) from error
+                if layout.RECORD not in self.storage.list(step_folder):
+                    layout.clear(self.storage, step_folder)
+            raise failed_save(step, self.storage.locate(""), error) from error
         # What cannot be deleted now is tried again after the next save.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, UsageError):
             for folder in folders:
-                layout.clear(self._storage, folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
+                layout.clear(self.storage, folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
             # Later steps go too: they are damaged or half written, or the run would have resumed from them.
-            recent = [kept for kept in layout.kept_steps(self._storage) if kept <= step][-self._n_to_keep :]
-            for old in set(layout.numbered_folders(self._storage)).difference(recent, record["permanent_steps"]):
-                layout.clear(self._storage, layout.kept_folder(old))
+            recent = [kept for kept in layout.kept_steps(self.storage) if kept <= step][-self._n_to_keep :]
+            for old in set(layout.numbered_folders(self.storage)).difference(recent, record["permanent_steps"]):
+                layout.clear(self.storage, layout.kept_folder(old))
+            self._delete_unlisted_segments()
+
+    def _delete_unlisted_segments(self) -> None:
+        if stored := logs.own_files(self.storage):
+            labels: list[int | str] = [*layout.kept_steps(self.storage), *layout.BEST_LABELS]
+            self._segments_by_folder = {f: self._segments_of(f) for f in map(layout.kept_folder, labels)}
+            for name in set(stored).difference(*self._segments_by_folder.values()):
+                self.storage.delete(f"{logs.FOLDER}/{name}")
+
+    def _segments_of(self, folder: str) -> set[str]:
+        if folder in self._segments_by_folder:
+            return self._segments_by_folder[folder]
+        try:
+            return logs.file_names(decode(self.storage.read(f"{folder}/{layout.RECORD}"), folder)["logs"])
+        except (FileNotFoundError, DamagedFileError):
+            return set()
 
 
-def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, bytes]]]:
+def _split_off_side_files(record: Record) -> tuple[Record, SideFiles]:
     """A side file is named after its content, so one that a record names is never changed."""
     inline, side_files = dict(record), {}
     for section in _TRAINING_ONLY_SECTIONS:
@@ -72,8 +92,10 @@ def _split_off_side_files(record: Record) -> tuple[Record, dict[str, tuple[str, 
     return inline, side_files
 
 
-def _encode_record(inline: Record, side_files: dict[str, tuple[str, bytes]], folder: str) -> bytes:
+def _encode_record(inline: Record, side_files: SideFiles, own_folder: str, run_folder: str) -> bytes:
+    """The folders lead from where the record will lie to its side files, and to the run."""
     index = {
-        section: {"name": folder + name, "sha256": checksum_of(data)} for section, (name, data) in side_files.items()
+        section: {"name": own_folder + name, "sha256": checksum_of(data)}
+        for section, (name, data) in side_files.items()
     }
-    return encode(inline | {"side_files": index})
+    return encode(inline | {"side_files": index, "logs": logs.located(inline["logs"], run_folder)})

@@ -1,0 +1,41 @@
+"""An MLP over a few observations in a row."""
+
+from collections.abc import Sequence
+
+import jax
+from flax import linen
+from jaxtyping import Array, Float
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.models.mlp import flatten_features
+from traxel.settings import checks
+
+
+class FrameStackMLP(linen.Module):
+    """Joins the frames of [batch, time, ...], then applies ReLU layers and a linear one.
+
+    As a policy's body, it makes `len_history_for_policy` default to `n_frames`.
+    """
+
+    n_frames: int = 4
+    hidden_sizes: Sequence[int] = (64,)
+    output_size: int = 64
+
+    def __post_init__(self) -> None:
+        self.n_frames = checks.check_count("FrameStackMLP.n_frames", self.n_frames)
+        self.hidden_sizes = checks.tuple_of(checks.check_count)("FrameStackMLP.hidden_sizes", self.hidden_sizes)
+        self.output_size = checks.check_count("FrameStackMLP.output_size", self.output_size)
+        super().__post_init__()
+
+    @linen.compact
+    def __call__(self, inputs: Tree) -> Float[Array, "batch width"]:
+        if self.n_frames > 1 and any(leaf.shape[1:2] != (self.n_frames,) for leaf in jax.tree.leaves(inputs)):
+            raise UsageError(
+                f"FrameStackMLP.n_frames is {self.n_frames}, but its input has another length on axis 1. "
+                "Leave len_history_for_policy out, or make the two equal."
+            )
+        x = flatten_features(inputs)
+        for index, width in enumerate(self.hidden_sizes):
+            x = jax.nn.relu(linen.Dense(width, name=f"dense_{index}")(x))
+        return linen.Dense(self.output_size, name=f"dense_{len(self.hidden_sizes)}")(x)

@@ -1,0 +1,89 @@
+"""The convolutional network of the DQN paper (Mnih et al., 2015)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen
+from jaxtyping import Array, Float
+
+from traxel.errors import UsageError
+from traxel.models.mlp import KERNEL_INITIALIZERS, flatten_features
+from traxel.settings import checks
+
+Images = Float[Array, "batch height width channel"]
+
+
+class NatureCNN(linen.Module):
+    """ReLU convolutions with VALID padding, then one ReLU layer.
+
+    It takes [batch, H, W], [batch, H, W, C] or [batch, C, H, W]. An axis of history after the batch becomes channels.
+
+    Attributes:
+      channels, kernel_sizes, strides: One entry for each convolution.
+      width: The last layer's.
+      channels_first: By default the channels are whichever end of the image is the shorter; the last in a tie.
+      kernel_init: A name from `KERNEL_INITIALIZERS`.
+    """
+
+    channels: Sequence[int] = (32, 64, 64)
+    kernel_sizes: Sequence[int] = (8, 4, 3)
+    strides: Sequence[int] = (4, 2, 1)
+    width: int = 512
+    channels_first: bool | None = None
+    kernel_init: str = "orthogonal"
+
+    def __post_init__(self) -> None:
+        for name in ("channels", "kernel_sizes", "strides"):
+            setattr(self, name, checks.tuple_of(checks.check_count)(f"NatureCNN.{name}", getattr(self, name)))
+        if not len(self.channels) == len(self.kernel_sizes) == len(self.strides):
+            raise UsageError("NatureCNN's channels, kernel_sizes and strides must be equally long. Set all three.")
+        self.width = checks.check_count("NatureCNN.width", self.width)
+        checks.optional(checks.flag)("NatureCNN.channels_first", self.channels_first)
+        checks.one_of(KERNEL_INITIALIZERS)("NatureCNN.kernel_init", self.kernel_init)
+        super().__post_init__()
+
+    @linen.compact
+    def __call__(self, inputs: Any) -> Float[Array, "batch width"]:
+        x, initializer = self._as_images(inputs), KERNEL_INITIALIZERS[self.kernel_init]
+        for index, (n, size, stride) in enumerate(zip(self.channels, self.kernel_sizes, self.strides, strict=True)):
+            if min(x.shape[1:3]) < size:
+                raise UsageError(
+                    f"NatureCNN's layer {index} gets images of {x.shape[1]}x{x.shape[2]}, less than its {size}x{size} "
+                    "kernel. Give smaller kernel_sizes and strides, or check channels_first."
+                )
+            layer = linen.Conv(
+                n,
+                (size, size),
+                stride,
+                "VALID",
+                kernel_init=initializer,
+                conv_general_dilated=_convolve,
+                name=f"conv_{index}",
+            )
+            x = jax.nn.relu(layer(x))
+        return jax.nn.relu(linen.Dense(self.width, kernel_init=initializer, name="dense")(flatten_features(x)))
+
+    @linen.nowrap
+    def _as_images(self, x: Any) -> Images:
+        if getattr(x, "ndim", None) not in (3, 4, 5):
+            shapes = jax.tree.map(lambda leaf: leaf.shape[1:], x)
+            raise UsageError(f"NatureCNN takes images, but its input has shape {shapes}. Use an MLP.")
+        if x.ndim == 3:
+            return x[..., None]
+        if self.channels_first or (self.channels_first is None and x.shape[-3] < x.shape[-1]):
+            x = jnp.moveaxis(x, -3, -1)
+        return jnp.moveaxis(x, 1, 3).reshape(x.shape[0], *x.shape[2:4], -1) if x.ndim == 5 else x
+
+
+def _convolve(x: Images, kernel: Array, strides: Sequence[int], *arguments: Any, **options: Any) -> Images:
+    """Folds the stride into the channels where that is exact. A CPU is much quicker at a gradient without strides."""
+    n, size = strides[0], kernel.shape[0]
+    if n > 1 and size % n == 0 and jax.default_backend() == "cpu":
+        height, width = x.shape[1] // n, x.shape[2] // n
+        x = x[:, : height * n, : width * n].reshape(x.shape[0], height, n, width, -1)
+        x = x.swapaxes(2, 3).reshape(x.shape[0], height, width, -1)
+        kernel = kernel.reshape(size // n, n, size // n, -1, kernel.shape[3]).swapaxes(1, 2)
+        kernel, strides = kernel.reshape(size // n, size // n, -1, kernel.shape[4]), (1, 1)
+    return jax.lax.conv_general_dilated(x, kernel, strides, *arguments, **options)

@@ -1,0 +1,84 @@
+"""The AWR trainer."""
+
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.awr import AWRLearning, AWRSettings
+from traxel.rl.experience.contract import Pace
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.policy_based_trainer import RLSettings
+from traxel.rl.problem import Problem, Solution
+from traxel.rl.replay.settings import ReplaySettings
+from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.settings.flat import flat_settings, flat_values
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.trainer import PathLike
+
+_DEFAULT_ACTOR_RATE = 1e-4
+_DEFAULT_CAPACITY = 50_000
+_DEFAULT_CRITIC_RATE = 1e-3
+_DEFAULT_EPOCH_SIZE = 2048
+_DEFAULT_STD = 0.4
+_STEPS_BETWEEN_COUNTS = 8
+
+
+class AWR(ReplayTrainer):
+    """Advantage-weighted regression.
+
+    Args:
+      train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
+      eval_env: The same for evaluation, if it differs.
+      output_dir: The run's folder, or None to write no files.
+      **settings: The fields of `AWRSettings`, `BodySettings`, `ReplaySettings` and the groups in `RLSettings`.
+    """
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        awr: AWRSettings,
+        body: BodySettings,
+        replay: ReplaySettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings, self._body_settings = awr, body
+        super().__init__(train_env, eval_env, output_dir, shared, replay)
+
+    def _solve(self, problem: Problem) -> Solution:
+        given, is_box = self._own_settings, isinstance(problem.action_space, Box)
+        if given.learn_std and not is_box:
+            raise UsageError(f"learn_std is for Box actions, and these are {problem.action_space}. Leave it out.")
+        std = given.initial_std or (_DEFAULT_STD if is_box else None)
+        network = PolicyAndValue(problem.observation_space, problem.action_space, self._body_settings, std)
+        actor, critic = (
+            Optimizer(*choice, given.max_gradient_norm, is_looped=True)
+            for choice in [
+                (given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
+                (given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
+            ]
+        )
+        rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}
+        pace = _choose_pace(problem, given.n_trajectories_per_epoch)
+        store = self._make_replay(network, pace, _DEFAULT_CAPACITY)
+        return Solution(
+            AWRLearning(network, {"actor": actor, "critic": critic}, store.ring, given).algorithm(),
+            network,
+            pace,
+            flat_values(given) | rates | {"initial_std": std} | self._replay_values(store),
+            rates,
+            store,
+        )
+
+
+def _choose_pace(problem: Problem, n_trajectories: int | None) -> Pace:
+    if n_trajectories is None:
+        return Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
+    if problem.n_interactions_per_epoch is not None:
+        raise UsageError("n_trajectories_per_epoch and n_interactions_per_epoch are both set. Set one of them to None.")
+    return Pace(_STEPS_BETWEEN_COUNTS * problem.n_envs, n_trajectories=n_trajectories)

@@ -1,0 +1,1 @@
+"""Recorded experience: reading it for offline training, and writing what was played."""

@@ -1,0 +1,77 @@
+"""What a dataset is, and the checks that every one passes on its way into a replay."""
+
+import abc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from traxel.errors import UsageError
+from traxel.rl.batches import conform
+from traxel.rl.distributions import distribution_for
+from traxel.rl.replay.cells import Cells
+from traxel.rl.spaces import Space, map_space
+
+_BOX_TOLERANCE = 1e-4
+
+
+class Dataset(abc.ABC):
+    """Episodes in files.
+
+    Attributes:
+      shard_sizes: At most how many cells each shard gives. A shard is in memory whole or not at all.
+      environment: The id and arguments of the environment that it was recorded in, if that is known and installed.
+    """
+
+    path: Path
+    observation_space: Space
+    action_space: Space
+    shard_sizes: list[int]
+    environment: tuple[str, dict[str, Any]] | None = None
+
+    @abc.abstractmethod
+    def read(self, shard: int) -> Iterator[Cells]:
+        """Yields checked pieces, whose actions are samples as a policy's distribution has them."""
+
+    @abc.abstractmethod
+    def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """Takes on an environment's spaces, or refuses them if the data is at odds with them."""
+
+
+def misfit(file: object, field: str, problem: object) -> UsageError:
+    return UsageError(f"{file}: {field} {problem}. Restore the file, or record the dataset again.")
+
+
+def checked_values(file: object, field: str, space: Space, batch: Any, is_action: bool = False) -> Any:
+    """Returns a batch in a replay's types. A Box's bounds are held against actions only."""
+
+    def check(leaf: Any, values: Any) -> Any:
+        values = conform(leaf, np.asarray(values))
+        is_wrong = ~np.isfinite(values)
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            is_wrong |= (values < leaf.start) | (values - leaf.start >= sizes)
+        elif isinstance(leaf, spaces.MultiBinary):
+            is_wrong |= (values < 0) | (values > 1)
+        elif is_action:
+            is_wrong |= (values < leaf.low - _BOX_TOLERANCE) | (values > leaf.high + _BOX_TOLERANCE)
+        if is_wrong.any():
+            raise ValueError(f"{values[is_wrong][0]} is among them")
+        return values
+
+    try:
+        values = map_space(check, space, batch)
+    except (ValueError, TypeError, LookupError) as error:
+        raise misfit(file, field, f"do not fit {space}: {error}") from error
+    return distribution_for(space).to_sample(values) if is_action else values
+
+
+def checked_rewards(file: object, field: str, rewards: Any) -> Any:
+    return checked_values(file, field, spaces.Box(-np.inf, np.inf, ()), rewards)
+
+
+def n_rows_of(tree: Any) -> set[int]:
+    return {len(leaf) for leaf in jax.tree.leaves(tree)}

@@ -1,0 +1,46 @@
+"""A training run's record of all that it plays."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.rl.batches import blank_observations
+from traxel.rl.datasets.minari_files import check_destination, write_minari
+from traxel.rl.datasets.played import Played, episodes_in
+from traxel.rl.networks.base import Network
+from traxel.rl.replay.cells import Cells
+from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
+
+logger = logging.getLogger(__name__)
+
+
+class Dump(Played):
+    """It is saved with the checkpoints, so a kill neither loses nor repeats a step. The dataset is made from those."""
+
+    def __init__(self, path: Path, network: Network, n_envs: int, environment: Mapping[str, Any] | None) -> None:
+        check_destination(path)
+        super().__init__(network.distribution, n_envs)
+        self._path, self._environment, self._n_envs = path, environment, n_envs
+        self._spaces = network.observation_space, network.action_space
+
+    def start(self, saved: NamedArrays, episodes_go_on: bool) -> None:
+        self.pieces, self.n_cells = [], int(saved.get("n_cells", 0))
+        self.tails = saved["tails"] if saved and episodes_go_on else np.zeros(self._n_envs, np.int32)
+
+    def state(self) -> dict[str, Any]:
+        return {"n_cells": np.int64(self.n_cells), "tails": self.tails}
+
+    def write(self, saved_rows: Iterable[NamedArrays]) -> None:
+        if self.n_cells:
+            form = Cells(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
+            saved = (
+                jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form))) for rows in saved_rows
+            )
+            episodes = episodes_in(itertools.chain(saved, self.pieces))
+            counts = write_minari(self._path, episodes, self._spaces, self._environment)
+            logger.info("Wrote %d episodes, %d steps, to %s.", *counts, self._path)

@@ -1,0 +1,69 @@
+"""Gathers rollouts into episodes, to be written as a dataset."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.rl.distributions import Distribution
+from traxel.rl.replay.cells import Cells, lay_out, take
+from traxel.rl.rollout import Rollout, in_a_row
+from traxel.trainer.named_arrays import NamedArrays, to_named
+
+
+class Played:
+    """The cells of all that was played, with actions as the environment got them. As a `Log`, it hands them over.
+
+    Attributes:
+      pieces: Those that have not been handed over.
+      n_cells: All so far.
+      tails: As in `Layout`.
+    """
+
+    def __init__(self, distribution: Distribution, n_envs: int) -> None:
+        self._to_action = jax.jit(distribution.to_action)
+        self.pieces: list[Cells] = []
+        self.n_cells, self.tails = 0, np.zeros(n_envs, np.int32)
+
+    def add(self, rollout: Rollout, n_steps_each: int) -> None:
+        """Takes whole rounds of `n_steps_each`, so that converting their actions compiles once."""
+        rounds = np.split(rollout.action, len(rollout.action) // n_steps_each)
+        actions: Any = np.concatenate([self._to_action(in_a_row(samples)) for samples in rounds])
+        rollout = rollout._replace(action=actions.reshape(*rollout.reward.shape, *actions.shape[1:]))
+        cells, offsets, n_cells, self.tails = lay_out(rollout, self.tails, np)
+        self.pieces.append(take(cells, np.argsort(offsets)[-n_cells:]))
+        self.n_cells += int(n_cells)
+
+    def span(self) -> range:
+        return range(self.n_cells)
+
+    def read(self, start: int) -> Iterator[NamedArrays]:
+        if self.pieces:
+            pieces, self.pieces = self.pieces, []
+            yield to_named(_joined(pieces))
+
+
+def episodes_in(pieces: Iterable[Cells]) -> Iterator[Cells]:
+    """Yields each episode as it ends, and at last those that were cut off."""
+    under_way: dict[int, list[tuple[Cells, list[int]]]] = {}  # By the position of its latest cell.
+    position = 0
+    for piece in pieces:
+        for row, (back, is_done) in enumerate(
+            zip(piece.back.tolist(), piece.terminated | piece.truncated, strict=True)
+        ):
+            parts = under_way.pop(position - back) if back > 0 else []
+            if not parts or parts[-1][0] is not piece:
+                parts.append((piece, []))
+            parts[-1][1].append(row)
+            if is_done:
+                yield _joined([take(*part) for part in parts])
+            else:
+                under_way[position] = parts
+            position += 1
+    for parts in under_way.values():
+        yield _joined([take(*part) for part in parts])
+
+
+def _joined(pieces: list[Cells]) -> Cells:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

@@ -1,0 +1,34 @@
+"""On-policy experience: each rollout is learned from once, and then dropped."""
+
+from jaxtyping import Array
+
+from traxel.models.contract import Tree
+from traxel.rl import reports
+from traxel.rl.algorithms.contract import Algorithm
+from traxel.rl.collectors.contract import Collector
+from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.seeds import KeyData
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.devices import as_key
+from traxel.trainer.state import Learner
+
+
+class FreshExperience(Experience):
+    def __init__(self, algorithm: Algorithm, collector: Collector, pace: Pace, should_keep_play: bool) -> None:
+        self._algorithm, self._pace, self._should_keep_play = algorithm, pace, should_keep_play
+        self._run_epoch = collector.epoch_runner(self._consume, pace.n_rounds)
+
+    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+        return learner
+
+    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+        learner, _, parts = self._run_epoch(learner, (), epoch, step)
+        return Epoch(learner, self._pace.epoch_size, parts)
+
+    def _consume(
+        self, learner: Learner, replay: Tree, rollout: Rollout, totals: EpisodeTotals, key: KeyData, step: Array
+    ) -> tuple[Learner, Tree, reports.Report]:
+        learner, metrics = self._algorithm.learn(learner, rollout, as_key(key), step)
+        report = reports.of_collecting(rollout, totals, self._should_keep_play)
+        return learner, replay, report._replace(metrics=reports.of_learning(metrics).metrics)

@@ -1,0 +1,121 @@
+"""Experience that is collected into a replay, and learned from there."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from traxel.errors import RunError
+from traxel.models.contract import Tree
+from traxel.rl import reports
+from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.collectors.contract import Collector, round_keys
+from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.ring import Replay
+from traxel.rl.replay.store import ReplayStore
+from traxel.rl.rollout import EpisodeTotals, Rollout, in_a_row
+from traxel.seeds import KeyData
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.checkpoints.reading import read_log
+from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.named_arrays import under
+from traxel.trainer.state import Learner
+
+logger = logging.getLogger(__name__)
+
+
+class ReplayedExperience(Experience):
+    """A round is one program, unless the host must step in: to keep the observations, or to count episodes."""
+
+    def __init__(
+        self,
+        algorithm: ReplayAlgorithm,
+        store: ReplayStore,
+        collector: Collector,
+        devices: Devices,
+        pace: Pace,
+        prefill: Callable[[], Iterator[Cells]] | None,
+        should_keep_play: bool,
+    ) -> None:
+        self._algorithm, self._store, self._collector, self._pace = algorithm, store, collector, pace
+        self._prefill, self._should_keep_play, self._devices = prefill, should_keep_play, devices
+        self._run_fused = collector.epoch_runner(self._consume, pace.n_rounds)
+        self._add_compiled = devices.jit(self._add, donate_argnums=1)
+        self._learn_compiled = devices.jit(self._learn, donate_argnums=(0, 1), compiler_options=small_network_options())
+
+    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+        if record and "replay" in record["logs"]:
+            self._store.restore(under("replay", record["source"]), read_log(record, "replay"), episodes_go_on)
+            return learner
+        self._store.fill(self._prefill() if self._prefill else ())
+        if record and not self._prefill:
+            logger.info("Going online with an empty replay. To keep the dataset in it, set prefill_dataset.")
+        if self._prefill and not record:
+            return observe_replay(learner, self._algorithm, self._store, self._devices)
+        return learner
+
+    def state(self) -> Tree:
+        return self._store.state()
+
+    def logs(self) -> Mapping[str, Log]:
+        return {"replay": self._store}
+
+    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+        store, pace = self._store, self._pace
+        if not store.is_on_host and not pace.n_trajectories:
+            learner, store.replay, parts = self._run_fused(learner, store.replay, epoch, step)
+            return Epoch(learner, pace.epoch_size, parts)
+        parts, now, round_indices = [], step, itertools.count()
+        for key in round_keys(self._collector.seed, "learning", epoch, pace.n_rounds):
+            start, n_episodes = now, 0
+            while now == start or n_episodes < (pace.n_trajectories or 0):
+                self._refuse_endless(now - start, n_episodes)
+                rollout, totals = self._collector.collect(learner, epoch, next(round_indices), now)
+                state, store.replay, report, *new = self._add_compiled(
+                    learner.model_state, store.replay, rollout, totals
+                )
+                if store.is_on_host:
+                    store.keep_on_host(*new)
+                learner, now = learner._replace(model_state=state), now + pace.round_size
+                n_episodes += int(totals.n_episodes)
+                parts.append(report)
+            learner, store.replay, report = self._learn_compiled(learner, store.replay, key, np.float32(start))
+            parts.append(report)
+        return Epoch(learner, now - step, parts)
+
+    def _refuse_endless(self, n_steps: int, n_episodes: int) -> None:
+        if n_steps >= self._store.ring.capacity:
+            raise RunError(
+                f"{n_steps:,} steps filled the whole replay, and ended only {n_episodes} episodes. Lower "
+                "n_trajectories_per_epoch, raise replay_capacity, or cut episodes with max_timestep."
+            )
+
+    def _add(self, model_state: Tree, replay: Replay, rollout: Rollout, totals: EpisodeTotals) -> Tree:
+        replay, *new = self._store.ring.add(replay, rollout)
+        model_state = self._algorithm.observe(model_state, in_a_row(rollout.observation))
+        report = reports.of_collecting(rollout, totals, self._should_keep_play)
+        return model_state, replay, report, *(new if self._store.is_on_host else ())
+
+    def _learn(
+        self, learner: Learner, replay: Replay, key: KeyData, step: Array
+    ) -> tuple[Learner, Replay, reports.Report]:
+        learner, replay, metrics = self._algorithm.learn(learner, replay, as_key(key), step)
+        return learner, replay, reports.of_learning(metrics | {"training/replay_size": replay.size})
+
+    def _consume(
+        self, learner: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals, key: KeyData, step: Array
+    ) -> tuple[Learner, Replay, reports.Report]:
+        model_state, replay, collected = self._add(learner.model_state, replay, rollout, totals)
+        learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, step)
+        return learner, replay, collected._replace(metrics=learned.metrics)
+
+
+def observe_replay(learner: Learner, algorithm: ReplayAlgorithm, store: ReplayStore, devices: Devices) -> Learner:
+    """Fits the observation statistics to a dataset that has just been read."""
+    state = jax.jit(algorithm.observe)(learner.model_state, store.spread_of_observations())
+    return learner._replace(model_state=devices.replicate(state))

@@ -1,0 +1,110 @@
+"""Offline experience: a dataset, of which some shards are in the replay at a time."""
+
+import itertools
+import logging
+import math
+import zlib
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.rl import reports
+from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.collectors.contract import round_keys
+from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.experience.replayed import observe_replay
+from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.ring import Replay
+from traxel.rl.replay.store import ReplayStore
+from traxel.seeds import KeyData, derive_key
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.named_arrays import under
+from traxel.trainer.state import Learner
+
+logger = logging.getLogger(__name__)
+
+
+class ShardRota:
+    """Says which shards are in memory at each epoch. It goes through all of them before any comes again."""
+
+    def __init__(self, n_shards: int, n_resident: int, n_epochs_each: int) -> None:
+        self._n_shards, self.n_resident, self._n_epochs_each = n_shards, min(n_resident, n_shards), n_epochs_each
+
+    def shards_at(self, seed: int, epoch: int) -> list[int]:
+        n_passes, turn = divmod(epoch // self._n_epochs_each, math.ceil(self._n_shards / self.n_resident))
+        order = np.random.default_rng(derive_key(seed, "shards", n_passes)).permutation(self._n_shards)
+        return sorted(np.roll(order, -turn * self.n_resident)[: self.n_resident].tolist())
+
+
+class StoredExperience(Experience):
+    """Learns at the pace of an online run, and counts the environment steps that its updates stand for.
+
+    The dataset is not saved with the run. It is read again on resume, and a checksum tells if it has changed.
+    """
+
+    def __init__(
+        self,
+        algorithm: ReplayAlgorithm,
+        store: ReplayStore,
+        read_shard: Callable[[int], Iterator[Cells]],
+        rota: ShardRota,
+        devices: Devices,
+        pace: Pace,
+    ) -> None:
+        self._algorithm, self._store, self._read_shard, self._rota = algorithm, store, read_shard, rota
+        self._devices, self._pace = devices, pace
+        self._learn = devices.jit(self._learn_rounds, donate_argnums=(0, 1), compiler_options=small_network_options())
+
+    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+        if record and "replay" in record["logs"]:
+            raise UsageError(
+                "This run has collected a replay of its own, which training on a dataset would drop. "
+                "Choose a new output_dir; init_checkpoint carries weights over."
+            )
+        self._seed = seed
+        self._load(self._rota.shards_at(seed, max(record["epoch"] - 1, 0) if record else 0))
+        if record is None:
+            return observe_replay(learner, self._algorithm, self._store, self._devices)
+        saved = under("replay", record["source"])
+        if saved["checksum"] == self._checksum:
+            self._store.restore_priorities(saved)
+        else:
+            logger.warning("The resume is inexact: the dataset, or the part of it that is in memory, has changed.")
+        return learner
+
+    def state(self) -> Tree:
+        return self._store.state() | {"checksum": np.int64(self._checksum)}
+
+    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+        if (shards := self._rota.shards_at(self._seed, epoch)) != self._shards:
+            jax.block_until_ready(learner)  # The last epoch may still be reading the observations.
+            self._load(shards)
+        keys = round_keys(self._seed, "learning", epoch, self._pace.n_rounds)
+        learner, self._store.replay, report = self._learn(learner, self._store.replay, keys, np.float32(step))
+        return Epoch(learner, self._pace.epoch_size, [report])
+
+    def _load(self, shards: list[int]) -> None:
+        self._shards, self._checksum = shards, 0
+
+        def summed(cells: Cells) -> Cells:
+            for leaf in jax.tree.leaves(cells):
+                self._checksum = zlib.crc32(np.ascontiguousarray(leaf).data, self._checksum)
+            return cells
+
+        self._store.fill(map(summed, itertools.chain.from_iterable(map(self._read_shard, shards))))
+
+    def _learn_rounds(self, learner: Learner, replay: Replay, keys: KeyData, step: Array) -> Tree:
+        def take_round(state: tuple[Learner, Replay], inputs: tuple[KeyData, Array]) -> Tree:
+            learner, replay, metrics = self._algorithm.learn(*state, as_key(inputs[0]), inputs[1])
+            metrics.pop("training/exploration_rate", None)
+            return (learner, replay), metrics
+
+        steps = step + jnp.arange(len(keys), dtype=jnp.float32) * self._pace.round_size
+        (learner, replay), metrics = jax.lax.scan(take_round, (learner, replay), (keys, steps))
+        return learner, replay, reports.Report(metrics)

@@ -1,0 +1,103 @@
+"""The kinds of policy network, which differ in their heads."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.models.mlp import MLP
+from traxel.rl.networks.base import BodySettings, Features, Network, apply_head, init_head
+from traxel.rl.spaces import Space, build_space
+from traxel.trainer.blueprints import rebuild
+
+
+class PolicyAlone(Network):
+    """A distribution over actions. `initial_std` is for Box actions, as a share of half the range; 1 by default."""
+
+    def __init__(
+        self, observation_space: Space, action_space: Space, body: BodySettings, initial_std: float | None = None
+    ) -> None:
+        super().__init__(observation_space, action_space, body)
+        if initial_std is not None and not self.distribution.n_shared:
+            raise UsageError(f"initial_std is for Box actions, and these are {action_space}. Leave it out.")
+        self._initial_std = initial_std or 1.0
+
+    def _init_heads(self, keys: PRNGKeyArray, width: int) -> dict[str, Tree]:
+        # A small head starts the policy near uniform, whatever the body does.
+        head = init_head(keys[0], width, self.distribution.n_outputs, gain=0.01)
+        if self.distribution.n_shared:
+            head["log_std"] = jnp.full(self.distribution.n_shared, math.log(self._initial_std), jnp.float32)
+        return {"policy_head": head}
+
+    def _apply_heads(self, weights: Tree, features: Mapping[str, Features]) -> tuple[Array, Array | None]:
+        parameters = apply_head(weights["policy_head"], features["torso"])
+        if self.distribution.n_shared:
+            log_std = jnp.broadcast_to(weights["policy_head"]["log_std"], parameters.shape)
+            parameters = jnp.concatenate([parameters, log_std], axis=1)
+        return parameters, None
+
+
+class PolicyAndValue(PolicyAlone):
+    """A value too, with a body of its own if there are `two_towers`."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        body: BodySettings,
+        initial_std: float | None = None,
+        two_towers: bool = True,
+    ) -> None:
+        super().__init__(observation_space, action_space, body, initial_std)
+        self.heads = {"two_towers": two_towers}
+        self.towers = ("torso", "value_torso") if two_towers else ("torso",)
+
+    def _init_heads(self, keys: PRNGKeyArray, width: int) -> dict[str, Tree]:
+        return super()._init_heads(keys, width) | {"value_head": init_head(keys[1], width, 1, gain=1.0)}
+
+    def _apply_heads(self, weights: Tree, features: Mapping[str, Features]) -> tuple[Array, Array | None]:
+        value = apply_head(weights["value_head"], features[self.towers[-1]])[:, 0]
+        return super()._apply_heads(weights, features)[0], value
+
+
+class QNetwork(Network):
+    """The parameters are Q values, so a temperature samples by softmax(Q / temperature). The value is the largest.
+
+    A dueling network (Wang et al., 2016) has Q = V + A - mean(A).
+    """
+
+    default_body = MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
+
+    def __init__(self, observation_space: Space, action_space: Space, body: BodySettings, dueling: bool) -> None:
+        if not isinstance(action_space, Discrete):
+            raise UsageError(f"DQN needs Discrete actions, and these are {action_space}. Use PPO or AWR.")
+        super().__init__(observation_space, action_space, body)
+        self.heads = {"dueling": dueling}
+
+    def _init_heads(self, keys: PRNGKeyArray, width: int) -> dict[str, Tree]:
+        gain = 3**-0.5  # As PyTorch's layers have, for which the published settings were tuned.
+        heads = {"policy_head": init_head(keys[0], width, self.distribution.n_outputs, gain)}
+        return heads | ({"value_head": init_head(keys[1], width, 1, gain)} if self.heads["dueling"] else {})
+
+    def _apply_heads(self, weights: Tree, features: Mapping[str, Features]) -> tuple[Array, Array | None]:
+        q = apply_head(weights["policy_head"], features["torso"])
+        if self.heads["dueling"]:
+            q = apply_head(weights["value_head"], features["torso"]) + q - q.mean(axis=1, keepdims=True)
+        return q, q.max(axis=1)
+
+
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (PolicyAlone, PolicyAndValue, QNetwork)}
+
+
+def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> Network:
+    heads = dict(blueprint["heads"])
+    body = BodySettings(
+        rebuild(blueprint["network"], model), blueprint["normalize_observations"], blueprint["len_history_for_policy"]
+    )
+    spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
+    return _KINDS[heads.pop("type")](*spaces, body, **heads)

@@ -1,0 +1,55 @@
+"""What a trainer's subclass is asked, and what it answers."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.contract import Algorithm, ReplayAlgorithm
+from traxel.rl.experience.contract import Pace
+from traxel.rl.networks.base import Network
+from traxel.rl.replay.store import ReplayStore
+from traxel.rl.spaces import Space
+from traxel.trainer.schedules import Schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What an algorithm must suit. `n_interactions_per_epoch` is None if the user left it to the trainer."""
+
+    observation_space: Space
+    action_space: Space
+    n_envs: int
+    n_interactions_per_epoch: int | None
+
+    def epoch_size(self, default: int, round_size: int | None = None) -> int:
+        """Returns the user's choice, or else about `default`: whole rounds, or a step for every environment."""
+        unit = (round_size, "rounds of n_interactions_per_round") if round_size else (self.n_envs, "n_envs")
+        return whole_multiple("n_interactions_per_epoch", self.n_interactions_per_epoch, default, *unit)
+
+
+class Solution(NamedTuple):
+    """An algorithm, and what a run needs to know of it.
+
+    Attributes:
+      settings: Its settings by name, with defaults filled in.
+      vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
+      replay: For a `ReplayAlgorithm`, the store whose ring it was built on.
+    """
+
+    algorithm: Algorithm | ReplayAlgorithm
+    network: Network
+    pace: Pace
+    settings: Mapping[str, Any]
+    vital_settings: Mapping[str, float | Schedule | None]
+    replay: ReplayStore | None = None
+
+
+def whole_multiple(name: str, given: int | None, default: int, unit: int, unit_name: str) -> int:
+    rounded = math.ceil((given or default) / unit) * unit
+    if given not in (None, rounded):
+        raise UsageError(
+            f"{name} ({given}) does not divide among {unit_name} ({unit}). Use a multiple of {unit}, such as {rounded}."
+        )
+    return rounded

@@ -1,0 +1,53 @@
+"""A sum tree, for drawing in proportion to priority (Schaul et al., 2016)."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from traxel.models.contract import Tree
+
+_FAN_OUT = 16
+
+
+class Priorities(NamedTuple):
+    """`levels` are [node, child]. The first holds the priorities, and each later one the sums of the one before."""
+
+    levels: list[Tree]
+    largest: Tree
+
+    @classmethod
+    def of(cls, values: npt.NDArray[np.floating]) -> "Priorities":
+        levels: list[Tree] = []
+        while not levels or len(levels[-1]) > 1:
+            padded = np.zeros(math.ceil(len(values) / _FAN_OUT) * _FAN_OUT, np.float32)
+            padded[: len(values)] = values
+            levels.append(padded.reshape(-1, _FAN_OUT))
+            values = levels[-1].sum(axis=1)
+        return cls(levels, np.float32(max(levels[0].max(), 1)))
+
+    def updated(self, slots: Int[Array, " n"], values: Float[Array, " n"]) -> "Priorities":
+        """Each sum is made anew from its parts, so rounding never adds up. Slots beyond the end are dropped."""
+        levels, largest = [], jnp.maximum(self.largest, values.max())
+        for level in self.levels:
+            slots, children = jnp.divmod(slots, _FAN_OUT)
+            levels.append(level.at[slots, children].set(values, mode="drop"))
+            values = levels[-1].at[slots].get(mode="fill", fill_value=0).sum(axis=1)
+        return Priorities(levels, largest)
+
+    def draw(self, key: PRNGKeyArray, n: int) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
+        """Returns a slot from each of n equal shares of the total, and its priority."""
+        rows, slots = jnp.arange(n), jnp.zeros(n, jnp.int32)
+        target = (rows + jax.random.uniform(key, (n,))) / n * self.levels[-1].sum()
+        for level in reversed(self.levels):
+            children = level[slots]
+            starts = children @ np.triu(np.ones((_FAN_OUT, _FAN_OUT), np.float32), 1)
+            # The last child that starts before the target, so that rounding cannot land on an empty one.
+            can_be = (children > 0) & (starts <= jnp.maximum(target, 0)[:, None])
+            child = jnp.where(can_be, jnp.arange(_FAN_OUT, dtype=jnp.int32)[None], 0).max(axis=1)
+            slots, target = slots * _FAN_OUT + child, target - starts[rows, child]
+        return slots, children[rows, child]

@@ -1,0 +1,173 @@
+"""Owns a replay's memory: makes room for it, fills it from the host, and reads it back to be saved."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.rl.batches import blank_observations
+from traxel.rl.networks.base import Network
+from traxel.rl.replay.cells import Cells, take
+from traxel.rl.replay.priorities import Priorities
+from traxel.rl.replay.ring import Replay, Ring
+from traxel.trainer.devices import Devices
+from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named
+
+MAX_CAPACITY = 1 << 30
+_MOST_AUTO_DEVICE_BYTES = 1 << 29
+_PIECE_BYTES = 1 << 25
+_MOST_PIECE_ROWS = 1 << 16
+
+
+class ReplayStore:
+    """It is also the `Log` by which the cells are saved.
+
+    Attributes:
+      ring: The pure functions.
+      replay: The state on the devices. Whoever runs those functions puts their result back here.
+    """
+
+    replay: Replay
+
+    def __init__(
+        self, network: Network, devices: Devices, *, capacity: int, location: str, n_envs: int, is_prioritized: bool
+    ) -> None:
+        self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
+        flag, action = np.zeros(1, bool), network.distribution.blank_sample()
+        observation = blank_observations(network.observation_space, 1)
+        self.blank = Cells(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
+        observation_bytes, cell_bytes = (
+            sum(leaf.nbytes for leaf in jax.tree.leaves(x)) for x in (observation, self.blank)
+        )
+        self.is_on_host = location == "host" or (
+            location == "auto" and capacity * observation_bytes > _MOST_AUTO_DEVICE_BYTES
+        )
+        self.n_bytes = capacity * (cell_bytes + 4 + 5 * is_prioritized)
+        _check_room(capacity, self.n_bytes, None if self.is_on_host else devices)
+        self.ring = Ring(capacity, network.history.length, self._read_from_host if self.is_on_host else None)
+        self._host_observations: Tree = None
+        self._piece_rows = min(math.ceil(_PIECE_BYTES / cell_bytes), _MOST_PIECE_ROWS, capacity)
+        self._take = devices.jit(take)
+
+    def fill(self, pieces: Iterable[Cells], first_row: int = 0) -> None:
+        """Replaces the contents by the latest of these cells that fit. No episode in them goes on."""
+        capacity, end = self.ring.capacity, first_row
+        vars(self).pop("replay", None)
+        self._host_observations = None  # Two copies might not fit.
+        cells = jax.tree.map(lambda leaf: np.zeros((capacity, *leaf.shape[1:]), leaf.dtype), self.blank)
+        for piece in pieces:
+            end += len(piece.back)
+            piece = take(piece, slice(-capacity, None))
+            _put(cells, np.arange(end - len(piece.back), end) % capacity, piece)
+        size = min(end - first_row, capacity)
+        ages = (end - 1 - np.arange(capacity)) % capacity
+        steps = np.flatnonzero((cells.back > 0) & (ages + cells.back < size))
+        ahead = np.zeros(capacity, np.int32)
+        ahead[(steps - cells.back[steps]) % capacity] = cells.back[steps]
+        if self.is_on_host:
+            self._host_observations, cells = cells.observation, cells._replace(observation=())
+        n_laps, cursor = map(np.int32, divmod(end, capacity))
+        priorities = Priorities.of((cells.back > 0).astype(np.float32)) if self._is_prioritized else None
+        tails = np.zeros(self._n_envs, np.int32)
+        self.replay = self._devices.replicate(Replay(cells, ahead, cursor, n_laps, np.int32(size), tails, priorities))
+
+    def state(self) -> dict[str, Any]:
+        """What a resume needs beside the cells."""
+        span = self.span()
+        where = {"first_row": np.int64(span.start), "capacity": np.int64(self.ring.capacity)}
+        return where | {"tails": self.replay.tails, "priorities": self.replay.priorities}
+
+    def restore(self, saved: NamedArrays, segments: Iterable[tuple[int, NamedArrays]], episodes_go_on: bool) -> None:
+        first_row = int(saved["first_row"])
+        self.fill((self._as_cells(rows, max(first_row - start, 0)) for start, rows in segments), first_row)
+        self.restore_priorities(saved)
+        if episodes_go_on:
+            self.replay = self.replay._replace(tails=self._devices.replicate(saved["tails"]))
+
+    def restore_priorities(self, saved: NamedArrays) -> None:
+        """They are kept by slot, so with another capacity all start again as equals."""
+        if saved["capacity"] == self.ring.capacity:
+            priorities = from_named({"priorities": self.replay.priorities}, saved)["priorities"]
+            self.replay = self.replay._replace(priorities=self._devices.replicate(priorities))
+
+    def keep_on_host(self, slots: Any, observations: Tree) -> None:
+        """Takes what `Ring.add` returned."""
+        slots = np.asarray(slots)
+        is_new = slots < self.ring.capacity
+        _put(self._host_observations, slots[is_new], jax.tree.map(lambda leaf: np.asarray(leaf)[is_new], observations))
+
+    def span(self) -> range:
+        end = int(self.replay.n_laps) * self.ring.capacity + int(self.replay.cursor)
+        return range(end - int(self.replay.size), end)
+
+    def read(self, start: int) -> Iterator[NamedArrays]:
+        end = self.span().stop
+        for first in range(start, end, self._piece_rows):
+            yield to_named(self.cells_at(np.arange(first, min(first + self._piece_rows, end))))
+
+    def cells_at(self, rows: Any) -> Cells:
+        """Takes at most one piece of rows."""
+        slots = np.int32(rows % self.ring.capacity)
+        # Always asking for as many keeps to one compiled program.
+        padded = jax.device_get(self._take(self.replay.cells, np.resize(slots, self._piece_rows)))
+        cells = take(padded, slice(len(rows)))
+        return cells._replace(observation=take(self._host_observations, slots)) if self.is_on_host else cells
+
+    def spread_of_observations(self) -> Tree:
+        """Returns a piece's worth, from all over the replay."""
+        span = self.span()
+        return self.cells_at(np.linspace(span[0], span[-1], min(len(span), self._piece_rows)).astype(int)).observation
+
+    def _as_cells(self, rows: NamedArrays, n_skipped: int) -> Cells:
+        n = len(rows["back"])
+        template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), self.blank)
+        if problems := mismatches(template, rows):
+            raise UsageError(
+                f"The saved replay does not fit this environment ({problems[0]}). "
+                "Choose a new output_dir; init_checkpoint carries weights over."
+            )
+        return take(from_named(template, rows), slice(n_skipped, None))
+
+    def _read_from_host(self, slots: jax.Array) -> Tree:
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((*slots.shape, *x.shape[1:]), x.dtype), self.blank.observation
+        )
+        return jax.pure_callback(lambda slots: take(self._host_observations, np.asarray(slots)), shapes, slots)
+
+
+def _put(arrays: Tree, slots: Any, rows: Tree) -> None:
+    for array, new in zip(jax.tree.leaves(arrays), jax.tree.leaves(rows), strict=True):
+        array[slots] = new
+
+
+def _check_room(capacity: int, n_bytes: int, devices: Devices | None) -> None:
+    room, place = _host_memory(), "this machine has"
+    fix = "Lower replay_capacity, or for a dataset in shards n_resident_shards."
+    if devices and devices.first.platform == "cpu":
+        n_bytes *= 1 + devices.count  # It is filled on the host, then copied to each.
+    elif devices and (limit := (devices.first.memory_stats() or {}).get("bytes_limit")):
+        room, place = limit, "the device has"
+    if devices:
+        fix += " With replay_location='host' it needs less."
+    if n_bytes > room:
+        raise UsageError(
+            f"A replay of {capacity:,} observations takes {n_bytes / 1e9:,.1f} GB, and {place} {room / 1e9:,.1f}. {fix}"
+        )
+    if capacity > MAX_CAPACITY:
+        raise UsageError(f"A replay holds at most {MAX_CAPACITY:,} observations. {fix}")
+
+
+def _host_memory() -> int:
+    """A container may have less than the machine."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

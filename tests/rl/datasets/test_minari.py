@@ -1,0 +1,177 @@
+"""Datasets that Minari wrote are read, and those that Traxel writes are read by Minari."""
+
+import json
+import shutil
+
+import gymnasium
+import h5py
+import minari
+import numpy as np
+import pytest
+
+import traxel
+from tests.rl.test_dqn import LEARNING
+from tests.support.envs import Counter, Fork
+from tests.support.runs import files_of, record_of, replay_of, small_awr, small_dqn, small_ppo
+from traxel import UsageError, rl
+from traxel.cli.main import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author, a link and more.
+
+
+def collect(folder, env, choose, n_episodes, data_format="hdf5"):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MINARI_DATASETS_PATH", str(folder))
+        collector = minari.DataCollector(env, data_format=data_format)
+        for episode in range(n_episodes):
+            observation, is_over = collector.reset(seed=episode)[0], False
+            while not is_over:
+                observation, _, *flags, _ = collector.step(choose(observation))
+                is_over = any(flags)
+        collector.create_dataset("mine-v0")
+    return folder / "mine-v0"
+
+
+@pytest.fixture(scope="module")
+def fork(tmp_path_factory):
+    """Mostly the worse action in both states."""
+    rng = np.random.default_rng(0)
+    return collect(tmp_path_factory.mktemp("fork"), Fork(), lambda state: int(state ^ (rng.random() < 0.3)), 60)
+
+
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_every_transition_arrives_and_a_cut_is_no_termination(tmp_path, data_format):
+    env = gymnasium.wrappers.TransformReward(Counter(truncates=True), lambda _: env.unwrapped.count)
+    dataset = collect(tmp_path, env, lambda observation: int(observation[0] % 2), 2, data_format)
+    with small_dqn(Counter, tmp_path / "run", prefill_dataset=dataset, normalize_observations=True) as trainer:
+        trainer.save()
+    rows = replay_of(tmp_path / "run")
+    assert rows["observation"].tolist() == [[count, seed] for seed in (0, 1) for count in range(4)]
+    assert (rows["reward"].tolist(), rows["action"][:, 0].tolist()) == ([0, 1, 2, 3] * 2, [0, 0, 1, 0] * 2)
+    assert (rows["back"].tolist(), rows["terminated"].any()) == ([0, 1, 1, 1] * 2, False)
+    assert record_of(tmp_path / "run")["model_state"]["normalizer/mean"].tolist() == [1.5, 0.5]
+
+
+@pytest.mark.slow
+def test_offline_learners_beat_the_data_and_cloning_copies_it(fork, tmp_path):
+    offline = {"dataset": fork, "replay_capacity": None}
+    awr = {"gamma": 0.5, "n_actor_updates": 100, "n_critic_updates": 100, "batch_size": 64, "beta": 0.2, "lambda_": 0.5}
+    trainers = {
+        "dqn": (lambda folder: small_dqn(None, folder, **LEARNING | offline), 800, [1, 0]),
+        "cql": (lambda folder: small_dqn(None, folder, cql_weight=50, **LEARNING | offline), 800, [0, 1]),
+        "awr": (
+            lambda folder: small_awr(
+                None, folder, actor_learning_rate=0.01, critic_learning_rate=0.02, **awr | offline
+            ),
+            64,
+            [0, 0],
+        ),
+        "cloning": (lambda folder: rl.BehaviorCloning(output_dir=folder, random_seed=0, **offline), 1, [0, 1]),
+    }
+    for name, (make, n_steps, actions) in trainers.items():
+        with make(tmp_path / name) as trainer:
+            trainer.run(n_steps)
+        assert traxel.load_policy(tmp_path / name)([0, 1]).tolist() == actions, name
+        assert not (tmp_path / name / "logs").exists()
+    with pytest.raises(UsageError, match="learns no value"):
+        traxel.load_policy(tmp_path / "cloning").value(0)
+
+
+def test_an_offline_run_goes_on_online_but_not_back(fork, tmp_path):
+    with small_dqn(Fork, tmp_path, dataset=fork, replay_capacity=300, n_eval_episodes=1) as trainer:
+        trainer.run(32)
+    assert (trainer.history.modes, trainer.history.latest("train", "training/n_updates")) == (
+        ["eval", "train"],
+        (32, 8),
+    )
+    with small_dqn(Fork, tmp_path, prefill_dataset=fork, replay_capacity=300) as trainer:
+        trainer.run(16)
+    assert trainer.history.latest("train", "training/n_updates") == (48, 12)
+    assert trainer.history.latest("train", "training/replay_size")[1] > 120 + 16
+    with pytest.raises(UsageError, match="a replay of its own"):
+        small_dqn(Fork, tmp_path, dataset=fork, replay_capacity=300)
+
+
+def test_record_writes_what_minari_reads_and_gymnasium_repeats(tmp_path, capsys):
+    with small_ppo("Pendulum-v1", tmp_path / "run", env_kwargs={"g": 3.0}) as trainer:
+        trainer.save()
+    flags = [f"--to={tmp_path}/my data", "--n_episodes=3", "--max_timestep=70", "--temperature=1"]
+    assert main(["record", str(tmp_path / "run"), *flags]) == 0
+    dataset = minari.MinariDataset(tmp_path / "my data" / "data")
+    assert (dataset.total_episodes, dataset.total_steps, dataset.spec.dataset_id) == (3, 210, "my_data-v0")
+    assert f"{np.mean([episode.rewards.sum(dtype=float) for episode in dataset]):.6g}" in capsys.readouterr().out
+    episode = dataset[2]
+    with dataset.recover_environment() as env:
+        env.reset()
+        cosine, sine, speed = episode.observations[0]
+        env.unwrapped.state = np.array([np.arctan2(sine, cosine), speed])
+        observation, reward, *_ = env.step(episode.actions[0])
+    np.testing.assert_allclose([*observation, reward], [*episode.observations[1], episode.rewards[0]], atol=1e-4)
+    assert (episode.truncations.nonzero()[0].tolist(), np.abs(episode.actions).max()) == ([69], 2)
+    with small_awr(None, dataset=tmp_path / "my data", replay_capacity=None, n_eval_episodes=1) as offline:
+        assert (offline.settings["env_name"], offline.settings["env_kwargs"]) == ("Pendulum-v1", {"g": 3.0})
+
+
+@pytest.mark.parametrize("make", [small_ppo, small_dqn])
+def test_a_dump_holds_each_step_once_whatever_was_redone(tmp_path, make):
+    def episodes(folder):
+        return [(e.observations.tolist(), e.actions.tolist()) for e in minari.MinariDataset(folder / "data")]
+
+    with make("CartPole-v1", trajectory_dump_dir=tmp_path / "dump") as trainer:
+        trainer.run(96)
+        expected = episodes(tmp_path / "dump")
+        trainer.reset(tmp_path / "run")
+        trainer.run(32)
+        trainer.train_epoch()
+        trainer.reset(tmp_path / "run")
+        trainer.run_until(96)
+    assert episodes(tmp_path / "dump") == expected
+    assert sum(len(actions) for _, actions in expected) == 96
+    assert len(expected) >= sum(n for _, n in trainer.history.get("rl", "rl/n_trajectories")) > 0
+
+
+def test_somebody_elses_dataset_is_never_overwritten(fork):
+    before = files_of(fork)
+    with pytest.raises(UsageError, match="Traxel did not write"):
+        small_dqn(Fork, trajectory_dump_dir=fork)
+    assert files_of(fork) == before
+
+
+def set_metadata(**entries):
+    return lambda data: (data / "metadata.json").write_text(
+        json.dumps(json.loads((data / "metadata.json").read_text()) | entries)
+    )
+
+
+def set_field(field, values):
+    def change(data):
+        with h5py.File(data / "main_data.hdf5", "a") as file:
+            n = len(file[f"episode_3/{field}"])
+            del file[f"episode_3/{field}"]
+            file[f"episode_3/{field}"] = values(n)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("damage", "env", "message"),
+    [
+        (
+            lambda data: (data / "main_data.hdf5").write_bytes((data / "main_data.hdf5").read_bytes()[:5000]),
+            None,
+            r"main_data\.hdf5: episode 0 cannot be read",
+        ),
+        (lambda data: (data / "metadata.json").write_text("{"), None, r"metadata\.json: it cannot be read"),
+        (set_metadata(total_steps=0), None, r"metadata\.json: total_steps is 0"),
+        (set_metadata(total_steps=999), None, r"metadata\.json: total_steps is 999"),
+        (set_field("actions", lambda n: [7] * n), None, r"hdf5: episode 3's actions do not fit Discrete\(2\): 7"),
+        (set_field("rewards", lambda n: [np.nan] * n), None, "hdf5: episode 3's rewards do not fit"),
+        (set_field("observations", lambda n: [0] * (n - 1)), None, "hdf5: episode 3's observations have"),
+        (lambda data: None, "CartPole-v1", r"metadata\.json must have the spaces of the environment. It observes"),
+        (shutil.rmtree, None, "There is no dataset"),
+    ],
+)
+def test_a_bad_dataset_is_refused_by_file_and_field(fork, tmp_path, damage, env, message):
+    damage(shutil.copytree(fork, tmp_path / "copy") / "data")
+    with pytest.raises(UsageError, match=message):
+        small_dqn(env, dataset=tmp_path / "copy", replay_capacity=None)

@@ -1,0 +1,77 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import traxel
+from tests.support.runs import assert_identical, assert_same_run, record_of, replay_of, small_dqn
+from traxel import UsageError
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    with small_dqn(output_dir=folder, save_every_n=1, checkpoints_at=[32]) as trainer:
+        trainer.run(256)
+    return folder
+
+
+@pytest.fixture
+def run(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "run")
+
+
+def test_each_save_writes_only_its_new_rows_and_unlisted_ones_go(saved):
+    segments = record_of(saved)["logs"]["replay"]
+    assert all(16 <= segment["end"] - segment["start"] <= 20 for segment in segments)
+    assert [s["start"] for s in segments[1:]] == [s["end"] for s in segments[:-1]]
+    listed = {
+        s["name"].rpartition("/")[2] for kept in saved.glob("checkpoints/*/") for s in record_of(kept)["logs"]["replay"]
+    }
+    assert {path.name for path in (saved / "logs").iterdir()} == listed
+    assert len(listed) < 256 / 16
+
+
+@pytest.mark.parametrize("capacity", [40, 300])
+def test_the_capacity_can_change_on_resume(run, saved, capacity):
+    before = replay_of(run)
+    with small_dqn(output_dir=run, replay_capacity=capacity) as trainer:
+        trainer.run(16)
+    after, size = replay_of(run), trainer.history.latest("train", "training/replay_size")[1]
+    n_new = record_of(run)["logs"]["replay"][-1]["end"] - record_of(saved)["logs"]["replay"][-1]["end"]
+    assert size == len(after["back"]) == min(100 + n_new, capacity)
+    assert_identical(after["observation"][:-n_new], before["observation"][n_new - int(size) :])
+
+
+def test_a_damaged_segment_falls_back_and_a_lost_replay_still_loads(run, saved, caplog):
+    newest = run / record_of(run)["logs"]["replay"][-1]["name"]
+    newest.write_bytes(newest.read_bytes()[:-1])
+    with small_dqn(output_dir=run, save_every_n=1, checkpoints_at=[32]) as trainer:
+        assert (trainer.step, f"{newest} is damaged" in caplog.text) == (240, True)
+        trainer.run_until(256)
+    assert_same_run(run, saved)
+    shutil.rmtree(run / "logs")
+    assert traxel.load_policy(run)(np.zeros(4)) in (0, 1)
+    with pytest.raises(UsageError, match=r"logs/replay-.* is missing"):
+        small_dqn(output_dir=run)
+
+
+def test_a_branch_takes_its_own_copy_of_the_replay(run, saved, tmp_path):
+    with small_dqn(output_dir=tmp_path / "branch", resume_from=run / "checkpoints" / "32") as trainer:
+        shutil.rmtree(run)
+        trainer.run_until(256)
+    assert_same_run(tmp_path / "branch", saved)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"replay_capacity": 10**12}, r"takes [\d,.]+ GB, and this machine has .* Lower replay_capacity"),
+        ({"replay_capacity": 10}, "must hold a few rounds"),
+        ({"min_replay_size": 101}, "learning would never start"),
+    ],
+)
+def test_a_replay_that_cannot_work_is_refused_up_front(tmp_path, settings, message):
+    with pytest.raises(UsageError, match=message):
+        small_dqn(output_dir=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
