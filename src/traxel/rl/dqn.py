@@ -1,6 +1,7 @@
 """The DQN trainer."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from traxel.errors import UsageError
@@ -15,6 +16,8 @@ from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.trainer import PathLike
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_EPOCH_SIZE = 1000
@@ -62,6 +65,13 @@ class DQN(ReplayTrainer):
         pace = Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size)
         store = self._make_replay(network, pace, _DEFAULT_CAPACITY, is_prioritized=bool(given.priority_exponent))
         if self._replay_settings.dataset:
+            if (given.exploration_rate, given.min_replay_size) != (
+                DQNSettings.exploration_rate,
+                DQNSettings.min_replay_size,
+            ):
+                logger.warning(
+                    "A run on a dataset collects nothing, so exploration_rate and min_replay_size have no effect."
+                )
             settings = dataclasses.replace(settings, min_replay_size=0)
         elif given.min_replay_size > store.ring.capacity:
             raise UsageError(

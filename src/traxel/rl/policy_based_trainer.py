@@ -176,11 +176,19 @@ class PolicyBasedTrainer(Trainer):
 
     def _start_source(self, record: Record | None) -> None:
         self._unread: tuple[int, int, list[reports.Report]] | None = None
-        source = record["source"] if record else {}
         episodes_go_on = self._start_collector(record)
         self._learner = self._experience.start(self._learner, self.random_seed, record, episodes_go_on)
+        own = None if self._folder.is_new_branch else record
+        played, old_path = (
+            (under("played", own["source"]), own["settings"]["trajectory_dump_dir"]) if own else ({}, None)
+        )
         if self._dump:
-            self._dump.start({} if self._folder.is_new_branch else under("played", source), episodes_go_on)
+            self._dump.start(played, old_path, episodes_go_on)
+        elif played:
+            raise UsageError(
+                f"trajectory_dump_dir was {old_path}, and without it the play that this run has saved would be lost. "
+                "Keep it; or go on in a new output_dir, with resume_from."
+            )
 
     def _start_collector(self, record: Record | None) -> bool:
         """Returns whether every environment is in the episode where the checkpoint left it."""

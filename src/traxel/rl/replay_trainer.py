@@ -1,9 +1,10 @@
 """The base of the trainers that learn from a replay, online or from a dataset."""
 
 import dataclasses
-import itertools
+import functools
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
@@ -38,11 +39,11 @@ class ReplayTrainer(PolicyBasedTrainer):
     def __init__(
         self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings, replay: ReplaySettings
     ) -> None:
-        self._replay_settings, path = replay, replay.dataset or replay.prefill_dataset
-        self._dataset: Dataset | None = open_dataset(path) if path else None
+        self._replay_settings = replay
+        self._dataset: Dataset | None = open_dataset(replay.dataset) if replay.dataset else None
         if not replay.dataset and train_env is None:
             raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
-        n_shards = len(self._dataset.shard_sizes) if self._dataset and replay.dataset else 1
+        n_shards = len(self._dataset.shard_sizes) if self._dataset else 1
         if n_shards == 1 and (replay.n_resident_shards or replay.redraw_every_n):
             logger.warning("n_resident_shards and redraw_every_n have no effect without a dataset of several shards.")
         n_resident = replay.n_resident_shards or _DEFAULT_N_RESIDENT_SHARDS
@@ -58,11 +59,8 @@ class ReplayTrainer(PolicyBasedTrainer):
 
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         dataset, shared = self._dataset, self._shared
-        if dataset is None or not self._replay_settings.dataset:
-            env, problem = super()._pose_problem(train_env)
-            if dataset:
-                dataset.adopt_spaces(problem.observation_space, problem.action_space)
-            return env, problem
+        if dataset is None:
+            return super()._pose_problem(train_env)
         given = flat_values(shared.envs, shared.collection)
         if idle := [name for name in _ONLY_FOR_COLLECTING if given[name]]:
             logger.warning("A run on a dataset collects nothing, so these have no effect: %s.", ", ".join(idle))
@@ -93,10 +91,6 @@ class ReplayTrainer(PolicyBasedTrainer):
             capacity = settings.replay_capacity or max(default_capacity, least)
             if capacity < least:
                 raise UsageError(f"replay_capacity ({capacity}) must hold a few rounds. Raise it to {least} or more.")
-            if capacity < sum(sizes):
-                logger.warning(
-                    "The replay holds only the last %d of prefill_dataset's %d observations.", capacity, sum(sizes)
-                )
         store = ReplayStore(
             network,
             self._devices,
@@ -116,21 +110,28 @@ class ReplayTrainer(PolicyBasedTrainer):
         algorithm, store = solution.algorithm, solution.replay
         assert isinstance(algorithm, ReplayAlgorithm)
         assert store is not None
-        if self._collector is None:
-            return StoredExperience(algorithm, store, self._read_shard, self._rota, self._devices, solution.pace)
-        prefill = self._read_latest_shards if self._dataset else None
-        self._capacity = store.ring.capacity
+        if self._dataset:
+            read_shard = functools.partial(self._read_shard, self._dataset)
+            return StoredExperience(algorithm, store, read_shard, self._rota, self._devices, solution.pace)
+        assert self._collector is not None
+        path = self._replay_settings.prefill_dataset
+        prefill = functools.partial(self._read_prefill, path, store.ring.capacity) if path else None
         keeps_play = self._dump is not None
         return ReplayedExperience(algorithm, store, self._collector, self._devices, solution.pace, prefill, keeps_play)
 
-    def _read_shard(self, shard: int) -> Iterator[Cells]:
-        assert self._dataset is not None
-        for cells in self._dataset.read(shard):
+    def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
+        for cells in dataset.read(shard):
             yield cells._replace(reward=cells.reward.clip(-1, 1)) if self._shared.collection.clip_rewards else cells
 
-    def _read_latest_shards(self) -> Iterator[Cells]:
-        """Skips those that later ones would push out of the replay."""
-        assert self._dataset is not None
-        sizes = self._dataset.shard_sizes
-        needed = [shard for shard in range(len(sizes)) if sum(sizes[shard + 1 :]) < self._capacity]
-        return itertools.chain.from_iterable(map(self._read_shard, needed))
+    def _read_prefill(self, path: Path, capacity: int) -> Iterator[Cells]:
+        """Skips the shards that later ones would push out of the replay."""
+        dataset = open_dataset(path)
+        dataset.adopt_spaces(self._problem.observation_space, self._problem.action_space)
+        sizes = dataset.shard_sizes
+        if capacity < sum(sizes):
+            logger.warning(
+                "The replay holds only the last %d of prefill_dataset's %d observations.", capacity, sum(sizes)
+            )
+        for shard in range(len(sizes)):
+            if sum(sizes[shard + 1 :]) < capacity:
+                yield from self._read_shard(dataset, shard)

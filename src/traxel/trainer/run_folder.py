@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -66,12 +67,11 @@ class RunFolder:
             )
             cleanup.callback(self.summaries.close)
             self.checkpoints = None
-            self._segment_writers: dict[str, logs.SegmentWriter] = {}
+            saved_logs = own_record["logs"] if own_record else {}
+            self._segment_writers = {n: logs.SegmentWriter(storage, n, saved_logs[n]) for n in saved_logs if storage}
             if storage and should_save:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
-                for name, segments in own_record["logs"].items() if own_record else ():
-                    self._segment_writers[name] = logs.SegmentWriter(storage, name, segments)
             self.background = BackgroundWriter()
             cleanup.callback(self.background.close)
             self.close = cleanup.pop_all().close
@@ -95,35 +95,29 @@ class RunFolder:
         """A snapshot comes after its checkpoint, so none is ever from a step that a resume will take again."""
         snapshots = self._snapshots if with_snapshot or self._owes_snapshot else None
         record = record | self._snapshot_place | {"origin": self.origin, "has_snapshot": bool(snapshots)}
-        writes: list[Callable[[], None]] = []
-        if checkpoints := self.checkpoints:
-            spans = {name: log.span() for name, log in run_logs.items()}
-            writers = {name: self._start_segments(checkpoints, name, run_logs[name], record["step"]) for name in spans}
-
-            def commit() -> None:
-                listed = {name: writer.listing(spans[name]) for name, writer in writers.items()}
-                checkpoints.commit(record | {"logs": listed}, best_labels)
-
-            writes.append(commit)
-        if snapshots:
-            writes.append(functools.partial(snapshots.commit, record))
+        writes = self._checkpoint_writes(self.checkpoints, record, run_logs, best_labels) if self.checkpoints else ()
         self.needs_repair = self._owes_snapshot = False
-        self.background.start(*writes)
+        self.background.start(
+            itertools.chain(writes, [functools.partial(snapshots.commit, record)] if snapshots else ())
+        )
 
     def saved_rows(self, name: str) -> Iterator[NamedArrays]:
         """Yields what this folder holds of a log, once the saves under way have ended."""
         self.background.wait()
-        if self.checkpoints and name in self._segment_writers:
-            listed = logs.located({name: self._segment_writers[name].segments}, "")
-            for _, rows in read_log({"logs": listed, "read_from": (self.checkpoints.storage, "")}, name):
+        if writer := self._segment_writers.get(name):
+            listed = logs.located({name: writer.segments}, "")
+            for _, rows in read_log({"logs": listed, "read_from": (writer.storage, "")}, name):
                 yield rows
 
-    def _start_segments(self, checkpoints: CheckpointWriter, name: str, log: logs.Log, step: int) -> logs.SegmentWriter:
-        """Each piece waits for the one before, so that a large log is never in memory twice."""
-        writer = self._segment_writers.setdefault(name, logs.SegmentWriter(checkpoints.storage, name, []))
-        for start, rows in writer.claim(log):
-            self.background.start(functools.partial(writer.write, step, start, rows))
-        return writer
+    def _checkpoint_writes(
+        self, checkpoints: CheckpointWriter, record: Record, run_logs: Mapping[str, logs.Log], labels: Sequence[str]
+    ) -> Iterator[Callable[[], None]]:
+        spans, writers = {name: log.span() for name, log in run_logs.items()}, self._segment_writers
+        for name, log in run_logs.items():
+            writer = writers.setdefault(name, logs.SegmentWriter(checkpoints.storage, name, []))
+            for start, rows in writer.claim(log):
+                yield functools.partial(writer.write, record["step"], start, rows)
+        yield lambda: checkpoints.commit(record | {"logs": {n: writers[n].listing(spans[n]) for n in spans}}, labels)
 
     def write_notes(self, settings: dict[str, object], changes: Sequence[object], mode: str) -> None:
         """Puts what is not a metric into TensorBoard, before the first step of this start."""

@@ -120,12 +120,22 @@ def test_a_dump_holds_each_step_once_whatever_was_redone(tmp_path, make):
     with make("CartPole-v1", trajectory_dump_dir=tmp_path / "dump") as trainer:
         trainer.run(96)
         expected = episodes(tmp_path / "dump")
+        with pytest.raises(UsageError, match="not this run's"):
+            trainer.reset(tmp_path / "run")
+        shutil.rmtree(tmp_path / "dump")
         trainer.reset(tmp_path / "run")
         trainer.run(32)
         trainer.train_epoch()
         trainer.reset(tmp_path / "run")
         trainer.run_until(96)
+    with make(
+        "CartPole-v1", tmp_path / "run", trajectory_dump_dir=tmp_path / "dump", should_save_checkpoints=False
+    ) as again:
+        assert episodes(tmp_path / "dump") == expected
+        again.run_until(96)
     assert episodes(tmp_path / "dump") == expected
+    with pytest.raises(UsageError, match="would be lost"):
+        make("CartPole-v1", tmp_path / "run")
     assert sum(len(actions) for _, actions in expected) == 96
     assert len(expected) >= sum(n for _, n in trainer.history.get("rl", "rl/n_trajectories")) > 0
 

@@ -5,7 +5,8 @@ import pytest
 
 import traxel
 from tests.support.runs import assert_identical, assert_same_run, record_of, replay_of, small_dqn
-from traxel import UsageError
+from traxel import RunError, UsageError
+from traxel.trainer.checkpoints.storage import LocalStorage
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +76,18 @@ def test_a_replay_that_cannot_work_is_refused_up_front(tmp_path, settings, messa
     with pytest.raises(UsageError, match=message):
         small_dqn(output_dir=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_save_of_many_segments_that_failed_is_made_up_in_full(tmp_path, monkeypatch):
+    def fail(storage, name, data):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("traxel.rl.replay.store._MOST_PIECE_ROWS", 2)
+    with small_dqn(output_dir=tmp_path, n_eval_episodes=1, checkpoint_highest="length_mean/temperature_0.0") as trainer:
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalStorage, "write", fail)
+            with pytest.raises(RunError, match="No space"):
+                trainer.run(16)
+        trainer.save()
+    assert len(replay_of(tmp_path / "checkpoints" / "highest")["back"]) == 18
+    assert record_of(tmp_path / "snapshots" / "16")["step"] == 16

@@ -105,9 +105,16 @@ class DQNReplayDataset(Dataset):
                 )
         is_end = terminal != 0
         is_end[[row for row in self._episode_ends(suffix) if 0 <= row < len(is_end)]] = True
-        n_padding = len(self._array("invalid_range", suffix)) - 2
+        # It runs from the writer's horizon before the cursor to its stack size after.
+        add_count, invalid_range = int(self._array("add_count", suffix)), self._array("invalid_range", suffix)
+        horizon = (add_count - int(invalid_range[0])) % len(is_end) if invalid_range.size and len(is_end) else 0
+        n_padding = invalid_range.size - horizon - 1
+        if not horizon or n_padding < 0:
+            raise misfit(
+                self._file("invalid_range", suffix), "invalid_range", f"does not go with add_count {add_count}"
+            )
         is_blank = (action == 0) & (reward == 0) & ~is_end
-        rows, back = _link_rows(is_end, is_blank, int(self._array("add_count", suffix)), n_padding)
+        rows, back = _link_rows(is_end, is_blank, add_count, n_padding)
         # A terminal row leads to a frame that was never stored. Its own stands in, since nothing bootstraps from it.
         finals = rows[terminal[rows] != 0]
         frame_rows, sources = np.concatenate([rows, finals]), np.concatenate([rows - 1, finals])

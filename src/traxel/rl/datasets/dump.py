@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from traxel.errors import UsageError
 from traxel.rl.batches import blank_observations
 from traxel.rl.datasets.minari_files import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
@@ -28,7 +29,14 @@ class Dump(Played):
         self._path, self._environment, self._n_envs = path, environment, n_envs
         self._spaces = network.observation_space, network.action_space
 
-    def start(self, saved: NamedArrays, episodes_go_on: bool) -> None:
+    def start(self, saved: NamedArrays, saved_path: str | None, episodes_go_on: bool) -> None:
+        """Takes the state and the setting from the run's own checkpoint, if it has one."""
+        is_ours = saved and saved_path and Path(saved_path).resolve() == self._path.resolve()
+        if not is_ours and any(self._path.glob("*")):
+            raise UsageError(
+                f"trajectory_dump_dir {self._path} holds a dataset that is not this run's, and would be replaced. "
+                "Move it, or name another folder."
+            )
         self.pieces, self.n_cells = [], int(saved.get("n_cells", 0))
         self.tails = saved["tails"] if saved and episodes_go_on else np.zeros(self._n_envs, np.int32)
 

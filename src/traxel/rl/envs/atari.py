@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import AtariPreprocessing
+from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from traxel.errors import UsageError, import_extra
 
@@ -23,11 +23,13 @@ def register_games() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def make_atari(env_id: str, frameskip: int = _FRAME_SKIP, **options: Any) -> gymnasium.Env[Any, Any]:
+def make_atari(
+    env_id: str, frameskip: int = _FRAME_SKIP, max_episode_steps: int | None = None, **options: Any
+) -> gymnasium.Env[Any, Any]:
     """Returns whole games with raw rewards, seen as single grey frames of 84x84.
 
     Each step repeats its action for `frameskip` frames and shows the brighter of the last two. A game starts with up
-    to 30 steps of doing nothing. Whether actions stick is up to the id. The other options are ALE's.
+    to 30 frames of doing nothing. Whether actions stick is up to the id. The other options are ALE's.
     """
     register_games()
     if options.get("obs_type", "grayscale") != "grayscale":
@@ -35,4 +37,4 @@ def make_atari(env_id: str, frameskip: int = _FRAME_SKIP, **options: Any) -> gym
     game = gymnasium.make(env_id, **{"obs_type": "grayscale", "disable_env_checker": True, **options}, frameskip=1)
     env = AtariPreprocessing(game, noop_max=_MOST_NO_OPS, frame_skip=frameskip)
     env.metadata = {**game.metadata, "render_fps": 60 / frameskip}
-    return env
+    return TimeLimit(env, max_episode_steps) if max_episode_steps else env

@@ -1,9 +1,12 @@
 """Writes files while training goes on."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from traxel.errors import RunError
+
+_BATCH = 4
 
 
 class SaveError(RunError):
@@ -25,13 +28,17 @@ class BackgroundWriter:
         self._writing: Future[None] | None = None
         self._unwritten: list[Callable[[], None]] = []
 
-    def start(self, *writes: Callable[[], None]) -> None:
-        """Starts them once those before have ended."""
-        try:
-            self.wait()
-        finally:
-            self._unwritten += writes
-        self._writing = self._thread.submit(self._write_all)
+    def start(self, writes: Iterator[Callable[[], None]]) -> None:
+        """Starts them once those before have ended. It takes a few at a time, since each may hold much memory."""
+        while batch := list(itertools.islice(writes, _BATCH)):
+            try:
+                self.wait()
+            except BaseException:
+                batch += writes
+                raise
+            finally:
+                self._unwritten += batch
+            self._writing = self._thread.submit(self._write_all)
 
     def is_busy(self) -> bool:
         return self._writing is not None and not self._writing.done()

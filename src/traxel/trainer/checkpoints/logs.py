@@ -34,7 +34,7 @@ class SegmentWriter:
     """Keeps one log's list of segments. All but `claim` runs on the thread that writes."""
 
     def __init__(self, storage: Storage, name: str, segments: Iterable[Segment]) -> None:
-        self._storage, self._name = storage, name
+        self.storage, self._name = storage, name
         self.segments = [segment | {"name": posixpath.basename(segment["name"])} for segment in segments]
         self._claimed_end = self.segments[-1]["end"] if self.segments else 0
 
@@ -49,9 +49,9 @@ class SegmentWriter:
         data = encode({"source": rows})
         name = f"{self._name}-{start}-{checksum_of(data)[:16]}.pkl"
         try:
-            self._storage.write(f"{FOLDER}/{name}", data)
+            self.storage.write(f"{FOLDER}/{name}", data)
         except OSError as error:
-            raise failed_save(step, self._storage.locate(""), error) from error
+            raise failed_save(step, self.storage.locate(""), error) from error
         self.segments.append({"name": name, "sha256": checksum_of(data), "start": start, "end": start + n_rows(rows)})
 
     def listing(self, span: range) -> list[Segment]:

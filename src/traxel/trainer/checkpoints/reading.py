@@ -77,7 +77,8 @@ def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
     listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
     raise NoCheckpointError(
         f"No checkpoint in {storage.locate('')} is whole, and nothing was changed:{listed}\n"
-        "Restore the files from a backup, or start again in another output_dir."
+        "Restore the files from a backup, or start again in another output_dir. "
+        f"If a {layout.RECORD} itself is whole, init_checkpoint carries its weights over."
     )
 
 

@@ -6,8 +6,10 @@ import numpy as np
 from dopamine.replay_memory.circular_replay_buffer import OutOfGraphReplayBuffer
 
 
-def write(suffix, first, episodes, junk=False):
-    buffer = OutOfGraphReplayBuffer((2, 2), stack_size=4, replay_capacity=20, batch_size=1, checkpoint_duration=99)
+def write(suffix, first, episodes, junk=False, update_horizon=1):
+    buffer = OutOfGraphReplayBuffer(
+        (2, 2), stack_size=4, replay_capacity=20, batch_size=1, update_horizon=update_horizon, checkpoint_duration=99
+    )
     for array in buffer._store.values():
         array[:] = 7 if junk else 0  # The buffer leaves its memory as it finds it.
     numbers = iter(range(first, 256))
@@ -20,4 +22,4 @@ def write(suffix, first, episodes, junk=False):
 
 
 write(0, 1, [(6, "terminal"), (7, "on")], junk=True)
-write(2, 101, [(8, "terminal"), (4, "cut"), (5, "terminal")])
+write(2, 101, [(8, "terminal"), (4, "cut"), (5, "terminal")], update_horizon=3)
