@@ -1,6 +1,7 @@
 """What the benchmarks share: running the real binary, comparing runs, and reporting."""
 
 import importlib.metadata
+import logging
 import os
 import platform
 import re
@@ -14,6 +15,8 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
 
 from traxel.trainer.checkpoints.reading import read_checkpoint
+
+logging.getLogger("tensorboard").setLevel(logging.ERROR)  # Its reader notes every resume.
 
 
 def traxel_command(config, output_dir, *bindings):
