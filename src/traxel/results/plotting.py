@@ -4,7 +4,6 @@ import csv
 import fnmatch
 import logging
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,10 @@ from traxel.output_files import check_suffix, replacing
 from traxel.results.curves import Points, load_history
 from traxel.settings import checks
 from traxel.trainer.history import History
+from traxel.trainer.trainer import PathLike
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
 Curves = dict[tuple[str, str], dict[str, Points]]
 """For each (mode, tag), the points of each run that has it."""
 

@@ -92,14 +92,18 @@ def conform(space: Any, batch: Any) -> Any:
     return converted
 
 
+def no_choice(space: Any, values: Any) -> Any:
+    """Returns where values lie outside a Discrete or MultiDiscrete space."""
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return (values < space.start) | (values - space.start >= sizes)
+
+
 def check_choices(space: Space, batch: Any) -> None:
     """Refuses a Discrete or MultiDiscrete value out of range, which one-hot encoding would turn into zeros."""
 
     def check(leaf: Any, values: Any) -> None:
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-            if (is_outside := (values < leaf.start) | (values - leaf.start >= sizes)).any():
-                raise _misfit(space, f"{values[is_outside][0]} is not in {leaf}")
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) and (is_outside := no_choice(leaf, values)).any():
+            raise _misfit(space, f"{values[is_outside][0]} is not in {leaf}")
 
     map_space(check, space, batch)
 

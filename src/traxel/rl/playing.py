@@ -135,7 +135,7 @@ def record_episodes(
         is_finite = finite_rows(network.observation_space, episode.observation).all()
         returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
         lengths.append(len(episode.reward) - 1)
-        _score(returns[-1:], lengths[-1:], env, first_index=len(returns) - 1)
+        _check_return(len(returns) - 1, returns[-1])
         return episode
 
     with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
@@ -145,11 +145,15 @@ def record_episodes(
     return _score(returns, lengths, env)
 
 
-def _score(raw_returns: Any, lengths: Any, env: Any, first_index: int = 0) -> Score:
-    returns = np.asarray(raw_returns, np.float64)
-    if not (is_finite := np.isfinite(returns)).all():
-        index = first_index + is_finite.argmin()
+def _check_return(index: int, raw_return: float) -> None:
+    if not np.isfinite(raw_return):
         raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
+
+
+def _score(raw_returns: Any, lengths: Any, env: Any) -> Score:
+    returns = np.asarray(raw_returns, np.float64)
+    for index, raw_return in enumerate(returns):
+        _check_return(index, raw_return)
     return Score(float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env))
 
 

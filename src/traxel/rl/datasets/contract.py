@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from traxel.errors import UsageError
-from traxel.rl.batches import conform
+from traxel.rl.batches import conform, no_choice
 from traxel.rl.distributions import distribution_for
 from traxel.rl.replay.cells import Cells
 from traxel.rl.spaces import Space, map_space
@@ -52,8 +52,7 @@ def checked_values(file: object, field: str, space: Space, batch: Any, is_action
         values = conform(leaf, np.asarray(values))
         is_wrong = ~np.isfinite(values)
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-            is_wrong |= (values < leaf.start) | (values - leaf.start >= sizes)
+            is_wrong |= no_choice(leaf, values)
         elif isinstance(leaf, spaces.MultiBinary):
             is_wrong |= (values < 0) | (values > 1)
         elif is_action:
