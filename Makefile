@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUICK_EXTRAS := examples,offline,plot,safetensors,test,video
+QUICK_EXTRAS := examples,offline,plot,safetensors,test,tokenizers,video
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
 # Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.
@@ -41,7 +41,7 @@ clean:
 
 $(VENV)/.demo: EXTRAS := examples
 $(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
-$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mujoco,onnx,tensorflow
+$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mujoco,onnx,tensorflow,test-data
 $(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@

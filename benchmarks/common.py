@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
 
+from traxel.cli import shipped
 from traxel.trainer.checkpoints.reading import read_checkpoint
 
 logging.getLogger("tensorboard").setLevel(logging.ERROR)  # Its reader notes every resume.
@@ -22,7 +23,7 @@ logging.getLogger("tensorboard").setLevel(logging.ERROR)  # Its reader notes eve
 def traxel_command(config, output_dir, *bindings):
     """Returns the command line for a shipped config. A binding names its parameter of `train` or `train_rl`
     alone, as in "steps=100", or is a whole gin binding."""
-    entry_point = "train" if config.startswith("mlp") else "train_rl"
+    entry_point = shipped.command_for(config).replace("-", "_")
     full = [b if "." in b.partition("=")[0] else f"{entry_point}.{b}" for b in bindings]
     return [
         *(sys.executable, "-m", "traxel", entry_point.replace("_", "-")),

@@ -5,7 +5,7 @@ import tempfile
 
 import workloads
 
-from traxel import rl
+from traxel import models, rl, supervised
 
 
 def ppo(workload, folder):
@@ -45,7 +45,20 @@ def dqn(workload, folder):
     )
 
 
+def updates_per_second(workload, folder):
+    work = workloads.SUPERVISED[workload]
+    model = models.MLP(workloads.MLP_WIDTHS) if workload == "mlp" else models.TransformerLM(**workloads.LM, dropout=0)
+    task = supervised.TrainTask(
+        workloads.labeled_data(workload), learning_rate=workloads.LEARNING_RATE, batch_size=work["batch_size"]
+    )
+    with supervised.Loop(model, task, output_dir=folder, random_seed=0) as loop:
+        loop.run(10)
+        return workloads.rate_of(loop.run, work["n_steps"])
+
+
 def measure(workload, folder):
+    if workload in workloads.SUPERVISED:
+        return updates_per_second(workload, folder)
     with (dqn if workload in workloads.DQN else ppo)(workload, folder) as trainer:
         trainer.run(2 * workloads.WARM_UP_STEPS)
         if workload == "predict":

@@ -5,6 +5,7 @@ goes on after an interruption.
 """
 
 import argparse
+import lzma
 import pickle
 from pathlib import Path
 
@@ -13,10 +14,13 @@ import numpy as np
 from common import describe_machine, print_table, run, traxel_command
 
 import traxel
-from traxel.supervised import digits
+from traxel.supervised import bits_per_token, digits, fashion_mnist, text_files
 
 N_SEEDS = {
     "mlp_digits": 3,
+    "mlp_fashion_mnist": 3,
+    "cnn_fashion_mnist": 1,
+    "transformer_lm_text": 1,
     "ppo_cartpole": 5,
     "ppo_pendulum": 3,
     "ppo_acrobot": 3,
@@ -31,6 +35,7 @@ N_SEEDS = {
     "awr_lunarlander": 3,
     "awr_hopper": 3,
 }
+BOOK = "/usr/share/dictd/devil.dict.dz"
 N_EPISODES = 100
 FIRST_EPISODE_SEED = 10_000
 
@@ -47,17 +52,27 @@ def mean_return(folder, env_name):
     return total / N_EPISODES
 
 
-def held_out_accuracy(folder):
-    images, labels = digits().eval_data
-    return np.mean(traxel.load_model(folder)(images).argmax(axis=1) == labels)
+def held_out_accuracy(folder, inputs):
+    model, (images, labels) = traxel.load_model(folder), inputs.eval_data
+    return np.mean(np.concatenate([model(part).argmax(axis=1) for part in np.array_split(images, 20)]) == labels)
+
+
+def bits_per_byte(folder):
+    windows, _, is_real = held_out = text_files(BOOK, length=64).eval_data
+    text = bytes(windows[is_real])
+    print(f"xz -9 takes {8 * len(lzma.compress(text, preset=9)) / len(text):.3f} bits for each of {len(text):,} bytes.")
+    return traxel.load_model(folder).evaluate(held_out, [bits_per_token])["bits_per_token"]
 
 
 def train_and_score(config, seed, flags):
     folder = flags.output_dir / config / f"seed_{seed}"
     run(traxel_command(config, folder, f"random_seed={seed}", *flags.config))
     record = pickle.loads((folder / "model.pkl").read_bytes())
-    env_name = record["settings"].get("env_name")
-    return record["step"], mean_return(folder, env_name) if env_name else held_out_accuracy(folder)
+    if env_name := record["settings"].get("env_name"):
+        return record["step"], mean_return(folder, env_name)
+    if config.endswith("text"):
+        return record["step"], bits_per_byte(folder)
+    return record["step"], held_out_accuracy(folder, digits() if config.endswith("digits") else fashion_mnist())
 
 
 def main():

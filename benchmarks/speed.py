@@ -17,6 +17,7 @@ THREAD_COUNTS = sorted({1, os.cpu_count()})
 PEERS = {
     "SB3": [("run_sb3.py", "stable_baselines3", n) for n in THREAD_COUNTS],
     "SBX": [("run_sb3.py", "sbx", 1)],
+    "PyTorch": [("run_torch.py", n) for n in THREAD_COUNTS],
     "Rejax": [("run_rejax.py",)],
 }
 # Traxel's workload, a peer, and the peer's nearest workload.
@@ -28,6 +29,8 @@ COMPARISONS = [
     ("dqn-host", "SB3", "dqn-host"),
     ("dqn-host", "SBX", "dqn-host"),
     ("dqn-pong", "SB3", "dqn-pong"),
+    ("mlp", "PyTorch", "mlp"),
+    ("lm", "PyTorch", "lm"),
     ("predict", "SB3", "predict"),
 ]
 WORKLOADS = [*dict.fromkeys(workload for workload, *_ in COMPARISONS), "quick-start"]

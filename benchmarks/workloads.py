@@ -25,6 +25,19 @@ WARM_UP_STEPS = 200
 TARGET_SYNC_STEPS = 500
 EXPLORATION_RATE = 0.1
 
+# Supervised updates with Adam, on shuffled batches of random data.
+SUPERVISED = {"mlp": {"batch_size": 128, "n_steps": 5000}, "lm": {"batch_size": 16, "n_steps": 100}}
+MLP_WIDTHS = (128, 64, 10)
+LM = {"vocab_size": 256, "d_model": 128, "d_ff": 512, "n_layers": 2, "n_heads": 4, "max_len": 128}
+
+
+def labeled_data(workload):
+    rng = np.random.default_rng(0)
+    if workload == "mlp":
+        return rng.random((60_000, 784), np.float32), rng.integers(10, size=60_000)
+    tokens = rng.integers(LM["vocab_size"], size=(4096, LM["max_len"]))
+    return tokens, tokens
+
 
 def rate_of(work, n):
     start = time.perf_counter()

@@ -19,7 +19,21 @@ def test_the_python_of_each_page_runs(page, tmp_path):
     assert run_python(SNIPPETS[page] + "\nprint('the end')", cwd=tmp_path).endswith("the end")
 
 
-@pytest.mark.parametrize("function", [rl.PPO, rl.DQN, rl.AWR, rl.BehaviorCloning, rl.train_rl, supervised.train])
+@pytest.mark.parametrize(
+    "function",
+    [
+        rl.PPO,
+        rl.DQN,
+        rl.AWR,
+        rl.BehaviorCloning,
+        rl.train_rl,
+        supervised.train,
+        supervised.Loop,
+        supervised.Pipeline,
+        supervised.text_files,
+        supervised.EarlyStopping,
+    ],
+)
 def test_every_setting_is_documented(function):
     manual = "".join(PAGES.values())
     assert [name for name in inspect.signature(function).parameters if f"`{name}`" not in manual] == []

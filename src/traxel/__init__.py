@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from traxel.results.plotting import plot_runs
     from traxel.rl.policy import load_policy
     from traxel.supervised.loading import load_model
+    from traxel.supervised.trax_loading import load_trax_checkpoint
 
 __all__ = [
     "RunError",
@@ -22,6 +23,7 @@ __all__ = [
     "load_history",
     "load_model",
     "load_policy",
+    "load_trax_checkpoint",
     "models",
     "plot_runs",
     "rl",
@@ -37,6 +39,7 @@ __getattr__ = lazy_exports(
         "load_history": "results.curves",
         "load_model": "supervised.loading",
         "load_policy": "rl.policy",
+        "load_trax_checkpoint": "supervised.trax_loading",
         "models": "models",
         "plot_runs": "results.plotting",
         "rl": "rl",

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import events
-from tests.support.runs import assert_same_run, files_of, record_of, run_python, small_ppo
+from tests.support.runs import REPOSITORY, assert_same_run, files_of, record_of, run_python, small_ppo
 from traxel.cli import shipped
 
 PPO = ["train-rl", "--config_file=ppo_cartpole", "--config=PPO.n_passes=1"]
@@ -134,6 +135,13 @@ def test_every_shipped_config_trains(traxel, name):
         pytest.skip("no extra")
     command = re.search(rf"^{name} +(\S+)", traxel("configs").out, re.MULTILINE)[1]
     bindings = [f"{command.replace('-', '_')}.steps=1"]
+    if name.endswith("fashion_mnist"):
+        for split in ("train", "t10k"):
+            Path(f"{split}-images-idx3-ubyte").write_bytes(struct.pack(">4I1568x", 0x803, 2, 28, 28))
+            Path(f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I2B", 0x801, 2, 0, 9))
+        bindings += ["fashion_mnist.data_dir='.'"]
+    if name.endswith("text"):
+        bindings += [f"text_files.paths='{REPOSITORY / 'LICENSE'}'"]
     if command == "train-rl":
         trainer = name.removeprefix("offline_").partition("_")[0].upper()
         bindings += [f"{trainer}.max_timestep_eval=20", f"{trainer}.n_eval_episodes=1"]

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from traxel.models import MLP
-from traxel.models.mlp import ACTIVATIONS
+from traxel.models.network import ACTIVATIONS
 from traxel.rl.batches import stack_observations
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAndValue

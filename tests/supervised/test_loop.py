@@ -1,28 +1,30 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from flax import linen
-from hypothesis import given
-from hypothesis import strategies as st
 
 import traxel
-from tests.support.runs import blobs, small_loop
+from tests.support import events
+from tests.support.networks import SCALE
+from tests.support.runs import assert_identical, blobs, small_loop
 from traxel import UsageError
-from traxel.models import MLP, Model
-from traxel.supervised import EvalTask, Inputs, Loop, TrainTask, accuracy, cross_entropy, digits, l2_loss, train
-from traxel.supervised.inputs import Examples
+from traxel.models import MLP
+from traxel.supervised import (
+    EvalTask,
+    Inputs,
+    Loop,
+    TrainTask,
+    digits,
+    l2_loss,
+    perplexity,
+    train,
+)
 from traxel.trainer import linear_decay
-
-# Its outputs are its inputs times one weight, which starts at 1.
-SCALE = Model(lambda key, x: ({"w": jnp.ones(())}, {}), lambda w, state, x, key, train: (w["w"] * x, state))
-
-
-def evaluate_as_logits(logits, labels, *weights, batch_size):
-    data = (logits, labels, *weights)
-    with Loop(SCALE, TrainTask(data), EvalTask(data, [accuracy, cross_entropy], batch_size)) as loop:
-        return loop.evaluate()
+from traxel.trainer.named_arrays import to_named
 
 
 @pytest.mark.smoke
@@ -36,33 +38,127 @@ def test_updates_and_logged_means_match_a_hand_calculation():
     assert loop.history.get("train", "metrics/loss") == [(2, pytest.approx(8.32)), (3, pytest.approx(0.0256, rel=1e-4))]
 
 
-def test_evaluation_counts_each_example_once():
-    labels = np.array([0] * 496 + [1] * 3)
-    metrics = evaluate_as_logits(np.tile(np.log([0.8, 0.2]), (499, 1)), labels, batch_size=8)
-    assert metrics["metrics/accuracy"] == 496 / 499
-    assert metrics["metrics/cross_entropy"] == pytest.approx(-(496 * np.log(0.8) + 3 * np.log(0.2)) / 499)
-
-
-def test_padding_does_not_count():
-    targets = np.array([[5, 7, 0, 0], [3, 0, 0, 0], [0, 0, 0, 0]])
-    logits = np.eye(8)[np.where(targets == 7, 1, targets)]
-    assert evaluate_as_logits(logits, targets, targets > 0, batch_size=2)["metrics/accuracy"] == 2 / 3
-
-
-@given(n=st.integers(1, 40), sizes=st.lists(st.integers(1, 50), min_size=1, max_size=8), seed=st.integers(0, 9))
-def test_each_pass_holds_each_example_once_however_it_is_batched(n, sizes, seed):
-    examples = Examples("data", (np.arange(n), np.arange(n)))
-    starts = np.cumsum([0, *sizes])
-    seen = np.concatenate(
-        [examples.shuffled_batch(seed, int(at), size).targets for at, size in zip(starts, sizes, strict=False)]
+def pull_to(target, **options):
+    """The loss is (w - target)^2, so a step at this rate halves the distance."""
+    return TrainTask(
+        ([1.0], [target]), l2_loss, **{"optimizer": optax.sgd, "learning_rate": 0.25, "batch_size": 1} | options
     )
-    np.testing.assert_array_equal(seen, examples.shuffled_batch(seed, 0, sum(sizes)).targets)
-    assert all(sorted(seen[at : at + n]) == list(range(n)) for at in range(0, len(seen) - n + 1, n))
 
 
-def test_each_pass_and_seed_has_its_own_order():
-    examples = Examples("data", (np.arange(50), np.arange(50)))
-    assert len({tuple(examples.shuffled_batch(seed, at, 50).targets) for seed in (0, 1) for at in (0, 50)}) == 4
+def test_tasks_take_turns_with_their_own_slots_and_folders(tmp_path):
+    momentum = functools.partial(optax.sgd, momentum=0.5)
+    tasks = [pull_to(5.0, optimizer=momentum, export_prefix="up"), pull_to(-1.0, optimizer=momentum)]
+    eval_tasks = [EvalTask(([1.0], [target]), {"loss": l2_loss}) for target in (0.0, 1.0)]
+    with Loop(
+        SCALE, tasks, eval_tasks, tmp_path, which_task=lambda step: step == 2, checkpoint_lowest="1/loss"
+    ) as loop:
+        loop.run(3)
+    # Gradients are -8, 8, -8. With shared momentum w would end at 3.5.
+    assert loop.weights["w"] == 1 + 2 - 2 + (8 + 4) / 4
+    curves = events.curves(tmp_path)
+    assert [curves[folder, "metrics/loss"] for folder in ("up/train", "1/train", "0/eval", "1/eval")] == [
+        [(3, 16)],
+        [(3, 16)],
+        [(3, 16)],
+        [(3, 9)],
+    ]
+    assert (curves["up/train", "training/weights_l2"], curves["1/train", "training/gradients_l2"]) == (
+        [(3, 4)],
+        [(3, 8)],
+    )
+    assert loop.best_checkpoints["lowest"] == {"metric": "1/eval/metrics/loss", "value": 9, "step": 3}
+
+
+def test_a_task_without_a_turn_reports_nothing():
+    with Loop(SCALE, [pull_to(0.0), pull_to(0.0)], eval_frequency=1) as loop:
+        loop.run(3)
+    assert [loop.history.get(f"{task}/train", "metrics/loss") for task in (0, 1)] == [
+        [(2, 0.25)],
+        [(1, 1), (3, 0.0625)],
+    ]
+
+
+def test_evaluations_and_saves_come_at_the_steps_asked_for(tmp_path):
+    with small_loop(tmp_path, eval_at=[2, 7], checkpoint_at=lambda step: step == 8) as loop:
+        loop.run(11)
+    assert [step for step, _ in loop.history.get("eval", "metrics/loss")] == [2, 7, 11]
+    assert sorted(int(path.name) for path in tmp_path.glob("checkpoints/[0-9]*")) == [5, 8, 11]
+
+
+def test_the_training_sample_is_measured_in_evaluation_mode_and_changes_nothing():
+    with small_loop(train_sample_size=100) as loop, small_loop() as plain:
+        loop.run(5)
+        plain.run(5)
+        inputs, labels = blobs()
+        expected = np.mean(loop.predict(inputs).argmax(axis=1) == labels)
+        assert loop.evaluate()["train_sample/metrics/accuracy"] == expected
+    assert_identical(loop.state, plain.state)
+
+
+def test_microbatches_add_up_to_the_whole_batch_however_it_is_weighted():
+    data = (*blobs(8), [0, 0, 3, 1, 0, 1, 2, 2])
+    ends = []
+    for n in (1, 4):
+        with small_loop(
+            model=MLP((3,)),
+            task={"labeled_data": data, "optimizer": optax.sgd, "learning_rate": 0.5, "n_microbatches": n},
+        ) as loop:
+            loop.run(3)
+        ends.append([*loop.weights["dense_0"]["kernel"].ravel(), loop.history.latest("train", "metrics/loss")[1]])
+    np.testing.assert_allclose(*ends, atol=1e-6)
+
+
+def test_clipping_limits_the_step_and_the_log_shows_the_norm_before():
+    with Loop(SCALE, pull_to(5.0, max_gradient_norm=2)) as loop:
+        loop.run(1)
+    assert (loop.weights["w"], loop.history.get("train", "training/gradients_l2")) == (1.5, [(1, 8)])
+
+
+def test_bfloat16_is_for_the_forward_pass_of_training_only():
+    close_to_one = 1 + 2**-10  # bfloat16 rounds it to 1.
+    data = ([close_to_one], [0.0])
+    task = TrainTask(data, l2_loss, optax.sgd, 2**-13, 1, compute_dtype=jnp.bfloat16)
+    with Loop(SCALE, task, EvalTask(data, [l2_loss])) as loop:
+        assert loop.evaluate()["metrics/l2_loss"] == close_to_one**2
+        loop.run(1)
+    assert (loop.history.get("train", "metrics/loss"), loop.weights["w"]) == ([(1, 1)], 1 - 2**-12)
+
+
+def test_frozen_weights_stay_put_even_under_weight_decay():
+    task = {"optimizer": functools.partial(optax.adamw, weight_decay=0.5), "frozen_weights": ["dense_0", "*/bias"]}
+    with small_loop(task=task) as loop:
+        before = to_named(loop.weights)
+        loop.run(2)
+    assert [name for name, array in to_named(loop.weights).items() if (array != before[name]).any()] == [
+        "dense_1/kernel"
+    ]
+
+
+def test_weights_can_be_replaced_by_name():
+    with small_loop() as loop:
+        loop.update_weights_and_state({"dense_1/kernel": np.zeros((8, 3)), "dense_1": {"bias": np.arange(3)}})
+        assert loop.predict(blobs(1)[0]).tolist() == [[0, 1, 2]]
+        with pytest.raises(UsageError, match="Did you mean 'dense_1/bias'"):
+            loop.update_weights_and_state({"dense1/bias": np.arange(3)})
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Loop(SCALE, []), "nothing to train on"),
+        (lambda: Loop(SCALE, [pull_to(0.0, export_prefix="1"), pull_to(0.0)]), "would share a folder"),
+        (lambda: pull_to(0.0, export_prefix="../up"), "new subfolder"),
+        (lambda: Loop(SCALE, pull_to(0.0), eval_at=[3]), "nothing to evaluate"),
+        (lambda: Loop(SCALE, pull_to(0.0), which_task=lambda step: 1).run(1), "gives 1 at step 1"),
+        (lambda: Loop(SCALE, pull_to(0.0, n_microbatches=2)), "multiple of 2"),
+        (lambda: Loop(SCALE, pull_to(0.0, frozen_weights="v")), "matches no weight"),
+        (lambda: pull_to(0.0, compute_dtype="float16"), "Did you mean 'bfloat16'"),
+        (lambda: TrainTask(None, perplexity), "only for evaluation"),
+    ],
+)
+def test_bad_settings(build, message):
+    with pytest.raises(UsageError, match=message):
+        build()
 
 
 def test_metrics_are_fetched_once_in_an_epoch_and_not_at_each_step(monkeypatch):
@@ -111,9 +207,12 @@ def test_an_own_network_loads_when_it_is_passed_in(tmp_path):
         ({"labeled_data": (np.zeros((2, 4)), ["cat", "dog"])}, "array of numbers"),
         ({"labeled_data": ([[0.0] * 4, [np.nan] * 4], [0, 1])}, "not finite in example 1"),
         ({"labeled_data": (np.zeros((2, 4)), [0.5, 1.5])}, "integer labels"),
-        ({"labeled_data": (np.zeros((2, 5)), [0, 1])}, "Evaluation inputs have shape"),
+        (
+            {"labeled_data": (np.zeros((2, 5)), [0, 1])},
+            r"evaluation data have shape \(4,\), but the model was made for \(5,\)",
+        ),
         ({"labeled_data": ([[0], [2**32]], [0, 1])}, "do not fit int32 in example 1"),
-        ({"labeled_data": iter([])}, "must be arrays"),
+        ({"labeled_data": iter([])}, "empty"),
         ({"loss_fn": lambda logits, labels: logits.mean()}, "Leave the mean to the loop"),
         ({"loss_fn": l2_loss}, "The model gives shape"),
     ],

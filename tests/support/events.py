@@ -26,8 +26,8 @@ def scalars(folder):
 def curves(run):
     """Every scalar of a run that does not depend on the clock."""
     return {
-        (folder.name, tag): points
-        for folder in sorted({path.parent for path in Path(run).glob("*/events.out.*")})
+        (str(folder.relative_to(run)), tag): points
+        for folder in sorted({path.parent for path in Path(run).rglob("events.out.*")})
         for tag, points in scalars(folder).items()
         if not re.search("timing/|per.second", tag)
     }

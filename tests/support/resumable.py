@@ -8,12 +8,16 @@ import sys
 from pathlib import Path
 
 import gymnasium
+import numpy as np
+import optax
 from flax import linen
 
 from tests.support.envs import Numbered
+from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
 from traxel.models import MLP, NatureCNN
-from traxel.trainer import Monitor, linear_decay
+from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback, TrainTask, cross_entropy
+from traxel.trainer import Monitor, linear_decay, reduce_on_plateau
 
 SHARDS = REPOSITORY / "tests" / "rl" / "datasets" / "dopamine"
 N_STEPS = 192
@@ -30,6 +34,44 @@ class Noisy(linen.Module):
 def loop(folder, **settings):
     task = {"learning_rate": linear_decay(0.01, 300)}
     return small_loop(folder, model=Noisy(), task=task, eval_frequency=20, checkpoint_lowest="loss", **settings)
+
+
+class Counter(TrainingStepCallback):
+    n_calls = 0
+
+    def on_step_begin(self, step):
+        self.n_calls += 1
+        self.loop.log_summary({"n_calls": self.n_calls}, "counter", stdout=False)
+
+    def get_state(self):
+        return self.n_calls
+
+    def set_state(self, state):
+        self.n_calls = state
+
+
+def tasks(folder, **settings):
+    sequences = [(np.arange(n % 7 + 1), np.arange(n % 7 + 1)) for n in range(50)]
+    data = Pipeline(sequences, bucket_boundaries=(4, 8), pool_size=16)
+    stream = Pipeline(
+        lambda: ((np.full(8, n % 7), np.full(8, n % 7)) for n in range(30)),
+        shuffle=True,
+        pool_size=7,
+        augment=lambda inputs, targets, rng: (rng.permutation(inputs), targets),
+    )
+    rate = reduce_on_plateau(0.01, patience=1, min_improvement=0.5)
+    both = [TrainTask(data, learning_rate=rate, batch_size=4), TrainTask(stream, optimizer=optax.sgd, batch_size=4)]
+    eval_task = EvalTask(Pipeline(sequences, bucket_boundaries=8), {"loss": cross_entropy})
+    return Loop(
+        tiny_lm(7, dropout=0.1),
+        both,
+        eval_task,
+        folder,
+        callbacks=Counter,
+        eval_frequency=20,
+        random_seed=0,
+        **settings,
+    )
 
 
 def rl(make, env, **own):
@@ -66,6 +108,7 @@ TINY_CNN = NatureCNN((2,), (8,), (8,), 4)
 
 CASES = {
     "loop": loop,
+    "loop-tasks": tasks,
     "ppo-compiled": ppo("Pendulum-v1"),
     "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),
     "ppo-workers": ppo("CartPole-v1", n_workers=2),

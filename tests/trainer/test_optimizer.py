@@ -19,7 +19,7 @@ def bowl(weights):
 
 
 def step_once(optimizer, step=0.0):
-    return jax.jit(lambda w: optimizer.update(w, optimizer.init(w), jnp.float32(step), bowl)[0])(WEIGHTS)
+    return jax.jit(lambda w: optimizer.update(w, optimizer.init(w), Clock(jnp.float32(step)), bowl)[0])(WEIGHTS)
 
 
 @pytest.mark.parametrize(

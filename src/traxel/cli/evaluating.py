@@ -81,8 +81,8 @@ def _measure(run: SavedRun) -> dict[str, Any]:
     loss_fn, metrics = run.bound("loss_fn"), run.bound("metrics")
     if metrics is None and loss_fn is not None:
         metrics = default_metrics(loss_fn)
-    means = run.use(lambda model: model.evaluate(data.eval_data, metrics, data.eval_batch_size or EvalTask.batch_size))
-    return {"metrics": means, "n_examples": len(data.eval_data[1])}
+    batch_size = data.eval_batch_size or EvalTask.batch_size
+    return run.use(lambda model: model.measure(data.eval_data, metrics, batch_size, data.n_eval_batches))._asdict()
 
 
 def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:

@@ -3,7 +3,9 @@
 import argparse
 import ast
 import json
-from typing import Any
+from typing import Any, NoReturn
+
+from traxel.trax_names import trax_hint
 
 _TRAINING_COMMANDS = {
     "train": "train a model on labelled data",
@@ -12,10 +14,14 @@ _TRAINING_COMMANDS = {
 _MAX_DICT_LENGTH = 10_000
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        words = message.split() if message.startswith("unrecognized arguments") else []
+        super().error(message + "".join(trax_hint(word.partition("=")[0]) for word in words if word.startswith("--")))
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="traxel", description="Trains JAX models from gin configs. The same command again resumes."
-    )
+    parser = _Parser(prog="traxel", description="Trains JAX models from gin configs. The same command again resumes.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
@@ -28,6 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
         _add_training_flags(add_command(name, purpose), name.replace("-", "_"))
     _add_evaluate_flags(add_command("evaluate", "score a policy in its environment, or a model on its eval set"))
     _add_record_flags(add_command("record", "write a policy's episodes as a Minari dataset"))
+    _add_sample_flags(add_command("sample", "let a language model go on from a prompt"))
     _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
     _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
     _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
@@ -94,6 +101,16 @@ def _add_play_flags(policy: Any) -> None:
     policy.add_argument("--env_name", metavar="ID", help="another Gymnasium environment")
     policy.add_argument("--env_kwargs", type=_dict, metavar="DICT", help="its arguments, such as \"{'g': 3.7}\"")
     policy.add_argument("--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled or auto")
+
+
+def _add_sample_flags(command: argparse.ArgumentParser) -> None:
+    _add_run_flags(command, needs_network=True)
+    command.add_argument("--prompt", default="", help="text; or numbers, if the model was trained on bare tokens")
+    command.add_argument("--n_tokens", type=_number_or_text, metavar="N", help="how many to add; 200 by default")
+    command.add_argument("--temperature", type=float, metavar="T", help="1 by default; 0 is greedy")
+    command.add_argument("--top_k", type=_number_or_text, metavar="K", help="draws only among the K likeliest")
+    command.add_argument("--seed", type=_number_or_text, help="0 by default")
+    command.add_argument("--json", action="store_true", help="print JSON in place of text")
 
 
 def _add_inspect_flags(command: argparse.ArgumentParser) -> None:

@@ -17,6 +17,7 @@ _COMMANDS = {
     "train-rl": ("training", "run_training"),
     "evaluate": ("evaluating", "run_evaluate"),
     "record": ("evaluating", "run_record"),
+    "sample": ("sampling", "run_sample"),
     "inspect": ("inspecting", "run_inspect"),
     "plot": ("plotting", "run_plot"),
     "export": ("exporting", "run_export"),

@@ -22,6 +22,13 @@ def show_table(rows: Iterable[Sequence[object]], title: str | None = None) -> No
     show("\n".join([_printable(title), *lines] if title else lines))
 
 
+def show_text(text: str) -> None:
+    """Keeps line breaks and tabs, and spells out what else a terminal would obey or could not show."""
+    harmless = "".join(char if char in "\n\t" else _printable(char) for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    show(harmless.encode(encoding, "backslashreplace").decode(encoding))
+
+
 def show_json(data: Any) -> None:
     show(json.dumps(_without_non_finite(data), allow_nan=False))
 

@@ -8,19 +8,27 @@ from typing import Any
 import gin
 import optax
 
-from traxel import models, rl, supervised, trainer
+from traxel import rl, supervised, trainer
+from traxel.trainer.blueprints import STOCK_NETWORKS
+
+
+def _all_but(package: Any, *names: str) -> list[Any]:
+    return [getattr(package, name) for name in package.__all__ if name not in names]
+
 
 _SET_BY_THE_BINARY = ["output_dir", "monitor"]
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
-    "traxel.models": [models.FrameStackMLP, models.MLP, models.NatureCNN],
-    "traxel.supervised": [
-        supervised.Inputs,
-        supervised.accuracy,
-        supervised.cross_entropy,
-        supervised.digits,
-        supervised.l2_loss,
+    "traxel.models": list(STOCK_NETWORKS.values()),
+    "traxel.supervised": _all_but(supervised, "Loop", "TrainedModel", "TrainingStepCallback", "train"),
+    "traxel.trainer": [
+        trainer.Controlled,
+        trainer.cosine_decay,
+        trainer.linear_decay,
+        trainer.multifactor,
+        trainer.reduce_on_plateau,
+        trainer.warmup,
+        trainer.warmup_and_rsqrt_decay,
     ],
-    "traxel.trainer": [trainer.cosine_decay, trainer.linear_decay],
 }
 
 

@@ -13,11 +13,17 @@ def names() -> list[str]:
     return sorted(path.stem for path in folder().glob("*.gin") if not path.stem.endswith("_base"))
 
 
+def command_for(name: str) -> str:
+    return "train-rl" if "train_rl." in _text_of(name) else "train"
+
+
 def listing() -> str:
     """Returns a line for each config: its name, its command, and the comment that it starts with."""
-    lines = []
-    for name in names():
-        text = (folder() / f"{name}.gin").read_text(encoding="utf-8")
-        command = "train-rl" if "train_rl." in text else "train"
-        lines.append(f"{name:<22}{command:<10}{text.splitlines()[0].removeprefix('# ')}")
-    return "\n".join(lines)
+    width = max(map(len, names())) + 2
+    return "\n".join(
+        f"{n:<{width}}{command_for(n):<10}{_text_of(n).splitlines()[0].removeprefix('# ')}" for n in names()
+    )
+
+
+def _text_of(name: str) -> str:
+    return (folder() / f"{name}.gin").read_text(encoding="utf-8")

@@ -13,6 +13,7 @@ from rich.table import Column
 
 from traxel.cli.printing import show, show_table
 from traxel.trainer import Trainer
+from traxel.trainer.scores import EVAL, LOSS, RETURN, evaluated_curves, kind_of
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LINES = 5.0
@@ -79,6 +80,8 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     for label, best in trainer.best_checkpoints.items():
         place = f"{trainer.output_dir}/checkpoints/{label}"
         rows.append((label, f"{best['metric']} {best['value']:.4g} at step {best['step']:,}, in {place}"))
+    if trainer.stop_reason:
+        rows.append(("stopped", trainer.stop_reason))
     rows.append(("folder", str(trainer.output_dir)))
     if trainer.settings["should_write_summaries"]:
         rows.append(("curves", f"tensorboard --logdir {shlex.quote(str(trainer.output_dir))}"))
@@ -87,13 +90,20 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
 
 def _headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
     """Returns the latest loss or training return, and the evaluation's means, under short names."""
-    curves = {"loss": ("train", "metrics/loss"), "return": ("rl", "rl/avg_return")}
-    eval_tags = trainer.history.metrics_for_mode("eval")
-    returns = [tag for tag in eval_tags if tag.startswith("eval/raw_reward_mean/")]
+    history, curves = trainer.history, {"return": ("rl", "rl/avg_return")}
+    for folder in history.modes:
+        if kind_of(folder) == "train":
+            curves[f"{folder.removesuffix('train')}loss"] = folder, LOSS
+    held_out = [curve for curve in evaluated_curves(history) if kind_of(curve[0]) == EVAL]
+    returns = [tag for _, tag in held_out if tag.startswith(RETURN)]
     for tag in returns:
-        curves["eval return" + (f" at {tag.rpartition('_')[2]}" if len(returns) > 1 else "")] = "eval", tag
-    curves |= {tag.replace("metrics/", "eval ", 1): ("eval", tag) for tag in eval_tags if tag.startswith("metrics/")}
-    return [(name, point[1]) for name, curve in curves.items() if (point := trainer.history.latest(*curve))]
+        curves["eval return" + (f" at {tag.removeprefix(RETURN)}" if len(returns) > 1 else "")] = EVAL, tag
+    curves |= {
+        tag.replace("metrics/", f"{folder} ", 1): (folder, tag)
+        for folder, tag in held_out
+        if tag.startswith("metrics/")
+    }
+    return [(name, point[1]) for name, curve in curves.items() if (point := history.latest(*curve))]
 
 
 def _start_bar(step: int, final_step: int) -> progress.Progress:

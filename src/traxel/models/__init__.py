@@ -1,8 +1,25 @@
 """Stock networks, and the init/apply contract that every model is adapted to."""
 
+from traxel.models.cnn import CNN
 from traxel.models.contract import Model
 from traxel.models.frame_stack import FrameStackMLP
 from traxel.models.mlp import MLP
 from traxel.models.nature_cnn import NatureCNN
+from traxel.models.rnn import RNNLM
+from traxel.models.transformer import TransformerDecoder, TransformerLM
+from traxel.models.wide_resnet import WideResnet
+from traxel.trax_names import missing_names
 
-__all__ = ["MLP", "FrameStackMLP", "Model", "NatureCNN"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "RNNLM",
+    "FrameStackMLP",
+    "Model",
+    "NatureCNN",
+    "TransformerDecoder",
+    "TransformerLM",
+    "WideResnet",
+]
+
+__getattr__ = missing_names(__name__)

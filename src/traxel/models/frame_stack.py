@@ -1,7 +1,5 @@
 """An MLP over a few observations in a row."""
 
-from collections.abc import Sequence
-
 import jax
 from flax import linen
 from jaxtyping import Array, Float
@@ -9,24 +7,19 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.models.mlp import flatten_features
-from traxel.settings import checks
+from traxel.models.network import Network, Sizes
+from traxel.settings.checks import Count
 
 
-class FrameStackMLP(linen.Module):
+class FrameStackMLP(Network):
     """Joins the frames of [batch, time, ...], then applies ReLU layers and a linear one.
 
     As a policy's body, it makes `len_history_for_policy` default to `n_frames`.
     """
 
-    n_frames: int = 4
-    hidden_sizes: Sequence[int] = (64,)
-    output_size: int = 64
-
-    def __post_init__(self) -> None:
-        self.n_frames = checks.check_count("FrameStackMLP.n_frames", self.n_frames)
-        self.hidden_sizes = checks.tuple_of(checks.check_count)("FrameStackMLP.hidden_sizes", self.hidden_sizes)
-        self.output_size = checks.check_count("FrameStackMLP.output_size", self.output_size)
-        super().__post_init__()
+    n_frames: Count = 4
+    hidden_sizes: Sizes = (64,)
+    output_size: Count = 64
 
     @linen.compact
     def __call__(self, inputs: Tree) -> Float[Array, "batch width"]:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
-from traxel.models.mlp import KERNEL_INITIALIZERS, flatten_features
-from traxel.settings import checks
+from traxel.models.images import Images, as_images
+from traxel.models.mlp import flatten_features
+from traxel.models.network import KERNEL_INITIALIZERS, Initializer, Network, Sizes
+from traxel.settings.checks import Count, OptionalFlag
 
-Images = Float[Array, "batch height width channel"]
 
-
-class NatureCNN(linen.Module):
+class NatureCNN(Network):
     """ReLU convolutions with VALID padding, then one ReLU layer.
 
     It takes [batch, H, W], [batch, H, W, C] or [batch, C, H, W]. An axis of history after the batch becomes channels.
@@ -27,26 +26,21 @@ class NatureCNN(linen.Module):
       kernel_init: A name from `KERNEL_INITIALIZERS`.
     """
 
-    channels: Sequence[int] = (32, 64, 64)
-    kernel_sizes: Sequence[int] = (8, 4, 3)
-    strides: Sequence[int] = (4, 2, 1)
-    width: int = 512
-    channels_first: bool | None = None
-    kernel_init: str = "orthogonal"
+    channels: Sizes = (32, 64, 64)
+    kernel_sizes: Sizes = (8, 4, 3)
+    strides: Sizes = (4, 2, 1)
+    width: Count = 512
+    channels_first: OptionalFlag = None
+    kernel_init: Initializer = "orthogonal"
 
     def __post_init__(self) -> None:
-        for name in ("channels", "kernel_sizes", "strides"):
-            setattr(self, name, checks.tuple_of(checks.check_count)(f"NatureCNN.{name}", getattr(self, name)))
+        super().__post_init__()
         if not len(self.channels) == len(self.kernel_sizes) == len(self.strides):
             raise UsageError("NatureCNN's channels, kernel_sizes and strides must be equally long. Set all three.")
-        self.width = checks.check_count("NatureCNN.width", self.width)
-        checks.optional(checks.flag)("NatureCNN.channels_first", self.channels_first)
-        checks.one_of(KERNEL_INITIALIZERS)("NatureCNN.kernel_init", self.kernel_init)
-        super().__post_init__()
 
     @linen.compact
     def __call__(self, inputs: Any) -> Float[Array, "batch width"]:
-        x, initializer = self._as_images(inputs), KERNEL_INITIALIZERS[self.kernel_init]
+        x, initializer = as_images("NatureCNN", inputs, self.channels_first), KERNEL_INITIALIZERS[self.kernel_init]
         for index, (n, size, stride) in enumerate(zip(self.channels, self.kernel_sizes, self.strides, strict=True)):
             if min(x.shape[1:3]) < size:
                 raise UsageError(
@@ -64,17 +58,6 @@ class NatureCNN(linen.Module):
             )
             x = jax.nn.relu(layer(x))
         return jax.nn.relu(linen.Dense(self.width, kernel_init=initializer, name="dense")(flatten_features(x)))
-
-    @linen.nowrap
-    def _as_images(self, x: Any) -> Images:
-        if getattr(x, "ndim", None) not in (3, 4, 5):
-            shapes = jax.tree.map(lambda leaf: leaf.shape[1:], x)
-            raise UsageError(f"NatureCNN takes images, but its input has shape {shapes}. Use an MLP.")
-        if x.ndim == 3:
-            return x[..., None]
-        if self.channels_first or (self.channels_first is None and x.shape[-3] < x.shape[-1]):
-            x = jnp.moveaxis(x, -3, -1)
-        return jnp.moveaxis(x, 1, 3).reshape(x.shape[0], *x.shape[2:4], -1) if x.ndim == 5 else x
 
 
 def _convolve(x: Images, kernel: Array, strides: Sequence[int], *arguments: Any, **options: Any) -> Images:

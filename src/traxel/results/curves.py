@@ -9,6 +9,7 @@ from tensorboard.compat.proto.event_pb2 import SessionLog
 from traxel.errors import UsageError
 from traxel.jaxboard.event_file import read_events
 from traxel.settings.checks import local_path
+from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.history import History
 
@@ -23,7 +24,7 @@ def load_history(path: str | os.PathLike[str]) -> History:
     """
     run = local_path("The run", path)
     try:
-        logged = {mode: _read_scalars(run / mode) for mode in {file.parent.name for file in run.glob("*/events.out.*")}}
+        logged = {mode: _read_scalars(run / mode) for mode in _summary_folders(run)}
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
     try:
@@ -40,6 +41,16 @@ def load_history(path: str | os.PathLike[str]) -> History:
                 if step > last_step:
                     history.append(mode, tag, step, value)
     return history
+
+
+def _summary_folders(run: Path) -> set[str]:
+    """A task's folders lie one level down, and so do those of a run that was started inside this one."""
+    folders = {file.parent for pattern in ("*", "*/*") for file in run.glob(f"{pattern}/events.out.*")}
+    return {
+        folder.relative_to(run).as_posix()
+        for folder in folders
+        if folder.parent == run or not (folder.parent / layout.RECORD).exists()
+    }
 
 
 def _read_scalars(folder: Path) -> dict[str, Points]:

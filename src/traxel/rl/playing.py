@@ -1,38 +1,26 @@
-"""Scores and records a loaded policy, with the evaluators and collectors that training uses."""
+"""Scores a loaded policy, with the evaluators that training uses."""
 
 import contextlib
 import dataclasses
-import itertools
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-import jax
 import numpy as np
 
 from traxel.errors import RunError, UsageError
-from traxel.rl.batches import finite_rows
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.opening import make_collector, make_evaluator
-from traxel.rl.datasets.minari_files import check_destination, write_minari
-from traxel.rl.datasets.played import Played, episodes_in
+from traxel.rl.collectors.opening import make_evaluator
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.gymnax_adapter import is_gymnax
-from traxel.rl.envs.opening import EnvSettings, blueprint_of_env, check_env_kwargs, open_env
+from traxel.rl.envs.opening import EnvSettings, check_env_kwargs, open_env
 from traxel.rl.networks.base import Network
-from traxel.rl.replay.cells import Cells
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.video_files import video_file
-from traxel.seeds import derive_seed
 from traxel.settings import checks
 from traxel.settings.checks import Count, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import Devices
 from traxel.trainer.state import Learner
-
-_RECORDED_ROUND = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +79,7 @@ def play(
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
     if film.video and settings.env_backend == "compiled":
         raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
-    env, env_settings = _choose_env(env, record, settings)
+    env, env_settings = choose_env(env, record, settings)
     devices, step_cap = Devices(1), settings.max_timestep or record["settings"]["max_timestep_eval"]
     with contextlib.ExitStack() as cleanup:
         # With one environment, the first episodes are the same however many follow, filmed or not.
@@ -104,60 +92,22 @@ def play(
             opened.film(film.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.replicate(learner), settings.seed, settings.temperature or 0.0)
-    return _score(episodes.raw_return, episodes.length, env)
+    return score_of(episodes.raw_return, episodes.length, env)
 
 
-def record_episodes(
-    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
-) -> Score:
-    check_destination(to)
-    env, env_settings = _choose_env(env, record, settings)
-    opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
-    n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
-    returns: list[float] = []
-    lengths: list[int] = []
-
-    def explore(key: Any, steps: Any) -> Any:
-        return (settings.temperature or 0.0) * actor.draw_noise(key, steps.shape)
-
-    def pieces() -> Iterator[Cells]:
-        shape, weights = (_RECORDED_ROUND, n_envs), devices.replicate(learner)
-        collector = make_collector(
-            opened, actor._replace(explore=explore), devices, shape, CollectionSettings(max_timestep=step_cap)
-        )
-        collector.start(derive_seed(settings.seed, "recording"))
-        played = Played(network.distribution, n_envs)
-        for index in itertools.count():
-            played.add(jax.device_get(collector.collect(weights, index, 0, 0)[0]), _RECORDED_ROUND)
-            yield played.pieces.pop()
-
-    def noted(episode: Cells) -> Cells:
-        is_finite = finite_rows(network.observation_space, episode.observation).all()
-        returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
-        lengths.append(len(episode.reward) - 1)
-        _check_return(len(returns) - 1, returns[-1])
-        return episode
-
-    with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
-        check_same_spaces(network, opened, "The environment", "the policy")
-        episodes = map(noted, itertools.islice(episodes_in(pieces()), settings.n_episodes))
-        write_minari(to, episodes, (opened.observation_space, opened.action_space), blueprint_of_env(env, env_settings))
-    return _score(returns, lengths, env)
-
-
-def _check_return(index: int, raw_return: float) -> None:
+def check_return(index: int, raw_return: float) -> None:
     if not np.isfinite(raw_return):
         raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
 
 
-def _score(raw_returns: Any, lengths: Any, env: Any) -> Score:
+def score_of(raw_returns: Any, lengths: Any, env: Any) -> Score:
     returns = np.asarray(raw_returns, np.float64)
     for index, raw_return in enumerate(returns):
-        _check_return(index, raw_return)
+        check_return(index, raw_return)
     return Score(float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env))
 
 
-def _choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
+def choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
     kwargs = settings.env_kwargs or {}
     own = record["blueprint"]["environment"]
     if env is None or (own and isinstance(env, str) and env == own["id"]):

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.rl import playing
+from traxel.rl import playing, recording
 from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
 from traxel.rl.networks.heads import rebuild_network
 from traxel.rl.numpy_program import quickest
@@ -139,7 +139,7 @@ class Policy(Trained):
         """Plays whole episodes as `evaluate` does, and writes them to the folder `to` as a Minari dataset."""
         settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
-        return playing.record_episodes(self._functions, learner, self._record, env, settings, path)
+        return recording.record_episodes(self._functions, learner, self._record, env, settings, path)
 
     def _take_weights(self, weights: NamedArrays) -> None:
         super()._take_weights(weights)

@@ -32,6 +32,7 @@ from traxel.settings.flat import flat_values
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.named_arrays import under
+from traxel.trainer.scores import EVAL, Scores
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.trainer import PathLike, Trainer
@@ -99,7 +100,7 @@ class PolicyBasedTrainer(Trainer):
                 settings=settings,
                 blueprint=lambda: solution.network.blueprint() | {"environment": blueprint_of_env(*played)},
                 vital_settings=solution.vital_settings,
-                eval_tags=self._evaluation.tags if self._evaluation else [],
+                eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
                 eval_every_n=shared.evaluation.eval_every_n,
             )
         except BaseException:
@@ -221,7 +222,7 @@ class PolicyBasedTrainer(Trainer):
     def _advance(self) -> None:
         if self._unread is None:
             self._last_report_time = time.perf_counter()
-        self._learner, n_steps, parts = self._experience.run_epoch(self._learner, self.epoch, self.step)
+        self._learner, n_steps, parts = self._experience.run_epoch(self._learner, self.epoch, self._clock())
         # The device is busy with this epoch while the one before is logged.
         self._settle()
         self._unread = self.step, self.step + n_steps, parts
@@ -253,10 +254,10 @@ class PolicyBasedTrainer(Trainer):
             ends.append(self.step + (budget.n_epochs - self.epoch) * usual)
         return min(ends)
 
-    def _evaluate(self) -> dict[str, float]:
+    def _evaluate(self) -> Scores:
         if self._evaluation is None:
             raise UsageError("Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env.")
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
-        scores = self._evaluation.run(self._learner, seed, self.step, self.writer("eval"))
+        scores = self._evaluation.run(self._learner, seed, self.step, self.writer(EVAL))
         self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
-        return scores
+        return {(EVAL, tag): value for tag, value in scores.items()}

@@ -11,7 +11,7 @@ from traxel.rl.experience.contract import Pace
 from traxel.rl.networks.base import Network
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.spaces import Space
-from traxel.trainer.schedules import Schedule
+from traxel.trainer.schedules import Moving
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Solution(NamedTuple):
     network: Network
     pace: Pace
     settings: Mapping[str, Any]
-    vital_settings: Mapping[str, float | Schedule | None]
+    vital_settings: Mapping[str, Moving | None]
     replay: ReplayStore | None = None
 
 

@@ -5,14 +5,14 @@ import functools
 import math
 import numbers
 import os
-import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from traxel.errors import UsageError, suggest
+from traxel.trax_names import trax_hint
 
 Check = Callable[[str, Any], Any]
 """Takes a setting's name and value. Returns the value in its canonical type, or raises `UsageError`."""
@@ -46,6 +46,18 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise UsageError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{name} must be text, but is {value!r}.")
+    return value
+
+
+def function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise UsageError(f"{name} must be a function, but is {value!r}. In gin, write it as a reference: @name.")
+    return value
 
 
 def one_of(options: Iterable[str]) -> Check:
@@ -87,6 +99,12 @@ def local_path(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def check_names(owner: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UsageError(f"{owner} has no setting {name!r}.{suggest(name, known)}{trax_hint(name)}")
+
+
 def _is_finite_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
@@ -101,6 +119,7 @@ Natural = Annotated[int, check_natural]
 Fraction = Annotated[float, number(0, 1)]
 NonNegative = Annotated[float, number(0)]
 Positive = Annotated[float, check_positive]
+OptionalFlag = Annotated[bool | None, optional(flag)]
 OptionalCount = Annotated[int | None, optional(check_count)]
 OptionalNatural = Annotated[int | None, optional(check_natural)]
 OptionalPositive = Annotated[float | None, optional(check_positive)]
@@ -111,12 +130,16 @@ OptionalPath = Annotated[Path | None, optional(local_path)]
 class Settings:
     """Base of the settings dataclasses: each field annotated with a `Check` is checked on creation."""
 
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        check_names(cls.__name__, options, [field.name for field in dataclasses.fields(cls)])
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
-        for name, check in _checks_of(type(self)).items():  # type: ignore[arg-type]
+        for name, check in checks_of(type(self)).items():  # type: ignore[arg-type]
             object.__setattr__(self, name, check(name, getattr(self, name)))
 
 
 @functools.cache
-def _checks_of(settings_class: type) -> dict[str, Check]:
-    hints = typing.get_type_hints(settings_class, include_extras=True)
+def checks_of(settings_class: type) -> dict[str, Check]:
+    hints = {field.name: field.type for field in dataclasses.fields(settings_class)}
     return {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}

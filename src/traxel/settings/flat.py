@@ -6,8 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard, TypeVar
 
-from traxel.errors import UsageError, suggest
-from traxel.settings.checks import Settings
+from traxel.settings.checks import Settings, check_names
 
 Result = TypeVar("Result")
 
@@ -27,10 +26,7 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @functools.wraps(function)
     def with_flat_settings(*args: Any, **options: Any) -> Result:
-        for name in options:
-            if name not in signature.parameters:
-                owner = function.__qualname__.removesuffix(".__init__")
-                raise UsageError(f"{owner} has no setting {name!r}.{suggest(name, signature.parameters)}")
+        check_names(function.__qualname__.removesuffix(".__init__"), options, signature.parameters)
         built = {name: _take_group(group, options) for name, group in groups.items()}
         return function(*args, **options, **built)
 

@@ -1,9 +1,16 @@
-"""Real data that needs no download."""
+"""Stock datasets. None is downloaded."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from traxel.errors import UsageError, install_hint
-from traxel.supervised.inputs import Inputs
+from traxel.settings.checks import local_path
+from traxel.supervised.data.array_files import read_idx
+from traxel.supervised.data.pipeline import Inputs, Pipeline
 
 _HELD_OUT_EVERY = 5
 
@@ -24,4 +31,32 @@ def digits(batch_size: int = 64) -> Inputs:
         train_data=(data.images[~is_held_out], data.target[~is_held_out]),
         eval_data=(data.images[is_held_out], data.target[is_held_out]),
         batch_size=batch_size,
+    )
+
+
+def fashion_mnist(
+    data_dir: str | os.PathLike[str] = "/usr/share/datasets/fashion-mnist",
+    batch_size: int = 128,
+    augment: Callable[..., Any] | None = None,
+) -> Inputs:
+    """Zalando Research's 60,000 training and 10,000 test images (MIT licence), as 28x28 floats from 0 to 1.
+
+    The default folder is that of Debian's `dataset-fashion-mnist`. A folder with MNIST's four files works too.
+    """
+    folder = local_path("data_dir", data_dir)
+    train, test = (
+        (_read_part(folder, f"{split}-images", 3) / np.float32(255), _read_part(folder, f"{split}-labels", 1))
+        for split in ("train", "t10k")
+    )
+    return Inputs(train if augment is None else Pipeline(train, augment=augment), test, batch_size)
+
+
+def _read_part(folder: Path, part: str, n_axes: int) -> Any:
+    names = [f"{part}{joint}idx{n_axes}-ubyte{suffix}" for joint in "-." for suffix in ("", ".gz")]
+    for name in names:
+        if (folder / name).is_file():
+            return read_idx(folder / name)
+    raise UsageError(
+        f"There is no {names[0]} in {folder}, gzipped or not. Install Debian's dataset-fashion-mnist, "
+        "or name the folder with the four IDX files as fashion_mnist.data_dir."
     )

@@ -1,6 +1,7 @@
 """Exact evaluation: one pass that weighs every example once, whatever the batch size or device count."""
 
-import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -9,38 +10,96 @@ from traxel.errors import UsageError
 from traxel.models.contract import Model, Tree
 from traxel.seeds import KeyData, derive_key
 from traxel.supervised import steps
-from traxel.supervised.inputs import Batch, Examples
-from traxel.supervised.metrics import check_label_range
+from traxel.supervised.data.batch import Batch
+from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.opening import open_examples
+from traxel.supervised.fitting import Fitting
+from traxel.supervised.metrics import bare, default_metrics
+from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.scores import EVAL, TRAIN_SAMPLE
 from traxel.trainer.state import Learner
+
+_ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
+
+
+class Measurement(NamedTuple):
+    metrics: dict[str, float]
+    n_examples: int
 
 
 class Evaluation:
-    def __init__(self, model: Model, task: EvalTask, devices: Devices) -> None:
-        self._model, self._metrics, self._devices = model, task.metrics, devices
-        self._examples = Examples("the evaluation data", task.labeled_data)
-        self._batch_size = math.ceil(min(task.batch_size, len(self._examples)) / devices.count) * devices.count
+    """`sample_size` takes a fixed random sample of the examples, or the start of a stream."""
+
+    def __init__(
+        self, model: Model, task: EvalTask, examples: Examples, devices: Devices, sample_size: int | None = None
+    ) -> None:
+        self._model, self.task, self.examples, self._devices = model, task, examples, devices
+        limit = sample_size or (task.n_eval_batches and task.n_eval_batches * task.batch_size)
+        size = min(filter(None, [task.batch_size, examples.n_examples, limit]))
+        self._batch_size = size + -size % devices.count
+        self._one_pass = examples.passes(self._batch_size, limit, is_sample=sample_size is not None)
         self._measure = devices.jit(self._measure_on_devices)
-        self.tags = [f"metrics/{name}" for name in task.metrics]
 
-    def check(self, shapes: Learner, example: Tree, outputs: Tree) -> None:
+    @classmethod
+    def open(cls, name: str, model: Model, task: EvalTask, devices: Devices) -> Self:
+        examples = open_examples(name, task.labeled_data)
+        for setting in _ONLY_FOR_TRAINING:
+            if (value := getattr(examples.pipeline, setting)) and value != getattr(type(examples.pipeline), setting):
+                raise UsageError(f"{setting} would be ignored, since {name} is read once and as it is. Leave it out.")
+        return cls(model, task, examples, devices)
+
+    def check(self, fitting: Fitting, shapes: Learner) -> None:
         """Refuses data or metrics that do not suit the model, before training rather than after an epoch."""
-        given, expected = (jax.tree.map(lambda x: x.shape[1:], tree) for tree in (self._examples.all.inputs, example))
-        if given != expected:
-            raise UsageError(f"Evaluation inputs have shape {given}, but training inputs have {expected}.")
-        self._examples.cast_inputs_like(example)
-        jax.eval_shape(self._measure, shapes, next(self._examples.one_pass(self._batch_size)), derive_key(0, "shapes"))
-        check_label_range(self._examples, self._metrics.values(), outputs)
+        fitting.hold(self.examples, self.task.metrics.values(), shapes)
+        batch = jax.tree.map(lambda leaf: leaf.repeat(self._batch_size, axis=0), self.examples.first)
+        with fitting.wording_failures(self.examples):
+            jax.eval_shape(self._measure, _network_of(shapes), batch, derive_key(0, "shapes"))
 
-    def run(self, learner: Learner, key: KeyData) -> dict[str, float]:
-        batches = self._examples.one_pass(self._batch_size)
-        measured = jax.device_get([self._measure(learner, batch, key) for batch in batches])
-        means = {}
-        for name, tag in zip(self._metrics, self.tags, strict=True):
+    def run(self, learner: Learner, key: KeyData) -> Measurement:
+        measured, n_examples = [], 0
+        for batch, n_real in self._one_pass():
+            if n_real < self._batch_size:
+                batch = batch._replace(weights=np.array(batch.weights))
+                batch.weights[n_real:] = 0
+            measured.append(self._measure(_network_of(learner), batch, key))
+            n_examples += n_real
+        measured, means = jax.device_get(measured), {}
+        for name, metric in self.task.metrics.items():
             total, weight = np.array([batch[name] for batch in measured], np.float64).sum(axis=0)
-            means[tag] = float(total / weight)
-        return means
+            if not weight:
+                raise UsageError(f"The weights of {self.examples.name} are all 0. Check them and id_to_mask.")
+            with np.errstate(over="ignore"):
+                means[name] = float(getattr(bare(metric), "after_mean", float)(total / weight))
+        return Measurement(means, n_examples)
 
     def _measure_on_devices(self, learner: Learner, batch: Batch, key: KeyData) -> Tree:
-        return steps.measure(self._model, self._metrics, learner, self._devices.split_batch(batch), as_key(key))
+        return steps.measure(self._model, self.task.metrics, learner, self._devices.split_batch(batch), as_key(key))
+
+
+def _network_of(learner: Learner) -> Learner:
+    return Learner(learner.weights, learner.model_state, ())
+
+
+def open_evaluations(
+    model: Model,
+    tasks: Mapping[str, EvalTask],
+    runners: Sequence[TaskRunner],
+    devices: Devices,
+    sample_size: int | None,
+) -> dict[str, Evaluation]:
+    """Returns them by folder. A training sample has the metrics of the evaluation task that goes with its own."""
+    evaluations = {
+        f"{prefix}{EVAL}": Evaluation.open(named_data("evaluation", prefix), model, task, devices)
+        for prefix, task in tasks.items()
+    }
+    partners = list(tasks.values()) if len(runners) in (1, len(tasks)) else []
+    for index, runner in enumerate(runners if sample_size else ()):
+        task = (
+            partners[index]
+            if partners
+            else EvalTask(None, default_metrics(runner.task.loss_fn), runner.task.batch_size)
+        )
+        evaluations[f"{runner.prefix}{TRAIN_SAMPLE}"] = Evaluation(model, task, runner.examples, devices, sample_size)
+    return evaluations

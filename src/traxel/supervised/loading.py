@@ -1,18 +1,29 @@
 """A supervised run's model, loaded for use."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from traxel.errors import UsageError
+from traxel.models import TransformerDecoder
+from traxel.models.adapters import as_model
 from traxel.models.contract import Tree
+from traxel.models.language_model import LanguageModel
 from traxel.seeds import derive_key
-from traxel.supervised.evaluation import Evaluation
+from traxel.settings import checks
+from traxel.settings.flat import flat_settings
+from traxel.supervised.data.batch import Origin
+from traxel.supervised.data.codecs import codec_from_plain
+from traxel.supervised.data.examples import Examples
+from traxel.supervised.evaluation import Evaluation, Measurement
+from traxel.supervised.fitting import Fitting, check_vocabulary
 from traxel.supervised.metrics import STOCK_LOSSES, default_metrics
+from traxel.supervised.sampling import Sampler, SampleSettings
 from traxel.supervised.tasks import EvalTask
-from traxel.trainer.blueprints import rebuild
+from traxel.trainer.blueprints import Blueprint, blueprint_of, needs_model, rebuild_module
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.devices import Devices
@@ -21,11 +32,27 @@ from traxel.trainer.trained import Trained, as_array
 from traxel.trainer.trainer import PathLike
 
 
+def model_blueprint(module: Any, example: Tree, examples: Examples | None = None) -> Blueprint:
+    """Returns what a checkpoint holds, beside the weights, for `TrainedModel`."""
+    is_text, has_buckets = (examples.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
+    return {
+        "kind": "model",
+        "network": blueprint_of(module, example),
+        "example": example,
+        "takes_any_length": bool(is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder)),
+        "codec": examples.codec.to_plain() if examples and is_text else None,
+    }
+
+
 class TrainedModel(Trained):
     """Maps a batch of inputs to the model's outputs, in evaluation mode. `load_model` makes one."""
 
     def __init__(self, record: Record, model: Any = None) -> None:
-        self._model, self._example = rebuild(record["blueprint"]["network"], model), record["blueprint"]["example"]
+        self._module, self._example = (
+            rebuild_module(record["blueprint"]["network"], model),
+            record["blueprint"]["example"],
+        )
+        self._model = as_model(self._module)
         self._predict = jax.jit(self._infer)
         super().__init__(record, model, lambda key: self._model.init(key, self._example))
 
@@ -37,22 +64,66 @@ class TrainedModel(Trained):
         return self._infer(self._as_tree(weights), self._state, self._to_batch(inputs))
 
     def evaluate(
-        self, labeled_data: Any, metrics: Any = None, batch_size: int = EvalTask.batch_size
+        self,
+        labeled_data: Any,
+        metrics: Any = None,
+        batch_size: int = EvalTask.batch_size,
+        n_eval_batches: int | None = None,
     ) -> dict[str, float]:
         """Returns each metric's exact mean, by name. The arguments are those of `EvalTask`.
 
         By default the metrics are the run's loss, and for a classifier the accuracy.
         """
+        return self.measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
+
+    def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
+        """As `evaluate`, with the number of examples."""
         if metrics is None:
-            if self.settings["loss_fn"] not in STOCK_LOSSES:
-                raise UsageError(f"The run's loss, {self.settings['loss_fn']}, is your own. Pass it among `metrics`.")
-            metrics = default_metrics(STOCK_LOSSES[self.settings["loss_fn"]])
-        devices = Devices()
-        evaluation = Evaluation(self._model, EvalTask(labeled_data, metrics, batch_size), devices)
+            losses = [loss for name, loss in self.settings.items() if name.rpartition("/")[2] == "loss_fn"]
+            if not losses or losses[0] not in STOCK_LOSSES:
+                raise UsageError(
+                    f"The run's loss, {next(iter(losses), 'unknown')}, is your own. Pass it among `metrics`."
+                )
+            metrics = default_metrics(STOCK_LOSSES[losses[0]])
+        devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
+        evaluation = Evaluation.open("the evaluation data", self._model, task, devices)
+        if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
+            raise needs_model("its export takes only one length")
         learner = devices.replicate(Learner(*self._network, ()))
-        evaluation.check(learner, self._example, jax.eval_shape(self._infer, *self._network, self._example))
-        means = evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
-        return {tag.removeprefix("metrics/"): mean for tag, mean in means.items()}
+        evaluation.check(Fitting(self._module, self._model, self._example), learner)
+        return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
+
+    @flat_settings
+    def sample(self, prompt: str | Sequence[int] = "", *, sampling: SampleSettings) -> Any:
+        """Returns what a language model writes after the prompt: text for text, and tokens for tokens.
+
+        It takes the fields of `SampleSettings`.
+        """
+        sampler, vocab_size = self._sampler
+        if isinstance(prompt, str) and self._codec:
+            tokens = self._codec.encode(prompt.replace("\r\n", "\n")).tolist()
+            # Decoded together, since a tokenizer may drop the space at the start of a text.
+            whole = self._codec.decode(tokens + sampler.sample(self._network, tokens, sampling))
+            return whole[len(self._codec.decode(tokens)) :]
+        if isinstance(prompt, str) and prompt:
+            raise UsageError("This model was trained on bare tokens, not on text. Give the prompt as a list of them.")
+        tokens = checks.tuple_of(checks.check_natural)("the prompt's tokens", () if isinstance(prompt, str) else prompt)
+        if max(tokens, default=0) >= vocab_size:
+            raise UsageError(f"The prompt has token {max(tokens)}, but the model knows only those below {vocab_size}.")
+        return sampler.sample(self._network, tokens, sampling)
+
+    @functools.cached_property
+    def _codec(self) -> Any:
+        return (plain := self._record["blueprint"]["codec"]) and codec_from_plain(plain)
+
+    @functools.cached_property
+    def _sampler(self) -> tuple[Sampler, int]:
+        example, outputs = self._example, jax.eval_shape(self._infer, *self._network, self._example)
+        takes_tokens = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype.kind in "iu"
+        if not takes_tokens or getattr(outputs, "shape", ())[:-1] != example.shape:
+            raise UsageError("Only a language model can be sampled: one that maps tokens to logits for each of them.")
+        vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
+        return Sampler(self._module, self._model, example, vocab_size), vocab_size
 
     def _infer(self, weights: Tree, state: Tree, inputs: Tree) -> Tree:
         return self._model.apply(weights, state, inputs, jax.random.key(0), False)[0]
@@ -63,7 +134,13 @@ class TrainedModel(Trained):
             parts = structure.flatten_up_to(inputs)
         except ValueError as error:
             raise UsageError(f"The model takes inputs nested as {jax.tree.map(np.shape, self._example)}.") from error
-        leaves = list(map(_conform, jax.tree.leaves(self._example), parts))
+        takes_any_length = self._record["blueprint"]["takes_any_length"]
+        leaves = [_conform(*pair, takes_any_length) for pair in zip(jax.tree.leaves(self._example), parts, strict=True)]
+        if not self._has_source and [x.shape[1:] for x in leaves] != [
+            x.shape[1:] for x in jax.tree.leaves(self._example)
+        ]:
+            raise needs_model(f"its export takes only shape {jax.tree.map(lambda x: x.shape[1:], self._example)}")
+        check_vocabulary(self._module, leaves[0], Origin("the inputs", range(len(leaves[0]))))
         if len(sizes := {leaf.shape[0] for leaf in leaves}) > 1:
             raise UsageError(f"The parts of the inputs must be equally long, but have lengths {sorted(sizes)}.")
         return jax.tree.unflatten(structure, leaves)
@@ -89,7 +166,7 @@ def load_model(path: PathLike, model: Any = None, *, step: int | str = "latest")
     return TrainedModel(record, model)
 
 
-def _conform(example: Any, given: Any) -> Any:
+def _conform(example: Any, given: Any, takes_any_length: bool) -> Any:
     wanted = f"The model takes a batch of inputs of shape {example.shape[1:]} and type {example.dtype}"
     try:
         batch = as_array(given)
@@ -97,9 +174,10 @@ def _conform(example: Any, given: Any) -> Any:
             converted = batch.astype(example.dtype)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{wanted}, but got something else ({error}).") from error
-    if batch.ndim == 0 or batch.shape[1:] != example.shape[1:]:
+    n_free_axes = 2 if takes_any_length else 1
+    if batch.ndim != example.ndim or batch.shape[n_free_axes:] != example.shape[n_free_axes:]:
         raise UsageError(f"{wanted}, but got shape {batch.shape}. For one example, add a leading axis.")
-    if not batch.shape[0]:
+    if 0 in batch.shape[:n_free_axes]:
         raise UsageError(f"{wanted}, but the batch is empty. Give at least one example.")
     if example.dtype.kind in "biu" and isinstance(batch, np.ndarray) and not np.array_equal(converted, batch):
         raise UsageError(f"{wanted}, but got {batch[converted != batch][0]}. Give them as they were in training.")

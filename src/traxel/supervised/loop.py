@@ -1,157 +1,218 @@
 """The supervised trainer."""
 
+import contextlib
+import functools
 import time
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+import optax
+from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError, non_finite_error
+from traxel.jaxboard import SummaryWriter
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Tree
-from traxel.seeds import KeyData, derive_key
-from traxel.settings import checks
-from traxel.settings.flat import flat_settings
-from traxel.supervised import steps
-from traxel.supervised.evaluation import Evaluation
-from traxel.supervised.inputs import Batch, Examples
-from traxel.supervised.metrics import check_label_range
-from traxel.supervised.tasks import EvalTask, TrainTask
-from traxel.trainer.blueprints import blueprint_of
+from traxel.models.language_model import LanguageModel
+from traxel.seeds import derive_key
+from traxel.settings.flat import flat_settings, flat_values
+from traxel.supervised.callback_set import CallbackSet, LaterWriter
+from traxel.supervised.evaluation import open_evaluations
+from traxel.supervised.fitting import Fitting
+from traxel.supervised.loading import model_blueprint
+from traxel.supervised.task_runner import TaskRunner
+from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
+from traxel.supervised.timetable import Timetable, includes
 from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.devices import as_key
-from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.named_arrays import replaced_by_name
+from traxel.trainer.scores import LOSS, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.trainer import PathLike, Trainer
 
-_DEFAULT_LEARNING_RATE = 1e-3
-
 
 class Loop(Trainer):
-    """Trains a model on labelled data. A step is one update.
+    """Trains a model on labelled data. A step is one update, on one task.
 
     Args:
-      model: A Flax module or a `Model`, or a function that returns one.
-      tasks: The `TrainTask`.
-      eval_tasks: The `EvalTask`, if any.
+      model: A Flax or Equinox module or an (init, apply) pair, or a function that returns one.
+      tasks: A `TrainTask` or a list of them. The model is initialized on the first one's inputs.
+      eval_tasks: An `EvalTask` or a list of them, if any.
       output_dir: The run's folder, or None to write no files.
-      eval_frequency: The steps in an epoch. Each epoch ends with a report and an evaluation.
-      **settings: The fields of `RunSettings` and `SaveSettings`.
+      callbacks: `TrainingStepCallback`s, or their classes.
+      **settings: The fields of `Timetable`, `RunSettings` and `SaveSettings`.
+
+    Attributes:
+      model: The module, which holds no weights.
+      tasks, eval_tasks: As lists.
+      eval_curves: The folder and tag of each metric that evaluation gives.
     """
 
     @flat_settings
     def __init__(
         self,
         model: Any,
-        tasks: TrainTask,
-        eval_tasks: EvalTask | None = None,
+        tasks: TrainTask | list[TrainTask],
+        eval_tasks: EvalTask | list[EvalTask] | None = None,
         output_dir: PathLike | None = None,
         *,
-        eval_frequency: int = 100,
+        callbacks: Any = (),
+        timetable: Timetable,
         run: RunSettings,
     ) -> None:
         super().__init__(run)
-        module = instantiate("model", model)
-        self._model = as_model(module)
-        self._task = task = _lone_task("tasks", tasks, TrainTask)
-        self._train_set = Examples("the training data", task.labeled_data)
-        self._evaluation = None
-        if eval_tasks is not None:
-            self._evaluation = Evaluation(self._model, _lone_task("eval_tasks", eval_tasks, EvalTask), self._devices)
-        self._epoch_length = checks.check_count("eval_frequency", eval_frequency)
-        if task.batch_size % self.n_devices:
-            raise UsageError(
-                f"batch_size {task.batch_size} does not divide over {self.n_devices} devices. "
-                f"Use a multiple of {self.n_devices}, or set n_devices."
-            )
-        self._optimizer = Optimizer(task.optimizer, task.learning_rate, _DEFAULT_LEARNING_RATE)
-        self._update = self._devices.jit(self._update_on_devices, donate_argnums=0)
+        self._timetable, self._epoch_length = timetable, timetable.eval_frequency
+        self._hook: str | None = None
+        self._is_save_asked = False
+        self.model = instantiate("model", model)
+        adapted = as_model(self.model)
+        training, evaluating = by_prefix("tasks", tasks, TrainTask), by_prefix("eval_tasks", eval_tasks, EvalTask)
+        self.tasks, self.eval_tasks = list(training.values()), list(evaluating.values())
+        if not training:
+            raise UsageError("tasks is empty, so there is nothing to train on. Give a TrainTask.")
+        self._runners = [
+            TaskRunner(index, prefix, task, adapted, self._devices, self._epoch_length)
+            for index, (prefix, task) in enumerate(training.items())
+        ]
+        for runner in self._runners:
+            self._resources.callback(runner.close)
+        examples = self._runners[0].examples
+        self._fitting = Fitting(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
+        self._evaluations = open_evaluations(
+            adapted, evaluating, self._runners, self._devices, timetable.train_sample_size
+        )
+        self.eval_curves = [
+            (folder, f"metrics/{name}") for folder, each in self._evaluations.items() for name in each.task.metrics
+        ]
+        if timetable.eval_at is not None and not self.eval_curves:
+            raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
+        self._predict, self._norm = jax.jit(self._fitting.predict), jax.jit(optax.tree.norm)
+        with self._inside("__init__"):
+            self._callbacks = CallbackSet(callbacks, self)
         self._launch(
             output_dir,
             settings={
-                "model": module,
-                "loss_fn": task.loss_fn,
-                "optimizer": task.optimizer,
-                "learning_rate": self._optimizer.learning_rate,
-                "batch_size": task.batch_size,
-                "n_examples": len(self._train_set),
-                "eval_frequency": self._epoch_length,
+                "model": self.model,
+                **{name: value for runner in self._runners for name, value in runner.settings.items()},
+                **flat_values(timetable),
+                "callbacks": [callback.settings() for callback in self._callbacks],
             },
-            blueprint=lambda: {
-                "kind": "model",
-                "network": blueprint_of(module, self._train_set.blank_inputs()),
-                "example": self._train_set.blank_inputs(),
-            },
-            vital_settings={"The learning rate": self._optimizer.learning_rate},
-            eval_tags=self._evaluation.tags if self._evaluation else [],
+            blueprint=lambda: model_blueprint(self.model, self._fitting.example, examples),
+            vital_settings={f"The {r.prefix}learning rate": r.optimizer.learning_rate for r in self._runners},
+            eval_curves=self.eval_curves,
             eval_every_n=1,
         )
 
-    def _init_learner(self, key: PRNGKeyArray) -> Learner:
-        return steps.init_learner(self._model, self._optimizer, key, self._train_set.blank_inputs())
+    @property
+    def weights(self) -> Tree:
+        """The current weights, without a copy. The next update reuses their memory."""
+        return self._learner.weights
 
-    def _update_on_devices(
-        self, learner: Learner, batch: Batch, key: KeyData, step: Array, starts_epoch: Array
-    ) -> Learner:
-        batch = self._devices.split_batch(batch)
-        loss_fn = self._task.loss_fn
-        return steps.update(self._model, self._optimizer, loss_fn, learner, batch, as_key(key), step, starts_epoch)
+    def predict(self, inputs: Tree) -> Tree:
+        """Returns the outputs for a batch, from the current weights and in evaluation mode."""
+        self._require_usable()
+        return jax.device_get(self._predict(Learner(self.weights, self._learner.model_state, ()), inputs))
+
+    def update_weights_and_state(self, weights: Tree = None, state: Tree = None) -> None:
+        """Replaces some or all of them. Each is a tree like the loop's own, or a dict by names."""
+        self._require_usable()
+        changed = {
+            section: self._devices.replicate(replaced_by_name(getattr(self._learner, section), new))
+            for section, new in [("weights", weights), ("model_state", state)]
+            if new is not None
+        }
+        self._learner = self._learner._replace(**changed)
+
+    def stop(self, reason: str = "A callback stopped it.") -> None:
+        """Ends the run after the current step, with an evaluation and a save."""
+        self.stop_reason = str(reason)
+
+    def save(self) -> None:
+        """From a callback, the save waits for the end of the step."""
+        if self._hook:
+            self._is_save_asked = True
+        else:
+            super().save()
+
+    def evaluate(self) -> dict[str, float]:
+        self._refuse_inside("evaluate", but="on_step_end")
+        return super().evaluate()
+
+    def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
+        self._refuse_inside("reset")
+        super().reset(output_dir, init_checkpoint)
+
+    def writer(self, name: str) -> SummaryWriter:
+        current = functools.partial(super().writer, name)
+        return cast(SummaryWriter, LaterWriter(current)) if self._hook in ("__init__", "on_ready") else current()
+
+    def _init_learner(self, key: PRNGKeyArray) -> Learner:
+        weights, model_state = self._fitting.model.init(key, self._fitting.example)
+        slots = tuple(runner.optimizer.init(weights) for runner in self._runners)
+        return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
 
     def _check_shapes(self, shapes: Learner) -> None:
-        def predict(learner: Learner) -> Tree:
-            inputs = self._train_set.blank_inputs()
-            return self._model.apply(learner.weights, learner.model_state, inputs, jax.random.key(0), False)[0]
-
-        batch = self._train_set.shuffled_batch(0, 0, self._task.batch_size)
-        jax.eval_shape(self._update, shapes, batch, derive_key(0, "shapes"), np.int32(0), np.True_)
-        outputs = jax.eval_shape(predict, shapes)
-        check_label_range(self._train_set, [self._task.loss_fn], outputs)
-        if self._evaluation:
-            self._evaluation.check(shapes, self._train_set.blank_inputs(), outputs)
+        for part in [*self._runners, *self._evaluations.values()]:
+            part.check(self._fitting, shapes)  # type: ignore[attr-defined]
+        if self._runners[0].examples.codec and not isinstance(self.model, LanguageModel):
+            self._fitting.check_is_causal(self._initialize(derive_key(0, "weights")))
+        self._call("on_ready")
 
     def _start_source(self, record: Record | None) -> None:
-        self._position = int(record["source"]["position"]) if record else 0
+        for index, runner in enumerate(self._runners):
+            runner.start(self.random_seed, int(record["source"].get(f"positions/{index}", 0)) if record else 0)
+        self._callbacks.restore(record["callbacks"] if record else {})
+        self.stop_reason = record["stop_reason"] if record and len(self.changes) == len(record["changes"]) else None
         self._timed_since: tuple[int, float] | None = None
 
     def _source_state(self) -> Tree:
-        return {"position": np.int64(self._position)}
+        return {"positions": [np.int64(runner.position) for runner in self._runners]}
+
+    def _own_record(self) -> Record:
+        return {"callbacks": self._callbacks.states(), "stop_reason": self.stop_reason}
+
+    def _train(self, budget: Budget, *, ends_run: bool) -> None:
+        self._refuse_inside("run")
+        try:
+            super()._train(budget, ends_run=ends_run)
+        finally:
+            self._call("on_run_end")
 
     def _advance(self) -> None:
         self._timed_since = self._timed_since or (self.step, time.perf_counter())
-        batch = self._train_set.shuffled_batch(self.random_seed, self._position, self._task.batch_size)
-        key = derive_key(self.random_seed, "update", self.step)
-        starts_epoch = np.bool_(self.step % self._epoch_length == 0)
-        self._learner = self._update(self._learner, batch, key, np.int32(self.step), starts_epoch)
-        self._position += self._task.batch_size
+        n_done, clock = self.step, self._clock()
         self.step += 1
+        called = [callback for callback in self._callbacks if callback.call_at(self.step)]
+        self._call("on_step_begin", self.step, among=called)
+        runner = self._runners[self._timetable.task_at(self.step, len(self._runners))]
+        self._learner = runner.update(self._learner, derive_key(self.random_seed, "update", n_done), n_done, clock)
         if self.step % self._epoch_length == 0:
             self.epoch += 1
             self._settle()
+        self._call("on_step_end", self.step, among=called)
 
     def _settle(self, *, ends_run: bool = False) -> None:
         if self._timed_since is None:
             return
-        tally: steps.Tally = jax.device_get(self._learner.extras)
-        if tally.first_non_finite_step:
-            raise non_finite_error(
-                "the loss",
-                int(tally.first_non_finite_step),
-                "Try a lower learning rate, and check that the targets suit the loss.",
+        is_due = ends_run or self.step % self._epoch_length == 0
+        tallies, norm = jax.device_get((self._learner.extras, self._norm(self.weights) if is_due else 0))
+        epoch_start = (self.step - 1) // self._epoch_length * self._epoch_length
+        reports = {
+            f"{r.prefix}train": r.report(tally, epoch_start) for r, tally in zip(self._runners, tallies, strict=True)
+        }
+        if is_due:
+            self._report(
+                {folder: report for folder, report in reports.items() if report}, float(norm), *self._timed_since
             )
-        if ends_run or self.step % self._epoch_length == 0:
-            self._report(tally, *self._timed_since)
             self._timed_since = None
 
-    def _report(self, tally: steps.Tally, start_step: int, start_time: float) -> None:
-        seconds = time.perf_counter() - start_time
-        metrics = {tag: float(value) for tag, value in tally.latest.items()}
-        if tally.weight_total:
-            metrics["metrics/loss"] = float(tally.loss_total / tally.weight_total)
-        summaries = self._folder.summaries
-        summaries.log("train", self.step, metrics)
-        summaries.log_timing("train", "training/steps per second", self.step, (self.step - start_step) / seconds)
+    def _report(self, reports: Mapping[str, dict[str, float]], norm: float, start_step: int, start_time: float) -> None:
+        seconds, summaries = time.perf_counter() - start_time, self._folder.summaries
+        for folder, metrics in reports.items():
+            summaries.log(folder, self.step, metrics | {"training/weights_l2": norm})
+            summaries.log_timing(folder, "training/steps per second", self.step, (self.step - start_step) / seconds)
         summaries.log_timing("timing", "timing/epoch", self.step, seconds)
 
     def _final_step(self, budget: Budget) -> int:
@@ -160,18 +221,47 @@ class Loop(Trainer):
             ends.append((self.step // self._epoch_length + budget.n_epochs - self.epoch) * self._epoch_length)
         return min(end for end in ends if end is not None)
 
-    def _evaluate(self) -> dict[str, float]:
-        if self._evaluation is None:
+    def _is_evaluation_due(self, ended_epoch: int | None) -> bool:
+        return bool(ended_epoch) if self._timetable.eval_at is None else includes(self._timetable.eval_at, self.step)
+
+    def _wants_save(self) -> bool:
+        is_asked, self._is_save_asked = self._is_save_asked, False
+        return is_asked or includes(self._timetable.checkpoint_at, self.step)
+
+    def _evaluate(self) -> Scores:
+        if not self._evaluations:
             raise UsageError("There is nothing to evaluate. Give the loop an EvalTask.")
-        metrics = self._evaluation.run(self._learner, derive_key(self.random_seed, "evaluation", self.step))
+        key = derive_key(self.random_seed, "evaluation", self.step)
+        scores = {
+            (folder, f"metrics/{name}"): mean
+            for folder, evaluation in self._evaluations.items()
+            for name, mean in evaluation.run(self._learner, key).metrics.items()
+        }
         # Other metrics may be undefined without anything being wrong.
-        if not np.isfinite(metrics.get("metrics/loss", 0)):
+        if not np.isfinite([mean for (_, tag), mean in scores.items() if tag == LOSS]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
-        return metrics
+        return scores
 
+    def _evaluate_and_log(self) -> Scores:
+        scores = super()._evaluate_and_log()
+        self._call("on_evaluation", self.step, {name_of(curve): mean for curve, mean in scores.items()})
+        return scores
 
-def _lone_task(name: str, tasks: Any, kind: type) -> Any:
-    task = tasks[0] if isinstance(tasks, list | tuple) and len(tasks) == 1 else tasks
-    if not isinstance(task, kind):
-        raise UsageError(f"{name} must be one {kind.__name__}, but is a {type(task).__name__}.")
-    return task
+    def _call(self, hook: str, *arguments: Any, among: Any = None) -> None:
+        for callback in self._callbacks if among is None else among:
+            with self._inside(hook):
+                getattr(callback, hook)(*arguments)
+
+    @contextlib.contextmanager
+    def _inside(self, hook: str) -> Iterator[None]:
+        outer, self._hook = self._hook, hook
+        try:
+            yield
+        finally:
+            self._hook = outer
+
+    def _refuse_inside(self, method: str, but: str | None = None) -> None:
+        if self._hook not in (None, but):
+            raise UsageError(
+                f"A callback's {self._hook} cannot call {method}. Call it {f'in {but}' if but else 'between runs'}."
+            )

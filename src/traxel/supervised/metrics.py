@@ -1,7 +1,10 @@
 """Losses and metrics. Each gives one value for each example or token; the loop weighs and averages."""
 
+import functools
 import inspect
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,65 +13,121 @@ from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.supervised.inputs import Examples
+from traxel.settings import checks
 
-Metric = Callable[[Tree, Array], Array]
-"""Maps (outputs, targets) to values that lead with the batch axis."""
+Metric = Callable[..., Array]
+"""Maps (outputs, targets) to values that lead with the batch axis.
+
+One that takes `weights` too may give a single value for each example. One with an attribute `after_mean` has that
+applied to its mean.
+"""
+
+Logits = Float[Array, "*batch classes"]
+Labels = Int[Array, "*batch"]
+Values = Float[Array, "*batch"]
 
 
-def cross_entropy(logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """-log softmax(logits)[label]"""
+def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) -> Values:
+    """-log softmax(logits)[label]. Smoothing spreads that share of the label evenly over all classes."""
     _check_labels(logits, labels)
-    is_label = jax.nn.one_hot(labels, logits.shape[-1], dtype=bool)
-    return -jnp.where(is_label, jax.nn.log_softmax(logits), 0).sum(axis=-1)
+    log_probabilities = jax.nn.log_softmax(logits)
+    is_label = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1], dtype=bool)
+    losses = -jnp.where(is_label, log_probabilities, 0).sum(axis=-1)
+    share = checks.number(0, 1)("label_smoothing", label_smoothing)
+    return (1 - share) * losses - share * log_probabilities.mean(axis=-1) if share else losses
 
 
-def accuracy(logits: Float[Array, "*batch classes"], labels: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
+def accuracy(logits: Logits, labels: Labels) -> Values:
     """1 where the largest logit is the label's, else 0."""
     _check_labels(logits, labels)
     return (logits.argmax(axis=-1) == labels).astype(jnp.float32)
 
 
-def l2_loss(outputs: Float[Array, "*shape"], targets: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """(output - target)^2. A single output, [B, 1], matches targets of shape [B]."""
-    if outputs.shape not in (targets.shape, (*targets.shape, 1)):
-        raise UsageError(f"The model gives shape {outputs.shape}, but the targets have {targets.shape}.")
-    return jnp.square(outputs.reshape(targets.shape) - targets)
+def sequence_accuracy(logits: Logits, labels: Labels, weights: Array) -> Float[Array, " batch"]:
+    """1 for an example whose every token that has weight is right, else 0."""
+    is_fine = (accuracy(logits, labels) == 1) | (_spread(weights, labels.shape) == 0)
+    return is_fine.reshape(len(is_fine), -1).all(axis=1).astype(jnp.float32)
 
 
-STOCK_LOSSES: dict[str, Metric] = {"cross_entropy": cross_entropy, "l2_loss": l2_loss}
+def perplexity(logits: Logits, labels: Labels) -> Values:
+    """The exponential of the mean cross-entropy."""
+    return cross_entropy(logits, labels)
+
+
+perplexity.after_mean = np.exp  # type: ignore[attr-defined]
+
+
+def bits_per_token(logits: Logits, labels: Labels) -> Values:
+    """The cross-entropy in bits."""
+    return cross_entropy(logits, labels) / math.log(2)
+
+
+def binary_cross_entropy(logits: Values, targets: Values) -> Values:
+    """-t log sigmoid(x) - (1 - t) log sigmoid(-x), for targets t from 0 to 1."""
+    logits, targets = _shaped_like(logits, targets), targets.astype(jnp.float32)
+    return -targets * jax.nn.log_sigmoid(logits) - (1 - targets) * jax.nn.log_sigmoid(-logits)
+
+
+def binary_accuracy(logits: Values, targets: Values) -> Values:
+    """1 where the logit is positive just if the target is above a half, else 0."""
+    return ((_shaped_like(logits, targets) > 0) == (targets > 0.5)).astype(jnp.float32)
+
+
+def l2_loss(outputs: Values, targets: Values) -> Values:
+    """(output - target)^2"""
+    return jnp.square(_shaped_like(outputs, targets) - targets)
+
+
+STOCK_LOSSES: dict[str, Metric] = {loss.__name__: loss for loss in (binary_cross_entropy, cross_entropy, l2_loss)}
+OVER_CLASSES = (accuracy, bits_per_token, cross_entropy, perplexity, sequence_accuracy)
+BINARY = (binary_accuracy, binary_cross_entropy)
 
 
 def default_metrics(loss_fn: Metric) -> dict[str, Metric]:
-    return {"loss": loss_fn} | ({"accuracy": accuracy} if inspect.unwrap(loss_fn) is cross_entropy else {})
+    if bare(loss_fn) is cross_entropy:
+        return {"loss": loss_fn, "accuracy": accuracy}
+    return {"loss": loss_fn} | ({"accuracy": binary_accuracy} if bare(loss_fn) is binary_cross_entropy else {})
 
 
-def check_label_range(examples: Examples, metrics: Iterable[Metric], outputs: Tree) -> None:
-    """Compiled code cannot raise, and would give a label that is out of range a loss of 0."""
-    if not any(inspect.unwrap(metric) in (cross_entropy, accuracy) for metric in metrics):
-        return
-    _, labels, weights = examples.all
-    n_classes = outputs.shape[-1]
-    counts = np.expand_dims(weights > 0, tuple(range(weights.ndim, labels.ndim)))
-    if len(wrong := np.argwhere(((labels < 0) | (labels >= n_classes)) & counts)):
-        raise UsageError(
-            f"Example {wrong[0, 0]} of {examples.name} has label {labels[tuple(wrong[0])]}, but the model "
-            f"has {n_classes} outputs. Number the classes from 0, and give the last layer one for each."
-        )
+def bare(metric: Metric) -> Any:
+    """Looks through gin's wrapper and `functools.partial`."""
+    metric = inspect.unwrap(metric)
+    return bare(metric.func) if isinstance(metric, functools.partial) else metric
 
 
-def weighted_total(name: str, values: Array, weights: Array) -> tuple[Array, Array]:
+def weighted_total(name: str, metric: Metric, outputs: Tree, targets: Array, weights: Array) -> tuple[Array, Array]:
     """Returns sum(weight x value) and sum(weight). An example's weight covers each of its values."""
+    if "weights" in inspect.signature(metric).parameters:
+        values = metric(outputs, targets, weights=weights)
+        weights = weights.max(axis=tuple(range(max(values.ndim, 1), weights.ndim)))
+    else:
+        values = metric(outputs, targets)
     if values.shape[: weights.ndim] != weights.shape:
         raise UsageError(
             f"{name} must give a value for each of the weights, shape {weights.shape}, but gives shape "
             f"{values.shape}. Leave the mean to the loop, which weighs each example exactly once."
         )
-    weights = jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, values.ndim)), values.shape)
-    return jnp.where(weights > 0, weights * values, 0).sum(), weights.sum()
+    weights = _spread(weights, values.shape)
+    return jnp.where(weights > 0, weights * values, 0).sum().astype(jnp.float32), weights.sum()
+
+
+def _spread(weights: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, len(shape))), shape)
+
+
+def _shaped_like(outputs: Array, targets: Array) -> Array:
+    """A single output, [B, 1], matches targets of shape [B]."""
+    if getattr(outputs, "shape", None) not in (targets.shape, (*targets.shape, 1)):
+        raise UsageError(
+            f"The model gives shape {jax.tree.map(jnp.shape, outputs)}, but the targets have {targets.shape}. "
+            "Give the last layer one output for each target."
+        )
+    return outputs.reshape(targets.shape)
 
 
 def _check_labels(logits: Array, labels: Array) -> None:
+    if not hasattr(logits, "shape"):
+        raise UsageError(f"The model gives a {type(logits).__name__}, not logits. Pick them out in a loss of your own.")
     if logits.shape[:-1] != labels.shape or not jnp.issubdtype(labels.dtype, jnp.integer):
         raise UsageError(
             f"Logits of shape {logits.shape} need integer labels of shape {logits.shape[:-1]}, but the targets "

@@ -8,9 +8,12 @@ from typing import Annotated, Any
 import optax
 
 from traxel.errors import UsageError
-from traxel.settings.checks import Count, Settings
-from traxel.supervised.metrics import Metric, cross_entropy
+from traxel.settings import checks
+from traxel.settings.checks import Count, OptionalCount, OptionalPositive, Settings
+from traxel.supervised.metrics import Metric, bare, cross_entropy
+from traxel.trainer.checkpoints import layout
 from traxel.trainer.schedules import OptionalSchedulable
+from traxel.trainer.summaries import is_subfolder
 
 
 def _check_metric(name: str, value: Any) -> Metric:
@@ -21,7 +24,7 @@ def _check_metric(name: str, value: Any) -> Metric:
 
 def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
     if isinstance(value, list | tuple):
-        named = {getattr(metric, "__name__", "metric"): metric for metric in value}
+        named = {getattr(bare(metric), "__name__", "metric"): metric for metric in value}
         if len(named) < len(value):
             raise UsageError(f"Two of the {name} share a name. Give a dict from names to functions.")
         value = named
@@ -30,23 +33,63 @@ def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
     return {str(key): _check_metric(f"The metric {key!r}", metric) for key, metric in value.items()}
 
 
+def _check_loss(name: str, value: Any) -> Metric:
+    if hasattr(bare(_check_metric(name, value)), "after_mean"):
+        raise UsageError(
+            f"{name} is no plain mean, so it is only for evaluation. For perplexity, train on cross_entropy."
+        )
+    return value
+
+
+def _check_prefix(name: str, value: Any) -> str:
+    if not is_subfolder(value) or value.partition("/")[0] in (layout.KEPT, layout.SNAPSHOTS):
+        raise UsageError(f"{name} must name a new subfolder of the run, such as 'digits', but is {value!r}.")
+    return value
+
+
+def _check_dtype(name: str, value: Any) -> str:
+    return checks.one_of(["float32", "bfloat16"])(name, getattr(value, "__name__", None) or str(value))
+
+
+Prefix = Annotated[str | None, checks.optional(_check_prefix)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class UpdateSettings(Settings):
+    """How a batch becomes an update.
+
+    Attributes:
+      max_gradient_norm: If given, gradients are scaled down to this global norm.
+      n_microbatches: Adds up the gradient over this many parts of a batch, to save memory.
+      compute_dtype: 'bfloat16' runs the model in that while training. Weights, slots and the loss stay float32.
+      frozen_weights: Name prefixes, or patterns with *, of the weights that stay as they are.
+    """
+
+    max_gradient_norm: OptionalPositive = None
+    n_microbatches: Count = 1
+    compute_dtype: Annotated[str, _check_dtype] = "float32"
+    frozen_weights: Annotated[tuple[str, ...], checks.tuple_of(checks.text)] = ()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class TrainTask(Settings):
+class TrainTask(UpdateSettings):
     """Data, and how to learn from it.
 
     Attributes:
-      labeled_data: Arrays: `(inputs, targets)` or `(inputs, targets, weights)`.
+      labeled_data: A `Pipeline`, or its bare source.
       loss_fn: Maps (outputs, targets) to a loss for each example or token.
       optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
       learning_rate: A number, or a schedule over updates. The default is 0.001.
       batch_size: Examples in one update, over all devices.
+      export_prefix: The task's folder of summaries. With several tasks, the default is its index.
     """
 
     labeled_data: Any
-    loss_fn: Annotated[Metric, _check_metric] = cross_entropy
+    loss_fn: Annotated[Metric, _check_loss] = cross_entropy
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
     batch_size: Count = 32
+    export_prefix: Prefix = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,8 +100,26 @@ class EvalTask(Settings):
       labeled_data: As in `TrainTask`.
       metrics: Functions like `loss_fn`, as a list or by name.
       batch_size: Changes the speed and memory of evaluating, but not the result.
+      n_eval_batches: Takes only the first so many, in place of a whole pass.
+      export_prefix: As in `TrainTask`.
     """
 
     labeled_data: Any
     metrics: Annotated[Any, _check_metrics]
     batch_size: Count = 256
+    n_eval_batches: OptionalCount = None
+    export_prefix: Prefix = None
+
+
+def by_prefix(name: str, tasks: Any, kind: type) -> dict[str, Any]:
+    """Takes one task or a list. Returns them by the start of their folders' names: "" for a lone one, or "0/"."""
+    listed = list(tasks) if isinstance(tasks, list | tuple) else [] if tasks is None else [tasks]
+    for task in listed:
+        if not isinstance(task, kind):
+            raise UsageError(f"{name} must be a {kind.__name__} or a list of them, but has a {type(task).__name__}.")
+    if len(listed) == 1 and listed[0].export_prefix is None:
+        return {"": listed[0]}
+    named = {f"{task.export_prefix or index}/": task for index, task in enumerate(listed)}
+    if len(named) < len(listed):
+        raise UsageError(f"Two of the {name} would share a folder. Give each its own export_prefix.")
+    return named

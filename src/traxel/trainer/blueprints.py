@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from traxel import models
 from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
-from traxel.models import MLP, FrameStackMLP, NatureCNN
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 Blueprint = dict[str, Any]
 
-STOCK_NETWORKS = {network.__name__: network for network in [MLP, FrameStackMLP, NatureCNN]}
+STOCK_NETWORKS = {name: getattr(models, name) for name in models.__all__ if name != "Model"}
 
 
 class NeedsModelError(UsageError):
@@ -45,12 +45,17 @@ def is_stock(blueprint: Blueprint) -> bool:
 
 def rebuild(blueprint: Blueprint, model: Any = None) -> Model:
     """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
+    return as_model(rebuild_module(blueprint, model))
+
+
+def rebuild_module(blueprint: Blueprint, model: Any = None) -> Any:
+    """The same, before it is adapted."""
     if model is not None:
-        return as_model(instantiate("model", model))
+        return instantiate("model", model)
     if is_stock(blueprint):
         if blueprint["network"] not in STOCK_NETWORKS:
             raise UsageError(f"This Traxel has no network {blueprint['network']!r}. Upgrade it.")
-        return as_model(STOCK_NETWORKS[blueprint["network"]](**blueprint["arguments"]))
+        return STOCK_NETWORKS[blueprint["network"]](**blueprint["arguments"])
     if blueprint["export"] is None:
         raise needs_model(f"JAX could not export it ({blueprint['problem']})")
     try:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from traxel.errors import UsageError, suggest
 from traxel.models.contract import Tree
 
 NamedArrays = dict[str, npt.NDArray[Any]]
@@ -32,6 +33,17 @@ def from_named(template: Tree, named: Mapping[str, Any]) -> Tree:
 
     leaves = [pick(name, leaf) for name, leaf in leaves_by_name(template).items()]
     return jax.tree.unflatten(jax.tree.structure(template), leaves)
+
+
+def replaced_by_name(tree: Tree, new: Tree) -> Tree:
+    """Returns `tree` with copies of the arrays of `new` in place of those of their names, and refuses any misfit."""
+    own, given = leaves_by_name(tree), to_named(new)
+    for name, array in given.items():
+        if name not in own:
+            raise UsageError(f"The network has no array {name!r}.{suggest(name, own)}")
+        if array.shape != own[name].shape:
+            raise UsageError(f"{name} must have shape {own[name].shape}, but has {array.shape}.")
+    return from_named(tree, {name: array.astype(own[name].dtype) for name, array in given.items()})
 
 
 def under(prefix: str, named: NamedArrays) -> NamedArrays:

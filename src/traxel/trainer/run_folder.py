@@ -15,6 +15,7 @@ from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest, read_log
 from traxel.trainer.checkpoints.snapshots import describe_place, open_snapshots
 from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
 from traxel.trainer.checkpoints.writing import CheckpointWriter
 from traxel.trainer.history import History
 from traxel.trainer.named_arrays import NamedArrays
@@ -44,6 +45,10 @@ class RunFolder:
             raise UsageError(
                 f"{path} is a kept checkpoint, and training there would overwrite it. "
                 "Give it as resume_from, with a new output_dir."
+            )
+        if path and path.is_dir() and holds_trax_checkpoint(path):
+            raise UsageError(
+                f"{path} holds a run of Trax's, which is left alone. Give it as init_checkpoint, with a new output_dir."
             )
         with contextlib.ExitStack() as cleanup:
             if storage and (should_save or should_write):

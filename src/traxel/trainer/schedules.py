@@ -1,8 +1,10 @@
 """Settings that move with the step. A schedule has its own length and never follows the budget."""
 
+import dataclasses
+import itertools
 import logging
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from jaxtyping import Array, Float
 
 from traxel.errors import UsageError, summarize
 from traxel.settings import checks
+from traxel.trainer.history import History
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +22,52 @@ Schedule = Callable[[Scalar], Any]
 """Maps the trainer's step, a traced float32, to a value. Every Optax schedule is one."""
 
 _check_value = checks.number(0)
+_control_keys = itertools.count()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Controlled:
+    """A number or a schedule, times a factor that the run's history decides after each evaluation.
+
+    It is no function, so it cannot end up inside another schedule, where its factor would be lost.
+
+    Attributes:
+      value: What the factor multiplies.
+      control: Maps the `History` to the factor, which is 1 until the first evaluation.
+    """
+
+    value: float | Schedule
+    control: Callable[[History], float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", check_schedulable("The value to control", self.value))
+        if isinstance(self.value, Controlled) or not callable(self.control):
+            raise UsageError("Controlled takes a number or a plain schedule, and one function of the History.")
+        object.__setattr__(self, "_key", next(_control_keys))
+
+    @property
+    def key(self) -> int:
+        """Finds this setting's factor in a `Clock`."""
+        return vars(self)["_key"]
+
+
+Moving = float | Schedule | Controlled
+"""A setting that may change as the run goes on."""
+
+
+class Clock(NamedTuple):
+    """All that a moving setting depends on. It is an argument of compiled code, so no change recompiles that.
+
+    Attributes:
+      step: The trainer's, as a float32.
+      factors: One for each `Controlled` setting, by its key.
+    """
+
+    step: Any
+    factors: Mapping[int, Any] = {}
+
+    def after(self, n_steps: Any) -> Self:
+        return self._replace(step=self.step + n_steps)
 
 
 def linear_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
@@ -38,15 +87,21 @@ def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.
     return schedule
 
 
-def value_at(setting: float | Schedule, step: Scalar) -> Scalar:
-    return jnp.asarray(setting(step) if callable(setting) else setting, jnp.float32)
+def value_at(setting: Moving, clock: Clock) -> Scalar:
+    if isinstance(setting, Controlled):
+        return value_at(setting.value, clock) * clock.factors.get(setting.key, 1.0)
+    return jnp.asarray(setting(clock.step) if callable(setting) else setting, jnp.float32)
 
 
-def check_schedulable(name: str, value: Any) -> float | Schedule:
+def is_constant(setting: Moving | None) -> bool:
+    return not callable(setting) and not isinstance(setting, Controlled)
+
+
+def check_schedulable(name: str, value: Any) -> Moving:
     if not callable(value):
-        return _check_value(name, value)
+        return value if isinstance(value, Controlled) else _check_value(name, value)
     try:
-        shape = jax.eval_shape(lambda step: value_at(value, step), jax.ShapeDtypeStruct((), jnp.float32)).shape
+        shape = jax.eval_shape(lambda clock: value_at(value, clock), Clock(np.float32(0))).shape
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"{name} must be a number, or a function of the step that JAX can trace ({summarize(error)}). "
@@ -57,16 +112,16 @@ def check_schedulable(name: str, value: Any) -> float | Schedule:
     return value
 
 
-Schedulable = Annotated[float | Schedule, check_schedulable]
-OptionalSchedulable = Annotated[float | Schedule | None, checks.optional(check_schedulable)]
+Schedulable = Annotated[Moving, check_schedulable]
+OptionalSchedulable = Annotated[Moving | None, checks.optional(check_schedulable)]
 
 
 class DecayWatch:
     """Warns of a budget that outlasts a schedule, such as the learning rate's, at whose zero nothing is learned."""
 
-    def __init__(self, name: str, schedule: Schedule) -> None:
+    def __init__(self, name: str, schedule: Moving) -> None:
         self._name = name
-        self._values_at = jax.jit(jax.vmap(lambda step: value_at(schedule, step)))
+        self._values_at = jax.jit(jax.vmap(lambda step: value_at(schedule, Clock(step))))
 
     def warn_if_spent(self, step: int, final_step: int, bindings: Iterable[str]) -> None:
         steps = np.linspace(step, final_step, 20, endpoint=False, dtype=np.float32)

@@ -2,7 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.trainer.history import History
 
@@ -23,6 +27,8 @@ class Summaries:
         self._writers: dict[str, SummaryWriter] = {}
 
     def writer(self, name: str) -> SummaryWriter:
+        if not is_subfolder(name):
+            raise UsageError(f"A writer is named by a subfolder of the run, such as 'samples', but got {name!r}.")
         if name not in self._writers:
             log_dir = (self._folder or Path()) / name
             self._writers[name] = SummaryWriter(log_dir, self._folder is not None, start_step=self._start_step)
@@ -35,6 +41,21 @@ class Summaries:
             if latest is None or latest[0] != step:
                 self.history.append(mode, tag, step, value)
                 self.log_timing(mode, tag, step, value)
+
+    def log_any(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
+        """Writes each value in the form that suits it. Returns those that are numbers."""
+        writer, numbers = self.writer(mode), {}
+        for tag, value in values.items():
+            if isinstance(value, str):
+                writer.text(tag, value, step, markdown=False)
+            elif (array := np.asarray(value)).dtype.kind in "OSU":
+                raise UsageError(f"{tag!r} must be a number, an image or a string, but is a {type(value).__name__}.")
+            elif array.size == 1:
+                numbers[tag] = float(array.item())
+            else:
+                writer.image(tag, array, step)
+        self.log(mode, step, numbers)
+        return numbers
 
     def log_timing(self, mode: str, tag: str, step: int, value: float) -> None:
         """Skips the history, which must not depend on the clock."""
@@ -61,3 +82,7 @@ class Summaries:
             writer.close()
         self._writers.clear()
         self._folder = None
+
+
+def is_subfolder(name: Any) -> bool:
+    return isinstance(name, str) and name.isprintable() and not {"", ".", ".."}.intersection(name.split("/"))

@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
@@ -24,18 +24,21 @@ from traxel.trainer.changes import Change, find_changes
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
-from traxel.trainer.checkpoints.plan import SavePlan, resolve_best_tags
+from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
+from traxel.trainer.control import Controls
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
 from traxel.trainer.named_arrays import NamedArrays, to_named
 from traxel.trainer.restoring import restore_learner
 from traxel.trainer.run_folder import RunFolder
-from traxel.trainer.schedules import DecayWatch, Schedule
+from traxel.trainer.schedules import Clock, DecayWatch, Moving, is_constant
+from traxel.trainer.scores import Curve, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.signals import deferred_signals
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.warm_start import warm_start
+from traxel.trax_names import trax_hint
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +57,7 @@ class Trainer(abc.ABC):
       random_seed: The run's seed, whether it was given, restored or drawn.
       settings: The settings as plain data, as `model.pkl` and the HParams tab hold them.
       changes: Every setting that was changed on a resume of this run.
+      stop_reason: Why the run ended before its budget, if it did.
     """
 
     def __init__(self, run: RunSettings) -> None:
@@ -64,6 +68,7 @@ class Trainer(abc.ABC):
         self._folder = RunFolder.nowhere()
         self._why_unusable: str | None = None
         self._is_closed = False
+        self.stop_reason: str | None = None
 
     def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
         """Moves to `output_dir`: restores its `model.pkl`, or else initializes. Nothing compiles again.
@@ -78,31 +83,34 @@ class Trainer(abc.ABC):
 
     def run(self, n_steps: int) -> None:
         """Trains for that many more steps (RL rounds up to whole epochs), then evaluates, saves and snapshots."""
+        self.stop_reason = None
         self.run_until(self.step + checks.check_natural("n_steps", n_steps))
 
     def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
-        """Trains until the run has `steps` or `n_epochs` in all, whichever comes first."""
+        """Trains until the run has `steps` or `n_epochs` in all, whichever comes first, unless it was stopped."""
         self._require_usable()
         budget = Budget(steps, n_epochs)
-        if not budget.is_spent(self.step, self.epoch):
+        if not budget.is_spent(self.step, self.epoch) and not self.stop_reason:
             self._train(budget, ends_run=True)
         else:
-            logger.info("The run is already finished, at step %d. Raise its budget to go on.", self.step)
+            fix = f"{self.stop_reason} Change a setting" if self.stop_reason else "Raise its budget"
+            logger.info("The run is already finished, at step %d. %s to go on.", self.step, fix)
             if self._folder.needs_repair:
                 self.save()
         self._finish()
 
     def train_epoch(self) -> None:
         """Trains to the end of the current epoch, evaluating and saving if either is due."""
+        self.stop_reason = None
         self._train(Budget(n_epochs=self.epoch + 1), ends_run=False)
 
     def evaluate(self) -> dict[str, float]:
         """Evaluates the current weights, logs the result and returns it. It never changes training."""
         self._require_usable()
-        metrics = self._evaluate_and_log()
+        scores = self._evaluate_and_log()
         if self._plan.has_new_best:
             self.save()
-        return metrics
+        return {name_of(curve): value for curve, value in scores.items()}
 
     def save(self) -> None:
         """Writes `model.pkl` and waits for it, unless the trainer has no folder or saves no checkpoints."""
@@ -122,9 +130,29 @@ class Trainer(abc.ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    if not TYPE_CHECKING:  # A type checker would then accept any name.
+
+        def __getattr__(self, name: str) -> Any:
+            if hint := trax_hint(name):
+                raise AttributeError(f"{type(self).__name__} has no {name}.{hint}")
+            return object.__getattribute__(self, name)
+
     def writer(self, name: str) -> SummaryWriter:
         """Returns the trainer's one writer for the subfolder `name`."""
         return self._folder.summaries.writer(name)
+
+    def log_summary(
+        self, values: Mapping[str, Any], folder: str = "train", value_prefix: str = "", stdout: bool = True
+    ) -> None:
+        """Logs at the current step. Numbers also go into the history, and to the console if `stdout`.
+
+        Arrays become images, and strings text.
+        """
+        self._require_usable()
+        tagged = {f"{value_prefix}{tag}": value for tag, value in values.items()}
+        for tag, number in self._folder.summaries.log_any(folder, self.step, tagged).items():
+            if stdout:
+                logger.info("Step %d: %s %s %.6g", self.step, folder, tag, number)
 
     def write_text(self, tag: str, text: str) -> None:
         """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
@@ -178,8 +206,8 @@ class Trainer(abc.ABC):
         """Returns where the budget will be spent, to show the progress. If epochs vary in length, it is a guess."""
 
     @abc.abstractmethod
-    def _evaluate(self) -> dict[str, float]:
-        """Returns the metrics by tag."""
+    def _evaluate(self) -> Scores:
+        """Measures the current weights."""
 
     def _launch(
         self,
@@ -187,8 +215,8 @@ class Trainer(abc.ABC):
         *,
         settings: Mapping[str, Any],
         blueprint: Callable[[], Mapping[str, Any]],
-        vital_settings: Mapping[str, float | Schedule | None],
-        eval_tags: Sequence[str],
+        vital_settings: Mapping[str, Moving | None],
+        eval_curves: Sequence[Curve],
         eval_every_n: int | None,
     ) -> None:
         """Opens the run.
@@ -198,15 +226,18 @@ class Trainer(abc.ABC):
           settings: The subclass's own, by the names that users give them.
           blueprint: Returns plain data from which the network can be rebuilt. It is called at the first save.
           vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
-          eval_tags: What `_evaluate` returns; none if the run does not evaluate.
+          eval_curves: What `_evaluate` returns; none if the run does not evaluate.
           eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
         """
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
         self.settings: dict[str, Any] = describe({"trainer": type(self).__name__, **settings, **own})
         self._blueprint = functools.cache(blueprint)
-        self._watches = [DecayWatch(name, value) for name, value in vital_settings.items() if callable(value)]
-        self._can_evaluate, self._eval_every_n = bool(eval_tags), eval_every_n
-        self._best_tags = resolve_best_tags(self._run.saving, eval_tags)
+        self._watches = [
+            DecayWatch(name, value) for name, value in vital_settings.items() if value and not is_constant(value)
+        ]
+        self._eval_curves, self._eval_every_n = eval_curves, eval_every_n
+        self._best_curves = find_best_curves(self._run.saving, eval_curves)
+        self._controls = Controls(settings, eval_curves)
         self._initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
         self._shapes: Learner = jax.eval_shape(self._initialize, derive_key(0, "weights"))
         self._check_shapes(self._shapes)
@@ -220,8 +251,19 @@ class Trainer(abc.ABC):
         """Returns the state that is saved bit by bit."""
         return {}
 
+    def _own_record(self) -> Record:
+        """Returns plain data for the checkpoint, which `_start_source` gets back."""
+        return {}
+
+    def _wants_save(self) -> bool:
+        """May ask for a save at this step, beside those that the settings make due."""
+        return False
+
     def _finish(self) -> None:  # noqa: B027
         """May write results, once a run has reached its budget and is saved."""
+
+    def _clock(self) -> Clock:
+        return self._controls.clock(self.step, self.history)
 
     def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         self._why_unusable = "could not open its folder. Call reset with another"
@@ -244,7 +286,7 @@ class Trainer(abc.ABC):
         except BaseException:
             self._folder.close()
             raise
-        self._plan = SavePlan(self._run, self._best_tags, record)
+        self._plan = SavePlan(self._run, self._best_curves, record)
         if record:
             self._plan.pin_past_steps(record, self._folder.kept_steps)
         self._has_notes_to_write = True
@@ -290,18 +332,21 @@ class Trainer(abc.ABC):
             while not budget.is_spent(self.step, self.epoch) and not is_stopping:
                 previous_step, previous_epoch = self.step, self.epoch
                 self._advance()
-                is_last = ends_run and budget.is_spent(self.step, self.epoch)
+                is_last = bool(self.stop_reason) or (ends_run and budget.is_spent(self.step, self.epoch))
                 ended_epoch = self.epoch if self.epoch > previous_epoch else None
                 if is_last:
                     self._settle(ends_run=True)
                 # Evaluating comes first, so that a checkpoint holds all that was logged at its step.
-                if self._can_evaluate and (is_last or self._is_evaluation_due(ended_epoch)):
+                if self._eval_curves and (is_last or self._is_evaluation_due(ended_epoch)):
                     self._evaluate_and_log()
+                    if self.stop_reason and not is_last:
+                        is_last = True
+                        self._settle(ends_run=True)
                 is_writing = self._folder.background.is_busy()
                 is_due = self._plan.note_progress(previous_step, self.step, ended_epoch, is_writing)
                 with_snapshot = is_last or self._plan.is_snapshot_due(previous_step, self.step, is_writing)
-                is_stopping = bool(signals)
-                if is_due or with_snapshot or is_stopping:
+                is_stopping = bool(signals or self.stop_reason)
+                if self._wants_save() or is_due or with_snapshot or is_stopping:
                     self._start_save(with_snapshot)
                 self._folder.background.raise_if_failed()
                 self._monitor.on_progress(self)
@@ -316,18 +361,22 @@ class Trainer(abc.ABC):
     def _write_notes(self) -> None:
         if self._has_notes_to_write:
             # The HParams tab shows only the metrics of the folder that holds the settings.
-            self._folder.write_notes(self.settings, self.changes, "eval" if self._can_evaluate else "train")
+            self._folder.write_notes(
+                self.settings, self.changes, self._eval_curves[0][0] if self._eval_curves else "train"
+            )
             self._has_notes_to_write = False
 
     def _is_evaluation_due(self, ended_epoch: int | None) -> bool:
         return bool(ended_epoch and self._eval_every_n and ended_epoch % self._eval_every_n == 0)
 
-    def _evaluate_and_log(self) -> dict[str, float]:
+    def _evaluate_and_log(self) -> Scores:
         self._settle()
-        metrics = self._evaluate()
-        self._folder.summaries.log("eval", self.step, metrics)
-        self._plan.note_evaluation(self.step, metrics)
-        return metrics
+        scores = self._evaluate()
+        for (folder, tag), value in scores.items():
+            self._folder.summaries.log(folder, self.step, {tag: value})
+        self._plan.note_evaluation(self.step, scores)
+        self._controls.update(self.step, self._folder.summaries)
+        return scores
 
     def _start_save(self, with_snapshot: bool = False) -> None:
         self._settle()
@@ -352,6 +401,7 @@ class Trainer(abc.ABC):
             "history": self.history.to_dict(),
             "source": to_named(self._source_state()),
             **arrays,
+            **self._own_record(),
         }
 
     @contextlib.contextmanager

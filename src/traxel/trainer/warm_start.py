@@ -6,6 +6,7 @@ from pathlib import Path
 
 from traxel.errors import UsageError, suggest
 from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint, read_trax_checkpoint
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches, to_named
 from traxel.trainer.state import Learner
 
@@ -14,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None) -> Learner:
     """Copies weights and model state by name: all of them, or those under the prefixes."""
-    record = find_weights(path)
+    record = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else find_weights(path)
     sections = ("weights", "model_state")
     stored = {name: array for section in sections for name, array in record[section].items()}
     fresh = to_named(learner.weights) | to_named(learner.model_state)

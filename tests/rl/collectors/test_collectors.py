@@ -19,6 +19,7 @@ from traxel.rl.envs.opening import EnvSettings, open_env
 from traxel.trainer import Learner
 from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import to_named
+from traxel.trainer.schedules import Clock
 
 # Its sample is its memory: the count of its calls since the episode began.
 COUNTING_ACTOR = Actor(
@@ -69,7 +70,7 @@ def collector():
 
 
 def collect(collector, epoch=0):
-    return jax.device_get(collector.collect(Learner((), (), ()), epoch, 0, 0))
+    return jax.device_get(collector.collect(Learner((), (), ()), epoch, 0, Clock(np.float32(0))))
 
 
 def transitions(rollout, env):

@@ -6,6 +6,7 @@ import gin
 
 from traxel.cli.gin_config import internals
 from traxel.errors import UsageError, suggest
+from traxel.trax_names import trax_hint
 
 
 def resolve_configurable(name: str) -> str:
@@ -16,6 +17,7 @@ def resolve_configurable(name: str) -> str:
     if not matches:
         known = [internals.short_name(full_name) for full_name in internals.full_names()]
         hint = suggest(name, known) or suggest(name.rpartition(".")[2], (k.rpartition(".")[2] for k in known))
+        hint = trax_hint(name) or hint
         raise UsageError(
             f"gin knows nothing named {name!r}."
             f"{hint or ' For your own code, mark it @gin.configurable and add `import my_module` to the config.'}"
@@ -36,6 +38,7 @@ def check_parameter(configurable: str, parameter: str) -> None:
         if other.startswith("traxel.") and parameter in internals.parameters_of(other)
     ]
     hint = f" Did you mean {' or '.join(owners)}?" if owners else suggest(parameter, known)
+    hint += trax_hint(parameter)
     raise UsageError(f"{name} has no parameter {parameter!r}.{hint or ' It has: ' + ', '.join(known) + '.'}")
 
 

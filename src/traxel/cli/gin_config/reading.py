@@ -16,6 +16,7 @@ from traxel.cli.gin_config import files, internals, names, typos, writing
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
 from traxel.errors import UsageError, suggest, summarize
 from traxel.settings.checks import number
+from traxel.trax_names import trax_hint
 
 logger = logging.getLogger(__name__)
 
@@ -131,6 +132,8 @@ def _parse(text: str, origin: str, has_lines: bool) -> Iterator[tuple[Any, str]]
 def _import(statement: Any, place: str) -> None:
     if statement.module.startswith("__gin__"):
         raise UsageError(f"{place}: dynamic registration is not supported. Mark your code @gin.configurable.")
+    if statement.module.partition(".")[0] == "trax":
+        raise UsageError(f"{place}: Traxel's names need no import.{trax_hint(statement.module)}")
     try:
         gin.parse_config(statement.format())
     except ImportError as error:

@@ -29,7 +29,7 @@ from traxel.settings.checks import (
     Settings,
 )
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import OptionalSchedulable, Scalar
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
 
 ByAge = Float[Array, " cell"]
@@ -106,16 +106,16 @@ class AWRLearning:
         return Learner(weights, model_state, slots, {"n_updates": jnp.int32(0)})
 
     def learn(
-        self, learner: Learner, replay: Replay, key: PRNGKeyArray, step: Scalar
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
         settings, (critic_key, actor_key) = self.settings, jax.random.split(key)
         returns, _, _ = self.assess(learner, replay)
         critic_loss = functools.partial(self.critic_loss, replay, returns)
-        learner, critic = self.fit("critic", critic_loss, learner, replay, critic_key, step, settings.n_critic_updates)
+        learner, critic = self.fit("critic", critic_loss, learner, replay, critic_key, clock, settings.n_critic_updates)
         _, advantage, is_step = self.assess(learner, replay)
         weight = advantage_weights(advantage, is_step, settings.beta, settings.weight_clip)
         actor_loss = functools.partial(self.actor_loss, replay, weight)
-        learner, actor = self.fit("actor", actor_loss, learner, replay, actor_key, step, settings.n_actor_updates)
+        learner, actor = self.fit("actor", actor_loss, learner, replay, actor_key, clock, settings.n_actor_updates)
         n_updates = settings.n_critic_updates + settings.n_actor_updates
         learner = learner._replace(extras={"n_updates": learner.extras["n_updates"] + n_updates})
         mean = mean_where(advantage, is_step)
@@ -179,7 +179,7 @@ class AWRLearning:
         return mean_where(losses, is_whole), changed
 
     def fit(
-        self, part: str, loss: Loss, learner: Learner, replay: Replay, key: PRNGKeyArray, step: Scalar, n_updates: int
+        self, part: str, loss: Loss, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: int
     ) -> tuple[Learner, Metrics]:
         """Trains the actor or the critic. Its loss is measured on one and the same batch before and after."""
         optimizer, (tower, _), batch_size = self.optimizers[part], _PARTS[part], self.settings.batch_size
@@ -188,7 +188,7 @@ class AWRLearning:
             own, tower_state, slots = carried
             state, batch = learner.model_state | {tower: tower_state}, self.ring.draw_uniformly(replay, key, batch_size)
             own, slots, changed, metrics = optimizer.update(
-                own, slots, step, lambda own: loss(learner.weights | own, state, batch, jax.random.fold_in(key, 1))
+                own, slots, clock, lambda own: loss(learner.weights | own, state, batch, jax.random.fold_in(key, 1))
             )
             return (own, changed[tower], slots), metrics
 
@@ -201,6 +201,6 @@ class AWRLearning:
         )
         batch = self.ring.draw_uniformly(replay, jax.random.fold_in(key, n_updates), batch_size)
         pre, post = (loss(each.weights, each.model_state, batch, None)[0] for each in (learner, trained))
-        rate = {tag.removeprefix("training/"): value for tag, value in optimizer.rate_metrics(step).items()}
+        rate = {tag.removeprefix("training/"): value for tag, value in optimizer.rate_metrics(clock).items()}
         measured = {"loss_pre": pre, "loss_post": post, "loss_reduction": (pre - post) / (jnp.abs(pre) + 1e-12)}
         return trained, {f"opt/{part}/{name}": value for name, value in (metrics | measured | rate).items()}

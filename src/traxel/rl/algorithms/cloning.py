@@ -16,7 +16,7 @@ from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.settings.checks import Count, OptionalPositive, Settings
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import OptionalSchedulable, Scalar
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
 
 _OVERSHOOT_WEIGHT = 10.0
@@ -59,7 +59,7 @@ class CloningLearning:
         return Learner(weights, model_state, self.optimizer.init(weights))
 
     def learn(
-        self, learner: Learner, replay: Replay, key: PRNGKeyArray, step: Scalar
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
         def update(learner: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
             batch = self.ring.draw_uniformly(replay, key, self.batch_size)
@@ -72,12 +72,12 @@ class CloningLearning:
                 losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[batch], 1)
                 return mean_where(losses, is_whole), state
 
-            weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, step, loss)
+            weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
             return Learner(weights, state, slots), {
                 "train/cloning_loss": own["loss"],
                 "training/gradients_l2": own["gradients_l2"],
             }
 
         learner, metrics = repeat(update, learner, key, self.n_updates)
-        metrics |= self.optimizer.rate_metrics(step + self.n_updates)
+        metrics |= self.optimizer.rate_metrics(clock.after(self.n_updates))
         return learner, replay, metrics | {"train/n_optimizer_steps": jnp.int32(self.n_updates)}

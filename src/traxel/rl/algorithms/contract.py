@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.rollout import Rollout
-from traxel.trainer.schedules import Scalar
+from traxel.trainer.schedules import Clock, Scalar
 from traxel.trainer.state import Learner
 
 Metrics = dict[str, Scalar]
@@ -30,20 +30,20 @@ class Actor(NamedTuple):
       act: `(weights, model_state, carry, observations, noise) -> (action, carry)`. Zero noise is greedy.
       draw_noise: `(key, batch_shape) -> noise` at temperature 1. One call covers a whole rollout.
       initial_carry: `n_envs -> carry`: the memory at an episode's start. Feed-forward nets have none.
-      explore: `(key, steps) -> noise` for collecting, in place of `draw_noise`. `steps` is [time, env], and
+      explore: `(key, clock) -> noise` for collecting, in place of `draw_noise`. The clock's step is [time, env], and
         counts the environment steps before each.
     """
 
     act: Callable[[Tree, Tree, Tree, Tree, Array], tuple[Action, Tree]]
     draw_noise: Callable[[PRNGKeyArray, tuple[int, ...]], Array]
     initial_carry: Callable[[int], Tree] = lambda n_envs: ()
-    explore: Callable[[PRNGKeyArray, Array], Array] | None = None
+    explore: Callable[[PRNGKeyArray, Clock], Array] | None = None
 
-    def collecting_noise(self, key: PRNGKeyArray, shape: tuple[int, int], step: Scalar) -> Array:
-        """Returns the noise for [time, env] steps of training, from the environment step `step` on."""
+    def collecting_noise(self, key: PRNGKeyArray, shape: tuple[int, int], clock: Clock) -> Array:
+        """Returns the noise for [time, env] steps of training, from the clock's step on."""
         if self.explore is None:
             return self.draw_noise(key, shape)
-        return self.explore(key, step + jnp.arange(shape[0] * shape[1], dtype=jnp.float32).reshape(shape))
+        return self.explore(key, clock.after(jnp.arange(shape[0] * shape[1], dtype=jnp.float32).reshape(shape)))
 
     def forget(self, carry: Tree, mask: Bool[Array, " env"]) -> Tree:
         """Clears the memory of the environments that start a new episode."""
@@ -56,13 +56,13 @@ class Algorithm(NamedTuple):
     Attributes:
       init: `key -> learner`.
       actor: The policy that collects and is evaluated.
-      learn: `(learner, rollout, key, step) -> (learner, metrics)`. `step` counts the environment steps
+      learn: `(learner, rollout, key, clock) -> (learner, metrics)`. The clock counts the environment steps
         before this rollout, and the metrics are scalars by tag.
     """
 
     init: Callable[[PRNGKeyArray], Learner]
     actor: Actor
-    learn: Callable[[Learner, Rollout, PRNGKeyArray, Scalar], tuple[Learner, Metrics]]
+    learn: Callable[[Learner, Rollout, PRNGKeyArray, Clock], tuple[Learner, Metrics]]
 
 
 class ReplayAlgorithm(NamedTuple):
@@ -71,14 +71,14 @@ class ReplayAlgorithm(NamedTuple):
     Attributes:
       init, actor: As in `Algorithm`.
       observe: `(model_state, observations) -> model_state`, for each new batch that enters the replay.
-      learn: `(learner, replay, key, step) -> (learner, replay, metrics)`. `step` counts the environment steps
+      learn: `(learner, replay, key, clock) -> (learner, replay, metrics)`. The clock counts the environment steps
         before the latest round, and the replay is returned for its priorities.
     """
 
     init: Callable[[PRNGKeyArray], Learner]
     actor: Actor
     observe: Callable[[Tree, Tree], Tree]
-    learn: Callable[[Learner, Tree, PRNGKeyArray, Scalar], tuple[Learner, Tree, Metrics]]
+    learn: Callable[[Learner, Tree, PRNGKeyArray, Clock], tuple[Learner, Tree, Metrics]]
 
 
 def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tree:

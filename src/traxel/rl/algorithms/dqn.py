@@ -18,7 +18,7 @@ from traxel.rl.replay.ring import Replay, Ring, Transitions
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Fraction, Natural, NonNegative, OptionalCount, OptionalPositive
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
 
 QValues = Float[Array, "batch action"]
@@ -123,19 +123,21 @@ class DQNLearning:
         extras = {"target": weights, "n_updates": jnp.int32(0), "steps_since_sync": jnp.int32(0)}
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
-    def explore(self, key: PRNGKeyArray, steps: Array) -> Array:
+    def explore(self, key: PRNGKeyArray, clocks: Clock) -> Array:
         """Epsilon-greedy, as noise: none, or so much on a random action that it wins."""
-        chance, choice = jax.random.uniform(key, (2, *steps.shape))
-        rate = jnp.vectorize(functools.partial(value_at, self.settings.exploration_rate))(steps)
+        chance, choice = jax.random.uniform(key, (2, *clocks.step.shape))
+        rate = jnp.vectorize(lambda step: value_at(self.settings.exploration_rate, clocks._replace(step=step)))(
+            clocks.step
+        )
         n_actions = self.network.distribution.n_outputs
         action = jnp.where(chance < rate, (choice * n_actions).astype(jnp.int32), -1)
         return _OVERWHELMING * jax.nn.one_hot(action[..., None], n_actions)
 
     def learn(
-        self, learner: Learner, replay: Replay, key: PRNGKeyArray, step: Scalar
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
         settings = self.settings
-        next_step = step + settings.n_interactions_per_round
+        later = clock.after(settings.n_interactions_per_round)
         n_updates = jnp.where(replay.size >= settings.min_replay_size, settings.n_updates_per_round, 0)
         if period := settings.target_sync_steps:
             # The float step would not tell rounds apart in a long run.
@@ -144,7 +146,7 @@ class DQNLearning:
             learner = learner._replace(extras=learner.extras | {"steps_since_sync": waited % period})
 
         def update(state: tuple[Learner, Tree], key: PRNGKeyArray) -> tuple[tuple[Learner, Tree], Metrics]:
-            learner, priorities, metrics = self.update(state[0], replay._replace(priorities=state[1]), key, step)
+            learner, priorities, metrics = self.update(state[0], replay._replace(priorities=state[1]), key, clock)
             return (learner, priorities), metrics
 
         (learner, priorities), metrics = repeat(update, (learner, replay.priorities), key, n_updates)
@@ -153,11 +155,11 @@ class DQNLearning:
             replay._replace(priorities=priorities),
             {
                 **metrics,
-                **self.optimizer.rate_metrics(next_step),
+                **self.optimizer.rate_metrics(later),
                 "has_learned": n_updates > 0,
                 "train/n_optimizer_steps": n_updates,
                 "training/n_updates": learner.extras["n_updates"],
-                "training/exploration_rate": value_at(settings.exploration_rate, next_step),
+                "training/exploration_rate": value_at(settings.exploration_rate, later),
             },
         )
 
@@ -170,7 +172,7 @@ class DQNLearning:
         return learner._replace(extras=learner.extras | {"target": target})
 
     def update(
-        self, learner: Learner, replay: Replay, key: PRNGKeyArray, step: Scalar
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Tree, Metrics]:
         settings, priorities = self.settings, replay.priorities
         if settings.target_sync_updates:
@@ -179,7 +181,7 @@ class DQNLearning:
             slots, weight = self.ring.draw_uniformly(replay, key, settings.batch_size), jnp.ones(settings.batch_size)
         else:
             slots, priority = priorities.draw(key, settings.batch_size)
-            weight = importance_weights(priority, value_at(settings.importance_exponent, step))
+            weight = importance_weights(priority, value_at(settings.importance_exponent, clock))
         batch = self.ring.transitions(replay, slots, settings.gamma, settings.n_steps)
         next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
         chooser = next_q
@@ -188,7 +190,7 @@ class DQNLearning:
         target = td_target(batch.reward, batch.discount, next_q, chooser)
         loss = functools.partial(self.loss, learner.model_state, batch, target, weight, jax.random.fold_in(key, 1))
         weights, slots_after, (model_state, error, metrics), own = self.optimizer.update(
-            learner.weights, learner.slots, step, loss
+            learner.weights, learner.slots, clock, loss
         )
         if priorities is not None:
             new = jnp.where(batch.is_whole, jnp.abs(error), 0) + _LEAST_PRIORITY

@@ -26,7 +26,7 @@ from traxel.settings.checks import (
     Settings,
 )
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
 
 _KL_TOLERANCE = 1.5
@@ -113,7 +113,7 @@ class PPOLearning:
         extras = {"reward_scale": RewardScale.empty(self.n_envs)} if self.settings.normalize_rewards else {}
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
-    def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
+    def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
         value_scale = jnp.ones((), jnp.float32)
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
@@ -121,16 +121,16 @@ class PPOLearning:
             learner = learner._replace(extras={"reward_scale": scale})
             rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
         samples = self.score(learner, self.network.history.in_windows(rollout))
-        learner, metrics = self.optimize(learner, samples, key, step)
+        learner, metrics = self.optimize(learner, samples, key, clock)
         # The statistics move last, so that the updates start from exactly the policy that collected.
         model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
         learner = learner._replace(model_state=model_state | {"value_scale": value_scale})
-        next_step = step + rollout.reward.size
+        later = clock.after(rollout.reward.size)
         return learner, {
             **metrics,
-            **self.optimizer.rate_metrics(next_step),
-            "training/clip_epsilon": value_at(self.settings.clip_epsilon, next_step),
-            "training/entropy_weight": value_at(self.settings.entropy_weight, next_step),
+            **self.optimizer.rate_metrics(later),
+            "training/clip_epsilon": value_at(self.settings.clip_epsilon, later),
+            "training/entropy_weight": value_at(self.settings.entropy_weight, later),
             "train/advantage_mean": samples.advantage.mean(),
             "train/advantage_std": samples.advantage.std(),
             "train/explained_variance": explained_variance(samples.old_value, samples.old_value + samples.advantage),
@@ -154,20 +154,20 @@ class PPOLearning:
         return Samples(flat.observation, flat.action, log_prob, outputs.value, advantage.ravel())
 
     def loss(
-        self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray, step: Scalar
+        self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Scalar, tuple[Tree, Metrics]]:
         """-objective + value_weight x value error - entropy_weight x entropy, each a mean over the batch."""
         settings, distribution = self.settings, self.network.distribution
         outputs = self.network.apply(weights, model_state, batch.observation, key)
         log_ratio = distribution.log_prob(outputs.parameters, batch.action) - batch.old_log_prob
-        ratio, epsilon = jnp.exp(log_ratio), value_at(settings.clip_epsilon, step)
+        ratio, epsilon = jnp.exp(log_ratio), value_at(settings.clip_epsilon, clock)
         advantage, target = batch.advantage, batch.old_value + batch.advantage
         if settings.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         policy_loss = -clipped_objective(ratio, advantage, epsilon).mean()
         value_loss = value_error(outputs.value, batch.old_value, target, settings.value_clip).mean()
         entropy = distribution.entropy(outputs.parameters).mean()
-        loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, step) * entropy
+        loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, clock) * entropy
         metrics = {
             "train/ppo_loss": policy_loss,
             "train/value_loss": value_loss,
@@ -178,13 +178,13 @@ class PPOLearning:
         }
         return loss, (outputs.model_state, metrics)
 
-    def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
-        loss = functools.partial(self.loss, model_state=learner.model_state, batch=batch, key=key, step=step)
-        weights, slots, (model_state, metrics), own = self.optimizer.update(learner.weights, learner.slots, step, loss)
+    def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
+        loss = functools.partial(self.loss, model_state=learner.model_state, batch=batch, key=key, clock=clock)
+        weights, slots, (model_state, metrics), own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
         metrics |= {"train/combined_loss": own["loss"], "training/gradients_l2": own["gradients_l2"]}
         return learner._replace(weights=weights, model_state=model_state, slots=slots), metrics
 
-    def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, step: Scalar) -> tuple[Learner, Metrics]:
+    def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
         """Makes the passes over shuffled minibatches. The metrics are means over the minibatches seen."""
         shuffle_key, dropout_key = jax.random.split(key)
         orders = random_orders(shuffle_key, self.settings.n_passes, len(samples.advantage))
@@ -192,7 +192,7 @@ class PPOLearning:
 
         def try_update(learner: Learner, index: Array) -> tuple[Learner, Metrics, Array]:
             batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], samples)
-            updated, metrics = self.update(learner, batch, jax.random.fold_in(dropout_key, index), step)
+            updated, metrics = self.update(learner, batch, jax.random.fold_in(dropout_key, index), clock)
             if self.settings.target_kl is None:
                 return updated, metrics, jnp.bool_(False)
             is_too_far = metrics["train/approx_kl"] > _KL_TOLERANCE * self.settings.target_kl

@@ -25,6 +25,7 @@ from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.devices import Devices, as_key, small_network_options
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 
@@ -102,29 +103,29 @@ class CompiledCollector(Collector):
     def state(self) -> Tree:
         return self._play
 
-    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
-        self._play, *played = self._one_round(learner, self._play, self._keys(epoch, round_index), np.float32(step))
+    def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
+        self._play, *played = self._one_round(learner, self._play, self._keys(epoch, round_index), clock)
         return tuple(played)
 
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
-        def collect_and_consume(state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, step: Array) -> Tree:
+        def collect_and_consume(state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, clock: Clock) -> Tree:
             def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
                 ((learner, replay), play), (chances, key, step) = carried, inputs
                 play, rollout, totals = self._play_round(learner, play, keys[0], chances)
-                learner, replay, report = consume(learner, replay, rollout, totals, key, step)
+                learner, replay, report = consume(learner, replay, rollout, totals, key, clock._replace(step=step))
                 return ((learner, replay), play), report
 
-            steps = step + jnp.arange(n_rounds, dtype=jnp.float32) * (self.shape[0] * self.shape[1])
+            steps = clock.step + jnp.arange(n_rounds, dtype=jnp.float32) * (self.shape[0] * self.shape[1])
             carried, reports = jax.lax.scan(
-                take_round, (state, play), (self._draw(keys, step, n_rounds), learning_keys, steps)
+                take_round, (state, play), (self._draw(keys, clock, n_rounds), learning_keys, steps)
             )
             return carried, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), reports)
 
         fused = self._devices.jit(collect_and_consume, donate_argnums=0, compiler_options=small_network_options())
 
-        def run_epoch(learner: Learner, replay: Tree, epoch: int, step: int) -> tuple[Learner, Tree, list[Tree]]:
+        def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
             keys = self._keys(epoch), round_keys(self.seed, "learning", epoch, n_rounds)
-            ((learner, replay), self._play), reports = fused((learner, replay), self._play, *keys, np.float32(step))
+            ((learner, replay), self._play), reports = fused((learner, replay), self._play, *keys, clock)
             return learner, replay, [reports]
 
         return run_epoch
@@ -133,16 +134,16 @@ class CompiledCollector(Collector):
         of_epoch = [derive_key(self.seed, purpose, *counters) for purpose in ("noise", "environment")]
         return np.stack([derive_key(self.seed, "episodes"), *of_epoch])
 
-    def _draw(self, keys: KeyData, step: Array, n_rounds: int) -> tuple[Array, PRNGKeyArray]:
+    def _draw(self, keys: KeyData, clock: Clock, n_rounds: int) -> tuple[Array, PRNGKeyArray]:
         """Returns the policy's noise and the environments' keys, as [round, time, ...]."""
         n_steps, n_envs = self.shape
-        noise = self._actor.collecting_noise(as_key(keys[1]), (n_rounds * n_steps, n_envs), step)
+        noise = self._actor.collecting_noise(as_key(keys[1]), (n_rounds * n_steps, n_envs), clock)
         return noise.reshape(n_rounds, n_steps, *noise.shape[1:]), jax.random.split(
             as_key(keys[2]), (n_rounds, n_steps)
         )
 
-    def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, step: Array) -> Tree:
-        return self._play_round(learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, step, 1)))
+    def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, clock: Clock) -> Tree:
+        return self._play_round(learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, clock, 1)))
 
     def _play_round(
         self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree

@@ -14,13 +14,14 @@ from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.trainer.devices import Devices, small_network_options
 from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
-Consume = Callable[[Learner, Tree, Rollout, EpisodeTotals, KeyData, Any], tuple[Learner, Tree, Tree]]
-"""A pure `(learner, replay, rollout, totals, key, step) -> (learner, replay, report)`. Reports lead with an axis."""
+Consume = Callable[[Learner, Tree, Rollout, EpisodeTotals, KeyData, Clock], tuple[Learner, Tree, Tree]]
+"""A pure `(learner, replay, rollout, totals, key, clock) -> (learner, replay, report)`. Reports lead with an axis."""
 
-RunEpoch = Callable[[Learner, Tree, int, int], tuple[Learner, Tree, list[Tree]]]
-"""`(learner, replay, epoch, step) -> (learner, replay, reports)`. It uses up the learner and replay that it is given.
+RunEpoch = Callable[[Learner, Tree, int, Clock], tuple[Learner, Tree, list[Tree]]]
+"""`(learner, replay, epoch, clock) -> (learner, replay, reports)`. It uses up the learner and replay that it is given.
 The reports may still be on their way, and are to be joined along their first axis."""
 
 
@@ -69,27 +70,30 @@ class Collector(abc.ABC):
         """Returns arrays, among them `episode`: each environment's count of episodes so far."""
 
     @abc.abstractmethod
-    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
+    def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         """Plays one round. Those of an epoch come in order."""
 
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
         """Returns a function that collects each round and hands it to `consume`."""
 
-        def unpack_and_consume(learner: Learner, replay: Tree, rollout: Rollout, key: KeyData, numbers: Any) -> Tree:
-            return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, numbers[0])
+        def unpack_and_consume(
+            learner: Learner, replay: Tree, rollout: Rollout, key: KeyData, numbers: Any, factors: Any
+        ) -> Tree:
+            return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
 
         compiled = self._devices.jit(
             unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options()
         )
 
-        def run_epoch(learner: Learner, replay: Tree, epoch: int, step: int) -> tuple[Learner, Tree, list[Tree]]:
+        def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
             reports = []
             for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
-                rollout, totals = self.collect(learner, epoch, index, step)
+                rollout, totals = self.collect(learner, epoch, index, clock)
                 # Each array that crosses to the device costs as much as an environment's step.
-                learner, replay, report = compiled(learner, replay, rollout, key, np.array([step, *totals], np.float32))
+                numbers = np.array([clock.step, *totals], np.float32)
+                learner, replay, report = compiled(learner, replay, rollout, key, numbers, clock.factors)
                 reports.append(report)
-                step += self.shape[0] * self.shape[1]
+                clock = clock.after(self.shape[0] * self.shape[1])
             return learner, replay, reports
 
         return run_epoch

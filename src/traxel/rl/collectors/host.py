@@ -19,6 +19,7 @@ from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 _NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.
@@ -57,9 +58,9 @@ class HostCollector(Collector):
     def state(self) -> Tree:
         return host_replay.snapshot(self._episodes, self._log) | {"carry": self._actor.carry}
 
-    def collect(self, learner: Learner, epoch: int, round_index: int, step: int) -> tuple[Rollout, EpisodeTotals]:
+    def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         if not round_index:
-            self._actor.start_collecting(self.seed, epoch, step)
+            self._actor.start_collecting(self.seed, epoch, clock)
         self._actor.take_weights(learner)
         first_carry = self._actor.carry
         rollout, ended = self._collect()

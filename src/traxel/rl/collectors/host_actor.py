@@ -17,6 +17,7 @@ from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
 from traxel.rl.numpy_program import NumpyProgram
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 
@@ -33,7 +34,7 @@ class HostActor:
         self._forget = jax.jit(actor.forget)
         self._block_shape = shape = noise_block_steps, envs.n_envs
         self._draw = jax.jit(lambda key: actor.draw_noise(as_key(key), shape))
-        self._draw_collecting = jax.jit(lambda key, step: actor.collecting_noise(as_key(key), shape, step))
+        self._draw_collecting = jax.jit(lambda key, clock: actor.collecting_noise(as_key(key), shape, clock))
         self._program: NumpyProgram | None = None
         self.carry: Tree = jax.device_put(actor.initial_carry(envs.n_envs), self._device)
         self._has_memory = bool(jax.tree.leaves(self.carry))
@@ -41,10 +42,10 @@ class HostActor:
     def take_weights(self, learner: Learner) -> None:
         self._act = self._bind((learner.weights, learner.model_state))
 
-    def start_collecting(self, seed: int, epoch: int, step: int) -> None:
+    def start_collecting(self, seed: int, epoch: int, clock: Clock) -> None:
         """Addresses the noise for the calls that follow."""
-        steps = itertools.count(step, math.prod(self._block_shape))
-        self._noise = _stream(lambda key: self._draw_collecting(key, np.float32(next(steps))), seed, epoch)
+        clocks = map(clock.after, itertools.count(0, math.prod(self._block_shape)))
+        self._noise = _stream(lambda key: self._draw_collecting(key, next(clocks)), seed, epoch)
 
     def start_playing(self, seed: int, counter: int, temperature: float) -> None:
         self._noise = _stream(lambda key: np.float32(temperature) * np.asarray(self._draw(key)), seed, counter)

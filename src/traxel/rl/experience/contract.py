@@ -8,6 +8,7 @@ from traxel.models.contract import Tree
 from traxel.rl.reports import Report
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 
@@ -41,7 +42,7 @@ class Experience(abc.ABC):
         """Begins, or goes back to a checkpoint. A collector is already where it should be."""
 
     @abc.abstractmethod
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+    def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         """Uses up the learner that it is given."""
 
     def state(self) -> Tree:

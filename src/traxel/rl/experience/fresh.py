@@ -1,7 +1,5 @@
 """On-policy experience: each rollout is learned from once, and then dropped."""
 
-from jaxtyping import Array
-
 from traxel.models.contract import Tree
 from traxel.rl import reports
 from traxel.rl.algorithms.contract import Algorithm
@@ -11,6 +9,7 @@ from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import as_key
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 
@@ -22,13 +21,13 @@ class FreshExperience(Experience):
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
         return learner
 
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
-        learner, _, parts = self._run_epoch(learner, (), epoch, step)
+    def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
+        learner, _, parts = self._run_epoch(learner, (), epoch, clock)
         return Epoch(learner, self._pace.epoch_size, parts)
 
     def _consume(
-        self, learner: Learner, replay: Tree, rollout: Rollout, totals: EpisodeTotals, key: KeyData, step: Array
+        self, learner: Learner, replay: Tree, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock
     ) -> tuple[Learner, Tree, reports.Report]:
-        learner, metrics = self._algorithm.learn(learner, rollout, as_key(key), step)
+        learner, metrics = self._algorithm.learn(learner, rollout, as_key(key), clock)
         report = reports.of_collecting(rollout, totals, self._should_keep_play)
         return learner, replay, report._replace(metrics=reports.of_learning(metrics).metrics)

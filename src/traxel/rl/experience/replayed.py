@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
-import numpy as np
-from jaxtyping import Array
 
 from traxel.errors import RunError
 from traxel.models.contract import Tree
@@ -24,6 +22,7 @@ from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import read_log
 from traxel.trainer.devices import Devices, as_key, small_network_options
 from traxel.trainer.named_arrays import under
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 logger = logging.getLogger(__name__)
@@ -67,28 +66,28 @@ class ReplayedExperience(Experience):
     def logs(self) -> Mapping[str, Log]:
         return {"replay": self._store}
 
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+    def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         store, pace = self._store, self._pace
         if not store.is_on_host and not pace.n_trajectories:
-            learner, store.replay, parts = self._run_fused(learner, store.replay, epoch, step)
+            learner, store.replay, parts = self._run_fused(learner, store.replay, epoch, clock)
             return Epoch(learner, pace.epoch_size, parts)
-        parts, now, round_indices = [], step, itertools.count()
+        parts, n_steps, round_indices = [], 0, itertools.count()
         for key in round_keys(self._collector.seed, "learning", epoch, pace.n_rounds):
-            start, n_episodes = now, 0
-            while now == start or n_episodes < (pace.n_trajectories or 0):
-                self._refuse_endless(now - start, n_episodes)
-                rollout, totals = self._collector.collect(learner, epoch, next(round_indices), now)
+            start, n_episodes = n_steps, 0
+            while n_steps == start or n_episodes < (pace.n_trajectories or 0):
+                self._refuse_endless(n_steps - start, n_episodes)
+                rollout, totals = self._collector.collect(learner, epoch, next(round_indices), clock.after(n_steps))
                 state, store.replay, report, *new = self._add_compiled(
                     learner.model_state, store.replay, rollout, totals
                 )
                 if store.is_on_host:
                     store.keep_on_host(*new)
-                learner, now = learner._replace(model_state=state), now + pace.round_size
+                learner, n_steps = learner._replace(model_state=state), n_steps + pace.round_size
                 n_episodes += int(totals.n_episodes)
                 parts.append(report)
-            learner, store.replay, report = self._learn_compiled(learner, store.replay, key, np.float32(start))
+            learner, store.replay, report = self._learn_compiled(learner, store.replay, key, clock.after(start))
             parts.append(report)
-        return Epoch(learner, now - step, parts)
+        return Epoch(learner, n_steps, parts)
 
     def _refuse_endless(self, n_steps: int, n_episodes: int) -> None:
         if n_steps >= self._store.ring.capacity:
@@ -104,16 +103,16 @@ class ReplayedExperience(Experience):
         return model_state, replay, report, *(new if self._store.is_on_host else ())
 
     def _learn(
-        self, learner: Learner, replay: Replay, key: KeyData, step: Array
+        self, learner: Learner, replay: Replay, key: KeyData, clock: Clock
     ) -> tuple[Learner, Replay, reports.Report]:
-        learner, replay, metrics = self._algorithm.learn(learner, replay, as_key(key), step)
+        learner, replay, metrics = self._algorithm.learn(learner, replay, as_key(key), clock)
         return learner, replay, reports.of_learning(metrics | {"training/replay_size": replay.size})
 
     def _consume(
-        self, learner: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals, key: KeyData, step: Array
+        self, learner: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock
     ) -> tuple[Learner, Replay, reports.Report]:
         model_state, replay, collected = self._add(learner.model_state, replay, rollout, totals)
-        learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, step)
+        learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, clock)
         return learner, replay, collected._replace(metrics=learned.metrics)
 
 

@@ -25,6 +25,7 @@ from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import Devices, as_key, small_network_options
 from traxel.trainer.named_arrays import under
+from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 logger = logging.getLogger(__name__)
@@ -81,12 +82,12 @@ class StoredExperience(Experience):
     def state(self) -> Tree:
         return self._store.state() | {"checksum": np.int64(self._checksum)}
 
-    def run_epoch(self, learner: Learner, epoch: int, step: int) -> Epoch:
+    def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         if (shards := self._rota.shards_at(self._seed, epoch)) != self._shards:
             jax.block_until_ready(learner)  # The last epoch may still be reading the observations.
             self._load(shards)
         keys = round_keys(self._seed, "learning", epoch, self._pace.n_rounds)
-        learner, self._store.replay, report = self._learn(learner, self._store.replay, keys, np.float32(step))
+        learner, self._store.replay, report = self._learn(learner, self._store.replay, keys, clock)
         return Epoch(learner, self._pace.epoch_size, [report])
 
     def _load(self, shards: list[int]) -> None:
@@ -99,12 +100,12 @@ class StoredExperience(Experience):
 
         self._store.fill(map(summed, itertools.chain.from_iterable(map(self._read_shard, shards))))
 
-    def _learn_rounds(self, learner: Learner, replay: Replay, keys: KeyData, step: Array) -> Tree:
+    def _learn_rounds(self, learner: Learner, replay: Replay, keys: KeyData, clock: Clock) -> Tree:
         def take_round(state: tuple[Learner, Replay], inputs: tuple[KeyData, Array]) -> Tree:
-            learner, replay, metrics = self._algorithm.learn(*state, as_key(inputs[0]), inputs[1])
+            learner, replay, metrics = self._algorithm.learn(*state, as_key(inputs[0]), clock._replace(step=inputs[1]))
             metrics.pop("training/exploration_rate", None)
             return (learner, replay), metrics
 
-        steps = step + jnp.arange(len(keys), dtype=jnp.float32) * self._pace.round_size
+        steps = clock.step + jnp.arange(len(keys), dtype=jnp.float32) * self._pace.round_size
         (learner, replay), metrics = jax.lax.scan(take_round, (learner, replay), (keys, steps))
         return learner, replay, reports.Report(metrics)

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import io
 import itertools
 import pickle
 import pickletools
@@ -10,9 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from traxel.errors import UsageError
+from traxel.trainer.checkpoints.unpickling import unpickle
 
 FORMAT_VERSION = 1
 ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source")
@@ -22,7 +21,6 @@ Record = dict[str, Any]
 _FORMAT = "traxel"
 _MARKER = b"\nTRAXEL-SHA256:"
 _TRAILER_SIZE = len(_MARKER) + hashlib.sha256().digest_size
-_ALLOWED_GLOBALS = {("numpy", "dtype"), ("numpy", "ndarray"), ("numpy._core.multiarray", "_reconstruct")}
 
 
 class DamagedFileError(UsageError):
@@ -49,7 +47,7 @@ def decode(data: bytes, name: str) -> Record:
         _refuse_unsigned(data, name)
     _check_header(body, name)
     try:
-        record: Record = _ArraysOnlyUnpickler(io.BytesIO(body)).load()
+        record: Record = unpickle(body)
     except pickle.UnpicklingError as error:
         raise UsageError(f"{name} is not a Traxel checkpoint: {error}. Nothing in it was run.") from error
     for path, dtype in record.pop("dtypes").items():
@@ -60,20 +58,6 @@ def decode(data: bytes, name: str) -> Record:
 
 def checksum_of(data: bytes) -> str:
     return data[len(_MARKER) - _TRAILER_SIZE :].hex()
-
-
-class _ArraysOnlyUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ALLOWED_GLOBALS:
-            raise pickle.UnpicklingError(f"it refers to {module}.{name}")
-        return _plain_dtype if name == "dtype" else super().find_class(module, name)
-
-
-def _plain_dtype(*arguments: Any) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(*arguments)
-    if dtype.kind not in "biufc":
-        raise pickle.UnpicklingError(f"it holds an array of type {dtype}")
-    return dtype
 
 
 def _check_header(body: bytes, name: str) -> None:

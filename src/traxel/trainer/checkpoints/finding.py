@@ -11,12 +11,13 @@ from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
 from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
 from traxel.trainer.history import History
+from traxel.trainer.scores import evaluated_curves, main_curve, name_of
 
 logger = logging.getLogger(__name__)
 
 _STEP_NAMES = ("latest", "best", *layout.BEST_LABELS)
-_RETURN = "eval/raw_reward_mean/temperature_"
 _MAX_STEPS_LISTED = 20
 
 
@@ -24,6 +25,8 @@ def find_weights(path: str | os.PathLike[str], step: int | str = "latest") -> Re
     """Reads a run's folder, a folder of snapshots, one snapshot or kept checkpoint, or a `model.pkl`."""
     place = checks.local_path("The run", path)
     wanted = checks.one_of(_STEP_NAMES)("step", step) if isinstance(step, str) else checks.check_natural("step", step)
+    if holds_trax_checkpoint(place):
+        raise UsageError(f"{place} looks like Trax's. Open it with traxel.load_trax_checkpoint(path, model).")
     try:
         latest = _read_latest(place)
         if wanted in ("latest", latest["step"]):
@@ -45,14 +48,6 @@ def stored_copies(place: Path, latest: Record | None) -> list[tuple[int, Path]]:
     elif latest["snapshot_dir"] != layout.SNAPSHOTS:
         snapshot_dirs.append(place / latest["snapshot_dir"])
     return [copy for copy in copies if copy[1].is_dir()] + [copy for path in snapshot_dirs for copy in _numbered(path)]
-
-
-def main_metric(history: History) -> tuple[str, bool] | None:
-    """Returns the evaluation tag that says most about a run, and whether it is best when high."""
-    tags = history.metrics_for_mode("eval")
-    if returns := [tag for tag in tags if tag.startswith(_RETURN)]:
-        return min(returns, key=lambda tag: float(tag.removeprefix(_RETURN))), True
-    return ("metrics/loss", False) if "metrics/loss" in tags else None
 
 
 def _numbered(parent: Path) -> list[tuple[int, Path]]:
@@ -121,8 +116,8 @@ def _read_best(place: Path, latest: Record, label: str) -> Record:
 def _best_stored_step(place: Path, latest: Record) -> Any:
     """Without a best checkpoint, the best among the steps that were both evaluated and kept."""
     history = History.from_dict(latest["history"])
-    tag, is_high = main_metric(history) or ("", True)
-    scores = dict(history.get("eval", tag))
+    curve, is_high = main_curve(evaluated_curves(history)) or (("", ""), True)
+    scores = dict(history.get(*curve))
     ranked = sorted(scores, key=lambda step: (scores[step] if is_high else -scores[step], step), reverse=True)
     stored = {latest["step"], *(step for step, _ in stored_copies(place, latest))}
     best = next((step for step in ranked if step in stored), None)
@@ -132,6 +127,6 @@ def _best_stored_step(place: Path, latest: Record) -> Any:
     if scores[best] != scores[ranked[0]]:
         logger.warning(
             "Step %d is the best that was kept, with %s %.4g. Step %d had %.4g; to keep such a one, %s.",
-            *(best, tag, scores[best], ranked[0], scores[ranked[0]], fix),
+            *(best, name_of(curve), scores[best], ranked[0], scores[ranked[0]], fix),
         )
     return best

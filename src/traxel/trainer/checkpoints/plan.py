@@ -6,23 +6,18 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from traxel.errors import UsageError, suggest
+from traxel.trainer.scores import Curve, Scores, find_curve, name_of
 from traxel.trainer.settings import RunSettings, SaveSettings
 
 logger = logging.getLogger(__name__)
 
 
-def resolve_best_tags(settings: SaveSettings, eval_tags: Sequence[str]) -> dict[str, str]:
-    """Returns the whole tag for each of "highest" and "lowest" that is set. Its first part is optional."""
-    by_name = {tag.partition("/")[2]: tag for tag in eval_tags} | {tag: tag for tag in eval_tags}
+def find_best_curves(settings: SaveSettings, eval_curves: Sequence[Curve]) -> dict[str, Curve]:
+    """Returns the curve for each of "highest" and "lowest" that is set."""
     asked = {"highest": settings.checkpoint_highest, "lowest": settings.checkpoint_lowest}
-    for label, name in asked.items():
-        if name is not None and str(name) not in by_name:
-            raise UsageError(
-                f"checkpoint_{label} is {name!r}, but this run evaluates {', '.join(eval_tags) or 'nothing'}."
-                f"{suggest(str(name), by_name)}"
-            )
-    return {label: by_name[name] for label, name in asked.items() if name is not None}
+    return {
+        label: find_curve(f"checkpoint_{label}", name, eval_curves) for label, name in asked.items() if name is not None
+    }
 
 
 class _Period:
@@ -42,9 +37,9 @@ class _Period:
 class SavePlan:
     """The clock may choose where to save, so only `permanent_steps` and `best` are part of the state."""
 
-    def __init__(self, run: RunSettings, best_tags: Mapping[str, str], record: Mapping[str, Any] | None) -> None:
+    def __init__(self, run: RunSettings, best_curves: Mapping[str, Curve], record: Mapping[str, Any] | None) -> None:
         self._settings = run.saving
-        self._best_tags = best_tags
+        self._best_curves = best_curves
         self._saves = _Period(run.saving.save_every_steps, run.saving.save_every_seconds)
         self._snapshots = _Period(run.snapshots.snapshot_every_steps, run.snapshots.snapshot_every_seconds)
         self.permanent_steps: list[int] = list(record["permanent_steps"]) if record else []
@@ -62,13 +57,13 @@ class SavePlan:
             else:
                 logger.warning("checkpoints_at names step %d, which is past and not among %s.", step, kept_steps)
 
-    def note_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
-        for label, tag in self._best_tags.items():
+    def note_evaluation(self, step: int, scores: Scores) -> None:
+        for label, curve in self._best_curves.items():
             sign = 1 if label == "highest" else -1
             holder = self.best.get(label)
-            to_beat = sign * holder["value"] if holder and holder["metric"] == tag else -math.inf
-            if sign * metrics[tag] > to_beat:
-                self.best[label] = {"metric": tag, "value": metrics[tag], "step": step}
+            to_beat = sign * holder["value"] if holder and holder["metric"] == name_of(curve) else -math.inf
+            if sign * scores[curve] > to_beat:
+                self.best[label] = {"metric": name_of(curve), "value": scores[curve], "step": step}
                 self._new_best.append(label)
 
     def note_progress(self, previous_step: int, step: int, ended_epoch: int | None, is_writing: bool) -> bool:

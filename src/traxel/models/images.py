@@ -1,0 +1,31 @@
+"""Brings images of any common layout to the one that convolutions take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from traxel.errors import UsageError
+
+Images = Float[Array, "batch height width channel"]
+
+
+def has_channels_first(shape: Sequence[int]) -> bool:
+    """The channels are whichever end of the image is the shorter; the last in a tie."""
+    return shape[-3] < shape[-1]
+
+
+def as_images(owner: str, x: Any, channels_first: bool | None) -> Images:
+    """Takes [batch, H, W], with or without channels. An axis of history after the batch becomes channels."""
+    if getattr(x, "ndim", None) not in (3, 4, 5):
+        shapes = jax.tree.map(lambda leaf: leaf.shape[1:], x)
+        raise UsageError(f"{owner} takes images, but its input has shape {shapes}. Use an MLP.")
+    if x.dtype == jnp.uint8:
+        x = x / 255
+    if x.ndim == 3:
+        return x[..., None]
+    if has_channels_first(x.shape) if channels_first is None else channels_first:
+        x = jnp.moveaxis(x, -3, -1)
+    return jnp.moveaxis(x, 1, 3).reshape(x.shape[0], *x.shape[2:4], -1) if x.ndim == 5 else x

@@ -1,0 +1,133 @@
+"""The decoder-only Transformer, as Trax builds it."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen
+from jaxtyping import Array, Float, Int
+
+from traxel.errors import UsageError
+from traxel.models.attention import CausalAttention, KeysAndValues, Rows
+from traxel.models.language_model import Embedding, LanguageModel, check_tokens
+from traxel.models.network import Activation, Network, activate
+from traxel.settings.checks import Count, Fraction, OptionalCount
+
+Hidden = Float[Array, "batch time d_model"]
+
+
+class Cache(NamedTuple):
+    """What has been read so far. `length` is one number for all rows, or one for each."""
+
+    layers: tuple[KeysAndValues, ...]
+    length: Int[Array, "#batch"]
+
+
+class TransformerDecoder(Network):
+    """An embedding, trained positions, causal pre-norm blocks and a last norm. It does not shift its input.
+
+    Attributes:
+      vocab_size: None takes vectors, [batch, time, width], through a linear layer.
+      max_len: The longest sequence.
+      dropout: Applies to the embedding, and to what each attention and feed-forward layer adds.
+    """
+
+    vocab_size: OptionalCount = None
+    d_model: Count = 512
+    d_ff: Count = 2048
+    n_layers: Count = 6
+    n_heads: Count = 8
+    max_len: Count = 2048
+    dropout: Fraction = 0.1
+    ff_activation: Activation = "relu"
+
+    def __call__(self, inputs: Any, train: bool = False) -> Hidden:
+        return self.extend(inputs, None, train)[0]
+
+    @linen.nowrap
+    def start(self, batch_size: int, length: int) -> Cache:
+        """Returns an empty cache for up to `length` inputs."""
+        self._check_sizes(length)
+        shape = batch_size, self.n_heads, length, self.d_model // self.n_heads
+        layers = tuple(KeysAndValues(jnp.zeros(shape), jnp.zeros(shape)) for _ in range(self.n_layers))
+        return Cache(layers, jnp.zeros(1, jnp.int32))
+
+    @linen.compact
+    def extend(self, inputs: Any, cache: Cache | None, train: bool = False) -> tuple[Hidden, Cache | None]:
+        """Reads inputs on from those in `cache`, which must have room for them."""
+        x = self._embed(inputs)
+        length = x.shape[1]
+        self._check_sizes(length)
+        table = self.param("positions", lambda key: _sinusoids(self.max_len, self.d_model))
+        positions = jnp.arange(length)[None] + (0 if cache is None else cache.length[:, None])
+        x = linen.Dropout(self.dropout, name="dropout")(x, deterministic=not train)
+        rows = (x + (table[None, :length] if cache is None else jnp.asarray(table)[positions])).reshape(
+            -1, self.d_model
+        )
+        layers = []
+        for index in range(self.n_layers):
+            block = _Block(self.d_ff, self.n_heads, self.dropout, self.ff_activation, name=f"block_{index}")
+            rows, layer = block(rows, positions, None if cache is None else cache.layers[index], train)
+            layers.append(layer)
+        hidden = linen.LayerNorm(name="norm")(rows).reshape(x.shape)
+        return hidden, None if cache is None else Cache(tuple(layers), cache.length + length)
+
+    @linen.nowrap
+    def _embed(self, inputs: Any) -> Hidden:
+        if self.vocab_size:
+            return Embedding(self.vocab_size, self.d_model, name="input")(check_tokens("TransformerDecoder", inputs))
+        if getattr(inputs, "ndim", None) != 3:
+            raise UsageError("TransformerDecoder takes vectors as [batch, time, width]. For tokens, set vocab_size.")
+        return linen.Dense(self.d_model, name="input")(inputs)
+
+    @linen.nowrap
+    def _check_sizes(self, length: int) -> None:
+        if self.d_model % self.n_heads:
+            raise UsageError(f"d_model {self.d_model} does not divide into {self.n_heads} heads. Change n_heads.")
+        if length > self.max_len:
+            raise UsageError(f"max_len is {self.max_len}, but a sequence has length {length}. Raise it, or cut that.")
+
+
+class TransformerLM(LanguageModel):
+    """A `TransformerDecoder`, the `torso`, between a shift to the right and a linear `head`."""
+
+    vocab_size: Count
+    d_model: Count = TransformerDecoder.d_model
+    d_ff: Count = TransformerDecoder.d_ff
+    n_layers: Count = TransformerDecoder.n_layers
+    n_heads: Count = TransformerDecoder.n_heads
+    max_len: Count = TransformerDecoder.max_len
+    dropout: Fraction = TransformerDecoder.dropout
+    ff_activation: Activation = TransformerDecoder.ff_activation
+
+    def setup(self) -> None:
+        self.torso = self.decoder()
+        self.head = linen.Dense(self.vocab_size)
+
+    @linen.nowrap
+    def decoder(self) -> TransformerDecoder:
+        names = [field.name for field in dataclasses.fields(TransformerLM) if field.name not in ("parent", "name")]
+        return TransformerDecoder(**{name: getattr(self, name) for name in names}, parent=None)
+
+
+class _Block(linen.Module):
+    d_ff: int
+    n_heads: int
+    dropout: float
+    activation: Any
+
+    @linen.compact
+    def __call__(self, x: Rows, positions: Array, past: KeysAndValues | None, train: bool) -> tuple[Rows, Any]:
+        drop = linen.Dropout(self.dropout, deterministic=not train, name="dropout")
+        attend = CausalAttention(self.n_heads, name="attention")
+        attended, past = attend(linen.LayerNorm(name="attention_norm")(x), positions, past)
+        x = x + drop(attended)
+        wide = linen.Dense(self.d_ff, name="dense_0")(linen.LayerNorm(name="dense_norm")(x))
+        return x + drop(linen.Dense(x.shape[1], name="dense_1")(activate(self.activation, wide))), past
+
+
+def _sinusoids(length: int, width: int) -> Float[Array, "length width"]:
+    columns = np.arange(width)
+    angles = np.outer(np.arange(length), 10_000.0 ** -((columns - columns % 2) / width))
+    return jnp.asarray(np.where(columns % 2, np.cos(angles), np.sin(angles)), jnp.float32)

@@ -1,0 +1,67 @@
+"""Writes a loaded policy's episodes as a dataset, with the collectors that training uses."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.rl.batches import finite_rows
+from traxel.rl.collectors.contract import CollectionSettings
+from traxel.rl.collectors.opening import make_collector
+from traxel.rl.datasets.minari_files import check_destination, write_minari
+from traxel.rl.datasets.played import Played, episodes_in
+from traxel.rl.envs.compiled import CompiledEnv
+from traxel.rl.envs.opening import blueprint_of_env, open_env
+from traxel.rl.networks.base import Network
+from traxel.rl.playing import PlaySettings, Score, check_return, choose_env, score_of
+from traxel.rl.replay.cells import Cells
+from traxel.rl.spaces import check_same_spaces
+from traxel.seeds import derive_seed
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.devices import Devices
+from traxel.trainer.schedules import Clock
+from traxel.trainer.state import Learner
+
+_RECORDED_ROUND = 64
+
+
+def record_episodes(
+    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
+) -> Score:
+    check_destination(to)
+    env, env_settings = choose_env(env, record, settings)
+    opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
+    n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
+    returns: list[float] = []
+    lengths: list[int] = []
+
+    def explore(key: Any, clock: Clock) -> Any:
+        return (settings.temperature or 0.0) * actor.draw_noise(key, clock.step.shape)
+
+    def pieces() -> Iterator[Cells]:
+        shape, weights = (_RECORDED_ROUND, n_envs), devices.replicate(learner)
+        collector = make_collector(
+            opened, actor._replace(explore=explore), devices, shape, CollectionSettings(max_timestep=step_cap)
+        )
+        collector.start(derive_seed(settings.seed, "recording"))
+        played = Played(network.distribution, n_envs)
+        for index in itertools.count():
+            played.add(jax.device_get(collector.collect(weights, index, 0, Clock(np.float32(0)))[0]), _RECORDED_ROUND)
+            yield played.pieces.pop()
+
+    def noted(episode: Cells) -> Cells:
+        is_finite = finite_rows(network.observation_space, episode.observation).all()
+        returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
+        lengths.append(len(episode.reward) - 1)
+        check_return(len(returns) - 1, returns[-1])
+        return episode
+
+    with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
+        check_same_spaces(network, opened, "The environment", "the policy")
+        episodes = map(noted, itertools.islice(episodes_in(pieces()), settings.n_episodes))
+        write_minari(to, episodes, (opened.observation_space, opened.action_space), blueprint_of_env(env, env_settings))
+    return score_of(returns, lengths, env)

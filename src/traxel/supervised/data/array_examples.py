@@ -1,0 +1,53 @@
+"""Batches that are cut from whole arrays."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.models.contract import Tree
+from traxel.supervised.data.batch import Batch, Indices, Origin, checked
+from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.order import Order
+from traxel.supervised.data.pipeline import Pipeline
+from traxel.supervised.data.sources import Arrays
+
+MAX_BYTES_CHECKED_FIRST = 2**28
+"""Larger arrays are checked batch by batch, so that a start takes no longer than for small ones."""
+
+
+class ArrayExamples(Examples):
+    def __init__(self, name: str, pipeline: Pipeline, arrays: Arrays) -> None:
+        super().__init__(name, pipeline)
+        self._arrays, self.n_examples = arrays, len(arrays)
+        self._is_checked = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays.columns)) <= MAX_BYTES_CHECKED_FIRST
+        self.first = checked(arrays.take(np.arange(1)), Origin(name, [0]), pipeline.id_to_mask)
+        if self._is_checked:
+            self._arrays = Arrays(self._finish(arrays.columns, range(len(arrays))))
+            if not self._arrays.columns.weights.any():
+                raise UsageError(f"The weights of {name} are all 0, so nothing would count. Check them and id_to_mask.")
+
+    @property
+    def is_quick(self) -> bool:
+        return self._is_checked and not self.pipeline.augment
+
+    def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
+        super().hold_to(inputs, check)
+        if self._is_checked:
+            self._arrays = Arrays(self._held(self._arrays.columns, Origin(self.name, range(len(self._arrays)))))
+
+    def from_position(self, seed: int, position: int, batch_size: int) -> Iterator[Batch]:
+        order = Order(len(self._arrays), None if self.pipeline.shuffle is False else seed)
+        return (self._take(order.take(start, batch_size)) for start in itertools.count(position, batch_size))
+
+    def passes(self, batch_size: int, limit: int | None, is_sample: bool) -> Callable[[], Iterator[tuple[Batch, int]]]:
+        return lambda: (
+            (self._take(np.resize(numbers, batch_size)), len(numbers))
+            for numbers in self._numbers_of_pass(limit, is_sample, batch_size)
+        )
+
+    def _take(self, numbers: Indices) -> Batch:
+        batch = self._arrays.take(numbers)
+        return batch if self._is_checked else self._finish(batch, numbers)

@@ -1,0 +1,67 @@
+"""A set of examples, as batches for training or as one exact pass."""
+
+import abc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from traxel.models.contract import Tree
+from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
+from traxel.supervised.data.order import Order
+from traxel.supervised.data.pipeline import Pipeline
+
+
+class Examples(abc.ABC):
+    """Checks every batch that it gives out.
+
+    Attributes:
+      n_examples: None for a stream.
+      first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
+      codec: What turned text into these tokens, if they are.
+    """
+
+    n_examples: int | None = None
+    first: Batch
+    codec: Any = None
+
+    def __init__(self, name: str, pipeline: Pipeline) -> None:
+        self.name, self.pipeline = name, pipeline
+        self._checks: list[Callable[[Batch, Origin], None]] = []
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether making a batch takes less time than handing it over from another thread."""
+        return False
+
+    @abc.abstractmethod
+    def from_position(self, seed: int, position: int, batch_size: int) -> Iterator[Batch]:
+        """Yields batches without end, as if `position` examples had been taken already."""
+
+    @abc.abstractmethod
+    def passes(self, batch_size: int, limit: int | None, is_sample: bool) -> Callable[[], Iterator[tuple[Batch, int]]]:
+        """Returns a function that yields each example once, in full batches, each with its number of real rows.
+
+        `limit` takes only that many: the first, or a fixed random choice if `is_sample`.
+        """
+
+    def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
+        """Makes `inputs` those of `first`, and puts every batch through `check` too."""
+        self._checks.append(check)
+        self.first = self.first._replace(inputs=inputs)
+
+    def _finish(self, batch: Batch, numbers: Any) -> Batch:
+        origin = Origin(self.name, numbers)
+        return self._held(checked(batch, origin, self.pipeline.id_to_mask), origin)
+
+    def _held(self, batch: Batch, origin: Origin) -> Batch:
+        inputs = jax.tree.map(lambda x, like: cast_like("inputs", x, like, origin), batch.inputs, self.first.inputs)
+        batch = Batch(inputs, cast_like("targets", batch.targets, self.first.targets, origin), batch.weights)
+        for check in self._checks:
+            check(batch, origin)
+        return batch
+
+    def _numbers_of_pass(self, limit: int | None, is_sample: bool, batch_size: int) -> Iterator[Indices]:
+        assert self.n_examples
+        order, n = Order(self.n_examples, 0 if is_sample else None), min(limit or self.n_examples, self.n_examples)
+        return (order.take(start, min(batch_size, n - start)) for start in range(0, n, batch_size))

@@ -1,0 +1,98 @@
+"""Checks that data suits a model. Compiled code cannot raise, and would give a label out of range a loss of 0."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from traxel.errors import TraxelError, UsageError, summarize
+from traxel.models import TransformerDecoder
+from traxel.models.contract import Model, Tree
+from traxel.models.language_model import LanguageModel
+from traxel.supervised.data.batch import Batch, Origin, spread
+from traxel.supervised.data.examples import Examples
+from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare
+from traxel.trainer.named_arrays import leaves_by_name
+from traxel.trainer.state import Learner
+
+
+class Fitting(NamedTuple):
+    """A model, with the inputs that it was initialized on."""
+
+    module: Any
+    model: Model
+    example: Tree
+
+    def predict(self, learner: Learner, inputs: Tree) -> Tree:
+        return self.model.apply(learner.weights, learner.model_state, inputs, jax.random.key(0), False)[0]
+
+    def hold(self, examples: Examples, metrics: Iterable[Metric], shapes: Learner) -> None:
+        """Refuses examples that do not fit: now those that are at hand, and the others when they are read."""
+        inputs = examples.first.inputs
+        if leaves_by_name(inputs).keys() == leaves_by_name(self.example).keys():
+            inputs = jax.tree.map(lambda leaf, like: np.zeros(leaf.shape, like.dtype), inputs, self.example)
+        with self.wording_failures(examples):
+            outputs = jax.eval_shape(self.predict, shapes, inputs)
+        functions = list(map(bare, metrics))
+        has_classes = any(function in OVER_CLASSES for function in functions) and hasattr(outputs, "shape")
+        is_binary = any(function in BINARY for function in functions)
+        if examples.codec and has_classes and outputs.shape[-1] < examples.codec.vocab_size:
+            raise UsageError(
+                f"The text has {examples.codec.vocab_size} kinds of token, and the model {outputs.shape[-1]} outputs. "
+                f"Set its vocab_size to {examples.codec.vocab_size}."
+            )
+
+        def check(batch: Batch, origin: Origin) -> None:
+            if has_classes and batch.targets.dtype.kind in "iu" and batch.targets.ndim < outputs.ndim:
+                n = outputs.shape[-1]
+                fix = f"the model has {n} outputs. Number the classes from 0, and give the last layer one for each"
+                _check_range(batch, origin, n - 1, fix)
+            if is_binary:
+                _check_range(batch, origin, 1, "a binary target lies from 0 to 1. For more classes, use cross_entropy")
+            check_vocabulary(self.module, batch.inputs, origin)
+
+        examples.hold_to(inputs, check)
+
+    @contextlib.contextmanager
+    def wording_failures(self, examples: Examples) -> Iterator[None]:
+        try:
+            yield
+        except TraxelError:
+            raise
+        except Exception as error:
+            given, first = (jax.tree.map(lambda x: x.shape[1:], tree) for tree in (examples.first.inputs, self.example))
+            if given == first:
+                raise UsageError(f"The model or a metric fails on {examples.name} ({summarize(error)}).") from error
+            raise UsageError(
+                f"The inputs of {examples.name} have shape {given}, but the model was made for {first} "
+                f"({summarize(error)}). Give all sets one form."
+            ) from error
+
+    def check_is_causal(self, learner: Learner) -> None:
+        """Text is its own target, so a model that sees the token which it predicts would only learn to copy."""
+        tokens = np.zeros((2, *self.example.shape[1:]), self.example.dtype)
+        tokens[1, -1] = 1
+        outputs = jax.jit(self.predict)(learner, tokens)
+        if hasattr(outputs, "shape") and not np.allclose(outputs[0], outputs[1], atol=1e-5):
+            raise UsageError(
+                "The model sees the token that it is to predict, or a later one. Shift its input one step to the "
+                "right, and let it attend only to the past."
+            )
+
+
+def check_vocabulary(module: Any, tokens: Any, origin: Origin) -> None:
+    size = module.vocab_size if isinstance(module, LanguageModel | TransformerDecoder) else None
+    if size and isinstance(tokens, np.ndarray) and (is_wrong := (tokens < 0) | (tokens >= size)).any():
+        raise UsageError(
+            f"Example {origin.first(is_wrong)} of {origin.name} has token {tokens[is_wrong][0]}, but vocab_size is "
+            f"{size}. Number the tokens from 0, or raise it."
+        )
+
+
+def _check_range(batch: Batch, origin: Origin, highest: int, fix: str) -> None:
+    is_wrong = (batch.targets < 0) | (batch.targets > highest)
+    if is_wrong.any() and (is_wrong := is_wrong & (spread(batch.weights, is_wrong.shape, origin.name) > 0)).any():
+        label = batch.targets[is_wrong][0]
+        raise UsageError(f"Example {origin.first(is_wrong)} of {origin.name} has label {label}, but {fix}.")

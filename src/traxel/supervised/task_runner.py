@@ -1,0 +1,112 @@
+"""A training task at work: its data, optimizer and compiled update."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from traxel.errors import UsageError, non_finite_error
+from traxel.models.contract import Model
+from traxel.seeds import KeyData, derive_key, derive_seed
+from traxel.settings.flat import flat_values
+from traxel.supervised.data.batch import Batch
+from traxel.supervised.data.feed import Feed, augmented
+from traxel.supervised.data.opening import open_examples
+from traxel.supervised.fitting import Fitting
+from traxel.supervised.steps import Descent, Tally
+from traxel.supervised.tasks import TrainTask
+from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules import Clock
+from traxel.trainer.scores import LOSS
+from traxel.trainer.state import Learner
+
+_DEFAULT_LEARNING_RATE = 1e-3
+
+
+class TaskRunner:
+    """Works on a `Learner` whose slots and extras are tuples, with this task's at `index`."""
+
+    def __init__(
+        self, index: int, prefix: str, task: TrainTask, model: Model, devices: Devices, epoch_length: int
+    ) -> None:
+        self._index, self.prefix, self.task = index, prefix, task
+        if task.batch_size % (n_parts := devices.count * task.n_microbatches):
+            raise UsageError(
+                f"batch_size {task.batch_size} does not divide over {devices.count} devices and "
+                f"{task.n_microbatches} microbatches. Use a multiple of {n_parts}, or set n_devices."
+            )
+        self.examples = open_examples(named_data("training", prefix), task.labeled_data)
+        self.optimizer = Optimizer(
+            task.optimizer,
+            task.learning_rate,
+            _DEFAULT_LEARNING_RATE,
+            task.max_gradient_norm,
+            frozen_weights=task.frozen_weights,
+        )
+        self.descent = Descent(model, task, self.optimizer, devices, epoch_length)
+        self._update = devices.jit(self._update_with_key_data, donate_argnums=0)
+        self._feed: Feed | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        own = {
+            name: value
+            for name, value in flat_values(self.task).items()
+            if name not in ("labeled_data", "export_prefix")
+        }
+        own |= {"learning_rate": self.optimizer.learning_rate, "n_examples": self.examples.n_examples}
+        own |= self.examples.pipeline.choices()
+        return {f"{self.prefix}{name}": value for name, value in own.items()}
+
+    @property
+    def position(self) -> int:
+        return self._feed.position if self._feed else 0
+
+    def check(self, fitting: Fitting, shapes: Learner) -> None:
+        fitting.hold(self.examples, [self.task.loss_fn], shapes)
+        batch = jax.tree.map(lambda leaf: leaf.repeat(self.task.batch_size, axis=0), self.examples.first)
+        batch = augmented(self.examples, batch, 0, 0)
+        with fitting.wording_failures(self.examples):
+            jax.eval_shape(
+                self._update, self._own(shapes), batch, derive_key(0, "shapes"), np.int32(0), Clock(np.float32(0))
+            )
+
+    def start(self, seed: int, position: int) -> None:
+        self.close()
+        self._feed = Feed(self.examples, self.task.batch_size, derive_seed(seed, "task", self._index), position)
+
+    def close(self) -> None:
+        if self._feed:
+            self._feed.close()
+
+    def update(self, learner: Learner, key: KeyData, step: int, clock: Clock) -> Learner:
+        assert self._feed
+        new = self._update(self._own(learner), self._feed.take(), key, np.int32(step), clock)
+        slots, extras = list(learner.slots), list(learner.extras)
+        slots[self._index], extras[self._index] = new.slots, new.extras
+        return Learner(new.weights, new.model_state, tuple(slots), tuple(extras))
+
+    def report(self, tally: Tally, epoch_start: int) -> dict[str, float]:
+        """Returns nothing if the task had no turn in that epoch. Raises if it has ever gone wrong."""
+        if tally.first_non_finite_step:
+            raise non_finite_error(
+                f"the {self.prefix}loss",
+                int(tally.first_non_finite_step),
+                "Try a lower learning rate, and check that the targets suit the loss.",
+            )
+        if tally.epoch_start != epoch_start:
+            return {}
+        mean = {LOSS: float(tally.loss_total / tally.weight_total)} if tally.weight_total else {}
+        return mean | {tag: float(value) for tag, value in tally.latest.items()}
+
+    def _own(self, learner: Learner) -> Learner:
+        return Learner(learner.weights, learner.model_state, learner.slots[self._index], learner.extras[self._index])
+
+    def _update_with_key_data(self, learner: Learner, batch: Batch, key: KeyData, step: Array, clock: Clock) -> Learner:
+        return self.descent.update(learner, batch, as_key(key), step, clock)
+
+
+def named_data(purpose: str, prefix: str) -> str:
+    return f"the {purpose} data" + (f" of task {prefix.removesuffix('/')}" if prefix else "")

@@ -1,0 +1,102 @@
+"""Settings that follow the run's own evaluations."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.settings import checks
+from traxel.settings.checks import Count, Fraction, Settings
+from traxel.settings.flat import flat_settings
+from traxel.trainer.history import History
+from traxel.trainer.schedules import Clock, Controlled, Schedule
+from traxel.trainer.scores import Curve, evaluated_curves, find_curve, main_curve
+from traxel.trainer.summaries import Summaries
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plateau(Settings):
+    """Says when a metric has stopped getting better. By default that is the evaluation's return or loss.
+
+    Attributes:
+      highest, lowest: An evaluation metric that is best when high, or one that is best when low.
+      patience: How many evaluations in a row without a gain make a plateau.
+      min_improvement: The least that counts as a gain, as a share of the best so far.
+    """
+
+    highest: str | None = None
+    lowest: str | None = None
+    patience: Count = 5
+    min_improvement: Fraction = 0.001
+
+    def curve_among(self, curves: Sequence[Curve]) -> tuple[Curve, bool]:
+        """Also returns whether it is best when high."""
+        if self.highest and self.lowest:
+            raise UsageError("highest and lowest are both set, but a plateau is one metric's. Set one of them to None.")
+        if name := self.highest or self.lowest:
+            return find_curve("highest" if self.highest else "lowest", name, curves), bool(self.highest)
+        if main := main_curve(curves):
+            return main
+        raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
+
+    def stalls(self, history: History) -> list[int]:
+        """Returns, for each evaluation, how many have gone by since the last gain."""
+        curve, is_high = self.curve_among(evaluated_curves(history))
+        best, stalls = -math.inf, [0]
+        for _, value in history.get(*curve):
+            score = value if is_high else -value
+            is_gain = score > (best + self.min_improvement * abs(best) if math.isfinite(best) else best)
+            best = score if is_gain else best
+            stalls.append(0 if is_gain else stalls[-1] + 1)
+        return stalls[1:]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reduction(Settings):
+    plateau: Plateau
+    factor: Fraction = 0.5
+    min_factor: Fraction = 0.0
+
+    def __call__(self, history: History) -> float:
+        n_plateaus = sum(n > 0 and n % self.plateau.patience == 0 for n in self.plateau.stalls(history))
+        return max(self.factor**n_plateaus, self.min_factor)
+
+
+@flat_settings
+def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Controlled:
+    """Multiplies a number or a schedule by `factor` at each `Plateau`, but in all by no less than `min_factor`."""
+    return Controlled(value, reduction)
+
+
+class Controls:
+    """The `Controlled` ones among a trainer's settings. Their factors are curves, so checkpoints hold them."""
+
+    def __init__(self, settings: Mapping[str, Any], eval_curves: Sequence[Curve]) -> None:
+        self._settings = {name: value for name, value in settings.items() if isinstance(value, Controlled)}
+        for name, setting in self._settings.items():
+            if not eval_curves:
+                raise UsageError(f"{name} follows evaluations, and this run has none. Turn evaluation on.")
+            if isinstance(setting.control, _Reduction):
+                setting.control.plateau.curve_among(eval_curves)
+
+    def clock(self, step: int, history: History) -> Clock:
+        factors = {setting.key: np.float32(_factor(name, history)) for name, setting in self._settings.items()}
+        return Clock(np.float32(step), factors)
+
+    def update(self, step: int, summaries: Summaries) -> None:
+        for name, setting in self._settings.items():
+            old = _factor(name, summaries.history)
+            new = checks.number(0)(f"The factor that controls {name}", setting.control(summaries.history))
+            summaries.log("train", step, {f"control/{name}": new})
+            if new != old:
+                logger.info("At step %d, %s goes to %.4g times its set value.", step, name, new)
+
+
+def _factor(name: str, history: History) -> float:
+    return (history.latest("train", f"control/{name}") or (0, 1.0))[1]
