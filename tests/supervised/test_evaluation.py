@@ -75,7 +75,7 @@ def test_an_endless_stream_needs_a_number_of_batches(monkeypatch):
 
     assert evaluate(numbers, [l2_loss], n_eval_batches=2) == [(0 + 1 + 4 + 9) / 4]
     monkeypatch.setattr("traxel.supervised.data.single_examples.MAX_STREAM_PASS", 100)
-    with pytest.raises(UsageError, match="does not end within 100 examples.*n_eval_batches"):
+    with pytest.raises(UsageError, match=r"does not end within 100 examples.*n_eval_batches"):
         evaluate(numbers, [l2_loss])
 
 

@@ -90,7 +90,7 @@ def test_samples_follow_the_models_probabilities(tmp_path):
 def test_a_tokenizer_travels_with_the_checkpoint(book):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "naïve": 1, "owls": 2}, "?"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.enable_truncation(4)
+    tokenizer.truncation = tokenizers.Truncation(4)
     tokenizer.save(str(path := book.parent / "tokenizer.json"))
     model = traxel.load_model(train_on(book, tiny_lm(3), steps=30, tokenizer=path))
     path.unlink()

@@ -70,7 +70,7 @@ def test_a_wrong_model_and_a_short_side_file_are_refused(run):
         traxel.load_trax_checkpoint(run, MLP((9, 3)))
     side = run / "model.weights.npy.gz"
     side.write_bytes(gzip.compress(gzip.decompress(side.read_bytes())[:-1]))
-    with pytest.raises(UsageError, match="weights.npy.gz is damaged at array 3"):
+    with pytest.raises(UsageError, match=r"weights.npy.gz is damaged at array 3"):
         traxel.load_trax_checkpoint(run, MLP((8, 3)))
 
 
@@ -99,7 +99,7 @@ def test_the_page_for_trax_users_has_every_name_that_points_to_it():
     ],
 )
 def test_trax_names_in_python_point_to_the_page(use):
-    with pytest.raises((UsageError, ImportError, AttributeError), match="docs/trax.md"):
+    with pytest.raises((UsageError, ImportError, AttributeError), match=r"docs/trax.md"):
         use()
 
 

@@ -16,7 +16,8 @@ class Codec:
     """Bytes, unless it is given a `tokenizers.Tokenizer`."""
 
     def __init__(self, tokenizer: Any = None) -> None:
-        self._tokenizer = tokenizer
+        self._packed = tokenizer and zlib.compress(tokenizer.to_str().encode())
+        self._tokenizer = tokenizer = tokenizer and tokenizer.compile()
         self.vocab_size: int = 256 if tokenizer is None else max(tokenizer.get_vocab().values()) + 1
         self.dtype = np.dtype(np.uint8 if tokenizer is None else np.int32)
 
@@ -32,7 +33,7 @@ class Codec:
 
     def to_plain(self) -> dict[str, bytes | None]:
         """A checkpoint holds the whole tokenizer, so that sampling needs no other file."""
-        return {"tokenizer": self._tokenizer and zlib.compress(self._tokenizer.to_str().encode())}
+        return {"tokenizer": self._packed}
 
 
 def codec_from_plain(plain: dict[str, bytes | None]) -> Codec:
@@ -58,8 +59,7 @@ def open_codec(tokenizer: Any) -> Codec:
             "Give a tokenizer.json, its folder, a name on the Hugging Face hub, or a fast tokenizer."
         ) from error
     # Many come set up for short inputs, and would drop most of a book.
-    own.no_truncation()
-    own.no_padding()
+    own.truncation = own.padding = None
     return Codec(own)
 
 
