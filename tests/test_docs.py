@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import events
 from tests.support.runs import REPOSITORY, run_python, small_awr, small_dqn, small_loop, small_ppo
-from traxel import rl, supervised
+from traxel import rl, supervised, trainer, world_model
 
 PAGES = {path.name: path.read_text() for path in [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]}
 SNIPPETS = {name: "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)) for name, text in PAGES.items()}
@@ -31,7 +31,9 @@ def test_the_python_of_each_page_runs(page, tmp_path):
         supervised.Loop,
         supervised.Pipeline,
         supervised.text_files,
-        supervised.EarlyStopping,
+        trainer.reduce_on_plateau,
+        world_model.SimPLe,
+        world_model.episode_inputs,
     ],
 )
 def test_every_setting_is_documented(function):

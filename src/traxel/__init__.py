@@ -6,13 +6,14 @@ from traxel._lazy import lazy_exports
 from traxel.errors import RunError, TraxelError, UsageError
 
 if TYPE_CHECKING:
-    from traxel import jaxboard, models, rl, supervised, trainer
+    from traxel import jaxboard, models, rl, supervised, trainer, world_model
     from traxel.results.curves import load_history
     from traxel.results.inspection import inspect_run
     from traxel.results.plotting import plot_runs
     from traxel.rl.policy import load_policy
     from traxel.supervised.loading import load_model
     from traxel.supervised.trax_loading import load_trax_checkpoint
+    from traxel.world_model.loading import load_world_model
 
 __all__ = [
     "RunError",
@@ -24,11 +25,13 @@ __all__ = [
     "load_model",
     "load_policy",
     "load_trax_checkpoint",
+    "load_world_model",
     "models",
     "plot_runs",
     "rl",
     "supervised",
     "trainer",
+    "world_model",
 ]
 
 __getattr__ = lazy_exports(
@@ -40,10 +43,12 @@ __getattr__ = lazy_exports(
         "load_model": "supervised.loading",
         "load_policy": "rl.policy",
         "load_trax_checkpoint": "supervised.trax_loading",
+        "load_world_model": "world_model.loading",
         "models": "models",
         "plot_runs": "results.plotting",
         "rl": "rl",
         "supervised": "supervised",
         "trainer": "trainer",
+        "world_model": "world_model",
     },
 )

@@ -34,7 +34,7 @@ def test_a_new_rate_applies_and_is_reported_and_recorded(run, caplog):
 def test_a_new_batch_size_keeps_the_step_the_optimizer_and_the_place_in_the_data(run):
     with small_loop(run, task={"batch_size": 16}) as loop:
         assert_identical(
-            loop.state.learner.slots[0].mu["dense_0"]["bias"], record_of(run)["slots"]["0/mu/dense_0/bias"]
+            loop.state.learner.slots[0][0].mu["dense_0"]["bias"], record_of(run)["slots"]["0/0/mu/dense_0/bias"]
         )
         loop.run(1)
     record = record_of(run)

@@ -8,7 +8,7 @@ from typing import Any
 import gin
 import optax
 
-from traxel import rl, supervised, trainer
+from traxel import rl, supervised, trainer, world_model
 from traxel.trainer.blueprints import STOCK_NETWORKS
 
 
@@ -20,6 +20,7 @@ _SET_BY_THE_BINARY = ["output_dir", "monitor"]
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
     "traxel.models": list(STOCK_NETWORKS.values()),
     "traxel.supervised": _all_but(supervised, "Loop", "TrainedModel", "TrainingStepCallback", "train"),
+    "traxel.world_model": _all_but(world_model, "Serializer", "SimPLe", "TrainedWorldModel", "load_world_model"),
     "traxel.trainer": [
         trainer.Controlled,
         trainer.cosine_decay,
@@ -43,6 +44,7 @@ def register_all() -> dict[str, Callable[..., Any]]:
             gin.external_configurable(getattr(optax, name), name, module="optax")
     for trainer_class in (rl.AWR, rl.BehaviorCloning, rl.DQN, rl.PPO):
         gin.external_configurable(trainer_class, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
+    gin.external_configurable(world_model.SimPLe, module="traxel.world_model", denylist=_SET_BY_THE_BINARY)
     return {
         "train": gin.external_configurable(supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY),
         "train_rl": gin.external_configurable(rl.train_rl, module="traxel.rl", denylist=_SET_BY_THE_BINARY),

@@ -8,6 +8,8 @@ from traxel.models.nature_cnn import NatureCNN
 from traxel.models.rnn import RNNLM
 from traxel.models.transformer import TransformerDecoder, TransformerLM
 from traxel.models.wide_resnet import WideResnet
+from traxel.models.world.continuous import MLPWorldModel, ScaledMLP
+from traxel.models.world.serialized import SerializedModel, SerializedPolicy, TimeSeriesModel
 from traxel.trax_names import missing_names
 
 __all__ = [
@@ -15,8 +17,13 @@ __all__ = [
     "MLP",
     "RNNLM",
     "FrameStackMLP",
+    "MLPWorldModel",
     "Model",
     "NatureCNN",
+    "ScaledMLP",
+    "SerializedModel",
+    "SerializedPolicy",
+    "TimeSeriesModel",
     "TransformerDecoder",
     "TransformerLM",
     "WideResnet",

@@ -1,5 +1,6 @@
 """The base of the stock networks."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -48,3 +49,11 @@ class Network(linen.Module):
         for name, check in checks.checks_of(type(self)).items():  # type: ignore[arg-type]
             setattr(self, name, check(f"{type(self).__name__}.{name}", getattr(self, name)))
         super().__post_init__()
+
+
+def arguments_of(module: Any) -> dict[str, Any]:
+    return {
+        field.name: getattr(module, field.name)
+        for field in dataclasses.fields(module)
+        if field.name not in ("parent", "name")
+    }

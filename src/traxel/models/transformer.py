@@ -1,6 +1,5 @@
 """The decoder-only Transformer, as Trax builds it."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from traxel.errors import UsageError
 from traxel.models.attention import CausalAttention, KeysAndValues, Rows
 from traxel.models.language_model import Embedding, LanguageModel, check_tokens
-from traxel.models.network import Activation, Network, activate
+from traxel.models.network import Activation, Network, activate, arguments_of
 from traxel.settings.checks import Count, Fraction, OptionalCount
 
 Hidden = Float[Array, "batch time d_model"]
@@ -102,13 +101,8 @@ class TransformerLM(LanguageModel):
     ff_activation: Activation = TransformerDecoder.ff_activation
 
     def setup(self) -> None:
-        self.torso = self.decoder()
+        self.torso = TransformerDecoder(**arguments_of(self))
         self.head = linen.Dense(self.vocab_size)
-
-    @linen.nowrap
-    def decoder(self) -> TransformerDecoder:
-        names = [field.name for field in dataclasses.fields(TransformerLM) if field.name not in ("parent", "name")]
-        return TransformerDecoder(**{name: getattr(self, name) for name in names}, parent=None)
 
 
 class _Block(linen.Module):

@@ -7,7 +7,6 @@ from gymnasium.spaces import Box
 from traxel.errors import UsageError
 from traxel.rl.algorithms.awr import AWRLearning, AWRSettings
 from traxel.rl.experience.contract import Pace
-from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.policy_based_trainer import RLSettings
 from traxel.rl.problem import Problem, Solution
@@ -32,7 +31,7 @@ class AWR(ReplayTrainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `AWRSettings`, `BodySettings`, `ReplaySettings` and the groups in `RLSettings`.
+      **settings: The fields of `AWRSettings`, `ReplaySettings` and the groups in `RLSettings`.
     """
 
     @flat_settings
@@ -43,11 +42,10 @@ class AWR(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         awr: AWRSettings,
-        body: BodySettings,
         replay: ReplaySettings,
         shared: RLSettings,
     ) -> None:
-        self._own_settings, self._body_settings = awr, body
+        self._own_settings = awr
         super().__init__(train_env, eval_env, output_dir, shared, replay)
 
     def _solve(self, problem: Problem) -> Solution:
@@ -55,12 +53,17 @@ class AWR(ReplayTrainer):
         if given.learn_std and not is_box:
             raise UsageError(f"learn_std is for Box actions, and these are {problem.action_space}. Leave it out.")
         std = given.initial_std or (_DEFAULT_STD if is_box else None)
-        network = PolicyAndValue(problem.observation_space, problem.action_space, self._body_settings, std)
+        network = PolicyAndValue(problem.observation_space, problem.action_space, problem.body, std)
         actor, critic = (
-            Optimizer(*choice, given.max_gradient_norm, is_looped=True)
-            for choice in [
-                (given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
-                (given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
+            Optimizer(
+                *choice,
+                given.max_gradient_norm,
+                is_looped=True,
+                frozen_weights=[tower] * (tower in network.frozen_towers),
+            )
+            for tower, *choice in [
+                ("torso", given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
+                ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
             ]
         )
         rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}

@@ -5,7 +5,6 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.rl.algorithms.cloning import CloningLearning, CloningSettings
 from traxel.rl.experience.contract import Pace
-from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.policy_based_trainer import RLSettings
 from traxel.rl.problem import Problem, Solution
@@ -26,7 +25,7 @@ class BehaviorCloning(ReplayTrainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `CloningSettings`, `BodySettings`, `ReplaySettings` and the groups in `RLSettings`.
+      **settings: The fields of `CloningSettings`, `ReplaySettings` and the groups in `RLSettings`.
     """
 
     default_n_envs = 1
@@ -39,20 +38,24 @@ class BehaviorCloning(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         cloning: CloningSettings,
-        body: BodySettings,
         replay: ReplaySettings,
         shared: RLSettings,
     ) -> None:
-        self._own_settings, self._body_settings = cloning, body
+        self._own_settings = cloning
         super().__init__(train_env, eval_env, output_dir, shared, replay)
 
     def _solve(self, problem: Problem) -> Solution:
         if not self._replay_settings.dataset:
             raise UsageError("BehaviorCloning learns from a dataset alone. Give one. In gin: train_rl.dataset = 'DIR'.")
         given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
-        network = PolicyAlone(problem.observation_space, problem.action_space, self._body_settings)
+        network = PolicyAlone(problem.observation_space, problem.action_space, problem.body)
         optimizer = Optimizer(
-            given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm, is_looped=True
+            given.optimizer,
+            given.learning_rate,
+            _DEFAULT_LEARNING_RATE,
+            given.max_gradient_norm,
+            is_looped=True,
+            frozen_weights=network.frozen_towers,
         )
         store = self._make_replay(network, pace, default_capacity=0)
         return Solution(

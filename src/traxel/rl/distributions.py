@@ -37,7 +37,10 @@ class Distribution(abc.ABC):
     noise_shape: tuple[int, ...]
 
     def greedy_action(self, parameters: Parameters) -> Array:
-        return self.to_action(self.sample(parameters, jnp.zeros((1, *self.noise_shape), jnp.float32)))
+        return self.to_action(self.greedy_sample(parameters))
+
+    def greedy_sample(self, parameters: Parameters) -> Array:
+        return self.sample(parameters, jnp.zeros((1, *self.noise_shape), jnp.float32))
 
     def blank_sample(self) -> npt.NDArray[Any]:
         """A batch of one."""

@@ -7,7 +7,6 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.rl.algorithms.dqn import DQNLearning, DQNSettings
 from traxel.rl.experience.contract import Pace
-from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.policy_based_trainer import RLSettings
 from traxel.rl.problem import Problem, Solution, whole_multiple
@@ -34,7 +33,7 @@ class DQN(ReplayTrainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `DQNSettings`, `BodySettings`, `ReplaySettings` and the groups in `RLSettings`.
+      **settings: The fields of `DQNSettings`, `ReplaySettings` and the groups in `RLSettings`.
     """
 
     default_n_envs = 1
@@ -47,18 +46,22 @@ class DQN(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         dqn: DQNSettings,
-        body: BodySettings,
         replay: ReplaySettings,
         shared: RLSettings,
     ) -> None:
-        self._own_settings, self._body_settings = dqn, body
+        self._own_settings = dqn
         super().__init__(train_env, eval_env, output_dir, shared, replay)
 
     def _solve(self, problem: Problem) -> Solution:
         given = self._own_settings
-        network = QNetwork(problem.observation_space, problem.action_space, self._body_settings, given.dueling)
+        network = QNetwork(problem.observation_space, problem.action_space, problem.body, given.dueling)
         optimizer = Optimizer(
-            given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm, is_looped=True
+            given.optimizer,
+            given.learning_rate,
+            _DEFAULT_LEARNING_RATE,
+            given.max_gradient_norm,
+            is_looped=True,
+            frozen_weights=network.frozen_towers,
         )
         settings = dataclasses.replace(_with_defaults(given, problem.n_envs), learning_rate=optimizer.learning_rate)
         size = settings.n_interactions_per_round

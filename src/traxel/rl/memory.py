@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import select_rows
@@ -22,12 +22,22 @@ class Memory(NamedTuple):
     has_begun: Bool[Array, " env"]
 
 
+class StepWindow(NamedTuple):
+    """The latest observations, each with the sample that led to it, and how many steps came before the last."""
+
+    observations: Tree
+    samples: Array
+    position: Int[Array, " batch"]
+
+
 class ObservationHistory:
     """Turns observations into windows of the latest `length`, [batch, length, ...].
 
     An episode's first observation also stands for those before it, so a window never leaves the space.
     With a length of 1 there is no memory, and a window is the observation itself, with no extra axis.
     """
+
+    needs_positions = False
 
     def __init__(self, space: Space, length: int) -> None:
         self._space, self.length = space, length

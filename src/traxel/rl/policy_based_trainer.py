@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
@@ -24,6 +25,8 @@ from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env
 from traxel.rl.evaluation import Evaluation, EvaluationSettings
 from traxel.rl.experience.contract import Experience
 from traxel.rl.experience.fresh import FreshExperience
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.spaces import check_same_spaces
 from traxel.seeds import derive_seed
@@ -35,7 +38,7 @@ from traxel.trainer.named_arrays import under
 from traxel.trainer.scores import EVAL, Scores
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
-from traxel.trainer.trainer import PathLike, Trainer
+from traxel.trainer.trainer import PathLike, Trainer, check_path
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +49,7 @@ _SETTINGS_THAT_END_EPISODES = ("env_name", "env_kwargs", "env_backend", "n_envs"
 class RLSettings(Settings):
     """The settings that every RL trainer takes."""
 
+    body: BodySettings
     envs: EnvSettings
     collection: CollectionSettings
     evaluation: EvaluationSettings
@@ -71,9 +75,13 @@ class PolicyBasedTrainer(Trainer):
         self._shared = shared
         self._open_identities: set[int] = set()
         try:
+            self._body = with_world_models_body(
+                shared.body, [check_path("output_dir", output_dir), shared.run.resume_from]
+            )
             env, self._problem = self._pose_problem(train_env)
             solution = self._solve(self._problem)
             self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
+            self._network = solution.network
             self._collector: Collector | None = None
             self._dump: Dump | None = None
             if env is not None:
@@ -98,7 +106,7 @@ class PolicyBasedTrainer(Trainer):
             self._launch(
                 output_dir,
                 settings=settings,
-                blueprint=lambda: solution.network.blueprint() | {"environment": blueprint_of_env(*played)},
+                blueprint=lambda: self._own_blueprint() | {"environment": blueprint_of_env(*played)},
                 vital_settings=solution.vital_settings,
                 eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
                 eval_every_n=shared.evaluation.eval_every_n,
@@ -119,7 +127,11 @@ class PolicyBasedTrainer(Trainer):
         env = self._open_env(train_env, self._shared.envs, self.default_n_envs)
         n_envs = env.n_envs if isinstance(env, EnvGroup) else self._shared.envs.n_envs or self.default_n_envs
         return env, Problem(
-            env.observation_space, env.action_space, n_envs, self._shared.collection.n_interactions_per_epoch
+            env.observation_space,
+            env.action_space,
+            self._body,
+            n_envs,
+            self._shared.collection.n_interactions_per_epoch,
         )
 
     def _make_experience(self, solution: Solution) -> Experience:
@@ -175,8 +187,20 @@ class PolicyBasedTrainer(Trainer):
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._algorithm.init(key)
 
+    def _own_blueprint(self) -> dict[str, Any]:
+        return self._network.blueprint()
+
+    def _start_afresh(self, init_checkpoint: Path | None) -> None:
+        has_world_model = self._body.init_policy_from_world_model_output_dir is not None
+        if has_world_model and init_checkpoint:
+            raise UsageError("init_checkpoint and init_policy_from_world_model_output_dir are both set. Keep one.")
+        super()._start_afresh(init_checkpoint)
+        if has_world_model:
+            self._learner = copy_world_model(self._learner, self._network)
+
     def _start_source(self, record: Record | None) -> None:
         self._unread: tuple[int, int, list[reports.Report]] | None = None
+        self._is_in_mid_epoch = False
         episodes_go_on = self._start_collector(record)
         self._learner = self._experience.start(self._learner, self.random_seed, record, episodes_go_on)
         own = None if self._folder.is_new_branch else record
@@ -220,9 +244,12 @@ class PolicyBasedTrainer(Trainer):
             self._dump.write(self._folder.saved_rows("played"))
 
     def _advance(self) -> None:
-        if self._unread is None:
+        if self._unread is None and not self._is_in_mid_epoch:
             self._last_report_time = time.perf_counter()
         self._learner, n_steps, parts = self._experience.run_epoch(self._learner, self.epoch, self._clock())
+        self._is_in_mid_epoch = not n_steps
+        if self._is_in_mid_epoch:
+            return
         # The device is busy with this epoch while the one before is logged.
         self._settle()
         self._unread = self.step, self.step + n_steps, parts

@@ -7,7 +7,6 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo import PPOLearning, PPOSettings
 from traxel.rl.experience.contract import Pace
-from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.problem import Problem, Solution
@@ -27,7 +26,7 @@ class PPO(PolicyBasedTrainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `PPOSettings`, `BodySettings` and the groups in `RLSettings`.
+      **settings: The fields of `PPOSettings` and the groups in `RLSettings`.
     """
 
     @flat_settings
@@ -38,29 +37,39 @@ class PPO(PolicyBasedTrainer):
         output_dir: PathLike | None = None,
         *,
         ppo: PPOSettings,
-        body: BodySettings,
         shared: RLSettings,
     ) -> None:
-        self._ppo_settings, self._body_settings = ppo, body
+        self._ppo_settings = ppo
         super().__init__(train_env, eval_env, output_dir, shared)
 
     def _solve(self, problem: Problem) -> Solution:
-        given, size = self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
-        optimizer = Optimizer(
-            given.optimizer, given.learning_rate, _DEFAULT_LEARNING_RATE, given.max_gradient_norm, is_looped=True
+        return solve_by_ppo(
+            problem, self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
         )
-        settings = dataclasses.replace(
-            given, batch_size=_choose_batch_size(given, size), learning_rate=optimizer.learning_rate
-        )
-        spaces = problem.observation_space, problem.action_space
-        network = PolicyAndValue(*spaces, self._body_settings, given.initial_std, given.two_towers)
-        return Solution(
-            PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
-            network,
-            Pace(size),
-            flat_values(settings),
-            {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
-        )
+
+
+def solve_by_ppo(problem: Problem, given: PPOSettings, size: int) -> Solution:
+    """`size` is a rollout's, over all environments."""
+    spaces = problem.observation_space, problem.action_space
+    network = PolicyAndValue(*spaces, problem.body, given.initial_std, given.two_towers)
+    optimizer = Optimizer(
+        given.optimizer,
+        given.learning_rate,
+        _DEFAULT_LEARNING_RATE,
+        given.max_gradient_norm,
+        is_looped=True,
+        frozen_weights=network.frozen_towers,
+    )
+    settings = dataclasses.replace(
+        given, batch_size=_choose_batch_size(given, size), learning_rate=optimizer.learning_rate
+    )
+    return Solution(
+        PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
+        network,
+        Pace(size),
+        flat_values(settings),
+        {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
+    )
 
 
 def _choose_batch_size(settings: PPOSettings, n_interactions: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from traxel.errors import UsageError
 from traxel.rl.algorithms.contract import Algorithm, ReplayAlgorithm
 from traxel.rl.experience.contract import Pace
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import BodySettings, Network
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.spaces import Space
 from traxel.trainer.schedules import Moving
@@ -20,6 +20,7 @@ class Problem:
 
     observation_space: Space
     action_space: Space
+    body: BodySettings
     n_envs: int
     n_interactions_per_epoch: int | None
 

@@ -71,7 +71,7 @@ class ReplayTrainer(PolicyBasedTrainer):
                 env.close()
             dataset.adopt_spaces(env.observation_space, env.action_space)
         n_envs, n_interactions = shared.envs.n_envs or self.default_n_envs, shared.collection.n_interactions_per_epoch
-        return None, Problem(dataset.observation_space, dataset.action_space, n_envs, n_interactions)
+        return None, Problem(dataset.observation_space, dataset.action_space, self._body, n_envs, n_interactions)
 
     def _make_replay(
         self, network: Network, pace: Pace, default_capacity: int, is_prioritized: bool = False

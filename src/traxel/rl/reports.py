@@ -77,7 +77,9 @@ def scalars(report: Report) -> dict[str, dict[str, float]]:
         elif tag.startswith("training/"):
             folders["train"][tag] = float(values[-1])
         elif len(values[has_learned]):
-            folder = folders.setdefault("opt" if tag.startswith("opt/") else "train", {})
+            folder = folders.setdefault(
+                next((name for name in ("opt", "simple") if tag.startswith(f"{name}/")), "train"), {}
+            )
             folder[tag.removeprefix("opt/")] = float(values[has_learned].mean(dtype=np.float64))
     if report.collection is not None:
         n_episodes, raw_return, length = report.collection[:, :3].sum(axis=0, dtype=np.float64).tolist()

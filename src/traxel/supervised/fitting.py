@@ -38,10 +38,11 @@ class Fitting(NamedTuple):
         functions = list(map(bare, metrics))
         has_classes = any(function in OVER_CLASSES for function in functions) and hasattr(outputs, "shape")
         is_binary = any(function in BINARY for function in functions)
-        if examples.codec and has_classes and outputs.shape[-1] < examples.codec.vocab_size:
+        codec = examples.description.codec
+        if codec and has_classes and outputs.shape[-1] < codec.vocab_size:
             raise UsageError(
-                f"The text has {examples.codec.vocab_size} kinds of token, and the model {outputs.shape[-1]} outputs. "
-                f"Set its vocab_size to {examples.codec.vocab_size}."
+                f"The text has {codec.vocab_size} kinds of token, and the model {outputs.shape[-1]} outputs. "
+                f"Set its vocab_size to {codec.vocab_size}."
             )
 
         def check(batch: Batch, origin: Origin) -> None:

@@ -12,6 +12,7 @@ from traxel.models import TransformerDecoder
 from traxel.models.adapters import as_model
 from traxel.models.contract import Tree
 from traxel.models.language_model import LanguageModel
+from traxel.models.world.contract import WorldModel
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.flat import flat_settings
@@ -34,13 +35,15 @@ from traxel.trainer.trainer import PathLike
 
 def model_blueprint(module: Any, example: Tree, examples: Examples | None = None) -> Blueprint:
     """Returns what a checkpoint holds, beside the weights, for `TrainedModel`."""
-    is_text, has_buckets = (examples.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
+    is_text, has_buckets = (examples.description.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
     return {
         "kind": "model",
         "network": blueprint_of(module, example),
         "example": example,
-        "takes_any_length": bool(is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder)),
-        "codec": examples.codec.to_plain() if examples and is_text else None,
+        "takes_any_length": bool(
+            is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder | WorldModel)
+        ),
+        "codec": examples.description.codec.to_plain() if examples and is_text else None,
     }
 
 

@@ -19,10 +19,11 @@ from traxel.models.language_model import LanguageModel
 from traxel.seeds import derive_key
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.callback_set import CallbackSet, LaterWriter
+from traxel.supervised.data.opening import open_examples
 from traxel.supervised.evaluation import open_evaluations
 from traxel.supervised.fitting import Fitting
 from traxel.supervised.loading import model_blueprint
-from traxel.supervised.task_runner import TaskRunner
+from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
 from traxel.trainer.checkpoints.encoding import Record
@@ -66,19 +67,20 @@ class Loop(Trainer):
         self._timetable, self._epoch_length = timetable, timetable.eval_frequency
         self._hook: str | None = None
         self._is_save_asked = False
-        self.model = instantiate("model", model)
-        adapted = as_model(self.model)
         training, evaluating = by_prefix("tasks", tasks, TrainTask), by_prefix("eval_tasks", eval_tasks, EvalTask)
         self.tasks, self.eval_tasks = list(training.values()), list(evaluating.values())
         if not training:
             raise UsageError("tasks is empty, so there is nothing to train on. Give a TrainTask.")
+        sets = [open_examples(named_data("training", prefix), task.labeled_data) for prefix, task in training.items()]
+        examples = sets[0]
+        self.model = examples.description.completed(instantiate("model", model))
+        adapted = as_model(self.model)
         self._runners = [
-            TaskRunner(index, prefix, task, adapted, self._devices, self._epoch_length)
+            TaskRunner(index, prefix, task, sets[index], adapted, self._devices, self._epoch_length)
             for index, (prefix, task) in enumerate(training.items())
         ]
         for runner in self._runners:
             self._resources.callback(runner.close)
-        examples = self._runners[0].examples
         self._fitting = Fitting(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
         self._evaluations = open_evaluations(
             adapted, evaluating, self._runners, self._devices, timetable.train_sample_size
@@ -109,6 +111,11 @@ class Loop(Trainer):
     def weights(self) -> Tree:
         """The current weights, without a copy. The next update reuses their memory."""
         return self._learner.weights
+
+    @property
+    def model_state(self) -> Tree:
+        """The same for what gradients do not train."""
+        return self._learner.model_state
 
     def predict(self, inputs: Tree) -> Tree:
         """Returns the outputs for a batch, from the current weights and in evaluation mode."""
@@ -150,13 +157,14 @@ class Loop(Trainer):
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self._fitting.model.init(key, self._fitting.example)
+        model_state = self._runners[0].examples.description.fitted(self.model, model_state)
         slots = tuple(runner.optimizer.init(weights) for runner in self._runners)
         return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
 
     def _check_shapes(self, shapes: Learner) -> None:
         for part in [*self._runners, *self._evaluations.values()]:
             part.check(self._fitting, shapes)  # type: ignore[attr-defined]
-        if self._runners[0].examples.codec and not isinstance(self.model, LanguageModel):
+        if self._runners[0].examples.description.codec and not isinstance(self.model, LanguageModel):
             self._fitting.check_is_causal(self._initialize(derive_key(0, "weights")))
         self._call("on_ready")
 

@@ -11,8 +11,8 @@ from traxel.models.contract import Model
 from traxel.seeds import KeyData, derive_key, derive_seed
 from traxel.settings.flat import flat_values
 from traxel.supervised.data.batch import Batch
+from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.feed import Feed, augmented
-from traxel.supervised.data.opening import open_examples
 from traxel.supervised.fitting import Fitting
 from traxel.supervised.steps import Descent, Tally
 from traxel.supervised.tasks import TrainTask
@@ -29,7 +29,14 @@ class TaskRunner:
     """Works on a `Learner` whose slots and extras are tuples, with this task's at `index`."""
 
     def __init__(
-        self, index: int, prefix: str, task: TrainTask, model: Model, devices: Devices, epoch_length: int
+        self,
+        index: int,
+        prefix: str,
+        task: TrainTask,
+        examples: Examples,
+        model: Model,
+        devices: Devices,
+        epoch_length: int,
     ) -> None:
         self._index, self.prefix, self.task = index, prefix, task
         if task.batch_size % (n_parts := devices.count * task.n_microbatches):
@@ -37,7 +44,7 @@ class TaskRunner:
                 f"batch_size {task.batch_size} does not divide over {devices.count} devices and "
                 f"{task.n_microbatches} microbatches. Use a multiple of {n_parts}, or set n_devices."
             )
-        self.examples = open_examples(named_data("training", prefix), task.labeled_data)
+        self.examples = examples
         self.optimizer = Optimizer(
             task.optimizer,
             task.learning_rate,

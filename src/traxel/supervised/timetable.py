@@ -11,7 +11,7 @@ from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, Settings
 
 
-def _check_steps(name: str, value: Any) -> Any:
+def check_steps(name: str, value: Any) -> Any:
     if not callable(value) and not isinstance(value, list | tuple | set | range | np.ndarray):
         raise UsageError(f"{name} must be a list of steps or a function of the step, but is {value!r}.")
     if callable(value) or isinstance(value, range):
@@ -19,7 +19,7 @@ def _check_steps(name: str, value: Any) -> Any:
     return tuple(sorted(checks.tuple_of(checks.check_count)(name, list(value))))
 
 
-Steps = Annotated[Any, checks.optional(_check_steps)]
+Steps = Annotated[Any, checks.optional(check_steps)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What a checkpoint holds to rebuild its network: a stock one's arguments, or else a JAX export."""
 
-import dataclasses
 import logging
 from typing import Any
 
@@ -12,6 +11,7 @@ from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
+from traxel.models.network import arguments_of
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
 
 logger = logging.getLogger(__name__)
@@ -27,11 +27,8 @@ class NeedsModelError(UsageError):
 
 def blueprint_of(module: Any, inputs: Tree) -> Blueprint:
     """Takes what `instantiate` returns, and a batch of one input or its shapes."""
-    if type(module) in STOCK_NETWORKS.values():
-        names = [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
-        arguments = {name: getattr(module, name) for name in names}
-        if not any(callable(value) for value in arguments.values()):
-            return {"network": type(module).__name__, "arguments": arguments}
+    if stock := _stock_blueprint(module):
+        return stock
     try:
         return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
     except Exception as error:  # Whatever the reason, it is none to stop training.
@@ -53,9 +50,7 @@ def rebuild_module(blueprint: Blueprint, model: Any = None) -> Any:
     if model is not None:
         return instantiate("model", model)
     if is_stock(blueprint):
-        if blueprint["network"] not in STOCK_NETWORKS:
-            raise UsageError(f"This Traxel has no network {blueprint['network']!r}. Upgrade it.")
-        return STOCK_NETWORKS[blueprint["network"]](**blueprint["arguments"])
+        return _stock_network(blueprint)
     if blueprint["export"] is None:
         raise needs_model(f"JAX could not export it ({blueprint['problem']})")
     try:
@@ -70,6 +65,28 @@ def needs_model(reason: str) -> NeedsModelError:
         f"This run trained a network of your own, and {reason}. The weights are whole: pass the same network "
         "as `model=`, or on the command line as --model=my_module:MyNetwork."
     )
+
+
+def _stock_blueprint(module: Any) -> Blueprint | None:
+    if type(module) not in STOCK_NETWORKS.values():
+        return None
+    arguments = {
+        name: _stock_blueprint(value) or _as_plain_tuples(value) for name, value in arguments_of(module).items()
+    }
+    return (
+        None if any(map(callable, arguments.values())) else {"network": type(module).__name__, "arguments": arguments}
+    )
+
+
+def _as_plain_tuples(value: Any) -> Any:
+    return tuple(map(_as_plain_tuples, value)) if isinstance(value, tuple) else value
+
+
+def _stock_network(blueprint: Blueprint) -> Any:
+    if blueprint["network"] not in STOCK_NETWORKS:
+        raise UsageError(f"This Traxel has no network {blueprint['network']!r}. Upgrade it.")
+    arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in blueprint["arguments"].items()}
+    return STOCK_NETWORKS[blueprint["network"]](**arguments)
 
 
 def _export(model: Model, inputs: Tree) -> bytes:

@@ -43,7 +43,7 @@ from traxel.trax_names import trax_hint
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-_check_path = checks.optional(checks.local_path)
+check_path = checks.optional(checks.local_path)
 
 
 class Trainer(abc.ABC):
@@ -79,7 +79,7 @@ class Trainer(abc.ABC):
         """
         if self._is_closed:
             raise UsageError("This trainer is closed. Make a new one.")
-        self._open(_check_path("output_dir", output_dir), _check_path("init_checkpoint", init_checkpoint), None)
+        self._open(check_path("output_dir", output_dir), check_path("init_checkpoint", init_checkpoint), None)
 
     def run(self, n_steps: int) -> None:
         """Trains for that many more steps (RL rounds up to whole epochs), then evaluates, saves and snapshots."""
@@ -242,7 +242,7 @@ class Trainer(abc.ABC):
         self._shapes: Learner = jax.eval_shape(self._initialize, derive_key(0, "weights"))
         self._check_shapes(self._shapes)
         self._monitor.on_ready(self)
-        self._open(_check_path("output_dir", output_dir), self._run.init_checkpoint, self._run.resume_from)
+        self._open(check_path("output_dir", output_dir), self._run.init_checkpoint, self._run.resume_from)
 
     def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
         """May refuse a model that does not suit the data, before any file is touched."""

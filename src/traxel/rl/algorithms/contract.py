@@ -32,12 +32,14 @@ class Actor(NamedTuple):
       initial_carry: `n_envs -> carry`: the memory at an episode's start. Feed-forward nets have none.
       explore: `(key, clock) -> noise` for collecting, in place of `draw_noise`. The clock's step is [time, env], and
         counts the environment steps before each.
+      refresh: `(weights, model_state, carry) -> carry`, whenever the weights have changed, for a carry that is a cache.
     """
 
     act: Callable[[Tree, Tree, Tree, Tree, Array], tuple[Action, Tree]]
     draw_noise: Callable[[PRNGKeyArray, tuple[int, ...]], Array]
     initial_carry: Callable[[int], Tree] = lambda n_envs: ()
     explore: Callable[[PRNGKeyArray, Clock], Array] | None = None
+    refresh: Callable[[Tree, Tree, Tree], Tree] | None = None
 
     def collecting_noise(self, key: PRNGKeyArray, shape: tuple[int, int], clock: Clock) -> Array:
         """Returns the noise for [time, env] steps of training, from the clock's step on."""

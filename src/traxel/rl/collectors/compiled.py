@@ -74,6 +74,28 @@ class Player:
         raw_return = play.raw_return + result.reward
         return Play(result.state, result.observation, carry, play.episode, length, raw_return), transition
 
+    def play_round(
+        self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
+    ) -> tuple[Play, Rollout, EpisodeTotals]:
+        """`chances` are the policy's noise and a key for the environments, for each step."""
+
+        def restart(play: Play, done: Array) -> Play:
+            return select_rows(done, self.begin(as_key(episodes_key), play.episode + 1), play)
+
+        def take_step(play: Play, inputs: tuple[Array, PRNGKeyArray]) -> tuple[Play, Tree]:
+            play, transition = self.step(learner, play, *inputs)
+            done = transition.terminated | transition.truncated
+            # Most steps end no episode, and a reset costs more than a step.
+            next_play = jax.lax.cond(done.any(), restart, lambda play, done: play, play, done)
+            return next_play, (transition, play.raw_return, play.length)
+
+        if self._actor.refresh:
+            play = play._replace(carry=self._actor.refresh(learner.weights, learner.model_state, play.carry))
+        last_play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, chances)
+        done = rollout.terminated | rollout.truncated
+        totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done))
+        return last_play, rollout._replace(carry=play.carry), totals
+
 
 class CompiledCollector(Collector):
     """Fuses the rounds of an epoch, and their updates, into one program."""
@@ -111,7 +133,7 @@ class CompiledCollector(Collector):
         def collect_and_consume(state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, clock: Clock) -> Tree:
             def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
                 ((learner, replay), play), (chances, key, step) = carried, inputs
-                play, rollout, totals = self._play_round(learner, play, keys[0], chances)
+                play, rollout, totals = self._player.play_round(learner, play, keys[0], chances)
                 learner, replay, report = consume(learner, replay, rollout, totals, key, clock._replace(step=step))
                 return ((learner, replay), play), report
 
@@ -143,25 +165,9 @@ class CompiledCollector(Collector):
         )
 
     def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, clock: Clock) -> Tree:
-        return self._play_round(learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, clock, 1)))
-
-    def _play_round(
-        self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
-    ) -> tuple[Play, Rollout, EpisodeTotals]:
-        def restart(play: Play, done: Array) -> Play:
-            return select_rows(done, self._player.begin(as_key(episodes_key), play.episode + 1), play)
-
-        def take_step(play: Play, inputs: tuple[Array, PRNGKeyArray]) -> tuple[Play, Tree]:
-            play, transition = self._player.step(learner, play, *inputs)
-            done = transition.terminated | transition.truncated
-            # Most steps end no episode, and a reset costs more than a step.
-            next_play = jax.lax.cond(done.any(), restart, lambda play, done: play, play, done)
-            return next_play, (transition, play.raw_return, play.length)
-
-        last_play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, chances)
-        done = rollout.terminated | rollout.truncated
-        totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done))
-        return last_play, rollout._replace(carry=play.carry), totals
+        return self._player.play_round(
+            learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, clock, 1))
+        )
 
 
 class CompiledEvaluator(Evaluator):

@@ -31,6 +31,7 @@ class HostActor:
     def __init__(self, actor: Actor, envs: EnvGroup, devices: Devices, noise_block_steps: int) -> None:
         self._actor, self._envs, self._device = actor, envs, devices.first
         self._act_compiled = jax.jit(self._act_purely)
+        self._refresh = actor.refresh and jax.jit(actor.refresh)
         self._forget = jax.jit(actor.forget)
         self._block_shape = shape = noise_block_steps, envs.n_envs
         self._draw = jax.jit(lambda key: actor.draw_noise(as_key(key), shape))
@@ -41,6 +42,10 @@ class HostActor:
 
     def take_weights(self, learner: Learner) -> None:
         self._act = self._bind((learner.weights, learner.model_state))
+        if self._refresh:
+            self.carry = self._refresh(
+                *jax.device_put((learner.weights, learner.model_state), self._device), self.carry
+            )
 
     def start_collecting(self, seed: int, epoch: int, clock: Clock) -> None:
         """Addresses the noise for the calls that follow."""
@@ -71,12 +76,14 @@ class HostActor:
         return self._actor.act(*network, carry, observation, noise)
 
     def _bind(self, network: tuple[Tree, Tree]) -> Callable[..., Tree]:
+        if self._has_memory:
+            return functools.partial(self._act_compiled, jax.device_put(network, self._device))
         if self._program is None:
             n_envs = self._envs.n_envs
             observation = blank_observations(self._envs.observation_space, n_envs)
             noise = jax.eval_shape(lambda: self._actor.draw_noise(jax.random.key(0), (n_envs,)))
             self._program = NumpyProgram(self._act_purely, network, self.carry, observation, noise)
-        if self._program.is_usable and not self._has_memory:
+        if self._program.is_usable:
             return self._program.bind(network)
         return functools.partial(self._act_compiled, jax.device_put(network, self._device))
 

@@ -93,7 +93,7 @@ class DQNReplayDataset(Dataset):
                 frames = np.frombuffer(file.read(n * row_bytes), dtype).reshape(n, *shape[1:])
                 part = slice(*np.searchsorted(frame_rows, [start, start + n]))
                 shown = checked_values(name, "observations", self.observation_space, frames[frame_rows[part] - start])
-                yield Cells(shown, *(column[part] for column in cells[1:]))
+                yield Cells(shown, *(column[part] for column in cells[1:-1]))
             file.read(1)  # gzip checks its sum only at the end.
 
     def _plan(self, suffix: int) -> _Plan:

@@ -43,7 +43,7 @@ class Experience(abc.ABC):
 
     @abc.abstractmethod
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
-        """Uses up the learner that it is given."""
+        """Uses up the learner that it is given. It may do only a part of the epoch, and then reports no steps."""
 
     def state(self) -> Tree:
         """Returns the arrays that a checkpoint holds under `source`, as "replay/..."."""

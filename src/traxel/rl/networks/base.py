@@ -4,13 +4,14 @@ import abc
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from traxel.models import MLP, FrameStackMLP, NatureCNN
+from traxel.errors import UsageError
+from traxel.models import MLP, FrameStackMLP, NatureCNN, ScaledMLP, SerializedPolicy
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
 from traxel.models.mlp import flatten_features
@@ -20,12 +21,16 @@ from traxel.rl.batches import blank_observations
 from traxel.rl.distributions import distribution_for
 from traxel.rl.features import encode_observations
 from traxel.rl.memory import ObservationHistory
+from traxel.rl.networks.world_bodies import suited_body
 from traxel.rl.normalization import Moments
-from traxel.settings.checks import Flag, OptionalCount, Settings
+from traxel.rl.step_memory import StepHistory
+from traxel.settings import checks
+from traxel.settings.checks import Flag, OptionalCount, OptionalPath, Settings
 from traxel.trainer.blueprints import blueprint_of
 
 Features = Float[Array, "batch width"]
 
+_DEFAULT_SERIALIZED_WINDOW = 4
 _LEAST_IMAGE_SIDE = 36  # What the default NatureCNN's kernels need.
 
 
@@ -38,12 +43,18 @@ class BodySettings(Settings):
         The default is a `NatureCNN` for images, and otherwise a 64x64 `MLP`.
       normalize_observations: Standardizes each feature by running statistics, saved with the policy.
       len_history_for_policy: Above 1, the body sees that many of the latest observations, on a new axis 1.
-        The default is 1, or a `FrameStackMLP`'s `n_frames`.
+        The default is 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps that it sees.
+      init_policy_from_world_model_output_dir: A world model's run, whose torso a new policy's body starts from.
+      world_model_towers: Which bodies start from it: 'both', 'policy', 'value', or 'none' for its architecture alone.
+      freeze_world_model_body: Whether those stay as they are.
     """
 
     model: Any = None
     normalize_observations: Flag = False
     len_history_for_policy: OptionalCount = None
+    init_policy_from_world_model_output_dir: OptionalPath = None
+    world_model_towers: Annotated[str, checks.one_of(["both", "policy", "value", "none"])] = "both"
+    freeze_world_model_body: Flag = False
 
 
 class Outputs(NamedTuple):
@@ -72,8 +83,21 @@ class Network(abc.ABC):
         self.distribution = distribution_for(action_space)
         default = NatureCNN() if _is_large_image(observation_space) else self.default_body
         module = default if body.model is None else instantiate("model", body.model)
-        length = body.len_history_for_policy or (module.n_frames if isinstance(module, FrameStackMLP) else 1)
-        self.history = ObservationHistory(observation_space, length)
+        if isinstance(module, SerializedPolicy | ScaledMLP):
+            module = suited_body(
+                module,
+                observation_space,
+                action_space,
+                body.normalize_observations,
+                bool(body.init_policy_from_world_model_output_dir),
+            )
+        self.history: ObservationHistory | StepHistory
+        if isinstance(module, SerializedPolicy):
+            length = body.len_history_for_policy or _DEFAULT_SERIALIZED_WINDOW
+            self.history = StepHistory(observation_space, self.distribution, module, length)
+        else:
+            length = body.len_history_for_policy or (module.n_frames if isinstance(module, FrameStackMLP) else 1)
+            self.history = ObservationHistory(observation_space, length)
         self.settings = dataclasses.replace(body, model=module, len_history_for_policy=length)
         self._body: Model = as_model(module)
 
@@ -84,6 +108,21 @@ class Network(abc.ABC):
     @abc.abstractmethod
     def _apply_heads(self, weights: Tree, features: Mapping[str, Features]) -> tuple[Array, Array | None]:
         """Returns the parameters and the value."""
+
+    @property
+    def seeded_towers(self) -> tuple[str, ...]:
+        """Those that start from a world model."""
+        choice = self.settings.world_model_towers
+        if choice in ("policy", "value") and len(self.towers) == 1:
+            raise UsageError(
+                f"world_model_towers is {choice!r}, but this network has one body for all. Set it to 'both'."
+            )
+        towers = {"both": self.towers, "policy": self.towers[:1], "value": self.towers[1:], "none": ()}[choice]
+        return towers if self.settings.init_policy_from_world_model_output_dir else ()
+
+    @property
+    def frozen_towers(self) -> tuple[str, ...]:
+        return self.seeded_towers if self.settings.freeze_world_model_body else ()
 
     def blueprint(self) -> dict[str, Any]:
         return {
@@ -111,6 +150,10 @@ class Network(abc.ABC):
 
     def prepare(self, state: Tree, windows: Tree) -> Tree:
         """Returns what the body sees of a batch of windows of raw observations."""
+        if isinstance(self.history, StepHistory):
+            return self.history.as_steps(windows)
+        if isinstance(self.settings.model, ScaledMLP):
+            return windows
 
         def prepare_each(observations: Tree) -> Tree:
             inputs = encode_observations(self.observation_space, observations)
@@ -139,6 +182,9 @@ class Network(abc.ABC):
         return Outputs(*self._apply_heads(weights, features), new_state)
 
     def actor(self) -> Actor:
+        if isinstance(self.history, StepHistory):
+            return self._actor_with_cache(self.history)
+
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
             windows, carry = self.history.look(carry, observations)
             sample = self.distribution.sample(self.apply(weights, state, windows).parameters, noise)
@@ -151,7 +197,23 @@ class Network(abc.ABC):
         windows, carry = self.history.look(carry, observations)
         parameters, value, _ = self.apply(weights, state, windows)
         outputs = {"action": self.distribution.greedy_action(parameters), "action_parameters": parameters}
+        if isinstance(self.history, StepHistory):
+            sample = self.distribution.greedy_sample(parameters)
+            carry = self.history.refreshed(_torso_variables(weights, state), carry._replace(last_sample=sample))
         return outputs | ({} if value is None else {"value": value * state["value_scale"]}), carry
+
+    def _actor_with_cache(self, history: StepHistory) -> Actor:
+        def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
+            features, carry = history.read(_torso_variables(weights, state), carry, observations)
+            sample = self.distribution.sample(
+                self._apply_heads(weights, dict.fromkeys(self.towers, features))[0], noise
+            )
+            return Action(sample, self.distribution.to_action(sample)), carry._replace(last_sample=sample)
+
+        def refresh(weights: Tree, state: Tree, carry: Tree) -> Tree:
+            return history.refreshed(_torso_variables(weights, state), carry)
+
+        return Actor(act, self.distribution.draw_noise, history.initial_carry, refresh=refresh)
 
     def _blank_inputs(self) -> Tree:
         windows, _ = self.history.look(self.history.initial_carry(1), blank_observations(self.observation_space, 1))
@@ -162,6 +224,10 @@ class Network(abc.ABC):
     ) -> tuple[Features, Tree]:
         outputs, new_state = self._body.apply(weights[tower], state[tower], inputs, key, train)
         return flatten_features(outputs).astype(jnp.float32), new_state
+
+
+def _torso_variables(weights: Tree, state: Tree) -> Tree:
+    return {"params": weights["torso"], **state["torso"]}
 
 
 def _is_large_image(space: spaces.Space) -> bool:

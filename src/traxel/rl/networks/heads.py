@@ -13,7 +13,7 @@ from traxel.models.contract import Tree
 from traxel.models.mlp import MLP
 from traxel.rl.networks.base import BodySettings, Features, Network, apply_head, init_head
 from traxel.rl.spaces import Space, build_space
-from traxel.trainer.blueprints import rebuild
+from traxel.trainer.blueprints import rebuild_module
 
 
 class PolicyAlone(Network):
@@ -97,7 +97,9 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (PolicyAlone, PolicyAn
 def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> Network:
     heads = dict(blueprint["heads"])
     body = BodySettings(
-        rebuild(blueprint["network"], model), blueprint["normalize_observations"], blueprint["len_history_for_policy"]
+        rebuild_module(blueprint["network"], model),
+        blueprint["normalize_observations"],
+        blueprint["len_history_for_policy"],
     )
     spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
     return _KINDS[heads.pop("type")](*spaces, body, **heads)

@@ -21,6 +21,7 @@ class Cells(NamedTuple):
     """An observation and the step that led to it, each [cell, ...].
 
     `back` says how many cells earlier the step's own observation is. With `START` or `UNKNOWN` there was no step.
+    `position` counts the steps so far in the episode. Only a replay whose reader needs it keeps it.
     """
 
     observation: Tree
@@ -29,6 +30,7 @@ class Cells(NamedTuple):
     terminated: Any
     truncated: Any
     back: Any
+    position: Any = ()
 
 
 class Layout(NamedTuple):
@@ -47,8 +49,8 @@ class Layout(NamedTuple):
     tails: Any
 
 
-def lay_out(rollout: Rollout, tails: Any, xp: Any) -> Layout:
-    """`xp` is `numpy` or `jax.numpy`."""
+def lay_out(rollout: Rollout, tails: Any, xp: Any, positions: Any = ()) -> Layout:
+    """`xp` is `numpy` or `jax.numpy`. `positions` are those of the rollout's observations, if they are kept."""
     done = rollout.terminated | rollout.truncated
     is_first = xp.concatenate([tails[None] == 0, done[:-1]])
     own = xp.cumsum(1 + is_first.astype("int32"), dtype="int32").reshape(done.shape) - 1
@@ -56,7 +58,8 @@ def lay_out(rollout: Rollout, tails: Any, xp: Any) -> Layout:
     steps = Cells(
         rollout.next_observation, rollout.action, rollout.reward, rollout.terminated, rollout.truncated, own - before
     )
-    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:]))
+    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-1]), positions)
+    steps = steps._replace(position=jax.tree.map(lambda before: before + 1, positions))
     n_cells = own[-1, -1] + 1
     return Layout(
         jax.tree.map(lambda *parts: xp.concatenate(parts), in_a_row(starts), in_a_row(steps)),

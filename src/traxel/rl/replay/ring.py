@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from traxel.models.contract import Tree
-from traxel.rl.replay.cells import START, Cells, lay_out
+from traxel.rl.memory import StepWindow
+from traxel.rl.replay.cells import START, Cells, lay_out, take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.rollout import Rollout
 
@@ -64,15 +65,17 @@ class Ring:
       capacity: In cells.
       history_length: How many observations make a window.
       read_from_host: If the observations are on the host, a traceable function from slots to them.
+      keeps_positions: Whether windows are `StepWindow`s.
     """
 
     capacity: int
     history_length: int
     read_from_host: Callable[[Array], Tree] | None = None
+    keeps_positions: bool = False
 
     def add(self, replay: Replay, rollout: Rollout) -> tuple[Replay, Slots, Tree]:
         """Also returns slots and observations, for a caller that keeps those. Some slots are beyond the end."""
-        cells, offsets, n_cells, tails = lay_out(rollout, replay.tails, jnp)
+        cells, offsets, n_cells, tails = lay_out(rollout, replay.tails, jnp, self._positions(replay, rollout))
         nowhere = jnp.iinfo(jnp.int32).max
         slots = jnp.where(offsets < 0, nowhere, (replay.cursor + offsets) % self.capacity)
         stored = cells._replace(observation=()) if self.read_from_host else cells
@@ -124,13 +127,26 @@ class Ring:
             previous, is_there = self._step_back(replay, chain[0])
             chain, is_whole = [previous, *chain], is_whole & is_there
         rows = slots if self.history_length == 1 else jnp.stack(chain, axis=1)
-        if self.read_from_host:
-            return self.read_from_host(rows), is_whole
-        return jax.tree.map(lambda leaf: leaf[rows], replay.cells.observation), is_whole
+        cells = replay.cells
+        observations = self.read_from_host(rows) if self.read_from_host else take(cells.observation, rows)
+        if self.keeps_positions:
+            return StepWindow(observations, cells.action[rows], cells.position[slots]), is_whole
+        return observations, is_whole
+
+    def previous(self, replay: Replay, slots: Slots) -> Slots:
+        return self._step_back(replay, slots)[0]
 
     def slots_at(self, replay: Replay, ages: Array) -> Array:
         """The newest cell has age 0. The same function turns slots into ages."""
         return (replay.cursor - 1 - ages) % self.capacity
+
+    def _positions(self, replay: Replay, rollout: Rollout) -> Tree:
+        if not self.keeps_positions:
+            return ()
+        first = jnp.where(replay.tails > 0, replay.cells.position[(replay.cursor - replay.tails) % self.capacity], 0)
+        return jax.lax.scan(
+            lambda at, done: (jnp.where(done, 0, at + 1), at), first, rollout.terminated | rollout.truncated
+        )[1]
 
     def _step_back(self, replay: Replay, slots: Slots) -> tuple[Slots, Bool[Array, " batch"]]:
         """An episode's first cell is its own predecessor."""

@@ -37,12 +37,24 @@ class ReplayStore:
     replay: Replay
 
     def __init__(
-        self, network: Network, devices: Devices, *, capacity: int, location: str, n_envs: int, is_prioritized: bool
+        self,
+        network: Network,
+        devices: Devices,
+        *,
+        capacity: int,
+        location: str,
+        n_envs: int,
+        is_prioritized: bool,
+        n_steps: int | None = None,
     ) -> None:
+        """`n_steps` makes the windows `StepWindow`s of that length, and not those of the network."""
+        self._keeps_positions = bool(n_steps) or network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
         observation = blank_observations(network.observation_space, 1)
         self.blank = Cells(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
+        if self._keeps_positions:
+            self.blank = self.blank._replace(position=np.zeros(1, np.int32))
         observation_bytes, cell_bytes = (
             sum(leaf.nbytes for leaf in jax.tree.leaves(x)) for x in (observation, self.blank)
         )
@@ -51,7 +63,12 @@ class ReplayStore:
         )
         self.n_bytes = capacity * (cell_bytes + 4 + 5 * is_prioritized)
         _check_room(capacity, self.n_bytes, None if self.is_on_host else devices)
-        self.ring = Ring(capacity, network.history.length, self._read_from_host if self.is_on_host else None)
+        self.ring = Ring(
+            capacity,
+            n_steps or network.history.length,
+            self._read_from_host if self.is_on_host else None,
+            self._keeps_positions,
+        )
         self._host_observations: Tree = None
         self._piece_rows = min(math.ceil(_PIECE_BYTES / cell_bytes), _MOST_PIECE_ROWS, capacity)
         self._take = devices.jit(take)
@@ -62,7 +79,7 @@ class ReplayStore:
         vars(self).pop("replay", None)
         self._host_observations = None  # Two copies might not fit.
         cells = jax.tree.map(lambda leaf: np.zeros((capacity, *leaf.shape[1:]), leaf.dtype), self.blank)
-        for piece in pieces:
+        for piece in _with_positions(pieces) if self._keeps_positions else pieces:
             end += len(piece.back)
             piece = take(piece, slice(-capacity, None))
             _put(cells, np.arange(end - len(piece.back), end) % capacity, piece)
@@ -140,6 +157,17 @@ class ReplayStore:
             lambda x: jax.ShapeDtypeStruct((*slots.shape, *x.shape[1:]), x.dtype), self.blank.observation
         )
         return jax.pure_callback(lambda slots: take(self._host_observations, np.asarray(slots)), shapes, slots)
+
+
+def _with_positions(pieces: Iterable[Cells]) -> Iterator[Cells]:
+    """Counts them for a dataset, whose episodes lie in one piece after another. A saved replay has its own."""
+    latest = 0
+    for piece in pieces:
+        if isinstance(piece.position, tuple):
+            rows = np.arange(len(piece.back))
+            piece = piece._replace(position=rows - np.maximum.accumulate(np.where(piece.back > 0, -latest - 1, rows)))
+            latest = int(piece.position[-1])
+        yield piece
 
 
 def _put(arrays: Tree, slots: Any, rows: Tree) -> None:

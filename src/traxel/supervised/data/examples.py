@@ -8,6 +8,7 @@ import jax
 
 from traxel.models.contract import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
+from traxel.supervised.data.described import Described
 from traxel.supervised.data.order import Order
 from traxel.supervised.data.pipeline import Pipeline
 
@@ -18,15 +19,14 @@ class Examples(abc.ABC):
     Attributes:
       n_examples: None for a stream.
       first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
-      codec: What turned text into these tokens, if they are.
     """
 
     n_examples: int | None = None
     first: Batch
-    codec: Any = None
 
     def __init__(self, name: str, pipeline: Pipeline) -> None:
         self.name, self.pipeline = name, pipeline
+        self.description = pipeline.source if isinstance(pipeline.source, Described) else Described()
         self._checks: list[Callable[[Batch, Origin], None]] = []
 
     @property

@@ -8,7 +8,6 @@ from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.single_examples import SingleExamples
 from traxel.supervised.data.sources import Arrays, Stream, open_source
-from traxel.supervised.data.text import TextWindows
 
 
 def open_examples(name: str, labeled_data: Any) -> Examples:
@@ -17,8 +16,6 @@ def open_examples(name: str, labeled_data: Any) -> Examples:
     examples = (
         ArrayExamples(name, pipeline, source) if isinstance(source, Arrays) else SingleExamples(name, pipeline, source)
     )
-    if isinstance(pipeline.source, TextWindows):
-        examples.codec = pipeline.source.codec
     is_pooled = pipeline.bucket_boundaries or (isinstance(source, Stream) and pipeline.shuffle)
     if pipeline.pool_size != Pipeline.pool_size and not is_pooled:
         raise UsageError(

@@ -13,6 +13,7 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.supervised.data.codecs import Codec, open_codec
+from traxel.supervised.data.described import Described
 from traxel.supervised.data.files import open_unpacked, reading, spooled
 from traxel.supervised.data.pipeline import Inputs
 
@@ -28,10 +29,8 @@ _MARKS = {
 }
 
 
-class TextWindows(tuple[Any, ...]):
-    """Plain `(inputs, targets[, weights])` that remember their codec. Each window is its own target."""
-
-    codec: Codec
+class TextWindows(Described):
+    """Each window is its own target."""
 
     @classmethod
     def of(cls, codec: Codec, windows: npt.NDArray[Any], *weights: npt.NDArray[Any]) -> Self:

@@ -1,0 +1,1 @@
+"""Models of an environment, and the policy bodies that can start from them."""

@@ -1,0 +1,123 @@
+"""Values to symbols, and back."""
+
+import copy
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from traxel.errors import UsageError
+from traxel.models.world.extents import Extent, check_ranges, range_of
+from traxel.settings import checks
+
+MAX_BINS = 2**20
+"""float32 can tell no more apart."""
+
+
+class Serializer:
+    """Writes each element of a Box as `precision` digits, the most significant first, and each choice as one symbol.
+
+    Args:
+      space: A Box, Discrete or MultiDiscrete.
+      vocab_size: The digits' base.
+      precision: Digits for each element of a Box.
+      ranges: In place of the Box's bounds: (low, high), or a list with that or None for each element.
+
+    Attributes:
+      representation_length: Symbols for one value.
+      significance_map: For each of them, its place among its element's digits.
+      n_options: For each of them, how many symbols can stand there.
+    """
+
+    def __init__(self, space: Any, vocab_size: int, precision: int = 2, ranges: Any = None) -> None:
+        self.extent = extent = Extent.of(space).narrowed("ranges", check_ranges("ranges", ranges))
+        self._base = checks.whole_number(2)("vocab_size", vocab_size)
+        self._n_digits = 1 if extent.is_discrete else checks.check_count("precision", precision)
+        self._low: Any = np.float32(extent.low)
+        self._high: Any = np.float32(extent.high)
+        self.representation_length = extent.size * self._n_digits
+        self.significance_map = np.tile(np.arange(self._n_digits), extent.size)
+        self.n_options = (
+            self._high - self._low + 1 if extent.is_discrete else np.full(self.representation_length, self._base)
+        )
+        if self.n_options.max() > self._base:
+            raise UsageError(
+                f"vocab_size is {self._base}, but {extent.space()} needs {self.n_options.max():.0f}. Raise it."
+            )
+        if not extent.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
+            raise UsageError(f"vocab_size ** precision is more than {MAX_BINS:,} bins, the limit. Lower either.")
+
+    def fitted_to(self, values: Any) -> Self:
+        """Returns a copy whose unbounded elements span these values."""
+        return self.within(range_of(values, self.extent))
+
+    def within(self, fitted: Float[Array, "2 size"]) -> Self:
+        """The same for their lowest and highest values, which may be traced."""
+        bounded = copy.copy(self)
+        bounded._low = jnp.where(np.isfinite(self.extent.low), self._low, fitted[0])
+        bounded._high = jnp.where(np.isfinite(self.extent.high), self._high, fitted[1])
+        return bounded
+
+    def serialize(self, values: Any) -> Int[Array, "*batch length"]:
+        """A value beyond its range gets the nearest bin."""
+        with jax.numpy_rank_promotion("allow"):
+            if self.extent.is_discrete:
+                return (self._flat(values) - self._low).astype(jnp.int32)
+            n_bins = self._base**self._n_digits
+            bins = jnp.clip(self._shares(values) * n_bins, 0, n_bins - 1).astype(jnp.int32)
+            return (bins[..., None] // self._places() % self._base).reshape(
+                *bins.shape[:-1], self.representation_length
+            )
+
+    def deserialize(self, symbols: Int[Array, "*batch length"]) -> Array:
+        """Returns the centre of each bin."""
+        batch_shape = symbols.shape[:-1]
+        with jax.numpy_rank_promotion("allow"):
+            if self.extent.is_discrete:
+                return (
+                    jnp.minimum(symbols + self._low, self._high)
+                    .astype(jnp.int32)
+                    .reshape(*batch_shape, *self.extent.shape)
+                )
+            bins = (jnp.reshape(symbols, (*batch_shape, self.extent.size, self._n_digits)) * self._places()).sum(
+                axis=-1
+            )
+            values = self._low + (bins + 0.5) / self._base**self._n_digits * self._span()
+            return values.reshape(*batch_shape, *self.extent.shape)
+
+    def features(self, values: Any) -> Float[Array, "*batch features"]:
+        """For a network that takes numbers: each range becomes -1 to 1, and each choice one-hot."""
+        with jax.numpy_rank_promotion("allow"):
+            if not self.extent.is_discrete:
+                return 2 * self._shares(values) - 1
+        choices = jnp.moveaxis(self.serialize(values), -1, 0)
+        return jnp.concatenate(
+            [jax.nn.one_hot(x, int(n)) for x, n in zip(choices, self.n_options, strict=True)], axis=-1
+        )
+
+    def _flat(self, values: Any) -> Array:
+        values, shape = jnp.asarray(values), self.extent.shape
+        if values.shape[values.ndim - len(shape) :] != shape:
+            raise UsageError(f"Values of {self.extent.space()} must end in shape {shape}, but have {values.shape}.")
+        return values.reshape(*values.shape[: values.ndim - len(shape)], self.extent.size)
+
+    def _shares(self, values: Any) -> Array:
+        return (self._flat(values) - self._low) / jnp.where(self._span() > 0, self._span(), 1)
+
+    def _span(self) -> Array:
+        if isinstance(self._low, np.ndarray) and not self.extent.is_bounded:
+            raise UsageError(f"{self.extent.space()} is unbounded. Give ranges, or call fitted_to with data.")
+        return self._high - self._low
+
+    def _places(self) -> Any:
+        return self._base ** np.arange(self._n_digits - 1, -1, -1, dtype=np.int32)
+
+
+def interleave(
+    actions: Int[Array, "batch time a"], observations: Int[Array, "batch time o"]
+) -> Int[Array, "batch tokens"]:
+    """Returns 0, o_0, a_1, o_1, a_2, ..., where each action is the one that led to the observation after it."""
+    tokens = jnp.concatenate([actions, observations], axis=2).reshape(actions.shape[0], -1)
+    return jnp.pad(tokens[:, actions.shape[2] :], [(0, 0), (1, 0)])

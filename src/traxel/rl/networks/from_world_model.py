@@ -1,0 +1,104 @@
+"""Starts a policy's body from the torso of a world model."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.models import MLP, ScaledMLP, SerializedPolicy, TransformerDecoder
+from traxel.models.adapters import instantiate
+from traxel.models.network import arguments_of
+from traxel.models.world.contract import FITTED
+from traxel.rl.networks.base import BodySettings, Network
+from traxel.trainer.blueprints import rebuild_module
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
+from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint, read_trax_checkpoint
+from traxel.trainer.named_arrays import from_named, list_some, mismatches, to_named, under
+from traxel.trainer.state import Learner
+from traxel.trainer.world_models import read_world_model
+
+logger = logging.getLogger(__name__)
+
+_SETTING = "init_policy_from_world_model_output_dir"
+_MUST_MATCH = ("vocab_size", "precision", "n_heads")  # The shapes of the weights would not show the last two.
+
+
+def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None]) -> BodySettings:
+    """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint."""
+    path = given.init_policy_from_world_model_output_dir
+    if given.freeze_world_model_body and (path is None or given.world_model_towers == "none"):
+        raise UsageError(f"freeze_world_model_body would be ignored, since no body is copied. See {_SETTING}.")
+    if path is None:
+        if given.world_model_towers != BodySettings.world_model_towers:
+            raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
+        return given
+    own = None if given.model is None else instantiate("model", given.model)
+    if blueprint := _own_blueprint(own_runs):
+        stored, window = rebuild_module(blueprint["network"]), blueprint["len_history_for_policy"]
+        if not isinstance(stored, SerializedPolicy | ScaledMLP):
+            raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
+    elif holds_trax_checkpoint(path):
+        if not isinstance(own, SerializedPolicy):
+            raise UsageError(f"{path} is Trax's, and does not say its architecture. Make model a SerializedPolicy.")
+        return given
+    else:
+        world_model = rebuild_module(read_world_model(path)["blueprint"]["network"])
+        stored = world_model.body()
+        window = world_model.window - world_model.window % 2 if isinstance(stored, SerializedPolicy) else 1
+    model = stored if own is None else _completed(own, stored)
+    return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
+
+
+def copy_world_model(learner: Learner, network: Network) -> Learner:
+    """Every tower gets the fitted ranges, which belong to the serializers."""
+    path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
+    assert path is not None
+    record: Record = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
+    torso, ranges = under("torso", record["weights"]), under(f"{FITTED}/torso", record["model_state"])
+    if problems := mismatches(to_named(learner.weights["torso"]), torso):
+        raise UsageError(
+            f"The world model in {path} does not fit this policy:{list_some(problems)}\n"
+            "Leave model out, to take its own."
+        )
+    weights = {f"{tower}/{name}": array for tower in towers for name, array in torso.items()}
+    state = {f"{tower}/{FITTED}/{name}": array for tower in network.towers for name, array in ranges.items()}
+    names = sorted(weights | state)
+    logger.info(
+        "Copied %d arrays from the world model in %s (step %d):%s",
+        len(names),
+        path,
+        record["step"],
+        list_some(names, len(names)),
+    )
+    return learner._replace(
+        weights=from_named(learner.weights, weights), model_state=from_named(learner.model_state, state)
+    )
+
+
+def _own_blueprint(own_runs: Sequence[Path | None]) -> Any:
+    for path in filter(None, own_runs):
+        try:
+            blueprint = read_checkpoint(path)["blueprint"]
+        except NoCheckpointError:
+            continue
+        return blueprint if blueprint["kind"] == "policy" else None
+    return None
+
+
+def _completed(own: Any, stored: Any) -> Any:
+    """Takes a plain `TransformerDecoder` or `MLP` for the architecture alone."""
+    kind = TransformerDecoder if isinstance(stored, SerializedPolicy) else MLP
+    if not isinstance(own, kind):
+        raise UsageError(
+            f"The world model's torso is a {kind.__name__}, and model is a {type(own).__name__}. Leave it out."
+        )
+    arguments = arguments_of(stored) | {name: value for name, value in arguments_of(own).items() if value is not None}
+    for name in _MUST_MATCH:
+        if arguments.get(name) != getattr(stored, name, None):
+            raise UsageError(
+                f"{name} is {getattr(stored, name)} in the world model, and {arguments[name]} in this policy. Make them equal."
+            )
+    return type(stored)(**arguments)

@@ -1,0 +1,171 @@
+"""SimPLe's epoch, in parts that are short enough to save between."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.errors import non_finite_error
+from traxel.models.contract import Tree
+from traxel.rl import reports
+from traxel.rl.collectors.contract import Collector
+from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.replay.ring import Replay
+from traxel.rl.replay.store import ReplayStore
+from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.seeds import KeyData, derive_key
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.checkpoints.reading import read_log
+from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.named_arrays import under
+from traxel.trainer.schedules import Clock
+from traxel.trainer.state import Learner
+from traxel.world_model.dreaming import Dreaming
+
+_MODEL_UPDATES_IN_A_PART = 100
+_MOST_NEW_CELLS = 512
+
+
+class Alternation(Experience):
+    """Trains the world model, then the policy inside it, and then plays. The first epoch only plays.
+
+    The step moves only with real play. Until then the policy is trained as a draft among the extras, so that all
+    checkpoints of one step hold the same policy. The world model lies among the slots.
+
+    Attributes:
+      progress: The `model_updates` and `simulated_epochs` so far in this epoch, and in all.
+    """
+
+    def __init__(
+        self,
+        dreaming: Dreaming,
+        store: ReplayStore,
+        collector: Collector,
+        devices: Devices,
+        pace: Pace,
+        should_keep_play: bool,
+    ) -> None:
+        self._dreaming, self._store, self._collector, self._devices = dreaming, store, collector, devices
+        self._pace, self._should_keep_play, self._settings = pace, should_keep_play, dreaming.settings
+        options = {"donate_argnums": 0, "compiler_options": small_network_options()}
+        self._train_model = devices.jit(self._train_model_purely, **options)
+        self._train_policy = devices.jit(self._train_policy_purely, **options)
+        self._add = devices.jit(self._add_purely, donate_argnums=1)
+        self._steps_at = jax.jit(dreaming.steps_at)
+
+    def init(self, key: PRNGKeyArray) -> Learner:
+        policy_key, model_key = jax.random.split(key)
+        policy = self._dreaming.policy.init(policy_key)
+        slots = {"policy": policy.slots, "world_model": self._dreaming.init_model(model_key)}
+        return policy._replace(slots=slots, extras={"draft": policy._replace(slots=())})
+
+    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+        saved = under("replay", record["source"]) if record else {}
+        if record:
+            self._store.restore(saved, read_log(record, "replay"), episodes_go_on)
+        else:
+            self._store.fill(())
+            learner = self._with_new_draft(learner)
+        self.progress = {
+            name: saved.get(f"progress/{name}", np.zeros(2, np.int64)).copy()
+            for name in ("model_updates", "simulated_epochs")
+        }
+        self._totals = {tag: total.copy() for tag, total in under("totals", saved).items()}
+        return learner
+
+    def state(self) -> Tree:
+        return self._store.state() | {"progress": self.progress, "totals": self._totals}
+
+    def logs(self) -> Mapping[str, Log]:
+        return {"replay": self._store}
+
+    def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
+        settings, seed, replay = self._settings, self._collector.seed, self._store.replay
+        (n_updates, all_updates), (n_simulated, all_simulated) = (counts.tolist() for counts in self.progress.values())
+        if epoch and n_updates < settings.n_model_updates:
+            n = min(_MODEL_UPDATES_IN_A_PART, settings.n_model_updates - n_updates)
+            learner, metrics = self._train_model(
+                learner, replay, derive_key(seed, "model", all_updates), clock, np.int32(n)
+            )
+            self._count("model_updates", n, metrics, clock)
+        elif epoch and n_simulated < settings.n_simulated_epochs:
+            learner, metrics = self._train_policy(learner, replay, derive_key(seed, "simulation", all_simulated), clock)
+            self._count("simulated_epochs", 1, metrics, clock)
+        else:
+            return self._play(learner, epoch, clock)
+        return Epoch(learner, 0, [])
+
+    def _count(self, phase: str, n: int, metrics: Mapping[str, Array], clock: Clock) -> None:
+        self.progress[phase] += n
+        for tag, value in jax.device_get(metrics).items():
+            if "loss" in tag and not np.isfinite(value):
+                raise non_finite_error(f"the loss {tag}", int(clock.step), "Try a lower learning rate.")
+            self._totals[tag] = self._totals.get(tag, 0) + n * np.array([value, 1], np.float64)
+
+    def _play(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
+        draft, n_steps = learner.extras["draft"], self._pace.epoch_size
+        learner = self._with_new_draft(learner._replace(weights=draft.weights, model_state=draft.model_state))
+        rollout, totals = self._collector.collect(learner, epoch, 0, clock)
+        new_loss, self._store.replay, report = self._add(
+            learner.slots["world_model"], self._store.replay, rollout, totals
+        )
+        # The world model must not learn from a value that is not finite.
+        reports.check(reports.join([report]), int(clock.step), int(clock.step) + n_steps, rollout.reward.shape[1])
+        metrics: dict[str, Any] = {tag: total / n for tag, (total, n) in self._totals.items()}
+        if epoch:
+            metrics["simple/new_play_loss"] = new_loss
+            metrics["train/n_optimizer_steps"] *= self.progress["simulated_epochs"][0]
+        else:
+            learner = self._with_fitted_ranges(learner)
+        metrics["simple/n_model_updates"] = self.progress["model_updates"][1]
+        metrics["simple/n_simulated_steps"] = (
+            self.progress["simulated_epochs"][1] * self._settings.n_simulated_envs * self._settings.simulated_horizon
+        )
+        for counts in self.progress.values():
+            counts[0] = 0
+        self._totals = {}
+        return Epoch(learner, n_steps, [report._replace(metrics={tag: np.float64([x]) for tag, x in metrics.items()})])  # type: ignore[misc]
+
+    def _with_new_draft(self, learner: Learner) -> Learner:
+        """It needs memory of its own, because an update reuses that of what it is given."""
+        weights, model_state = jax.tree.map(jnp.copy, (learner.weights, learner.model_state))
+        return learner._replace(
+            extras={"draft": learner.extras["draft"]._replace(weights=weights, model_state=model_state)}
+        )
+
+    def _with_fitted_ranges(self, learner: Learner) -> Learner:
+        replay, model = self._store.replay, learner.slots["world_model"]
+        slots = np.arange(min(2 * self._pace.epoch_size, self._store.ring.capacity))
+        (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, slots))
+        is_step = (n_real > 1) & (slots < int(replay.size))
+        pairs, rewards = observations[is_step, -2:], np.asarray(replay.cells.reward)[slots][is_step]
+        state = self._dreaming.model.fitted_state(
+            model.model_state, pairs, actions[is_step, -1], rewards, pairs[:, 1] - pairs[:, 0]
+        )
+        return learner._replace(
+            slots=learner.slots | {"world_model": model._replace(model_state=self._devices.replicate(state))}
+        )
+
+    def _train_model_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock, n: Array) -> Tree:
+        model, metrics = self._dreaming.train_model(learner.slots["world_model"], replay, as_key(key), clock, n)
+        return learner._replace(slots=learner.slots | {"world_model": model}), metrics
+
+    def _train_policy_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock) -> Tree:
+        draft = learner.extras["draft"]._replace(slots=learner.slots["policy"])
+        draft, metrics = self._dreaming.train_policy(draft, learner.slots["world_model"], replay, as_key(key), clock)
+        return learner._replace(
+            slots=learner.slots | {"policy": draft.slots}, extras={"draft": draft._replace(slots=())}
+        ), metrics
+
+    def _add_purely(self, model: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals) -> Tree:
+        """Also measures the model on the new play, which it has not been trained on."""
+        ring, n = self._store.ring, rollout.reward.size
+        replay, *_ = ring.add(replay, rollout)
+        slots = ring.slots_at(replay, jnp.arange(0, n, math.ceil(n / _MOST_NEW_CELLS)))
+        loss = self._dreaming.model_loss(model.weights, model.model_state, replay, slots, None)
+        return loss, replay, reports.of_collecting(rollout, totals, self._should_keep_play)

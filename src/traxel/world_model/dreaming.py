@@ -1,0 +1,145 @@
+"""SimPLe's two kinds of learning, as pure functions: of the world model from the replay, and of the policy in it."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.models.adapters import as_model
+from traxel.models.contract import Tree
+from traxel.models.world.contract import Steps, WorldModel
+from traxel.rl.algorithms.contract import Algorithm, Metrics
+from traxel.rl.algorithms.updates import repeat
+from traxel.rl.collectors.compiled import Player
+from traxel.rl.distributions import Distribution
+from traxel.rl.replay.cells import take
+from traxel.rl.replay.ring import Replay, Ring, Slots
+from traxel.settings import checks
+from traxel.settings.checks import Count, Settings
+from traxel.supervised.metrics import weighted_total
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
+from traxel.trainer.state import Learner
+from traxel.world_model.imagining import SimulatedEnv
+from traxel.world_model.losses import world_model_loss
+
+OptionalRule = Annotated[Callable[..., Any] | None, checks.optional(checks.function)]
+
+
+@dataclasses.dataclass(frozen=True)
+class SimPLeSettings(Settings):
+    """SimPLe's own settings. Schedules count real steps.
+
+    Attributes:
+      world_model: A `SerializedModel` or an `MLPWorldModel`, which is the default.
+      window: Observations in a sequence of its training. The default is 2 for an MLP, and otherwise 4.
+      model_optimizer, model_learning_rate, model_batch_size: For its updates. The default rate is 0.001.
+      n_model_updates: In each epoch.
+      replay_capacity: How many of the latest real observations it learns from.
+      n_simulated_epochs: PPO's epochs inside the model, in each of SimPLe's.
+      n_simulated_envs, simulated_horizon: The shape of each one's rollout. It starts from real steps in the replay.
+      reward_fn, done_fn: Functions of (previous observations, observations) that replace the model's heads.
+    """
+
+    world_model: Any = None
+    window: Annotated[int | None, checks.optional(checks.whole_number(2))] = None
+    model_optimizer: Any = optax.adam
+    model_learning_rate: OptionalSchedulable = None
+    model_batch_size: Count = 128
+    n_model_updates: Count = 2000
+    replay_capacity: Count = 100_000
+    n_simulated_epochs: Count = 20
+    n_simulated_envs: Count = 32
+    simulated_horizon: Count = 64
+    reward_fn: OptionalRule = None
+    done_fn: OptionalRule = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dreaming:
+    model: WorldModel
+    optimizer: Optimizer
+    policy: Algorithm
+    distribution: Distribution
+    ring: Ring
+    settings: SimPLeSettings
+
+    def example(self) -> Tree:
+        seen, acted = self.model.spaces
+        return {"observations": seen.blank(1, self.model.window), "actions": acted.blank(1, self.model.window)}
+
+    def init_model(self, key: PRNGKeyArray) -> Learner:
+        weights, state = as_model(self.model).init(key, self.example())
+        return Learner(weights, state, self.optimizer.init(weights))
+
+    def steps_at(self, replay: Replay, slots: Slots) -> tuple[Steps, Array]:
+        """Returns the windows that end in these cells, and which are whole."""
+        (observations, samples, position), is_whole = self.ring.windows(replay, slots)
+        actions = self.distribution.to_action(samples.reshape(-1, *samples.shape[2:])).reshape(
+            *samples.shape[:2], *self.model.spaces.action.shape
+        )
+        parts = (
+            x.astype(extent.blank().dtype) for x, extent in zip((observations, actions), self.model.spaces, strict=True)
+        )
+        return Steps(*parts, jnp.minimum(position + 1, samples.shape[1])), is_whole  # type: ignore[call-arg]
+
+    def model_loss(self, weights: Tree, state: Tree, replay: Replay, slots: Slots, key: PRNGKeyArray | None) -> Scalar:
+        """The mean over these cells, each predicted from those before it. It trains if given a key."""
+        steps, is_whole = self.steps_at(replay, slots)
+        observations, actions, n_real = steps.from_the_start()
+        inputs = {"observations": observations, "actions": actions}
+        outputs, _ = as_model(self.model).apply(
+            weights, state, inputs, jax.random.key(0) if key is None else key, key is not None
+        )
+        is_last = jax.nn.one_hot(n_real - 1, observations.shape[1]) * (is_whole & (n_real > 1))[:, None]
+        outcomes = jnp.stack(take([replay.cells.reward, replay.cells.terminated], slots), axis=1)
+        total, weight = weighted_total(
+            "loss", world_model_loss, outputs, outcomes[:, None].repeat(observations.shape[1], axis=1), is_last
+        )
+        return total / jnp.maximum(weight, 1)
+
+    def train_model(
+        self, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: Array
+    ) -> tuple[Learner, Metrics]:
+        def update(model: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
+            slots = self.ring.draw_uniformly(replay, key, self.settings.model_batch_size)
+            weights, optimizer_slots, _, metrics = self.optimizer.update(
+                model.weights,
+                model.slots,
+                clock,
+                lambda at: (self.model_loss(at, model.model_state, replay, slots, jax.random.fold_in(key, 1)), None),
+            )
+            return model._replace(weights=weights, slots=optimizer_slots), {"simple/model_loss": metrics["loss"]}
+
+        return repeat(update, model, key, n_updates)
+
+    def train_policy(
+        self, learner: Learner, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Metrics]:
+        """One epoch of PPO, on a rollout that begins anew. Its returns bootstrap where it ends."""
+        settings, actor = self.settings, self.policy.actor
+        shape = settings.simulated_horizon, settings.n_simulated_envs
+
+        def draw_start(key: PRNGKeyArray) -> Steps:
+            led_to = self.ring.draw_uniformly(replay, key, 1)
+            return self.steps_at(replay, self.ring.previous(replay, led_to))[0]
+
+        env = SimulatedEnv(
+            self.model, {"params": model.weights, **model.model_state}, draw_start, settings.reward_fn, settings.done_fn
+        )
+        player, (start_key, noise_key, env_key, learning_key) = (
+            Player(env, actor, shape[1], None, False),
+            jax.random.split(key, 4),
+        )
+        play = player.begin(start_key, jnp.zeros(shape[1], jnp.int32))
+        chances = actor.collecting_noise(noise_key, shape, clock), jax.random.split(env_key, shape[0])
+        _, rollout, _ = player.play_round(learner, play, jax.random.key_data(start_key), chances)  # type: ignore[arg-type]
+        learner, metrics = self.policy.learn(learner, rollout, learning_key, clock)
+        return learner, metrics | {
+            "simple/simulated_reward": rollout.reward.mean(),
+            "simple/simulated_termination_rate": rollout.terminated.mean(),
+        }

@@ -1,0 +1,126 @@
+"""`srl_eval`: how far a world model's predictions stray."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.models import MLPWorldModel
+from traxel.models.world.contract import WorldModel
+from traxel.seeds import derive_key
+from traxel.settings import checks
+from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback
+from traxel.supervised.timetable import check_steps, includes
+from traxel.trainer.devices import as_key
+from traxel.world_model.episodes import Windows
+from traxel.world_model.imagining import as_context, imagine_along
+from traxel.world_model.pictures import draw_trajectories
+
+FOLDER = "srl_eval"
+
+
+class SerializedModelEvaluation(TrainingStepCallback):
+    """Gives the model C true steps, and then its own samples with the true actions. Horizon H is the H-th sample.
+
+    Args:
+      loop: As for every callback.
+      eval_at: A period, a list of steps, or a predicate. By default it goes with the loop's own evaluations.
+      eval_task: Whose episodes to use. By default the loop's only one.
+      context_lengths, horizon_lengths: Each C, and each H.
+      n_sequences: How many of the held-out episodes' stretches are tried for each C. They are always the same.
+      temperature: 0 takes the likeliest symbols.
+    """
+
+    def __init__(
+        self,
+        loop: Loop | None = None,
+        *,
+        eval_at: Any = None,
+        eval_task: EvalTask | None = None,
+        context_lengths: Any = (1,),
+        horizon_lengths: Any = (1,),
+        n_sequences: int = 256,
+        temperature: float = 1.0,
+    ) -> None:
+        super().__init__(loop)
+        is_period = isinstance(eval_at, int | float)
+        self._eval_at = (checks.check_count if is_period else checks.optional(check_steps))("eval_at", eval_at)
+        self._eval_task, self._n_sequences = eval_task, checks.check_count("n_sequences", n_sequences)
+        self._contexts = checks.tuple_of(checks.check_natural)("context_lengths", context_lengths)
+        self._horizons = checks.tuple_of(checks.check_count)("horizon_lengths", horizon_lengths)
+        self._temperature = checks.number(0)("temperature", temperature)
+        if not self._contexts or not self._horizons:
+            raise UsageError("context_lengths and horizon_lengths must each have an entry. Give (1,) or more.")
+
+    def on_ready(self) -> None:
+        model, tasks = self.loop.model, [self._eval_task] if self._eval_task else self.loop.eval_tasks
+        if len(tasks) != 1:
+            raise UsageError(
+                f"The loop has {len(tasks)} evaluation tasks. Give SerializedModelEvaluation one as eval_task."
+            )
+        data = tasks[0].labeled_data
+        data = data.source if isinstance(data, Pipeline) else data
+        if not isinstance(model, WorldModel) or not isinstance(data, Windows):
+            raise UsageError(
+                "SerializedModelEvaluation is for a world model on episode_inputs or series_inputs. Leave it out."
+            )
+        if 0 in self._contexts and isinstance(model, MLPWorldModel):
+            raise UsageError("MLPWorldModel cannot predict from a context of 0. Take that out of context_lengths.")
+        n_left, longest = data.episodes.n_left, max(self._horizons)
+        if max(self._contexts) + longest > n_left.max():
+            raise UsageError(
+                f"A context of {max(self._contexts)} and a horizon of {longest} do not fit the longest held-out "
+                f"episode, of {n_left.max()} observations. Ask for less, or give longer episodes."
+            )
+        self._stretches = {}
+        for context in self._contexts:
+            starts = np.random.default_rng(0).permutation(np.flatnonzero(n_left > context))[: self._n_sequences]
+            if (n_left[starts] < context + longest).all():
+                starts[0] = n_left.argmax()
+            inputs, _, mask = data.episodes.at(starts[np.argsort(-n_left[starts], kind="stable")], context + longest)
+            self._stretches[context] = inputs["observations"], inputs["actions"], mask[:, context:]
+        self._imagine = jax.jit(
+            lambda variables, context, actions, key: (
+                imagine_along(model, variables, context, actions, as_key(key), self._temperature).observation
+            )
+        )
+        self._as_context = jax.jit(lambda observations, actions: as_context(model, observations, actions))
+
+    def call_at(self, step: int) -> bool:
+        return step % self._eval_at == 0 if isinstance(self._eval_at, int) else includes(self._eval_at, step)
+
+    def on_step_end(self, step: int) -> None:
+        self.loop.log_summary(self.evaluate(), FOLDER, stdout=False)
+
+    def on_evaluation(self, step: int, metrics: Any) -> None:
+        if self._eval_at is None:
+            self.on_step_end(step)
+
+    def evaluate(self) -> dict[str, Any]:
+        """Returns the errors and the pictures by tag, from the current weights."""
+        variables, results = {"params": self.loop.weights, **self.loop.model_state}, {}
+        for context, (observations, actions, mask) in self._stretches.items():
+            key = derive_key(self.loop.random_seed, FOLDER, self.loop.step, context)
+            past = self._as_context(observations[:, :context], actions[:, :context])
+            predicted = np.asarray(self._imagine(variables, past, actions[:, context:], key))
+            guesses = {"pred_error": predicted} | (
+                {"no_change_error": observations[:, context - 1, None]} if context else {}
+            )
+            for name, guess in guesses.items():
+                errors = (
+                    np.square(guess - observations[:, context:], dtype=np.float64).reshape(*mask.shape, -1).mean(axis=2)
+                )
+                results |= {
+                    f"{name}/context_{context}/horizon_{h}": errors[mask[:, h - 1], h - 1].mean()
+                    for h in self._horizons
+                }
+            results[f"trajectories/context_{context}"] = draw_trajectories(
+                observations, predicted, context + mask.sum(axis=1)
+            )
+        return results
+
+    def settings(self) -> Any:
+        return {
+            type(self).__name__: [self._eval_at, self._contexts, self._horizons, self._n_sequences, self._temperature]
+        }

@@ -1,0 +1,158 @@
+"""A world model's data: recorded episodes, episodes that are played for it, or series of numbers."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from traxel.errors import UsageError
+from traxel.models.world.extents import Extent, Spaces
+from traxel.rl.algorithms.contract import Action, Actor
+from traxel.rl.collectors.contract import CollectionSettings
+from traxel.rl.collectors.opening import make_collector
+from traxel.rl.datasets.opening import open_dataset
+from traxel.rl.datasets.played import Played, episodes_in
+from traxel.rl.distributions import Distribution, distribution_for
+from traxel.rl.envs.group import EnvGroup
+from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.replay.cells import Cells
+from traxel.settings import checks
+from traxel.settings.checks import Count, Fraction, Natural, Settings
+from traxel.settings.flat import flat_settings
+from traxel.supervised import Inputs
+from traxel.supervised.data.batch import to_numbers
+from traxel.trainer.devices import Devices
+from traxel.trainer.schedules import Clock
+from traxel.trainer.state import Learner
+from traxel.trainer.trainer import PathLike
+from traxel.world_model.episodes import Episodes, Windows
+
+logger = logging.getLogger(__name__)
+
+_DEFAULT_N_STEPS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class WindowSettings(Settings):
+    """How episodes become a `Loop`'s data.
+
+    Attributes:
+      window: Observations in a sequence of training, and so the most that the model sees.
+      batch_size: In windows.
+      eval_fraction: The share of the episodes that is held out.
+      seed: Chooses those, and any data that is made. The run's seed does not, so all its seeds share their data.
+    """
+
+    window: Annotated[int, checks.whole_number(2)] = 8
+    batch_size: Count = 64
+    eval_fraction: Fraction = 0.1
+    seed: Natural = 0
+
+
+@flat_settings
+def episode_inputs(
+    dataset: PathLike | None = None,
+    env_name: Any = None,
+    n_steps: int | None = None,
+    env_kwargs: Any = None,
+    *,
+    cutting: WindowSettings,
+) -> Inputs:
+    """Takes a dataset as offline RL does; or plays `n_steps` (10,000) with an untrained policy in an environment."""
+    if (dataset is None) == (env_name is None) or (dataset is not None and (n_steps, env_kwargs) != (None, None)):
+        raise UsageError(
+            "episode_inputs takes either a dataset, or an env_name with n_steps and env_kwargs. Set the others to None."
+        )
+    if dataset is not None:
+        return _as_inputs(*_read(checks.local_path("dataset", dataset)), cutting)
+    n_steps = checks.check_count("n_steps", _DEFAULT_N_STEPS if n_steps is None else n_steps)
+    return _as_inputs(*_play(env_name, env_kwargs, n_steps, cutting.seed), cutting)
+
+
+@flat_settings
+def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
+    """Takes a list of series of numbers, of any lengths, for a `TimeSeriesModel`."""
+    episodes = []
+    for number, each in enumerate(series):
+        values = to_numbers(f"The values of series {number}", each)
+        if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
+            raise UsageError(f"Series {number} must be two or more finite numbers. Give a list of such series.")
+        episodes.append(Cells(values, *[np.zeros(len(values), np.int32)] * 5))
+    return _as_inputs(Spaces(Extent.of(Box(-np.inf, np.inf, ())), Extent.of(Discrete(1))), episodes, cutting)
+
+
+@flat_settings
+def sine_inputs(
+    n_series: int = 10_000, min_period: float = 0.1, max_period: float = 10.0, *, cutting: WindowSettings
+) -> Inputs:
+    """Trax's series: sin((t - phase) / period), with a log-uniform period. Each is two windows long."""
+    rng, shape = np.random.default_rng(cutting.seed), (checks.check_count("n_series", n_series), 1)
+    shortest = checks.check_positive("min_period", min_period)
+    periods = np.exp(
+        rng.uniform(math.log(shortest), math.log(checks.number(shortest)("max_period", max_period)), shape)
+    )
+    series = np.sin(np.arange(2 * cutting.window) / periods - rng.uniform(0, 2 * np.pi, shape))
+    return series_inputs(series, **dataclasses.asdict(cutting))
+
+
+def _as_inputs(spaces: Spaces, episodes: Sequence[Cells], cutting: WindowSettings) -> Inputs:
+    n_held_out = math.ceil(cutting.eval_fraction * len(episodes))
+    if n_held_out >= len(episodes):
+        raise UsageError(f"Of {len(episodes)} episodes, none is left to train on. Give more, or lower eval_fraction.")
+    mixed = [episodes[index] for index in np.random.default_rng(cutting.seed).permutation(len(episodes))]
+    training, held_out = (
+        Windows.of(Episodes.of(spaces, part), cutting.window) if part else None
+        for part in (mixed[n_held_out:], mixed[:n_held_out])
+    )
+    n_steps = sum(len(episode.back) - 1 for episode in episodes)
+    logger.info(
+        "The data is %s steps in %s episodes, of which %s are held out.",
+        *(f"{n:,}" for n in (n_steps, len(episodes), n_held_out)),
+    )
+    return Inputs(training, held_out, cutting.batch_size)
+
+
+def _read(path: Path) -> tuple[Spaces, list[Cells]]:
+    dataset = open_dataset(path)
+    spaces = Spaces(Extent.of(dataset.observation_space), Extent.of(dataset.action_space))
+    episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
+    actions = np.asarray(
+        distribution_for(dataset.action_space).to_action(np.concatenate([each.action for each in episodes]))
+    )
+    parts = np.split(actions, np.cumsum([len(episode.back) for episode in episodes])[:-1])
+    return spaces, [episode._replace(action=part) for episode, part in zip(episodes, parts, strict=True)]
+
+
+def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spaces, list[Cells]]:
+    env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
+    try:
+        spaces, distribution = (
+            Spaces(Extent.of(env.observation_space), Extent.of(env.action_space)),
+            distribution_for(env.action_space),
+        )
+        collector = make_collector(
+            env, _untrained(distribution), Devices(1), (n_steps, 1), CollectionSettings(max_replay_steps=0)
+        )
+        collector.start(seed)
+        rollout, _ = collector.collect(Learner((), (), ()), 0, 0, Clock(np.float32(0)))
+    finally:
+        if isinstance(env, EnvGroup):
+            env.close()
+    played = Played(distribution, 1)
+    played.add(jax.device_get(rollout), n_steps)
+    return spaces, list(episodes_in(played.pieces))
+
+
+def _untrained(distribution: Distribution) -> Actor:
+    def act(weights: Any, state: Any, carry: Any, observations: Any, noise: Any) -> tuple[Action, Any]:
+        sample = distribution.sample(jnp.zeros((1, distribution.n_outputs + distribution.n_shared)), noise)
+        return Action(sample, distribution.to_action(sample)), carry
+
+    return Actor(act, distribution.draw_noise)

@@ -1,0 +1,128 @@
+"""A trained world model, loaded for use."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import UsageError
+from traxel.models import MLPWorldModel
+from traxel.models.world.extents import Extent
+from traxel.rl.envs.compiled import CompiledEnv
+from traxel.seeds import derive_key
+from traxel.settings import checks
+from traxel.supervised.data.batch import to_numbers
+from traxel.supervised.loading import TrainedModel
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.devices import as_key
+from traxel.trainer.trainer import PathLike
+from traxel.trainer.world_models import read_world_model
+from traxel.world_model.imagining import Rule, SimulatedEnv, as_context, imagine_along
+
+
+class Prediction(NamedTuple):
+    """Each is [batch, horizon, ...]. `terminations` are probabilities."""
+
+    observations: npt.NDArray[Any]
+    rewards: npt.NDArray[np.float32]
+    terminations: npt.NDArray[np.float32]
+
+
+class TrainedWorldModel(TrainedModel):
+    """`load_world_model` makes one.
+
+    Attributes:
+      observation_space, action_space: Gymnasium's.
+    """
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.observation_space, self.action_space = (extent.space() for extent in self._module.spaces)
+        self._imagine = jax.jit(self._imagine_purely)
+
+    def predict(
+        self,
+        observations: Any,
+        actions: Any = None,
+        *,
+        horizon: int | None = None,
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> Prediction:
+        """Returns what follows a context of C observations.
+
+        Args:
+          observations: [batch, C, ...].
+          actions: [batch, C - 1 + H, ...]: the one after each observation, and then those for the predicted ones.
+          horizon: H, for a time series, which has no actions.
+          temperature: 0 takes the likeliest symbols, and 1 samples.
+          seed: For sampling.
+        """
+        seen, acted = self._module.spaces
+        observations = _checked("observations", observations, seen, 2)
+        if (actions is None) == (horizon is None) or (actions is None and self._module.predicts_outcomes):
+            raise UsageError("predict takes actions; or, for a time series, a horizon in their place.")
+        n, n_context = observations.shape[:2]
+        if actions is None:
+            actions = acted.blank(n, n_context - 1 + checks.check_count("horizon", horizon))
+        actions = _checked("actions", actions, acted, 2)
+        if len(actions) != n or actions.shape[1] < n_context:
+            raise UsageError(
+                f"This context needs {n} rows of {n_context} or more actions, but they have shape {actions.shape}."
+            )
+        if checks.number(0)("temperature", temperature) and isinstance(self._module, MLPWorldModel):
+            raise UsageError("temperature would be ignored, because MLPWorldModel has no noise. Leave it out.")
+        key = derive_key(checks.check_natural("seed", seed), "prediction")
+        return Prediction(
+            *jax.device_get(self._imagine(self._variables(), observations, actions, key, float(temperature)))
+        )
+
+    def as_env(
+        self,
+        first_observations: Any,
+        max_episode_steps: int,
+        reward_fn: Rule | None = None,
+        done_fn: Rule | None = None,
+    ) -> CompiledEnv:
+        """Returns a compiled environment whose episodes start from a random one of these observations."""
+        seen, acted = self._module.spaces
+        starts = jnp.asarray(_checked("first_observations", first_observations, seen, 1))
+
+        def draw_start(key: Any) -> Any:
+            return as_context(self._module, jax.random.choice(key, starts, (1, 1)), acted.blank(1, 1))
+
+        return SimulatedEnv(self._module, self._variables(), draw_start, reward_fn, done_fn, max_episode_steps)
+
+    def _variables(self) -> Any:
+        return {"params": self._network[0], **self._network[1]}
+
+    def _imagine_purely(self, variables: Any, observations: Any, actions: Any, key: Any, temperature: Any) -> Any:
+        n_context = observations.shape[1]
+        context = as_context(self._module, observations, jnp.roll(actions[:, :n_context], 1, axis=1))
+        imagined = imagine_along(
+            self._module, variables, context, actions[:, n_context - 1 :], as_key(key), temperature
+        )
+        return imagined.observation, imagined.reward, jax.nn.sigmoid(imagined.termination_logit)
+
+
+def load_world_model(path: PathLike, *, step: int | str = "latest") -> TrainedWorldModel:
+    """Returns the world model of a supervised run, or of SimPLe's. The arguments are those of `load_model`."""
+    return TrainedWorldModel(read_world_model(path, step))
+
+
+def _checked(name: str, values: Any, extent: Extent, n_leading_axes: int) -> npt.NDArray[Any]:
+    array = to_numbers(f"The {name}", values)
+    if array.ndim < n_leading_axes or array.shape[n_leading_axes:] != extent.shape or not array.size:
+        axes = ", ".join(map(str, (*("batch", "time")[:n_leading_axes], *extent.shape)))
+        raise UsageError(f"{name} must have shape [{axes}], but has {list(array.shape)}.")
+    flat = array.reshape(-1, extent.size)
+    is_wrong = (
+        (flat < extent.low) | (flat > extent.high) | (flat != flat.round())
+        if extent.is_discrete
+        else ~np.isfinite(flat)
+    )
+    if is_wrong.any():
+        raise UsageError(f"{name} must lie in {extent.space()}, but {flat[is_wrong][0]} is among them.")
+    return array.astype(extent.blank().dtype)

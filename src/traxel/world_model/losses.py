@@ -1,0 +1,44 @@
+"""A world model's loss and its parts. The targets are the reward and the termination that came with each step."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from traxel.errors import UsageError
+from traxel.supervised import binary_cross_entropy
+
+Outputs = Mapping[str, Array]
+Targets = Float[Array, "batch time 2"]
+PerStep = Float[Array, "batch time"]
+
+
+def world_model_loss(outputs: Outputs, targets: Targets) -> PerStep:
+    """The sum of the three parts, or the first alone for a time series."""
+    loss = observation_loss(outputs, targets)
+    return loss + reward_loss(outputs, targets) + termination_loss(outputs, targets) if "reward" in outputs else loss
+
+
+def observation_loss(outputs: Outputs, targets: Targets) -> PerStep:
+    """The symbols' cross-entropy by significance; or the squared error of the change, in units of the usual change."""
+    return _part(outputs, "observation_loss")
+
+
+def reward_loss(outputs: Outputs, targets: Targets) -> PerStep:
+    """The squared error, in standard deviations of the reward."""
+    return _after_the_first(jnp.square((_part(outputs, "reward") - targets[..., 0]) / outputs["reward_scale"]))
+
+
+def termination_loss(outputs: Outputs, targets: Targets) -> PerStep:
+    return _after_the_first(binary_cross_entropy(_part(outputs, "termination_logit"), targets[..., 1]))
+
+
+def _after_the_first(losses: PerStep) -> PerStep:
+    """A window does not hold the step that led to its first observation."""
+    return losses.at[:, 0].set(0)
+
+
+def _part(outputs: Outputs, name: str) -> PerStep:
+    if not isinstance(outputs, Mapping) or name not in outputs:
+        raise UsageError(f"The model gives no {name}. This loss is for SerializedModel and MLPWorldModel.")
+    return outputs[name]

@@ -1,0 +1,107 @@
+"""The SimPLe trainer."""
+
+import dataclasses
+from typing import Any
+
+from jaxtyping import PRNGKeyArray
+
+from traxel.errors import UsageError
+from traxel.models import MLPWorldModel
+from traxel.models.adapters import instantiate
+from traxel.models.world.contract import WorldModel
+from traxel.rl.algorithms.contract import Algorithm
+from traxel.rl.algorithms.ppo import PPOSettings
+from traxel.rl.experience.contract import Experience, Pace
+from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
+from traxel.rl.ppo import solve_by_ppo
+from traxel.rl.problem import Problem, Solution
+from traxel.rl.replay.store import ReplayStore
+from traxel.settings.flat import flat_settings, flat_values
+from traxel.supervised.loading import model_blueprint
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.state import Learner
+from traxel.trainer.trainer import PathLike
+from traxel.world_model.alternation import Alternation
+from traxel.world_model.dreaming import Dreaming, SimPLeSettings
+
+_DEFAULT_EPOCH_SIZE = 1000
+_DEFAULT_MODEL_RATE = 1e-3
+_DEFAULT_SERIALIZED_WINDOW = 4
+_MAX_MODEL_GRADIENT_NORM = 1.0
+
+
+class SimPLe(PolicyBasedTrainer):
+    """Simulated policy learning (Kaiser et al., 2020): PPO inside a world model that learns from real play.
+
+    Args:
+      train_env: A Gymnasium id, a function that returns an environment, or an environment.
+      eval_env: The same for evaluation, if it differs.
+      output_dir: The run's folder, or None to write no files.
+      **settings: The fields of `SimPLeSettings`, `PPOSettings` and the groups in `RLSettings`.
+    """
+
+    default_n_envs = 1
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        simple: SimPLeSettings,
+        ppo: PPOSettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings, self._ppo_settings = simple, ppo
+        super().__init__(train_env, eval_env, output_dir, shared)
+
+    def _solve(self, problem: Problem) -> Solution:
+        given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
+        model = MLPWorldModel() if given.world_model is None else instantiate("world_model", given.world_model)
+        if not isinstance(model, WorldModel):
+            raise UsageError(
+                f"world_model must be a SerializedModel or an MLPWorldModel, but is a {type(model).__name__}."
+            )
+        window = given.window or (2 if isinstance(model, MLPWorldModel) else _DEFAULT_SERIALIZED_WINDOW)
+        model = model.suited_to((problem.observation_space, problem.action_space), window)
+        if given.replay_capacity < 2 * pace.epoch_size:
+            raise UsageError(f"replay_capacity must hold two epochs. Raise it to {2 * pace.epoch_size} or more.")
+        simulated = dataclasses.replace(problem, n_envs=given.n_simulated_envs)
+        policy = solve_by_ppo(simulated, self._ppo_settings, given.n_simulated_envs * given.simulated_horizon)
+        assert isinstance(policy.algorithm, Algorithm)
+        optimizer = Optimizer(
+            given.model_optimizer, given.model_learning_rate, _DEFAULT_MODEL_RATE, _MAX_MODEL_GRADIENT_NORM
+        )
+        store = ReplayStore(
+            policy.network,
+            self._devices,
+            capacity=given.replay_capacity,
+            location="device",
+            n_envs=problem.n_envs,
+            is_prioritized=False,
+            n_steps=window,
+        )
+        self._dreaming = Dreaming(model, optimizer, policy.algorithm, policy.network.distribution, store.ring, given)
+        own = flat_values(given) | {
+            "world_model": model,
+            "window": window,
+            "model_learning_rate": optimizer.learning_rate,
+        }
+        return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=store)
+
+    def _make_experience(self, solution: Solution) -> Experience:
+        assert self._collector is not None
+        assert solution.replay is not None
+        self._alternation = Alternation(
+            self._dreaming, solution.replay, self._collector, self._devices, solution.pace, self._dump is not None
+        )
+        return self._alternation
+
+    def _init_learner(self, key: PRNGKeyArray) -> Learner:
+        return self._alternation.init(key)
+
+    def _own_blueprint(self) -> dict[str, Any]:
+        return super()._own_blueprint() | {
+            "world_model": model_blueprint(self._dreaming.model, self._dreaming.example())
+        }
