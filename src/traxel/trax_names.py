@@ -8,7 +8,7 @@ _CLASSES_AND_FUNCTIONS = """
     CategoryCrossEntropy CrossEntropyLoss EvalAdjustingSchedule ExpertIteration GRULM L2Loss LoopAWR Momentum
     MultifactorSchedule PPOJoint PolicyAndValue PolicyGradient PolicySchedule PureMLP Quality RLTask RMSProp RawPolicy
     Relu SGD SamplingAWR Value WeightedCategoryAccuracy WeightedCategoryCrossEntropy batch_fn batcher constant
-    data_streams load_trainer_state named_stream
+    data_streams load_trainer_state named_stream BoxSpaceSerializer SerializedSequenceSimulatedEnvProblem
 """
 _ARGUMENTS = """
     adasum additional_eval_streams boundary checkpoint_high_metric checkpoint_low_metric controller custom_train_fn
@@ -20,6 +20,8 @@ _ARGUMENTS = """
     policy_and_value_two_towers policy_and_value_vocab_size print_every_optimizer_steps rendered_env
     replay_buffer_sample_size resize resize_dims sample_batch save_graphs separate_eval smoothl1loss sync_freq
     td_lambda timestep_to_np trajectory_dump_min_count_per_shard use_loop use_memory_efficient_trainer w_max
+    init_policy_from_world_model initial_model initial_trajectory_dir max_range n_model_train_steps_per_epoch
+    n_real_epochs policy_trainer_class simulated_batch_size
 """
 _METHODS = "load_checkpoint model_weights new_rng run_evals save_checkpoint save_state train_step training_loop"
 _FLAGS = """

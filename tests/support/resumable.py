@@ -15,6 +15,8 @@ from flax import linen
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.worlds import small_simple, tiny_serialized_policy, tiny_world_model
+from traxel import world_model
 from traxel.models import MLP, NatureCNN
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback, TrainTask, cross_entropy
 from traxel.trainer import Monitor, linear_decay, reduce_on_plateau
@@ -74,6 +76,24 @@ def tasks(folder, **settings):
     )
 
 
+def serialized_model(folder, **settings):
+    inputs = world_model.episode_inputs(env_name="CartPole-v1", n_steps=200, window=2)
+    task, eval_task = (
+        TrainTask(inputs.train_data, world_model.world_model_loss, batch_size=4),
+        EvalTask(inputs.eval_data, {"loss": world_model.world_model_loss}),
+    )
+    return Loop(
+        tiny_world_model(),
+        task,
+        eval_task,
+        folder,
+        callbacks=world_model.SerializedModelEvaluation,
+        eval_frequency=20,
+        random_seed=0,
+        **settings,
+    )
+
+
 def rl(make, env, **own):
     options = {
         "model": MLP((8,), out_activation=True, dropout=0.1),
@@ -104,6 +124,11 @@ def dqn(env, **own):
 
 
 OFFLINE = {"dataset": SHARDS, "n_resident_shards": 1, "redraw_every_n": 2, "max_timestep": None}
+SERIALIZED = {
+    "model": tiny_serialized_policy(n_layers=1, observation_range=(-2, 2)),
+    "normalize_observations": False,
+    "len_history_for_policy": 4,
+}
 TINY_CNN = NatureCNN((2,), (8,), (8,), 4)
 
 CASES = {
@@ -122,6 +147,10 @@ CASES = {
         "ALE/Breakout-v5", model=TINY_CNN, replay_location="host", end_on_life_loss=True, max_timestep=None
     ),
     "dqn-offline": dqn(Numbered, **OFFLINE),
+    "world-model": serialized_model,
+    "ppo-serialized": ppo("CartPole-v1", env_backend="gymnasium", **SERIALIZED),
+    "awr-serialized": rl(small_awr, "Pendulum-v1", **SERIALIZED),
+    "simple": rl(small_simple, "CartPole-v1", env_backend="gymnasium"),
     "awr-compiled": rl(small_awr, "Pendulum-v1"),
     "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
 }

@@ -56,12 +56,14 @@ class AWR(ReplayTrainer):
         network = PolicyAndValue(problem.observation_space, problem.action_space, problem.body, std)
         actor, critic = (
             Optimizer(
-                *choice,
+                kind,
+                rate,
+                default,
                 given.max_gradient_norm,
                 is_looped=True,
                 frozen_weights=[tower] * (tower in network.frozen_towers),
             )
-            for tower, *choice in [
+            for tower, kind, rate, default in [
                 ("torso", given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
                 ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
             ]

@@ -129,7 +129,8 @@ class Alternation(Experience):
         for counts in self.progress.values():
             counts[0] = 0
         self._totals = {}
-        return Epoch(learner, n_steps, [report._replace(metrics={tag: np.float64([x]) for tag, x in metrics.items()})])  # type: ignore[misc]
+        by_tag: Any = {tag: np.array([value], float) for tag, value in metrics.items()}
+        return Epoch(learner, n_steps, [report._replace(metrics=by_tag)])
 
     def _with_new_draft(self, learner: Learner) -> Learner:
         """It needs memory of its own, because an update reuses that of what it is given."""

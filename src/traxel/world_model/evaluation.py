@@ -99,7 +99,8 @@ class SerializedModelEvaluation(TrainingStepCallback):
 
     def evaluate(self) -> dict[str, Any]:
         """Returns the errors and the pictures by tag, from the current weights."""
-        variables, results = {"params": self.loop.weights, **self.loop.model_state}, {}
+        variables = {"params": self.loop.weights, **self.loop.model_state}
+        results: dict[str, Any] = {}
         for context, (observations, actions, mask) in self._stretches.items():
             key = derive_key(self.loop.random_seed, FOLDER, self.loop.step, context)
             past = self._as_context(observations[:, :context], actions[:, :context])

@@ -124,7 +124,9 @@ def _read(path: Path) -> tuple[Spaces, list[Cells]]:
     spaces = Spaces(Extent.of(dataset.observation_space), Extent.of(dataset.action_space))
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
     actions = np.asarray(
-        distribution_for(dataset.action_space).to_action(np.concatenate([each.action for each in episodes]))
+        distribution_for(dataset.action_space).to_action(
+            jnp.asarray(np.concatenate([each.action for each in episodes]))
+        )
     )
     parts = np.split(actions, np.cumsum([len(episode.back) for episode in episodes])[:-1])
     return spaces, [episode._replace(action=part) for episode, part in zip(episodes, parts, strict=True)]

@@ -105,13 +105,13 @@ class WorldModel(Network):
         }
         sizes = np.sqrt(np.mean(np.square(np.reshape(changes, (len(changes), -1)), dtype=np.float64), axis=0))
         scales = {
-            "reward": np.float32([rewards.mean(), rewards.std() or 1]),
+            "reward": np.array([rewards.mean(), rewards.std() or 1], np.float32),
             "change": np.float32(np.where(sizes > 0, sizes, 1)),
         }
         return state | {FITTED: {name: ({"torso": ranges} | scales)[name] for name in state[FITTED]}}
 
     def _outcomes(self, outputs: Float[Array, "*batch 2"]) -> dict[str, Array]:
-        mean, scale = self.get_variable(FITTED, "reward")
+        mean, scale = jnp.asarray(self.get_variable(FITTED, "reward"))
         return {
             "reward": mean + scale * outputs[..., 0],
             "reward_scale": jnp.full(outputs.shape[:-1], scale),

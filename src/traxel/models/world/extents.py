@@ -26,7 +26,8 @@ class Extent(NamedTuple):
             return cls(*space)
         if isinstance(space, spaces.Box):
             low, high = (
-                np.where(abs(x) > _WIDEST_BOUND, np.copysign(np.inf, x), x) for x in np.float64([space.low, space.high])
+                np.where(abs(x) > _WIDEST_BOUND, np.copysign(np.inf, x), x)
+                for x in np.array([space.low, space.high], float)
             )
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             low, high = space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1

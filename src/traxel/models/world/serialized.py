@@ -134,7 +134,9 @@ class SerializedModel(WorldModel):
             hidden.shape[0], n_steps, -1, hidden.shape[2]
         )
         logits = self.head(by_step[:, :, :n_symbols])
-        weights = np.float32(self.significance_decay ** self.torso.serializers()[0].significance_map)[None, None]
+        weights = (self.significance_decay ** self.torso.serializers()[0].significance_map).astype(np.float32)[
+            None, None
+        ]
         is_target = jax.nn.one_hot(symbols, logits.shape[-1], dtype=bool)
         losses = -jnp.where(is_target, jax.nn.log_softmax(logits.astype(jnp.float32)), 0).sum(axis=-1)
         outputs = {
@@ -148,7 +150,7 @@ class SerializedModel(WorldModel):
     @linen.nowrap
     def imagine(self, variables: Tree, past: Steps, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
         """Reads the past in one pass, and then each new symbol alone."""
-        call = functools.partial(self.apply, variables)
+        call: Any = functools.partial(self.apply, variables)
         serializer, _ = call(method=lambda model: model.torso.serializers())
         hidden, cache = call(
             past.followed_by(action, past.observations[:, -1]), method=lambda model, steps: model.torso.read(steps)

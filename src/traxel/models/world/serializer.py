@@ -35,8 +35,8 @@ class Serializer:
         self.extent = extent = Extent.of(space).narrowed("ranges", check_ranges("ranges", ranges))
         self._base = checks.whole_number(2)("vocab_size", vocab_size)
         self._n_digits = 1 if extent.is_discrete else checks.check_count("precision", precision)
-        self._low: Any = np.float32(extent.low)
-        self._high: Any = np.float32(extent.high)
+        self._low: Any = np.array(extent.low, np.float32)
+        self._high: Any = np.array(extent.high, np.float32)
         self.representation_length = extent.size * self._n_digits
         self.significance_map = np.tile(np.arange(self._n_digits), extent.size)
         self.n_options = (

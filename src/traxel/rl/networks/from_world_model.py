@@ -99,6 +99,7 @@ def _completed(own: Any, stored: Any) -> Any:
     for name in _MUST_MATCH:
         if arguments.get(name) != getattr(stored, name, None):
             raise UsageError(
-                f"{name} is {getattr(stored, name)} in the world model, and {arguments[name]} in this policy. Make them equal."
+                f"{name} is {getattr(stored, name)} in the world model, and {arguments[name]} in this policy. "
+                "Make them equal."
             )
     return type(stored)(**arguments)

@@ -58,7 +58,7 @@ def lay_out(rollout: Rollout, tails: Any, xp: Any, positions: Any = ()) -> Layou
     steps = Cells(
         rollout.next_observation, rollout.action, rollout.reward, rollout.terminated, rollout.truncated, own - before
     )
-    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-1]), positions)
+    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-1]))._replace(position=positions)
     steps = steps._replace(position=jax.tree.map(lambda before: before + 1, positions))
     n_cells = own[-1, -1] + 1
     return Layout(

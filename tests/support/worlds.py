@@ -1,0 +1,49 @@
+"""A world that a tiny model can learn exactly."""
+
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+
+from tests.support.networks import tiny_lm
+from traxel import models, rl, world_model
+
+
+class Corridor(rl.CompiledEnv):
+    """Places 1 to 5. Action 1 goes right, and 0 left but never past 1. Reaching 5 pays 3 and ends the episode."""
+
+    observation_space, action_space, max_episode_steps = spaces.Discrete(5, start=1), spaces.Discrete(2), 12
+
+    def reset(self, key):
+        place = jax.random.randint(key, (), 1, 4)
+        return place, place
+
+    def step(self, place, action, key):
+        place = jnp.maximum(place + 2 * action - 1, 1)
+        return rl.EnvStep(place, place, 3.0 * (place == 5), place == 5)
+
+
+def tiny_world_model(**options):
+    return models.SerializedModel(tiny_lm(8, max_len=64), **options)
+
+
+def tiny_serialized_policy(**options):
+    sizes = {"vocab_size": 8, "d_model": 8, "d_ff": 8, "n_layers": 2, "n_heads": 2, "max_len": 64, "dropout": 0}
+    return models.SerializedPolicy(**sizes | options)
+
+
+def small_simple(env="CartPole-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), "tanh", out_activation=True),
+        "world_model": models.MLPWorldModel((8,), head_width=8),
+        "n_interactions_per_epoch": 16,
+        "n_model_updates": 150,
+        "model_batch_size": 8,
+        "replay_capacity": 100,
+        "n_simulated_epochs": 2,
+        "n_simulated_envs": 2,
+        "simulated_horizon": 4,
+        "n_passes": 1,
+        "n_eval_episodes": 0,
+    }
+    return world_model.SimPLe(env, output_dir=output_dir, **defaults | settings)
