@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUICK_EXTRAS := examples,offline,plot,safetensors,test,tokenizers,video
+QUICK_EXTRAS := examples,offline,plot,remote,safetensors,test,tokenizers,video
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
 # Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.

@@ -26,7 +26,8 @@ _ARGUMENTS = """
 _METHODS = "load_checkpoint model_weights new_rng run_evals save_checkpoint save_state train_step training_loop"
 _FLAGS = """
     --data_dir --dataset --disable_jit --envs_output_dir --eval_batch_size --jax_debug_nans --log_level --model
-    --parallelize_envs --train_batch_size --trajectory_dump_dir --use_tpu
+    --parallelize_envs --train_batch_size --trajectory_dump_dir --use_tpu --async_mode
+    --gpu_cluster_chief_ip --gpu_cluster_host_id --gpu_cluster_n_hosts --gpu_cluster_port
 """
 
 TRAX_NAMES = frozenset(f"{_CLASSES_AND_FUNCTIONS} {_ARGUMENTS} {_METHODS} {_FLAGS}".split())

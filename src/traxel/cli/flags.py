@@ -47,6 +47,16 @@ def _add_training_flags(command: argparse.ArgumentParser, entry_point: str) -> N
         "--output_dir", required=True, metavar="DIR", help="the run's folder; if it holds a run, that resumes"
     )
     _add_config_flags(command, f"{entry_point}.steps=1000")
+    group = command.add_argument_group("many runs, each in a folder inside --output_dir")
+    group.add_argument("--n_seeds", type=_number_or_text, metavar="N", help="that many seeds, from random_seed on")
+    group.add_argument(
+        "--sweep", action="append", default=[], metavar="NAME=LIST", help="an axis of a grid; repeatable"
+    )
+    cluster = command.add_argument_group("many hosts")
+    cluster.add_argument("--cluster", action="store_true", help="asks the launcher (Slurm, TPU, MPI) for the rest")
+    cluster.add_argument("--coordinator_address", metavar="HOST:PORT", help="where host 0 listens")
+    cluster.add_argument("--n_hosts", type=_number_or_text, metavar="N", help="how many processes there are")
+    cluster.add_argument("--host_id", type=_number_or_text, metavar="I", help="which of them this is, from 0")
 
 
 def _add_config_flags(command: Any, example: str) -> None:

@@ -18,7 +18,7 @@ from traxel.cli.gin_config.reading import read_config
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import UsageError, summarize
 from traxel.rl.policy import Policy
-from traxel.settings.checks import local_path
+from traxel.settings.checks import path_or_url
 from traxel.supervised.loading import TrainedModel
 from traxel.trainer.blueprints import NeedsModelError, is_stock
 from traxel.trainer.checkpoints import layout
@@ -40,7 +40,7 @@ class SavedRun:
         self._flags = flags
         self.record = find_weights(flags.run, flags.step)
         self.is_policy = self.record["blueprint"]["kind"] == "policy"
-        self.folder = _run_folder(local_path("RUN", flags.run))
+        self.folder = _run_folder(path_or_url("RUN", flags.run))
 
     def use(self, work: Callable[[Any], Result]) -> Result:
         """Calls `work` with the loaded policy or model; again with the config's network, if it needs the source."""

@@ -5,13 +5,15 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from rich import progress
 from rich.console import Console
 from rich.table import Column
 
 from traxel.cli.printing import show, show_table
+from traxel.results.groups import interquartile_mean
 from traxel.trainer import Trainer
 from traxel.trainer.scores import EVAL, LOSS, RETURN, evaluated_curves, kind_of
 
@@ -42,6 +44,17 @@ def showing_messages() -> Iterator[None]:
         logger.propagate = before[1]
 
 
+@contextlib.contextmanager
+def only_warnings(applies: bool) -> Iterator[None]:
+    logger = logging.getLogger("traxel")
+    level = logger.level
+    logger.setLevel(logging.WARNING if applies else level)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 class ProgressDisplay:
     """Follows one stretch of training. The rate counts from the first step, which leaves out compiling."""
 
@@ -64,7 +77,7 @@ class ProgressDisplay:
         if step > self._first[0]:
             rate = (step - self._first[0]) / (now - self._first[1])
             parts += [f"{rate:,.0f} steps/s", f"{_duration((self._final_step - step) / rate)} left"]
-        status = "  ".join(parts + [f"{name} {value:.4g}" for name, value in _headline_metrics(self._trainer)])
+        status = "  ".join(parts + [f"{name} {value:.4g}" for name, value in headline_metrics(self._trainer)])
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
         else:
@@ -76,7 +89,7 @@ class ProgressDisplay:
 
 
 def show_summary(trainer: Trainer, seconds: float) -> None:
-    rows = [(name, f"{value:.4g}") for name, value in _headline_metrics(trainer)]
+    rows = [(name, f"{value:.4g}") for name, value in headline_metrics(trainer)]
     for label, best in trainer.best_checkpoints.items():
         place = f"{trainer.output_dir}/checkpoints/{label}"
         rows.append((label, f"{best['metric']} {best['value']:.4g} at step {best['step']:,}, in {place}"))
@@ -88,7 +101,21 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     show_table(rows, f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
 
 
-def _headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
+def show_group_summary(
+    folder: Path, runs: Mapping[str, Sequence[list[tuple[str, float]]]], seeds: range, seconds: float
+) -> None:
+    """Takes the `headline_metrics` of the runs that have ended, by the point of the grid."""
+    rows = [("settings", "metric", "runs", "interquartile mean", "95% interval")]
+    for point, ended in runs.items():
+        for metric in dict.fromkeys(name for run in ended for name, _ in run):
+            values = [dict(run)[metric] for run in ended if metric in dict(run)]
+            iqm, low, high = interquartile_mean(values)
+            rows.append((point, metric, str(len(values)), f"{iqm:.4g}", f"{low:.4g} to {high:.4g}"))
+    title = f"Finished seeds {seeds[0]} to {seeds[-1]} in {_duration(seconds)}. `traxel plot` draws {folder}."
+    show_table([row[not any(runs) :] for row in rows], title)
+
+
+def headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
     """Returns the latest loss or training return, and the evaluation's means, under short names."""
     history, curves = trainer.history, {"return": ("rl", "rl/avg_return")}
     for folder in history.modes:

@@ -1,5 +1,6 @@
 """TensorBoard's event files: their names and the framing of their records."""
 
+import logging
 import os
 import re
 import socket
@@ -13,7 +14,14 @@ from pathlib import Path
 import google_crc32c
 from tensorboard.compat.proto import event_pb2
 
+from traxel.urls import retried, upload
+
+logger = logging.getLogger(__name__)
+
 _PREFIX = "events.out.tfevents."
+_VERSION = "brain.Event:2"
+_LARGE_OBJECT_BYTES = 1 << 20
+_MOST_SECONDS_UNSENT = 60
 
 
 class EventFile:
@@ -24,17 +32,13 @@ class EventFile:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        name = f"{_PREFIX}{_next_timestamp(folder):010d}.{socket.gethostname()}.{os.getpid()}"
-        self._file = (folder / name).open("xb", buffering=0)
+        self._file = (folder / _name(_next_timestamp(folder))).open("xb", buffering=0)
         self._lock = threading.Lock()
         self.close = weakref.finalize(self, self._file.close)
-        self.write(event_pb2.Event(file_version="brain.Event:2"))
+        self.write(event_pb2.Event(file_version=_VERSION))
 
     def write(self, event: event_pb2.Event) -> None:
-        event.wall_time = time.time()
-        payload = event.SerializeToString()
-        length = struct.pack("<Q", len(payload))
-        record = length + _checksum(length) + payload + _checksum(payload)
+        record = _framed(event)
         with self._lock:
             n_written = 0
             try:
@@ -49,6 +53,41 @@ class EventFile:
         os.fsync(self._file.fileno())
 
 
+class RemoteEventFile:
+    """An object cannot be appended to, so each `sync` uploads it anew. Once it is large, another is begun."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._begin(retried(lambda: _next_timestamp(folder) if folder.is_dir() else int(time.time())))
+        self._last_sync = time.monotonic()
+
+    def write(self, event: event_pb2.Event) -> None:
+        with self._lock:
+            self._data += _framed(event)
+        if time.monotonic() - self._last_sync > _MOST_SECONDS_UNSENT:
+            self.sync()
+
+    def sync(self) -> None:
+        with self._lock:
+            self._last_sync = time.monotonic()
+            if len(self._data) > self._n_sent:
+                upload(self._folder / _name(self._timestamp), bytes(self._data))
+                self._n_sent = len(self._data)
+            if self._n_sent > _LARGE_OBJECT_BYTES:
+                self._begin(self._timestamp + 1)
+
+    def close(self) -> None:
+        """All up to the last checkpoint is there already, so a failure loses little."""
+        try:
+            self.sync()
+        except OSError as error:
+            logger.warning("The last summaries for %s are lost: %s.", self._folder, error.strerror)
+
+    def _begin(self, timestamp: int) -> None:
+        self._timestamp, self._data = timestamp, bytearray(_framed(event_pb2.Event(file_version=_VERSION)))
+        self._n_sent = len(self._data)
+
+
 def read_events(folder: Path) -> Iterator[event_pb2.Event]:
     """Yields the events of a folder's files in order. Each file counts up to its first broken record."""
     for path in sorted(folder.glob(f"{_PREFIX}*")):
@@ -58,6 +97,17 @@ def read_events(folder: Path) -> Iterator[event_pb2.Event]:
                 if file.read(4) != _checksum(payload):
                     break
                 yield event_pb2.Event.FromString(payload)
+
+
+def _name(timestamp: int) -> str:
+    return f"{_PREFIX}{timestamp:010d}.{socket.gethostname()}.{os.getpid()}"
+
+
+def _framed(event: event_pb2.Event) -> bytes:
+    event.wall_time = time.time()
+    payload = event.SerializeToString()
+    length = struct.pack("<Q", len(payload))
+    return length + _checksum(length) + payload + _checksum(payload)
 
 
 def _next_timestamp(folder: Path) -> int:

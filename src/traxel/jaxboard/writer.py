@@ -15,9 +15,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 
 from traxel.errors import RunError, TraxelError, UsageError
 from traxel.jaxboard import media
-from traxel.jaxboard.event_file import EventFile
-from traxel.settings.checks import local_path
+from traxel.jaxboard.event_file import EventFile, RemoteEventFile
+from traxel.settings.checks import path_or_url
 from traxel.settings.describe import describe
+from traxel.urls import is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +37,11 @@ class SummaryWriter:
     def __init__(self, log_dir: str | os.PathLike[str], enable: bool = True, *, start_step: int | None = None) -> None:
         self._step = 0
         self._is_closed = False
-        self._file = None
+        self._file: EventFile | RemoteEventFile | None = None
         if enable:
-            self._folder = local_path("log_dir", log_dir)
+            self._folder = path_or_url("log_dir", log_dir)
             try:
-                self._file = EventFile(self._folder)
+                self._file = (RemoteEventFile if is_remote(self._folder) else EventFile)(self._folder)
             except OSError as error:
                 raise self._explain(error) from error
         if start_step is not None:

@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from traxel.errors import UsageError
 from traxel.jaxboard.event_file import read_events
-from traxel.settings.checks import local_path
+from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.history import History
@@ -22,7 +22,7 @@ def load_history(path: str | os.PathLike[str]) -> History:
     The checkpoint gives its own points in full precision. The event files add the timings, the user's own
     scalars and the points since.
     """
-    run = local_path("The run", path)
+    run = path_or_url("The run", path)
     try:
         logged = {mode: _read_scalars(run / mode) for mode in _summary_folders(run)}
     except OSError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.settings.checks import local_path
+from traxel.settings.checks import path_or_url
 from traxel.trainer.blueprints import is_stock
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import Record
@@ -20,7 +20,7 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
 
     It reads every checkpoint and snapshot to tell its health. If none is whole, `files` is all there is.
     """
-    place = local_path("The run", path)
+    place = path_or_url("The run", path)
     try:
         latest = find_weights(place)
     except NoCheckpointError:

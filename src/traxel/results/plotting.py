@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from traxel.errors import UsageError, import_extra, suggest
 from traxel.output_files import check_suffix, replacing
 from traxel.results.curves import Points, load_history
+from traxel.results.groups import interquartile_mean, read_group
 from traxel.settings import checks
 from traxel.trainer.history import History
 from traxel.trainer.trainer import PathLike
@@ -19,6 +22,10 @@ logger = logging.getLogger(__name__)
 
 Curves = dict[tuple[str, str], dict[str, Points]]
 """For each (mode, tag), the points of each run that has it."""
+
+Line = list[tuple[Any, ...]]
+"""Steps and values; for several runs also the ends of the interval."""
+Lines = dict[tuple[str, str], dict[str, Line]]
 
 MAX_PANELS = 36
 _LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "metrics/*")
@@ -32,7 +39,7 @@ def plot_runs(
     """Draws a panel for each tag, with a line for each run; or writes the same points as CSV.
 
     Args:
-      runs: The runs' folders.
+      runs: The runs' folders. That of a group gives its interquartile mean, with a bootstrap interval.
       to: A .png, .svg, .pdf or .csv file.
       tags: Such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default the returns,
         losses and evaluation metrics.
@@ -40,11 +47,47 @@ def plot_runs(
     """
     path, weight = checks.local_path("to", to), checks.number(0, 0.9999)("smoothing", smoothing)
     suffix = check_suffix("to", path, (".png", ".svg", ".pdf", ".csv"))
-    histories = {str(run): load_history(run) for run in checks.tuple_of(checks.local_path)("runs", runs)}
-    curves = _select(histories, [tags] if isinstance(tags, str) else tags)
-    curves = {name: {run: _smooth(points, weight) for run, points in lines.items()} for name, lines in curves.items()}
+    folders = _folders_by_line(checks.tuple_of(checks.path_or_url)("runs", runs))
+    histories = {str(run): load_history(run) for members in folders.values() for run in members}
+    curves: Lines = {}
+    for name, by_run in _select(histories, [tags] if isinstance(tags, str) else tags).items():
+        found = {
+            label: [_smooth(by_run[str(run)], weight) for run in members if str(run) in by_run]
+            for label, members in folders.items()
+        }
+        curves[name] = {label: _joined(each) for label, each in found.items() if each}
     with replacing(path) as scratch:
-        _write_csv(curves, scratch) if suffix == ".csv" else _draw(curves, list(histories), scratch)
+        _write_csv(curves, scratch) if suffix == ".csv" else _draw(curves, list(folders), scratch)
+
+
+def _folders_by_line(runs: Sequence[Path]) -> dict[str, list[Path]]:
+    """A group has a line for each point of its grid. Runs that have not begun are left out."""
+    lines = {}
+    for run in runs:
+        group = read_group(run)
+        for point, members in group.members.items() if group else [("", [""])]:
+            lines[f"{run} {point}".strip() if point else str(run)] = [
+                run / name for name in members if not group or (run / name / "train").is_dir()
+            ]
+    return lines
+
+
+def _joined(curves: Sequence[Points]) -> Line:
+    """Gives the interquartile mean and its interval at each step, over the runs that have got there."""
+    if len(curves) == 1:
+        return list(curves[0])
+    steps = np.unique([step for points in curves for step, _ in points])
+    values = np.array([np.interp(steps, *np.transpose(points), left=np.nan, right=np.nan) for points in curves])
+    rows: Line = []
+    for has_value in np.unique(np.isfinite(values).T, axis=0):
+        columns = (has_value == np.isfinite(values).T).all(axis=1)
+        if has_value.any():
+            rows += zip(
+                steps[columns].tolist(),
+                *(part.tolist() for part in interquartile_mean(values[has_value][:, columns])),
+                strict=True,
+            )
+    return sorted(rows)
 
 
 def _select(histories: dict[str, History], tags: Sequence[str]) -> Curves:
@@ -79,13 +122,14 @@ def _smooth(points: Points, weight: float) -> Points:
     return smoothed
 
 
-def _write_csv(curves: Curves, path: Path) -> None:
+def _write_csv(curves: Lines, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         table = csv.writer(file)
-        table.writerow(["run", "mode", "tag", "step", "value"])
+        width = max(len(row) for lines in curves.values() for line in lines.values() for row in line)
+        table.writerow(["run", "mode", "tag", *["step", "value", "low", "high"][:width]])
         for (mode, tag), lines in curves.items():
             for run, points in lines.items():
-                table.writerows([*map(_as_text_cell, (run, mode, tag)), step, value] for step, value in points)
+                table.writerows([*map(_as_text_cell, (run, mode, tag)), *(*row, "", "")[:width]] for row in points)
 
 
 def _as_text_cell(text: str) -> str:
@@ -93,7 +137,7 @@ def _as_text_cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _draw(curves: Curves, runs: list[str], path: Path) -> None:
+def _draw(curves: Lines, runs: list[str], path: Path) -> None:
     if len(curves) > MAX_PANELS:
         raise UsageError(f"{len(curves)} curves match, and a picture holds {MAX_PANELS}. Name fewer, or write a CSV.")
     matplotlib = import_extra("matplotlib", "plot", "Drawing a picture")
@@ -113,9 +157,10 @@ def _draw(curves: Curves, runs: list[str], path: Path) -> None:
             for run, points in lines.items():
                 n_rounds, colour = divmod(runs.index(run), _N_COLOURS)
                 style: dict[str, Any] = {"color": f"C{colour}", "linestyle": _DASHES[n_rounds % len(_DASHES)]}
-                (lines_by_run[run],) = axes.plot(
-                    *zip(*points, strict=True), marker="." if len(points) < 30 else "", **style
-                )
+                steps, values, *interval = zip(*points, strict=True)
+                (lines_by_run[run],) = axes.plot(steps, values, marker="." if len(points) < 30 else "", **style)
+                if interval:
+                    axes.fill_between(steps, *interval, color=style["color"], alpha=0.2, linewidth=0)
         legend = figure.legend(
             lines_by_run.values(), [""] * len(lines_by_run), loc="outside lower center", frameon=False
         )

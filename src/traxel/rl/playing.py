@@ -91,7 +91,7 @@ def play(
             add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second))
             opened.film(film.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
-        episodes = evaluator.play(devices.replicate(learner), settings.seed, settings.temperature or 0.0)
+        episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
     return score_of(episodes.raw_return, episodes.length, env)
 
 

@@ -5,10 +5,11 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
@@ -23,15 +24,16 @@ from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env, is_ready_made, open_env
 from traxel.rl.evaluation import Evaluation, EvaluationSettings
-from traxel.rl.experience.contract import Experience
+from traxel.rl.experience.contract import Experience, FusedCall
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
-from traxel.rl.problem import Problem, Solution
+from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.spaces import check_same_spaces
 from traxel.seeds import derive_seed
 from traxel.settings.checks import Settings
 from traxel.settings.flat import flat_values
+from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.named_arrays import under
@@ -69,9 +71,13 @@ class PolicyBasedTrainer(Trainer):
     """
 
     default_n_envs = DEFAULT_N_ENVS
+    sweepable: tuple[str, ...] = ()
+    """The settings in whose numbers runs may differ and still share a program."""
 
     def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
         super().__init__(shared.run)
+        if shared.collection.async_mode and shared.envs.env_backend == "auto" and isinstance(train_env, str):
+            shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         self._shared = shared
         self._open_identities: set[int] = set()
         try:
@@ -82,6 +88,7 @@ class PolicyBasedTrainer(Trainer):
             solution = self._solve(self._problem)
             self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
             self._network = solution.network
+            self._network.split_batch = self._devices.split_batch
             self._collector: Collector | None = None
             self._dump: Dump | None = None
             if env is not None:
@@ -99,6 +106,7 @@ class PolicyBasedTrainer(Trainer):
                 **flat_values(shared.envs, shared.collection, shared.evaluation),
                 "env_backend": backend or shared.envs.env_backend,
                 "n_envs": n_envs,
+                "n_hosts": self._devices.n_hosts,
                 "n_interactions_per_epoch": None if self._pace.n_trajectories else self._pace.epoch_size,
                 **flat_values(solution.network.settings),
                 **solution.settings,
@@ -118,14 +126,23 @@ class PolicyBasedTrainer(Trainer):
             kind = "compiled with the update" if backend == "compiled" else "stepped by Gymnasium on the host"
             logger.info("Environment: %d x %s, %s.", n_envs, self.settings["env_name"], kind)
 
+    def next_fused_call(self, swept: Sequence[str] = ()) -> FusedCall | None:
+        """Returns the next epoch as a pure function that takes these settings as arguments, if it is one."""
+        clock = self._clock()._replace(swept={name: np.float32(self.settings[name]) for name in swept})
+        return self._experience.next_fused_call(self._learner, self.epoch, clock)
+
     @abc.abstractmethod
     def _solve(self, problem: Problem) -> Solution:
         """Builds the algorithm, with its network and optimizers."""
 
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         """Also returns the environment to collect in, if there is to be any collecting."""
-        env = self._open_env(train_env, self._shared.envs, self.default_n_envs)
-        n_envs = env.n_envs if isinstance(env, EnvGroup) else self._shared.envs.n_envs or self.default_n_envs
+        settings, n_hosts = self._shared.envs, self._devices.n_hosts
+        n_envs = whole_multiple("n_envs", settings.n_envs, self.default_n_envs, n_hosts, "the hosts")
+        share = dataclasses.replace(settings, n_envs=settings.n_envs and n_envs // n_hosts)
+        env = self._open_env(train_env, share, n_envs // n_hosts)
+        if isinstance(env, EnvGroup):
+            n_envs = env.n_envs * n_hosts
         return env, Problem(
             env.observation_space,
             env.action_space,
@@ -199,7 +216,7 @@ class PolicyBasedTrainer(Trainer):
             self._learner = copy_world_model(self._learner, self._network)
 
     def _start_source(self, record: Record | None) -> None:
-        self._unread: tuple[int, int, list[reports.Report]] | None = None
+        self._unread: tuple[int, int, list[reports.Report], dict[str, float]] | None = None
         self._is_in_mid_epoch = False
         episodes_go_on = self._start_collector(record)
         self._learner = self._experience.start(self._learner, self.random_seed, record, episodes_go_on)
@@ -225,6 +242,8 @@ class PolicyBasedTrainer(Trainer):
             return False
         old = record["settings"]
         changed = [name for name in _SETTINGS_THAT_END_EPISODES if old[name] != self.settings[name]]
+        if self.settings["env_backend"] == "gymnasium" and old["n_hosts"] != self.settings["n_hosts"]:
+            changed.append("the number of hosts")
         if changed:
             self._collector.start(self.random_seed, int(saved["episode"].max()) + 1)
         reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, saved)
@@ -240,7 +259,7 @@ class PolicyBasedTrainer(Trainer):
         return {**self._experience.logs(), **({"played": self._dump} if self._dump else {})}
 
     def _finish(self) -> None:
-        if self._dump:
+        if self._dump and hosts.is_chief():
             self._dump.write(self._folder.saved_rows("played"))
 
     def _advance(self) -> None:
@@ -252,14 +271,14 @@ class PolicyBasedTrainer(Trainer):
             return
         # The device is busy with this epoch while the one before is logged.
         self._settle()
-        self._unread = self.step, self.step + n_steps, parts
+        self._unread = self.step, self.step + n_steps, parts, self._collector.take_timings() if self._collector else {}
         self.step += n_steps
         self.epoch += 1
 
     def _settle(self, *, ends_run: bool = False) -> None:
         if self._unread is None:
             return
-        (start, step, parts), self._unread = self._unread, None
+        (start, step, parts, timings), self._unread = self._unread, None
         report, summaries = reports.join(parts), self._folder.summaries
         reports.check(report, start, step, self._problem.n_envs)
         if self._dump and report.played:
@@ -270,6 +289,8 @@ class PolicyBasedTrainer(Trainer):
             summaries.log(folder, step, scalars)
         if self._collector:
             summaries.log_timing("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
+        for tag, duration in timings.items():
+            summaries.log_timing("timing", tag, step, duration)
         summaries.log_timing("timing", "timing/epoch", step, seconds)
 
     def _final_step(self, budget: Budget) -> int:
@@ -285,6 +306,7 @@ class PolicyBasedTrainer(Trainer):
         if self._evaluation is None:
             raise UsageError("Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env.")
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
-        scores = self._evaluation.run(self._learner, seed, self.step, self.writer(EVAL))
+        # Every host plays the same episodes, and the chief's count.
+        scores = hosts.gather(self._evaluation.run(self._learner, seed, self.step, self.writer(EVAL)))[0]
         self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return {(EVAL, tag): value for tag, value in scores.items()}

@@ -43,7 +43,7 @@ def record_episodes(
         return (settings.temperature or 0.0) * actor.draw_noise(key, clock.step.shape)
 
     def pieces() -> Iterator[Cells]:
-        shape, weights = (_RECORDED_ROUND, n_envs), devices.replicate(learner)
+        shape, weights = (_RECORDED_ROUND, n_envs), devices.place(learner)
         collector = make_collector(
             opened, actor._replace(explore=explore), devices, shape, CollectionSettings(max_timestep=step_cap)
         )

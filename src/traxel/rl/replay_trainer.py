@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 _DEFAULT_N_RESIDENT_SHARDS = 2
 _DEFAULT_REDRAW_EVERY_N = 250
-_ONLY_FOR_COLLECTING = ("n_workers", "max_timestep", "end_on_life_loss", "trajectory_dump_dir")
+_ONLY_FOR_COLLECTING = ("n_workers", "max_timestep", "end_on_life_loss", "trajectory_dump_dir", "async_mode")
 
 
 class ReplayTrainer(PolicyBasedTrainer):

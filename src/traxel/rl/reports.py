@@ -39,7 +39,7 @@ def of_collecting(rollout: Rollout, totals: EpisodeTotals, should_keep: bool) ->
     sources = (rollout.observation, rollout.next_observation), rollout.reward
     faults = [_first_non_finite(tree, rollout.reward.size) for tree in sources]
     collection = jnp.stack([jnp.asarray(number, jnp.float32) for number in (*totals, *faults)])
-    return Report({}, collection[None], rollout._replace(carry=()) if should_keep else None)
+    return Report({}, collection[None], rollout._replace(carry=(), collected_by=()) if should_keep else None)
 
 
 def join(reports: Sequence[Report]) -> Report:

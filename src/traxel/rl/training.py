@@ -58,6 +58,6 @@ def train_rl(
                 f"dataset cannot train {trainer_class.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning."
             )
         options["dataset"] = dataset
-    with trainer_class(env_name, **options) as trainer:
-        trainer.run_until(steps, n_epochs)
+    trainer = trainer_class(env_name, **options)
+    (monitor or Monitor()).train(trainer, steps, n_epochs)
     return trainer

@@ -13,6 +13,7 @@ import numpy as np
 
 from traxel.errors import UsageError, suggest
 from traxel.trax_names import trax_hint
+from traxel.urls import is_remote, open_url
 
 Check = Callable[[str, Any], Any]
 """Takes a setting's name and value. Returns the value in its canonical type, or raises `UsageError`."""
@@ -99,6 +100,12 @@ def local_path(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def path_or_url(name: str, value: Any) -> Path:
+    if is_remote(value):
+        return value
+    return open_url(name, value) if isinstance(value, str) and "://" in value else local_path(name, value)
+
+
 def check_names(owner: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
@@ -123,6 +130,7 @@ OptionalFlag = Annotated[bool | None, optional(flag)]
 OptionalCount = Annotated[int | None, optional(check_count)]
 OptionalNatural = Annotated[int | None, optional(check_natural)]
 OptionalPositive = Annotated[float | None, optional(check_positive)]
+OptionalPlace = Annotated[Path | None, optional(path_or_url)]
 OptionalPath = Annotated[Path | None, optional(local_path)]
 
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from traxel.urls import is_remote
+
 _MAX_DEPTH = 4
 _MAX_CLOSURE_DEPTH = 8
 _MAX_CAPTURED_ITEMS = 8
@@ -23,6 +25,8 @@ def describe(value: Any, depth: int = 0) -> Any:
         return value.item()
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if is_remote(value):
+        return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if depth < _MAX_DEPTH:

@@ -11,6 +11,7 @@ from traxel.settings import checks
 from traxel.settings.flat import flat_settings
 from traxel.trainer.control import Plateau
 from traxel.trainer.scores import name_of
+from traxel.urls import is_remote
 
 if TYPE_CHECKING:
     from traxel.supervised.loop import Loop
@@ -97,8 +98,8 @@ class Profile(TrainingStepCallback):
         return step in self._steps
 
     def on_step_begin(self, step: int) -> None:
-        if self.loop.output_dir is None:
-            raise UsageError("Profile has nowhere to write. Give the loop an output_dir.")
+        if self.loop.output_dir is None or is_remote(self.loop.output_dir):
+            raise UsageError("Profile has nowhere to write. Give the loop a local output_dir.")
         if not self._is_tracing:
             jax.block_until_ready(self.loop.weights)
             jax.profiler.start_trace(self.loop.output_dir / "profile", create_perfetto_trace=True)

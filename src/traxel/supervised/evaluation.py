@@ -39,7 +39,8 @@ class Evaluation:
         limit = sample_size or (task.n_eval_batches and task.n_eval_batches * task.batch_size)
         size = min(filter(None, [task.batch_size, examples.n_examples, limit]))
         self._batch_size = size + -size % devices.count
-        self._one_pass = examples.passes(self._batch_size, limit, is_sample=sample_size is not None)
+        self._rows = devices.own_rows(self._batch_size)
+        self._one_pass = examples.passes(self._batch_size, limit, sample_size is not None, self._rows)
         self._measure = devices.jit(self._measure_on_devices)
 
     @classmethod
@@ -62,8 +63,8 @@ class Evaluation:
         for batch, n_real in self._one_pass():
             if n_real < self._batch_size:
                 batch = batch._replace(weights=np.array(batch.weights))
-                batch.weights[n_real:] = 0
-            measured.append(self._measure(_network_of(learner), batch, key))
+                batch.weights[max(n_real - self._rows.start, 0) :] = 0
+            measured.append(self._measure(_network_of(learner), self._devices.join_rows(batch), key))
             n_examples += n_real
         measured, means = jax.device_get(measured), {}
         for name, metric in self.task.metrics.items():

@@ -14,6 +14,7 @@ from traxel.models.language_model import LanguageModel
 from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare
+from traxel.trainer import hosts
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.state import Learner
 
@@ -75,7 +76,7 @@ class Fitting(NamedTuple):
         """Text is its own target, so a model that sees the token which it predicts would only learn to copy."""
         tokens = np.zeros((2, *self.example.shape[1:]), self.example.dtype)
         tokens[1, -1] = 1
-        outputs = jax.jit(self.predict)(learner, tokens)
+        outputs = hosts.fetch(jax.jit(self.predict)(learner, tokens))
         if hasattr(outputs, "shape") and not np.allclose(outputs[0], outputs[1], atol=1e-5):
             raise UsageError(
                 "The model sees the token that it is to predict, or a later one. Shift its input one step to the "

@@ -92,7 +92,7 @@ class TrainedModel(Trained):
         evaluation = Evaluation.open("the evaluation data", self._model, task, devices)
         if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
             raise needs_model("its export takes only one length")
-        learner = devices.replicate(Learner(*self._network, ()))
+        learner = devices.place(Learner(*self._network, ()))
         evaluation.check(Fitting(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
 

@@ -17,6 +17,7 @@ from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Tree
 from traxel.models.language_model import LanguageModel
 from traxel.seeds import derive_key
+from traxel.settings import checks
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.callback_set import CallbackSet, LaterWriter
 from traxel.supervised.data.opening import open_examples
@@ -43,6 +44,7 @@ class Loop(Trainer):
       eval_tasks: An `EvalTask` or a list of them, if any.
       output_dir: The run's folder, or None to write no files.
       callbacks: `TrainingStepCallback`s, or their classes.
+      shard_weights: Splits the weights and the optimizer's state over the devices, for a model that one cannot hold.
       **settings: The fields of `Timetable`, `RunSettings` and `SaveSettings`.
 
     Attributes:
@@ -60,10 +62,11 @@ class Loop(Trainer):
         output_dir: PathLike | None = None,
         *,
         callbacks: Any = (),
+        shard_weights: bool = False,
         timetable: Timetable,
         run: RunSettings,
     ) -> None:
-        super().__init__(run)
+        super().__init__(run, checks.flag("shard_weights", shard_weights))
         self._timetable, self._epoch_length = timetable, timetable.eval_frequency
         self._hook: str | None = None
         self._is_save_asked = False
@@ -90,7 +93,7 @@ class Loop(Trainer):
         ]
         if timetable.eval_at is not None and not self.eval_curves:
             raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
-        self._predict, self._norm = jax.jit(self._fitting.predict), jax.jit(optax.tree.norm)
+        self._predict, self._norm = self._devices.jit(self._fitting.predict), self._devices.jit(optax.tree.norm)
         with self._inside("__init__"):
             self._callbacks = CallbackSet(callbacks, self)
         self._launch(
@@ -99,6 +102,7 @@ class Loop(Trainer):
                 "model": self.model,
                 **{name: value for runner in self._runners for name, value in runner.settings.items()},
                 **flat_values(timetable),
+                "shard_weights": shard_weights,
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
             blueprint=lambda: model_blueprint(self.model, self._fitting.example, examples),
@@ -126,11 +130,11 @@ class Loop(Trainer):
         """Replaces some or all of them. Each is a tree like the loop's own, or a dict by names."""
         self._require_usable()
         changed = {
-            section: self._devices.replicate(replaced_by_name(getattr(self._learner, section), new))
+            section: replaced_by_name(getattr(self._learner, section), new)
             for section, new in [("weights", weights), ("model_state", state)]
             if new is not None
         }
-        self._learner = self._learner._replace(**changed)
+        self._learner = self._devices.place(self._learner._replace(**changed))
 
     def stop(self, reason: str = "A callback stopped it.") -> None:
         """Ends the run after the current step, with an evaluation and a save."""

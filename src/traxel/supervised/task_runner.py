@@ -38,7 +38,7 @@ class TaskRunner:
         devices: Devices,
         epoch_length: int,
     ) -> None:
-        self._index, self.prefix, self.task = index, prefix, task
+        self._index, self.prefix, self.task, self._devices = index, prefix, task, devices
         if task.batch_size % (n_parts := devices.count * task.n_microbatches):
             raise UsageError(
                 f"batch_size {task.batch_size} does not divide over {devices.count} devices and "
@@ -82,7 +82,13 @@ class TaskRunner:
 
     def start(self, seed: int, position: int) -> None:
         self.close()
-        self._feed = Feed(self.examples, self.task.batch_size, derive_seed(seed, "task", self._index), position)
+        self._feed = Feed(
+            self.examples,
+            self.task.batch_size,
+            derive_seed(seed, "task", self._index),
+            position,
+            self._devices.own_rows(self.task.batch_size),
+        )
 
     def close(self) -> None:
         if self._feed:
@@ -90,7 +96,7 @@ class TaskRunner:
 
     def update(self, learner: Learner, key: KeyData, step: int, clock: Clock) -> Learner:
         assert self._feed
-        new = self._update(self._own(learner), self._feed.take(), key, np.int32(step), clock)
+        new = self._update(self._own(learner), self._devices.join_rows(self._feed.take()), key, np.int32(step), clock)
         slots, extras = list(learner.slots), list(learner.extras)
         slots[self._index], extras[self._index] = new.slots, new.extras
         return Learner(new.weights, new.model_state, tuple(slots), tuple(extras))

@@ -12,6 +12,7 @@ from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
 from traxel.supervised.timetable import Timetable
+from traxel.trainer.monitor import Monitor
 from traxel.trainer.schedules import check_schedulable
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.trainer import PathLike
@@ -29,6 +30,7 @@ def train(
     steps: int = 1000,
     *,
     callbacks: Any = (),
+    shard_weights: bool = False,
     additional_train_tasks: Sequence[TrainTask] = (),
     additional_eval_tasks: Sequence[EvalTask] = (),
     update: UpdateSettings,
@@ -46,7 +48,7 @@ def train(
       loss_fn: As in `TrainTask`.
       metrics: As in `EvalTask`. By default the loss, and with `cross_entropy` the accuracy too.
       steps: The total of updates.
-      callbacks: As in `Loop`.
+      callbacks, shard_weights: As in `Loop`.
       additional_train_tasks, additional_eval_tasks: They follow the tasks that are made from `inputs`.
       **settings: The fields of `UpdateSettings`, `Timetable`, `RunSettings` and `SaveSettings`.
     """
@@ -68,8 +70,16 @@ def train(
         raise UsageError("metrics would be ignored, because the inputs have no eval_data. Add some.")
     tasks += by_prefix("additional_train_tasks", additional_train_tasks, TrainTask).values()
     eval_tasks += by_prefix("additional_eval_tasks", additional_eval_tasks, EvalTask).values()
-    with Loop(model, tasks, eval_tasks, output_dir, callbacks=callbacks, **flat_values(timetable, run)) as loop:
-        loop.run_until(steps)
+    loop = Loop(
+        model,
+        tasks,
+        eval_tasks,
+        output_dir,
+        callbacks=callbacks,
+        shard_weights=shard_weights,
+        **flat_values(timetable, run),
+    )
+    (run.monitor or Monitor()).train(loop, steps, None)
     return loop
 
 

@@ -23,6 +23,11 @@ class Monitor:
         """Returns the front end's names and values for the settings, to word changes on resume."""
         return {}
 
+    def train(self, trainer: "Trainer", steps: int | None, n_epochs: int | None) -> None:
+        """`train` and `train_rl` hand over the trainer that they have built, to be run and closed."""
+        with trainer:
+            trainer.run_until(steps, n_epochs)
+
     def on_start(self, trainer: "Trainer", final_step: int) -> None:
         """Training towards `final_step` is about to start."""
 

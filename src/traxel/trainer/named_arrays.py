@@ -9,13 +9,14 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError, suggest
 from traxel.models.contract import Tree
+from traxel.trainer import hosts
 
 NamedArrays = dict[str, npt.NDArray[Any]]
 
 
 def to_named(tree: Tree) -> NamedArrays:
     """Returns host copies, which later training cannot change."""
-    return {name: np.array(leaf) for name, leaf in jax.device_get(without_keys(tree)).items()}
+    return {name: np.array(leaf) for name, leaf in hosts.fetch(without_keys(tree)).items()}
 
 
 def without_keys(tree: Tree) -> dict[str, Any]:

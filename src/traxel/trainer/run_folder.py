@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Self
 
 from traxel.errors import UsageError
+from traxel.trainer import hosts
 from traxel.trainer.checkpoints import layout, logs
 from traxel.trainer.checkpoints.background import BackgroundWriter
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest, read_log
 from traxel.trainer.checkpoints.snapshots import describe_place, open_snapshots
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.checkpoints.storage import writable_by_chief
 from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
 from traxel.trainer.checkpoints.writing import CheckpointWriter
 from traxel.trainer.history import History
@@ -39,7 +40,7 @@ class RunFolder:
 
     def __init__(self, path: Path | None, settings: RunSettings, resume_from: Path | None) -> None:
         self.path = path
-        storage = None if path is None else LocalStorage(path)
+        storage = None if path is None else writable_by_chief(path)
         should_save, should_write = settings.saving.should_save_checkpoints, settings.should_write_summaries
         if path and (should_save or should_write) and (path.resolve().parent / layout.SAVED_MARK).exists():
             raise UsageError(
@@ -66,7 +67,7 @@ class RunFolder:
             is_fallback = bool(own_record and own_record["is_fallback"])
             self.needs_repair = is_fallback or self.is_new_branch or self._owes_snapshot
             self.summaries = Summaries(
-                path.resolve() if path and should_write else None,
+                path.resolve() if path and should_write and hosts.is_chief() else None,
                 History.from_dict(self._record["history"] if self._record else {}),
                 start_step=own_record["step"] + 1 if own_record else 0,
             )

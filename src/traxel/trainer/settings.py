@@ -92,9 +92,9 @@ class RunSettings(checks.Settings):
     random_seed: OptionalNatural = None
     n_devices: OptionalCount = None
     should_write_summaries: Flag = True
-    init_checkpoint: OptionalPath = None
+    init_checkpoint: checks.OptionalPlace = None
     init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
-    resume_from: OptionalPath = None
+    resume_from: checks.OptionalPlace = None
     monitor: Monitor | None = None
 
 

@@ -20,6 +20,7 @@ from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
+from traxel.trainer import hosts
 from traxel.trainer.changes import Change, find_changes
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record
@@ -27,6 +28,7 @@ from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
 from traxel.trainer.control import Controls
 from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.driving import drive
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
 from traxel.trainer.named_arrays import NamedArrays, to_named
@@ -35,15 +37,15 @@ from traxel.trainer.run_folder import RunFolder
 from traxel.trainer.schedules import Clock, DecayWatch, Moving, is_constant
 from traxel.trainer.scores import Curve, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
-from traxel.trainer.signals import deferred_signals
 from traxel.trainer.state import Learner, TrainerState
+from traxel.trainer.stretch import Stretch
 from traxel.trainer.warm_start import warm_start
 from traxel.trax_names import trax_hint
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-check_path = checks.optional(checks.local_path)
+check_path = checks.optional(checks.path_or_url)
 
 
 class Trainer(abc.ABC):
@@ -60,9 +62,9 @@ class Trainer(abc.ABC):
       stop_reason: Why the run ended before its budget, if it did.
     """
 
-    def __init__(self, run: RunSettings) -> None:
+    def __init__(self, run: RunSettings, splits_learner: bool = False) -> None:
         self._run = run
-        self._devices = Devices(run.n_devices)
+        self._devices = Devices(run.n_devices, spans_hosts=True, splits_learner=splits_learner)
         self._monitor = run.monitor or Monitor()
         self._resources = contextlib.ExitStack()
         self._folder = RunFolder.nowhere()
@@ -88,16 +90,7 @@ class Trainer(abc.ABC):
 
     def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
         """Trains until the run has `steps` or `n_epochs` in all, whichever comes first, unless it was stopped."""
-        self._require_usable()
-        budget = Budget(steps, n_epochs)
-        if not budget.is_spent(self.step, self.epoch) and not self.stop_reason:
-            self._train(budget, ends_run=True)
-        else:
-            fix = f"{self.stop_reason} Change a setting" if self.stop_reason else "Raise its budget"
-            logger.info("The run is already finished, at step %d. %s to go on.", self.step, fix)
-            if self._folder.needs_repair:
-                self.save()
-        self._finish()
+        self._train(Budget(steps, n_epochs), ends_run=True)
 
     def train_epoch(self) -> None:
         """Trains to the end of the current epoch, evaluating and saving if either is due."""
@@ -117,6 +110,7 @@ class Trainer(abc.ABC):
         self._require_usable()
         self._start_save()
         self._folder.background.wait()
+        hosts.any_says(False)
 
     def close(self) -> None:
         """Closes the writers and environments and frees the folder. It does not save."""
@@ -272,7 +266,11 @@ class Trainer(abc.ABC):
         try:
             record = self._folder.take_record()
             seeds = [self._run.random_seed, record and record["settings"]["random_seed"], draw_seed()]
-            self.random_seed: int = next(seed for seed in seeds if isinstance(seed, int))
+            self.random_seed: int = hosts.gather(next(seed for seed in seeds if isinstance(seed, int)))[0]
+            if len(set(hosts.gather(record and record["step"]))) > 1:
+                raise UsageError(
+                    f"The hosts see different checkpoints in {path}. Give a folder that all of them share."
+                )
             self.settings["random_seed"] = self.random_seed
             self._bindings = self._monitor.bindings(self)
             if record is None:
@@ -281,7 +279,7 @@ class Trainer(abc.ABC):
                 self._restore(record, resume_from if self._folder.is_new_branch else path)
                 if init_checkpoint:
                     logger.info("init_checkpoint only starts a new run, so it is not applied now.")
-            self._learner: Learner = self._devices.replicate(self._learner)
+            self._learner: Learner = self._devices.place(self._learner)
             self._start_source(record)
         except BaseException:
             self._folder.close()
@@ -319,44 +317,9 @@ class Trainer(abc.ABC):
             )
 
     def _train(self, budget: Budget, *, ends_run: bool) -> None:
-        self._require_usable()
-        final_step = self._final_step(budget)
-        for watch in self._watches if ends_run else ():
-            watch.warn_if_spent(self.step, final_step, self._bindings)
-        self._monitor.on_start(self, final_step)
-        self._write_notes()
-        if self._folder.needs_repair:
-            self._start_save()
-        with deferred_signals() as signals, self._unusable_on_failure():
-            is_stopping = False
-            while not budget.is_spent(self.step, self.epoch) and not is_stopping:
-                previous_step, previous_epoch = self.step, self.epoch
-                self._advance()
-                is_last = bool(self.stop_reason) or (ends_run and budget.is_spent(self.step, self.epoch))
-                ended_epoch = self.epoch if self.epoch > previous_epoch else None
-                if is_last:
-                    self._settle(ends_run=True)
-                # Evaluating comes first, so that a checkpoint holds all that was logged at its step.
-                if self._eval_curves and (is_last or self._is_evaluation_due(ended_epoch)):
-                    self._evaluate_and_log()
-                    if self.stop_reason and not is_last:
-                        is_last = True
-                        self._settle(ends_run=True)
-                is_writing = self._folder.background.is_busy()
-                is_due = self._plan.note_progress(previous_step, self.step, ended_epoch, is_writing)
-                with_snapshot = is_last or self._plan.is_snapshot_due(previous_step, self.step, is_writing)
-                is_stopping = bool(signals or self.stop_reason)
-                if self._wants_save() or is_due or with_snapshot or is_stopping:
-                    self._start_save(with_snapshot)
-                self._folder.background.raise_if_failed()
-                self._monitor.on_progress(self)
-            self._settle()
-            if signals and not is_stopping:
-                self._start_save()
-            self._folder.background.wait()
-            if signals:
-                saved = " and saved: the same command goes on from there" if self._folder.checkpoints else ""
-                logger.warning("Stopped at step %d%s.", self.step, saved)
+        stretch = Stretch(self, budget, ends_run)
+        with self._unusable_on_failure():
+            drive([stretch])
 
     def _write_notes(self) -> None:
         if self._has_notes_to_write:

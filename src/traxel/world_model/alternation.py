@@ -18,6 +18,7 @@ from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
+from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import read_log
@@ -56,7 +57,7 @@ class Alternation(Experience):
         self._train_model = devices.jit(self._train_model_purely, **options)
         self._train_policy = devices.jit(self._train_policy_purely, **options)
         self._add = devices.jit(self._add_purely, donate_argnums=1)
-        self._steps_at = jax.jit(dreaming.steps_at)
+        self._steps_at = devices.jit(dreaming.steps_at)
 
     def init(self, key: PRNGKeyArray) -> Learner:
         policy_key, model_key = jax.random.split(key)
@@ -144,12 +145,12 @@ class Alternation(Experience):
         slots = np.arange(min(2 * self._pace.epoch_size, self._store.ring.capacity))
         (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, slots))
         is_step = (n_real > 1) & (slots < int(replay.size))
-        pairs, rewards = observations[is_step, -2:], np.asarray(replay.cells.reward)[slots][is_step]
+        pairs, rewards = observations[is_step, -2:], hosts.fetch(replay.cells.reward)[slots][is_step]
         state = self._dreaming.model.fitted_state(
             model.model_state, pairs, actions[is_step, -1], rewards, pairs[:, 1] - pairs[:, 0]
         )
         return learner._replace(
-            slots=learner.slots | {"world_model": model._replace(model_state=self._devices.replicate(state))}
+            slots=learner.slots | {"world_model": model._replace(model_state=self._devices.place(state))}
         )
 
     def _train_model_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock, n: Array) -> Tree:

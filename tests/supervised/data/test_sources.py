@@ -23,7 +23,7 @@ ROWS = list(zip(INPUTS, LABELS, strict=True))
 
 
 def batches(data, n, size=4, seed=0, position=0):
-    feed = Feed(open_examples("the data", data), size, seed, position)
+    feed = Feed(open_examples("the data", data), size, seed, position, slice(0, size))
     try:
         return [feed.take() for _ in range(n)]
     finally:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.cloning import imitation_loss
 from traxel.rl.algorithms.contract import Metrics, ReplayAlgorithm
 from traxel.rl.algorithms.returns import td_lambda_returns
-from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.algorithms.updates import mean_where, repeat, with_swept_numbers
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.replay.ring import Replay, Ring, Slots
 from traxel.settings.checks import (
@@ -83,7 +82,7 @@ def advantage_weights(advantage: Array, mask: Array, beta: float, clip: float) -
     """min(exp(A / beta), clip), for A standardized over the mask."""
     centred = advantage - mean_where(advantage, mask)
     standardized = centred / (jnp.sqrt(mean_where(centred**2, mask)) + 1e-5)
-    return jnp.exp(jnp.minimum(standardized / beta, math.log(clip)))
+    return jnp.exp(jnp.minimum(standardized / beta, jnp.log(clip)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +95,7 @@ class AWRLearning:
     settings: AWRSettings
 
     def algorithm(self) -> ReplayAlgorithm:
-        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, self.learn)
+        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, with_swept_numbers(self))
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)

@@ -13,6 +13,7 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Algorithm, Metrics, PerSample
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
+from traxel.rl.algorithms.updates import with_swept_numbers
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.normalization import RewardScale
 from traxel.rl.rollout import Rollout, in_a_row
@@ -106,7 +107,7 @@ class PPOLearning:
     n_envs: int
 
     def algorithm(self) -> Algorithm:
-        return Algorithm(self.init, self.network.actor(), self.learn)
+        return Algorithm(self.init, self.network.actor(), with_swept_numbers(self))
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)
@@ -114,13 +115,14 @@ class PPOLearning:
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
     def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
-        value_scale = jnp.ones((), jnp.float32)
+        value_scale, collected_by = jnp.ones((), jnp.float32), rollout.collected_by
+        rollout = rollout._replace(collected_by=())
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
             scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
             learner = learner._replace(extras={"reward_scale": scale})
             rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
-        samples = self.score(learner, self.network.history.in_windows(rollout))
+        samples = self.score(learner, self.network.history.in_windows(rollout), collected_by)
         learner, metrics = self.optimize(learner, samples, key, clock)
         # The statistics move last, so that the updates start from exactly the policy that collected.
         model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
@@ -136,7 +138,7 @@ class PPOLearning:
             "train/explained_variance": explained_variance(samples.old_value, samples.old_value + samples.advantage),
         }
 
-    def score(self, learner: Learner, rollout: Rollout) -> Samples:
+    def score(self, learner: Learner, rollout: Rollout, collected_by: Tree = ()) -> Samples:
         """Computes log-probabilities and values in one batch, which is cheaper than while acting."""
         flat: Rollout = in_a_row(rollout)
         outputs = self.network.apply(learner.weights, learner.model_state, flat.observation)
@@ -150,7 +152,8 @@ class PPOLearning:
             self.settings.gamma,
             self.settings.lambda_,
         )
-        log_prob = self.network.distribution.log_prob(outputs.parameters, flat.action)
+        acted = self.network.apply(*collected_by, flat.observation) if collected_by else outputs  # type: ignore[call-arg]
+        log_prob = self.network.distribution.log_prob(acted.parameters, flat.action)
         return Samples(flat.observation, flat.action, log_prob, outputs.value, advantage.ravel())
 
     def loss(

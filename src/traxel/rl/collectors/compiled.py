@@ -1,6 +1,8 @@
 """Collection and evaluation in compiled environments, each as one program."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +40,8 @@ class Play(NamedTuple):
     episode: Array
     length: Array
     raw_return: Array
+
+    split_fields = ("env_state", "observation", "carry", "episode", "length", "raw_return")  # type: ignore[misc]
 
 
 class Player:
@@ -105,6 +109,10 @@ class CompiledCollector(Collector):
     ) -> None:
         if settings.end_on_life_loss:
             raise UsageError("end_on_life_loss needs a Gymnasium environment with info['lives']. Leave it out.")
+        if settings.async_mode:
+            raise UsageError(
+                "async_mode is for host environments, and this one is compiled with the update. Leave it out."
+            )
         super().__init__(devices, shape)
         self._actor = actor
         self._player = Player(env, actor, shape[1], settings.max_timestep, settings.clip_rewards)
@@ -119,7 +127,7 @@ class CompiledCollector(Collector):
         self.start(seed, int(saved["episode"].max()) + 1)
         if mismatches(self._play, saved):
             return "the environment's state has another form now"
-        self._play = self._devices.replicate(from_named(self._play, saved))
+        self._play = self.devices.place(from_named(self._play, saved))
         return None
 
     def state(self) -> Tree:
@@ -143,14 +151,8 @@ class CompiledCollector(Collector):
             )
             return carried, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), reports)
 
-        fused = self._devices.jit(collect_and_consume, donate_argnums=0, compiler_options=small_network_options())
-
-        def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
-            keys = self._keys(epoch), round_keys(self.seed, "learning", epoch, n_rounds)
-            ((learner, replay), self._play), reports = fused((learner, replay), self._play, *keys, clock)
-            return learner, replay, [reports]
-
-        return run_epoch
+        compiled = self.devices.jit(collect_and_consume, donate_argnums=0, compiler_options=small_network_options())
+        return FusedEpoch(self, collect_and_consume, compiled, n_rounds)
 
     def _keys(self, *counters: int) -> KeyData:
         of_epoch = [derive_key(self.seed, purpose, *counters) for purpose in ("noise", "environment")]
@@ -168,6 +170,36 @@ class CompiledCollector(Collector):
         return self._player.play_round(
             learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, clock, 1))
         )
+
+
+@dataclasses.dataclass
+class FusedEpoch:
+    """A `RunEpoch` that is one pure `function`, so that several runs can take their epochs in one call.
+
+    Attributes:
+      result: If that has been done, this run's part of it, which the next call returns.
+    """
+
+    collector: CompiledCollector
+    function: Callable[..., Tree]
+    compiled: Callable[..., Tree]
+    n_rounds: int
+    result: Tree = None
+
+    def arguments(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Any, ...]:
+        collector = self.collector
+        return (
+            (learner, replay),
+            collector._play,
+            collector._keys(epoch),
+            round_keys(collector.seed, "learning", epoch, self.n_rounds),
+            clock,
+        )
+
+    def __call__(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
+        result, self.result = self.result or self.compiled(*self.arguments(learner, replay, epoch, clock)), None
+        ((learner, replay), self.collector._play), reports = result
+        return learner, replay, [reports]
 
 
 class CompiledEvaluator(Evaluator):

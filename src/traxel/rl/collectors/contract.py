@@ -36,6 +36,7 @@ class CollectionSettings(Settings):
       end_on_life_loss: The learner sees each lost life as a termination. Reported returns are whole games.
       max_replay_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
       trajectory_dump_dir: A folder in which the run, at its end, leaves all that it played as a Minari dataset.
+      async_mode: Steps host environments while the learner updates, with a policy that is one epoch old.
     """
 
     n_interactions_per_epoch: OptionalCount = None
@@ -44,6 +45,7 @@ class CollectionSettings(Settings):
     end_on_life_loss: Flag = False
     max_replay_steps: Natural = 30_000
     trajectory_dump_dir: OptionalPath = None
+    async_mode: Flag = False
 
 
 class Collector(abc.ABC):
@@ -55,7 +57,7 @@ class Collector(abc.ABC):
     seed: int
 
     def __init__(self, devices: Devices, shape: tuple[int, int]) -> None:
-        self._devices, self.shape = devices, shape
+        self.devices, self.shape = devices, shape
 
     @abc.abstractmethod
     def start(self, seed: int, first_episode: int = 0) -> None:
@@ -73,6 +75,10 @@ class Collector(abc.ABC):
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         """Plays one round. Those of an epoch come in order."""
 
+    def take_timings(self) -> dict[str, float]:
+        """Returns the seconds by tag since the last call."""
+        return {}
+
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
         """Returns a function that collects each round and hands it to `consume`."""
 
@@ -81,9 +87,7 @@ class Collector(abc.ABC):
         ) -> Tree:
             return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
 
-        compiled = self._devices.jit(
-            unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options()
-        )
+        compiled = self.devices.jit(unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options())
 
         def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
             reports = []

@@ -1,6 +1,8 @@
 """Collection and evaluation in environments that run on the host."""
 
+import collections
 import math
+import time
 from typing import Any
 
 import jax
@@ -18,7 +20,7 @@ from traxel.rl.envs.group import EnvGroup, Mask
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays, from_named
+from traxel.trainer.named_arrays import NamedArrays, from_named, to_named, under
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
@@ -26,7 +28,11 @@ _NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.
 
 
 class HostCollector(Collector):
-    """Steps the environments in Python, and leaves learning to a compiled call."""
+    """Steps the environments in Python, and leaves learning to a compiled call.
+
+    That call returns before its work is done. So in `async_mode`, acting with the weights from before it is all
+    that it takes for the two to overlap.
+    """
 
     def __init__(
         self, envs: EnvGroup, actor: Actor, devices: Devices, shape: tuple[int, int], settings: CollectionSettings
@@ -38,6 +44,8 @@ class HostCollector(Collector):
                 "Give it a time limit of its own, or pass an id or a function that makes one environment."
             )
         self._n_steps, self._n_envs = shape
+        self._is_async = settings.async_mode
+        self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
         self._log = host_replay.ActionLog(0 if envs.resets_itself else settings.max_replay_steps)
         self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
@@ -46,30 +54,58 @@ class HostCollector(Collector):
         self.seed = seed
         self._episodes.start(seed, first_episode)
         self._log.rows = []
+        self._previous: NamedArrays = {}
         self._actor.forget(np.ones(self._n_envs, bool))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.seed = seed
+        self._previous = under("previous", saved) if self._is_async else {}
         restarted, reason = host_replay.restore(self._episodes, self._log, seed, saved)
         self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
         self._actor.forget(restarted)
         return reason
 
     def state(self) -> Tree:
-        return host_replay.snapshot(self._episodes, self._log) | {"carry": self._actor.carry}
+        return host_replay.snapshot(self._episodes, self._log) | {
+            "carry": self._actor.carry,
+            "previous": self._previous,
+        }
 
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         if not round_index:
             self._actor.start_collecting(self.seed, epoch, clock)
-        self._actor.take_weights(learner)
-        first_carry = self._actor.carry
+        network = learner.weights, learner.model_state
+        if not self._is_async:
+            self._actor.take_weights(*self._waited_for(network))
+        elif not round_index:
+            self._acting = (
+                from_named(network, self._previous) if self._previous else from_named(network, to_named(network))
+            )
+            self._actor.take_weights(*self._acting)
+        first_carry, start_time = self._actor.carry, time.perf_counter()
         rollout, ended = self._collect()
+        self._timings["timing/trajectory_collection"] += time.perf_counter() - start_time
+        if self._is_async:
+            if not round_index:
+                # The last epoch's update has run meanwhile, and this one's is about to reuse its memory.
+                self._previous = to_named(self._waited_for(network))
+            rollout = rollout._replace(collected_by=self._acting)
         totals = EpisodeTotals(
             np.int32(len(ended)),
             np.float32(sum(episode.raw_return for episode in ended)),
             np.int32(sum(episode.length for episode in ended)),
         )
         return rollout._replace(carry=jax.tree.map(np.asarray, first_carry)), totals
+
+    def take_timings(self) -> dict[str, float]:
+        timings, self._timings = self._timings, collections.defaultdict(float)
+        return timings
+
+    def _waited_for(self, network: Tree) -> Tree:
+        start_time = time.perf_counter()
+        jax.block_until_ready(jax.tree.leaves(network)[:1])  # One program makes them all.
+        self._timings["timing/waiting_for_learner"] += time.perf_counter() - start_time
+        return network
 
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
         steps: list[tuple[Any, ...]] = []
@@ -114,7 +150,7 @@ class HostEvaluator(Evaluator):
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
         n_envs = self._episodes.envs.n_envs
         rounds = []
-        self._actor.take_weights(learner)
+        self._actor.take_weights(learner.weights, learner.model_state)
         for n_played in range(0, self._n_episodes, n_envs):
             self._episodes.start(derive_seed(seed, "evaluation", n_played), 0)
             self._actor.start_playing(seed, n_played, temperature)

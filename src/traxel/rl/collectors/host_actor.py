@@ -18,7 +18,6 @@ from traxel.rl.numpy_program import NumpyProgram
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.schedules import Clock
-from traxel.trainer.state import Learner
 
 
 class HostActor:
@@ -29,7 +28,7 @@ class HostActor:
     """
 
     def __init__(self, actor: Actor, envs: EnvGroup, devices: Devices, noise_block_steps: int) -> None:
-        self._actor, self._envs, self._device = actor, envs, devices.first
+        self._actor, self._envs, self._devices, self._device = actor, envs, devices, devices.first
         self._act_compiled = jax.jit(self._act_purely)
         self._refresh = actor.refresh and jax.jit(actor.refresh)
         self._forget = jax.jit(actor.forget)
@@ -40,12 +39,11 @@ class HostActor:
         self.carry: Tree = jax.device_put(actor.initial_carry(envs.n_envs), self._device)
         self._has_memory = bool(jax.tree.leaves(self.carry))
 
-    def take_weights(self, learner: Learner) -> None:
-        self._act = self._bind((learner.weights, learner.model_state))
+    def take_weights(self, weights: Tree, model_state: Tree) -> None:
+        network = self._devices.on_first((weights, model_state))
+        self._act = self._bind(network)
         if self._refresh:
-            self.carry = self._refresh(
-                *jax.device_put((learner.weights, learner.model_state), self._device), self.carry
-            )
+            self.carry = self._refresh(*network, self.carry)
 
     def start_collecting(self, seed: int, epoch: int, clock: Clock) -> None:
         """Addresses the noise for the calls that follow."""

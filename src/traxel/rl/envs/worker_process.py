@@ -10,28 +10,51 @@ import time
 import traceback
 from multiprocessing.connection import Connection
 
+import numpy as np
+
+from traxel.rl.envs.board import Board
 from traxel.rl.envs.group import LocalEnvs
+from traxel.rl.spaces import map_space
 
 
 def serve(connection: Connection) -> None:
     """Answers each (method, arguments) with (True, result) or (False, traceback), until the pipe closes."""
     try:
         # The functions are pickled twice over, since their imports need the path first.
-        sys.path[:], pickled_functions, n_envs, should_renew = connection.recv()
+        sys.path[:], pickled_functions, should_renew, memory, n_envs, rows = connection.recv()
         setup, factory = pickle.loads(pickled_functions)
         if setup is not None:
             setup()
-        envs = LocalEnvs([factory() for _ in range(n_envs)], factory if should_renew else None)
+        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory if should_renew else None)
+        board = Board(memory, envs.observation_space, envs.action_space, n_envs)
         connection.send((True, None))
         while True:
             method, arguments = connection.recv()
-            result = getattr(envs, method)(*arguments)
+            result = _step(envs, board, rows) if method == "step" else getattr(envs, method)(*arguments)
             if method == "close":
                 return
             connection.send((True, result))
     except Exception:
         if not connection.closed:
             _report(connection, traceback.format_exc())
+
+
+def _step(envs: LocalEnvs, board: Board, rows: slice) -> bool:
+    """Returns whether the environments have lives."""
+    result = envs.step(board.action[rows])
+    map_space(
+        lambda _, shared, own: np.copyto(shared[rows], own),
+        envs.observation_space,
+        board.observation,
+        result.observation,
+    )
+    board.reward[rows], board.terminated[rows], board.truncated[rows] = (
+        result.reward,
+        result.terminated,
+        result.truncated,
+    )
+    board.lost_life[rows] = False if result.lost_life is None else result.lost_life
+    return result.lost_life is not None
 
 
 def _report(connection: Connection, error: str) -> None:

@@ -3,8 +3,10 @@
 import contextlib
 import multiprocessing
 import os
+import select
 import subprocess
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +16,9 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import RunError, UsageError, summarize
+from traxel.rl.batches import to_space_type
 from traxel.rl.envs import worker_process
+from traxel.rl.envs.board import Board
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask, Seeds
 from traxel.rl.spaces import Space, map_space
 
@@ -60,19 +64,27 @@ class WorkerEnvs(EnvGroup):
         return self._join(self._call("reset", requests))
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
-        parts = self._call("step", {index: (actions[share],) for index, share in enumerate(self._shares)})
-        observations, reward, terminated, truncated, _, lost_life = zip(*parts, strict=True)
-        joined = GroupStep(self._join(observations), *map(np.concatenate, (reward, terminated, truncated)))
-        return joined if lost_life[0] is None else joined._replace(lost_life=np.concatenate(lost_life))
+        board = self._board
+        board.action[:] = to_space_type(self.action_space, actions)
+        has_lives = self._call("step", dict.fromkeys(range(len(self._shares)), ()))[0]
+        observation = map_space(lambda _, leaf: leaf.copy(), self.observation_space, board.observation)
+        flags = board.terminated.copy(), board.truncated.copy()
+        return GroupStep(
+            observation, board.reward.copy(), *flags, lost_life=board.lost_life.copy() if has_lives else None
+        )
 
     def close(self) -> None:
         self._stop_at_exit()
 
     def _start(self) -> None:
-        with self._stopping_on_failure():
+        with self._stopping_on_failure(), tempfile.TemporaryFile() as memory:
+            self._board = Board(memory.fileno(), self.observation_space, self.action_space, self.n_envs)
             for index, share in enumerate(self._shares):
-                self._workers.append(_Worker(index))
-                self._workers[index].send((sys.path, self._pickled_functions, len(share), self._should_renew))
+                self._workers.append(_Worker(index, memory.fileno()))
+                rows = slice(share[0], share[-1] + 1)
+                self._workers[index].send(
+                    (sys.path, self._pickled_functions, self._should_renew, memory.fileno(), self.n_envs, rows)
+                )
             for worker in self._workers:
                 worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
 
@@ -98,17 +110,20 @@ class WorkerEnvs(EnvGroup):
 class _Worker:
     """A fresh interpreter: a fork of a process in which JAX runs can hang."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, memory: int) -> None:
         self._name = f"Environment worker {index}"
         self.connection, theirs = multiprocessing.Pipe()
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", worker_process.__name__, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.PIPE,  # Never written to: its closing tells the worker that the trainer is dead.
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), memory],
                 # An environment that uses JAX must not take the accelerator's memory.
                 env=os.environ | {"JAX_PLATFORMS": "cpu"},
             )
+        # The connection's own `poll` builds a new selector at every call.
+        self._poller = select.poll()
+        self._poller.register(self.connection, select.POLLIN)
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # A dead worker shows when its answer is awaited.
@@ -116,7 +131,7 @@ class _Worker:
 
     def receive(self, timeout: float | None) -> Any:
         try:
-            if not self.connection.poll(timeout):
+            if not self._poller.poll(timeout and 1000 * timeout):
                 raise RunError(
                     f"{self._name} gave no answer in {timeout:g} seconds. "
                     "If the environment is only slow, raise worker_timeout_seconds."

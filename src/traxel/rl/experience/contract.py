@@ -2,9 +2,10 @@
 
 import abc
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from traxel.models.contract import Tree
+from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.reports import Report
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
@@ -36,6 +37,11 @@ class Epoch(NamedTuple):
     reports: list[Report]
 
 
+class FusedCall(NamedTuple):
+    epoch: FusedEpoch
+    arguments: tuple[Any, ...]
+
+
 class Experience(abc.ABC):
     @abc.abstractmethod
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
@@ -44,6 +50,10 @@ class Experience(abc.ABC):
     @abc.abstractmethod
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         """Uses up the learner that it is given. It may do only a part of the epoch, and then reports no steps."""
+
+    def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
+        """Returns what `run_epoch` is going to call, if the epoch is one pure function."""
+        return None
 
     def state(self) -> Tree:
         """Returns the arrays that a checkpoint holds under `source`, as "replay/..."."""

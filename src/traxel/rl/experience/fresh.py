@@ -3,8 +3,9 @@
 from traxel.models.contract import Tree
 from traxel.rl import reports
 from traxel.rl.algorithms.contract import Algorithm
+from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.collectors.contract import Collector
-from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.experience.contract import Epoch, Experience, FusedCall, Pace
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.encoding import Record
@@ -24,6 +25,10 @@ class FreshExperience(Experience):
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         learner, _, parts = self._run_epoch(learner, (), epoch, clock)
         return Epoch(learner, self._pace.epoch_size, parts)
+
+    def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
+        run = self._run_epoch
+        return FusedCall(run, run.arguments(learner, (), epoch, clock)) if isinstance(run, FusedEpoch) else None
 
     def _consume(
         self, learner: Learner, replay: Tree, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock

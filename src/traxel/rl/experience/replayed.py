@@ -10,8 +10,9 @@ from traxel.errors import RunError
 from traxel.models.contract import Tree
 from traxel.rl import reports
 from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.collectors.contract import Collector, round_keys
-from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.experience.contract import Epoch, Experience, FusedCall, Pace
 from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
@@ -89,6 +90,12 @@ class ReplayedExperience(Experience):
             parts.append(report)
         return Epoch(learner, n_steps, parts)
 
+    def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
+        run = self._run_fused
+        if not isinstance(run, FusedEpoch) or self._store.is_on_host or self._pace.n_trajectories:
+            return None
+        return FusedCall(run, run.arguments(learner, self._store.replay, epoch, clock))
+
     def _refuse_endless(self, n_steps: int, n_episodes: int) -> None:
         if n_steps >= self._store.ring.capacity:
             raise RunError(
@@ -119,4 +126,4 @@ class ReplayedExperience(Experience):
 def observe_replay(learner: Learner, algorithm: ReplayAlgorithm, store: ReplayStore, devices: Devices) -> Learner:
     """Fits the observation statistics to a dataset that has just been read."""
     state = jax.jit(algorithm.observe)(learner.model_state, store.spread_of_observations())
-    return learner._replace(model_state=devices.replicate(state))
+    return learner._replace(model_state=devices.place(state))

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from traxel.rl.networks.world_bodies import suited_body
 from traxel.rl.normalization import Moments
 from traxel.rl.step_memory import StepHistory
 from traxel.settings import checks
-from traxel.settings.checks import Flag, OptionalCount, OptionalPath, Settings
+from traxel.settings.checks import Flag, OptionalCount, Settings
 from traxel.trainer.blueprints import blueprint_of
 
 Features = Float[Array, "batch width"]
@@ -52,7 +52,7 @@ class BodySettings(Settings):
     model: Any = None
     normalize_observations: Flag = False
     len_history_for_policy: OptionalCount = None
-    init_policy_from_world_model_output_dir: OptionalPath = None
+    init_policy_from_world_model_output_dir: checks.OptionalPlace = None
     world_model_towers: Annotated[str, checks.one_of(["both", "policy", "value", "none"])] = "both"
     freeze_world_model_body: Flag = False
 
@@ -72,6 +72,7 @@ class Network(abc.ABC):
 
     Attributes:
       heads: The arguments beside the spaces and the body that shape the weights or the outputs.
+      split_batch: Spreads a batch of training over the devices. The trainer sets it.
     """
 
     default_body: ClassVar[Any] = MLP((64, 64), "tanh", out_activation=True, kernel_init="orthogonal")
@@ -99,6 +100,7 @@ class Network(abc.ABC):
             length = body.len_history_for_policy or (module.n_frames if isinstance(module, FrameStackMLP) else 1)
             self.history = ObservationHistory(observation_space, length)
         self.settings = dataclasses.replace(body, model=module, len_history_for_policy=length)
+        self.split_batch: Callable[[Tree], Tree] = lambda batch: batch
         self._body: Model = as_model(module)
 
     @abc.abstractmethod
@@ -172,7 +174,7 @@ class Network(abc.ABC):
 
     def apply(self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None) -> Outputs:
         """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
-        inputs = self.prepare(state, windows)
+        inputs = self.prepare(state, windows if key is None else self.split_batch(windows))
         features, new_state = {}, dict(state)
         for index, tower in enumerate(self.towers):
             tower_key = jax.random.key(0) if key is None else jax.random.fold_in(key, index)

@@ -38,6 +38,8 @@ class Replay(NamedTuple):
     tails: Tree
     priorities: Priorities | None
 
+    split_fields = ("cells",)  # type: ignore[misc]
+
 
 class Transitions(NamedTuple):
     """What followed an action for up to n steps, but never beyond its episode's end.

@@ -93,7 +93,7 @@ class ReplayStore:
         n_laps, cursor = map(np.int32, divmod(end, capacity))
         priorities = Priorities.of((cells.back > 0).astype(np.float32)) if self._is_prioritized else None
         tails = np.zeros(self._n_envs, np.int32)
-        self.replay = self._devices.replicate(Replay(cells, ahead, cursor, n_laps, np.int32(size), tails, priorities))
+        self.replay = self._devices.place(Replay(cells, ahead, cursor, n_laps, np.int32(size), tails, priorities))
 
     def state(self) -> dict[str, Any]:
         """What a resume needs beside the cells."""
@@ -106,13 +106,13 @@ class ReplayStore:
         self.fill((self._as_cells(rows, max(first_row - start, 0)) for start, rows in segments), first_row)
         self.restore_priorities(saved)
         if episodes_go_on:
-            self.replay = self.replay._replace(tails=self._devices.replicate(saved["tails"]))
+            self.replay = self.replay._replace(tails=self._devices.place(saved["tails"]))
 
     def restore_priorities(self, saved: NamedArrays) -> None:
         """They are kept by slot, so with another capacity all start again as equals."""
         if saved["capacity"] == self.ring.capacity:
             priorities = from_named({"priorities": self.replay.priorities}, saved)["priorities"]
-            self.replay = self.replay._replace(priorities=self._devices.replicate(priorities))
+            self.replay = self.replay._replace(priorities=self._devices.place(priorities))
 
     def keep_on_host(self, slots: Any, observations: Tree) -> None:
         """Takes what `Ring.add` returned."""
@@ -179,9 +179,9 @@ def _check_room(capacity: int, n_bytes: int, devices: Devices | None) -> None:
     room, place = _host_memory(), "this machine has"
     fix = "Lower replay_capacity, or for a dataset in shards n_resident_shards."
     if devices and devices.first.platform == "cpu":
-        n_bytes *= 1 + devices.count  # It is filled on the host, then copied to each.
+        n_bytes *= 1 + (devices.count if capacity % devices.count else 1)  # It is filled on the host, then copied.
     elif devices and (limit := (devices.first.memory_stats() or {}).get("bytes_limit")):
-        room, place = limit, "the device has"
+        room, place = limit * (1 if capacity % devices.count else devices.count), "the devices have"
     if devices:
         fix += " With replay_location='host' it needs less."
     if n_bytes > room:

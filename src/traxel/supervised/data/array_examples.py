@@ -1,7 +1,6 @@
 """Batches that are cut from whole arrays."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, checked
 from traxel.supervised.data.examples import Examples
-from traxel.supervised.data.order import Order
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources import Arrays
 
@@ -37,16 +35,6 @@ class ArrayExamples(Examples):
         super().hold_to(inputs, check)
         if self._is_checked:
             self._arrays = Arrays(self._held(self._arrays.columns, Origin(self.name, range(len(self._arrays)))))
-
-    def from_position(self, seed: int, position: int, batch_size: int) -> Iterator[Batch]:
-        order = Order(len(self._arrays), None if self.pipeline.shuffle is False else seed)
-        return (self._take(order.take(start, batch_size)) for start in itertools.count(position, batch_size))
-
-    def passes(self, batch_size: int, limit: int | None, is_sample: bool) -> Callable[[], Iterator[tuple[Batch, int]]]:
-        return lambda: (
-            (self._take(np.resize(numbers, batch_size)), len(numbers))
-            for numbers in self._numbers_of_pass(limit, is_sample, batch_size)
-        )
 
     def _take(self, numbers: Indices) -> Batch:
         batch = self._arrays.take(numbers)

@@ -1,6 +1,7 @@
 """A set of examples, as batches for training or as one exact pass."""
 
 import abc
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, chec
 from traxel.supervised.data.described import Described
 from traxel.supervised.data.order import Order
 from traxel.supervised.data.pipeline import Pipeline
+
+Pass = Callable[[], Iterator[tuple[Batch, int]]]
 
 
 class Examples(abc.ABC):
@@ -34,16 +37,25 @@ class Examples(abc.ABC):
         """Whether making a batch takes less time than handing it over from another thread."""
         return False
 
-    @abc.abstractmethod
-    def from_position(self, seed: int, position: int, batch_size: int) -> Iterator[Batch]:
-        """Yields batches without end, as if `position` examples had been taken already."""
+    def from_position(self, seed: int, position: int, batch_size: int, rows: slice) -> Iterator[Batch]:
+        """Yields those rows of batch after batch, as if `position` examples had been taken already."""
+        assert self.n_examples
+        order = Order(self.n_examples, None if self.pipeline.shuffle is False else seed)
+        return (self._take(order.take(start, batch_size)[rows]) for start in itertools.count(position, batch_size))
 
-    @abc.abstractmethod
-    def passes(self, batch_size: int, limit: int | None, is_sample: bool) -> Callable[[], Iterator[tuple[Batch, int]]]:
-        """Returns a function that yields each example once, in full batches, each with its number of real rows.
+    def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
+        """Returns a function that yields each example once: those rows of full batches, and how many of all are real.
 
         `limit` takes only that many: the first, or a fixed random choice if `is_sample`.
         """
+        return lambda: (
+            (self._take(np.resize(numbers, batch_size)[rows]), len(numbers))
+            for numbers in self._numbers_of_pass(limit, is_sample, batch_size)
+        )
+
+    @abc.abstractmethod
+    def _take(self, numbers: Indices) -> Batch:
+        """For a set with random access."""
 
     def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
         """Makes `inputs` those of `first`, and puts every batch through `check` too."""

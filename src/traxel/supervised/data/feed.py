@@ -23,9 +23,10 @@ class Feed:
       position: How many examples have been handed out. Those that are only prefetched do not count.
     """
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int, position: int) -> None:
+    def __init__(self, examples: Examples, batch_size: int, seed: int, position: int, rows: slice) -> None:
+        """`rows` are this host's, of each batch."""
         self._examples, self._batch_size, self.position = examples, batch_size, position
-        self._batches = self._make_batches(seed, position)
+        self._batches = self._make_batches(seed, position, rows)
         n_ahead = examples.pipeline.n_prefetched_batches
         self._n_ahead = (0 if examples.is_quick else _DEFAULT_N_PREFETCHED) if n_ahead is None else n_ahead
         self._thread = ThreadPoolExecutor(1, "traxel-prefetch")
@@ -41,10 +42,10 @@ class Feed:
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _make_batches(self, seed: int, start: int) -> Iterator[Batch]:
-        batches = self._examples.from_position(seed, start, self._batch_size)
+    def _make_batches(self, seed: int, start: int, rows: slice) -> Iterator[Batch]:
+        batches = self._examples.from_position(seed, start, self._batch_size, rows)
         for position, batch in zip(itertools.count(start, self._batch_size), batches):
-            yield augmented(self._examples, batch, seed, position)
+            yield augmented(self._examples, batch, seed, position + rows.start)
 
 
 def augmented(examples: Examples, batch: Batch, seed: int, position: int) -> Batch:

@@ -14,7 +14,7 @@ from traxel.models.contract import Tree
 from traxel.seeds import derive_key
 from traxel.supervised.data.batch import Batch, Indices, Origin, checked
 from traxel.supervised.data.collation import Collator, Example
-from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.examples import Examples, Pass
 from traxel.supervised.data.order import Order
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources import N_PEEKED, Indexed, Stream
@@ -40,8 +40,11 @@ class SingleExamples(Examples):
         super().hold_to(inputs, check)
         self._held(self._head, Origin(self.name, range(len(self._head.targets))))
 
-    def from_position(self, seed: int, position: int, batch_size: int) -> Iterator[Batch]:
+    def from_position(self, seed: int, position: int, batch_size: int, rows: slice) -> Iterator[Batch]:
+        """With buckets or a stream, every host reads all examples to know which are its own."""
         pipeline, is_stream = self.pipeline, isinstance(self._source, Stream)
+        if not is_stream and not pipeline.bucket_boundaries:
+            return super().from_position(seed, position, batch_size, rows)
         pool_size = pipeline.pool_size if is_stream and pipeline.shuffle else 1
         if pipeline.bucket_boundaries:
             pool_size = pipeline.pool_size + -pipeline.pool_size % batch_size
@@ -51,13 +54,17 @@ class SingleExamples(Examples):
         if pool_size > 1:
             pools = enumerate(_groups(examples, pool_size), start // pool_size)
             examples = itertools.chain.from_iterable(self._mix(pool, seed, n, batch_size) for n, pool in pools)
-        return map(self._join, _groups(itertools.islice(examples, position - start, None), batch_size))
+        return (
+            self._join(group, rows) for group in _groups(itertools.islice(examples, position - start, None), batch_size)
+        )
 
-    def passes(self, batch_size: int, limit: int | None, is_sample: bool) -> Callable[[], Iterator[tuple[Batch, int]]]:
+    def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
         source = self._source
         if isinstance(source, Indexed):
+            if not self.pipeline.bucket_boundaries:
+                return super().passes(batch_size, limit, is_sample, rows)
             return lambda: self._by_bucket(
-                self._look_up(source, self._numbers_of_pass(limit, is_sample, batch_size)), batch_size
+                self._look_up(source, self._numbers_of_pass(limit, is_sample, batch_size)), batch_size, rows
             )
         if is_sample and not source.can_restart:
             raise UsageError(
@@ -67,7 +74,7 @@ class SingleExamples(Examples):
         kept = None if source.can_restart else list(self._bounded(source, limit))
         if kept is None and not limit:
             collections.deque(self._bounded(source, limit), maxlen=0)  # Finds an endless one before training.
-        return lambda: self._by_bucket(kept or self._bounded(source, limit), batch_size)
+        return lambda: self._by_bucket(kept or self._bounded(source, limit), batch_size, rows)
 
     def _bounded(self, stream: Stream, limit: int | None) -> Iterator[tuple[int, Any]]:
         for number, item in enumerate(itertools.islice(stream.one_pass(), limit)):
@@ -111,18 +118,24 @@ class SingleExamples(Examples):
         batches = list(_groups(iter(sorted(pool, key=lambda example: example.padded_length)), batch_size))
         return [example for index in rng.permutation(len(batches)) for example in batches[index]]
 
-    def _by_bucket(self, items: Iterable[tuple[int, Any]], batch_size: int) -> Iterator[tuple[Batch, int]]:
+    def _by_bucket(self, items: Iterable[tuple[int, Any]], batch_size: int, rows: slice) -> Iterator[tuple[Batch, int]]:
         """Each example gets its own bucket's padding, so that its result does not depend on its neighbours."""
         waiting = collections.defaultdict(list)
         for example in self._parse(items):
             waiting[example.padded_length].append(example)
             if len(waiting[example.padded_length]) == batch_size:
-                yield self._join(waiting.pop(example.padded_length)), batch_size
+                yield self._join(waiting.pop(example.padded_length), rows), batch_size
         for rest in waiting.values():
-            yield self._join(rest + rest[:1] * (batch_size - len(rest))), len(rest)
+            yield self._join(rest + rest[:1] * (batch_size - len(rest)), rows), len(rest)
 
-    def _join(self, examples: list[Example]) -> Batch:
-        return self._finish(self._collator.join(examples), [example.number for example in examples])
+    def _take(self, numbers: Indices) -> Batch:
+        assert isinstance(self._source, Indexed)
+        return self._join(list(self._parse(self._look_up(self._source, [numbers]))), slice(None))
+
+    def _join(self, examples: list[Example], rows: slice) -> Batch:
+        length = max(example.padded_length for example in examples)
+        own = [example._replace(padded_length=length) for example in examples[rows]]
+        return self._finish(self._collator.join(own), [example.number for example in own])
 
 
 def _groups(examples: Iterator[Example], size: int) -> Iterator[list[Example]]:

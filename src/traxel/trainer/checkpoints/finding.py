@@ -10,7 +10,7 @@ from traxel.settings import checks
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.checkpoints.storage import storage_at
 from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
 from traxel.trainer.history import History
 from traxel.trainer.scores import evaluated_curves, main_curve, name_of
@@ -23,7 +23,7 @@ _MAX_STEPS_LISTED = 20
 
 def find_weights(path: str | os.PathLike[str], step: int | str = "latest") -> Record:
     """Reads a run's folder, a folder of snapshots, one snapshot or kept checkpoint, or a `model.pkl`."""
-    place = checks.local_path("The run", path)
+    place = checks.path_or_url("The run", path)
     wanted = checks.one_of(_STEP_NAMES)("step", step) if isinstance(step, str) else checks.check_natural("step", step)
     if holds_trax_checkpoint(place):
         raise UsageError(f"{place} looks like Trax's. Open it with traxel.load_trax_checkpoint(path, model).")
@@ -51,7 +51,7 @@ def stored_copies(place: Path, latest: Record | None) -> list[tuple[int, Path]]:
 
 
 def _numbered(parent: Path) -> list[tuple[int, Path]]:
-    return [(step, parent / str(step)) for step in layout.kept_steps(LocalStorage(parent), "")]
+    return [(step, parent / str(step)) for step in layout.kept_steps(storage_at(parent), "")]
 
 
 def _read_latest(place: Path) -> Record:

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.settings.checks import local_path
+from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
-from traxel.trainer.checkpoints.storage import LocalStorage, Storage
+from traxel.trainer.checkpoints.storage import Storage, storage_at
 from traxel.trainer.named_arrays import NamedArrays
 
 logger = logging.getLogger(__name__)
@@ -24,10 +24,10 @@ class NoCheckpointError(UsageError):
 
 def read_checkpoint(path: str | os.PathLike[str], *, with_side_files: bool = False) -> Record:
     """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
-    place = local_path("The checkpoint", path)
+    place = path_or_url("The checkpoint", path)
     if place.is_file():
-        return _read(LocalStorage(place.parent), place.name, with_side_files)
-    record = _read_first_whole(LocalStorage(place), with_side_files)
+        return _read(storage_at(place.parent), place.name, with_side_files)
+    record = _read_first_whole(storage_at(place), with_side_files)
     if record is None:
         reason = f"it holds no {layout.RECORD}" if place.exists() else "it does not exist"
         below = [str(path.parent) for path in itertools.islice(place.glob(f"*/{layout.RECORD}"), 3)]

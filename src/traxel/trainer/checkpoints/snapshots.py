@@ -7,8 +7,9 @@ from traxel.errors import UsageError
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record, encode
-from traxel.trainer.checkpoints.storage import LocalStorage, Storage
+from traxel.trainer.checkpoints.storage import Storage, writable_by_chief
 from traxel.trainer.settings import RunSettings
+from traxel.urls import is_remote
 
 _KEPT_ENTRIES = ("step", "epoch", "n_devices", "settings", "bindings", "changes", "blueprint", "weights", "model_state")
 
@@ -48,7 +49,7 @@ def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str
     if run is None or snapshot_dir is None:
         return {"snapshot_dir": layout.SNAPSHOTS, "snapshot_owner": None}
     run, folder = run.resolve(), snapshot_dir.resolve()
-    if folder.is_relative_to(run):
+    if not is_remote(run) and folder.is_relative_to(run):
         return {"snapshot_dir": str(folder.relative_to(run)), "snapshot_owner": None}
     return {"snapshot_dir": str(folder), "snapshot_owner": str(run)}
 
@@ -62,7 +63,7 @@ def open_snapshots(
     is_on = wanted.n_snapshots_to_keep != 0 and (wanted.are_asked_for or settings.saving.should_save_checkpoints)
     if folder is None or not is_on:
         return None
-    storage, place = LocalStorage(folder, "snapshot_dir"), describe_place(run, wanted.snapshot_dir)
+    storage, place = writable_by_chief(folder, "snapshot_dir"), describe_place(run, wanted.snapshot_dir)
     if wanted.snapshot_dir:
         is_runs_own = Path(str(place["snapshot_dir"])).parts[:1] in ((), (layout.KEPT,))
         if is_runs_own or {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")):

@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Protocol
 
 from traxel.errors import UsageError
+from traxel.trainer import hosts
+from traxel.trainer.checkpoints.remote import RemoteStorage
+from traxel.urls import is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,39 @@ class Storage(Protocol):
 
     def lock(self) -> Callable[[], object]:
         """Keeps other writers out until the returned function is called or the process dies."""
+
+
+def storage_at(root: Path, setting: str = "output_dir") -> Storage:
+    return RemoteStorage(root, setting) if is_remote(root) else LocalStorage(root, setting)
+
+
+def writable_by_chief(root: Path, setting: str = "output_dir") -> Storage:
+    return storage_at(root, setting) if hosts.is_chief() else _ReadOnlyStorage(storage_at(root, setting))
+
+
+class _ReadOnlyStorage:
+    """What a host other than the chief has. It takes every step of a save with the others, and writes nothing."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def locate(self, name: str) -> str:
+        return self._storage.locate(name)
+
+    def read(self, name: str) -> bytes:
+        return self._storage.read(name)
+
+    def list(self, folder: str) -> list[str]:
+        return self._storage.list(folder)
+
+    def write(self, name: str, data: bytes) -> None:
+        pass
+
+    def delete(self, name: str) -> None:
+        pass
+
+    def lock(self) -> Callable[[], object]:
+        return lambda: None
 
 
 class LocalStorage:

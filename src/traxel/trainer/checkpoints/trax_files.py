@@ -18,6 +18,7 @@ from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.unpickling import ARRAY_GLOBALS, empty_array, unpickle
 from traxel.trainer.named_arrays import NamedArrays
+from traxel.urls import is_remote
 
 MAX_UNPACKED_BYTES = 2**32
 _LAYOUTS = ("Jun-18-2020", "Mar-10-2021")
@@ -63,6 +64,8 @@ _STAND_INS = ARRAY_GLOBALS | {
 
 
 def holds_trax_checkpoint(path: Path) -> bool:
+    if is_remote(path):
+        return False
     try:
         with _main_file(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             is_ours = b"traxel" in data[:64]

@@ -1,0 +1,144 @@
+"""Trains several seeds, at each point of a grid."""
+
+import argparse
+import contextlib
+import logging
+import resource
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from traxel.cli import terminal
+from traxel.cli.configured_run import ConfiguredRun, read_run_config
+from traxel.cli.gin_config.bindings import Config
+from traxel.cli.sweeps import Point, read_grid
+from traxel.errors import RunError, UsageError
+from traxel.results.groups import Group
+from traxel.rl.lockstep import can_share_a_program, differ_only_in, train_in_lockstep
+from traxel.seeds import draw_seed
+from traxel.settings import checks
+from traxel.trainer import Trainer, hosts
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.background import SaveError
+from traxel.trainer.checkpoints.storage import writable_by_chief
+from traxel.trainer.settings import Budget
+
+logger = logging.getLogger(__name__)
+
+
+class _Member(ConfiguredRun):
+    """Keeps its trainer open for the group to run."""
+
+    def train(self, trainer: Trainer, steps: int | None, n_epochs: int | None) -> None:
+        self.budget = Budget(steps, n_epochs)
+
+
+class GroupTraining:
+    """Runs that can share a program train side by side, and the others in turn. `stored` is the folder's own group."""
+
+    def __init__(self, entry_point: str, folder: Path, flags: argparse.Namespace, stored: Group | None) -> None:
+        self._entry_point, self._folder, self._flags = entry_point, folder, flags
+        self._storage = writable_by_chief(folder)
+        if stored is None and layout.RECORD in self._storage.list(""):
+            raise UsageError(f"{folder} holds a single run. Give a group an output_dir of its own.")
+        sweeps = flags.sweep or (stored.sweeps if stored else [])
+        n_seeds = checks.check_count(
+            "--n_seeds", (stored.n_seeds if stored else 1) if flags.n_seeds is None else flags.n_seeds
+        )
+        self._template = folder / next(iter(stored.members.values()))[0] if stored else folder
+        config = read_run_config(entry_point, self._template, flags.config_file, flags.config)
+        first_seed = _bound_seed(config)
+        if first_seed is None:
+            first_seed = stored.first_seed if stored else hosts.gather(draw_seed())[0]
+        self._grid = read_grid(sweeps, config.imports, n_seeds)
+        self._seeds = range(first_seed, first_seed + n_seeds)
+        members = {name: [f"{name}/seed_{seed}".removeprefix("/") for seed in self._seeds] for name in self._grid}
+        self._group = Group(first_seed, n_seeds, list(sweeps), members)
+        self._ended: dict[str, Any] = {}
+        self._failures: dict[str, RunError] = {}
+
+    def run(self) -> None:
+        start_time = time.monotonic()
+        # Each open run holds its lock and a few event files.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        families: dict[tuple[str, ...], list[str]] = {}
+        for name, point in self._grid.items():
+            families.setdefault(tuple("" if choice.is_shareable else choice.binding for choice in point), []).append(
+                name
+            )
+        for names in families.values():
+            self._train_family(names)
+        scores = {
+            point: [self._ended[name] for name in names if name in self._ended]
+            for point, names in self._group.members.items()
+        }
+        terminal.show_group_summary(self._folder, scores, self._seeds, time.monotonic() - start_time)
+        if self._failures:
+            listed = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())
+            raise RunError(f"{len(self._failures)} of the runs could not go on, and are left out above:{listed}")
+
+    def _train_family(self, points: Sequence[str]) -> None:
+        swept = [choice.key[2] for choice in self._grid[points[0]] if choice.is_shareable]
+        with contextlib.ExitStack() as stack:
+            waiting: dict[str, tuple[Any, _Member]] = {}
+            for point in points:
+                for name, seed in zip(self._group.members[point], self._seeds, strict=True):
+                    waiting[name] = self._open(name, self._grid[point], seed, stack)
+                    if not can_share_a_program(waiting[name][0]):
+                        self._train_alone(name, *waiting.pop(name))
+            trainers = [trainer for trainer, _ in waiting.values()]
+            if len(trainers) > 1 and differ_only_in(trainers, swept):
+                self._train_together(waiting, swept)
+            else:
+                for name, member in waiting.items():
+                    self._train_alone(name, *member)
+
+    def _open(self, name: str, point: Point, seed: int, stack: contextlib.ExitStack) -> tuple[Trainer, _Member]:
+        folder, flags = self._folder / name, self._flags
+        bindings = [*flags.config, *(choice.binding for choice in point), f"{self._entry_point}.random_seed = {seed}"]
+        config = read_run_config(self._entry_point, self._template, flags.config_file, bindings)
+        member = stack.enter_context(contextlib.closing(_Member(config, self._entry_point)))
+        with terminal.only_warnings(applies=name != next(iter(self._group.members.values()))[0]):
+            trainer = stack.enter_context(member.run(folder))
+        try:
+            self._group.write(self._storage)
+        except OSError as error:
+            raise UsageError(f"Cannot write to output_dir {self._folder}: {error.strerror}.") from error
+        return trainer, member
+
+    def _train_alone(self, name: str, trainer: Trainer, member: _Member) -> None:
+        logger.info("Run %s:", name)
+        try:
+            with trainer, contextlib.closing(member):
+                trainer.run_until(member.budget.steps, member.budget.n_epochs)
+            self._ended[name] = terminal.headline_metrics(trainer)
+        except RunError as error:
+            if isinstance(error, SaveError) or hosts.count() > 1:
+                raise
+            self._give_up(name, error)
+
+    def _train_together(self, members: dict[str, tuple[Any, _Member]], swept: Sequence[str]) -> None:
+        logger.info("Training %d runs in one program. The progress is that of %s.", len(members), next(iter(members)))
+        names = {id(trainer): name for name, (trainer, _) in members.items()}
+        trainers, (leader, *others) = zip(*members.values(), strict=True)
+        for member in others:
+            member.shows_progress = False
+        train_in_lockstep(
+            trainers, swept, leader.budget, lambda trainer, error: self._give_up(names[id(trainer)], error)
+        )
+        self._ended |= {
+            name: terminal.headline_metrics(members[name][0]) for name in members if name not in self._failures
+        }
+
+    def _give_up(self, name: str, error: RunError) -> None:
+        self._failures[name] = error
+        logger.warning("%s: %s The other runs go on.", name, error)
+
+
+def _bound_seed(config: Config) -> int | None:
+    seeds = [
+        b.value for key, b in config.in_force().items() if key[2] == "random_seed" and key[1].startswith("traxel.")
+    ]
+    return checks.optional(checks.check_natural)("random_seed", seeds[-1] if seeds else None)

@@ -1,0 +1,48 @@
+"""Host environments that are spread over several hosts."""
+
+import jax
+import numpy as np
+
+from traxel.models.contract import Tree
+from traxel.rl.collectors.contract import Collector
+from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.seeds import derive_seed
+from traxel.trainer import hosts
+from traxel.trainer.devices import Devices
+from traxel.trainer.named_arrays import NamedArrays, to_named, under
+from traxel.trainer.schedules import Clock
+from traxel.trainer.state import Learner
+
+
+class SpreadCollector(Collector):
+    """Each host steps its own share with `own`. They exchange whole rounds, so that all learn from the same."""
+
+    def __init__(self, own: Collector, devices: Devices, shape: tuple[int, int]) -> None:
+        super().__init__(devices, shape)
+        self._own = own
+
+    def start(self, seed: int, first_episode: int = 0) -> None:
+        self.seed = seed
+        self._own.start(derive_seed(seed, "host", hosts.index()), first_episode)
+
+    def resume(self, seed: int, saved: NamedArrays) -> str | None:
+        self.seed = seed
+        reason = self._own.resume(derive_seed(seed, "host", hosts.index()), under(f"hosts/{hosts.index()}", saved))
+        return next(filter(None, hosts.gather(reason)), None)
+
+    def state(self) -> Tree:
+        states = hosts.gather(to_named(self._own.state()))
+        return {"hosts": states, "episode": np.concatenate([state["episode"] for state in states])}
+
+    def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
+        own, totals = self._own.collect(learner, epoch, round_index, clock)
+        parts = hosts.gather((own._replace(carry=(), collected_by=()), own.carry, totals))
+        steps, carries, all_totals = zip(*parts, strict=True)
+        rollout = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *steps)
+        carry = jax.tree.map(lambda *leaves: np.concatenate(leaves), *carries)
+        return rollout._replace(carry=carry, collected_by=own.collected_by), jax.tree.map(
+            lambda *x: sum(x), *all_totals
+        )
+
+    def take_timings(self) -> dict[str, float]:
+        return self._own.take_timings()

@@ -1,0 +1,31 @@
+"""The memory through which a trainer and its environment workers exchange each step."""
+
+import math
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from traxel.rl.batches import batch_dtype
+from traxel.rl.spaces import Space, map_space
+
+_ALIGNMENT = 64
+
+
+class Board:
+    """Arrays with a row for each environment, in a file without a name that every process maps."""
+
+    def __init__(self, descriptor: int, observation_space: Space, action_space: Space, n_envs: int) -> None:
+        self._descriptor, self._n_envs, self._size = descriptor, n_envs, 0
+        self.observation = map_space(lambda leaf: self._add(leaf.shape, batch_dtype(leaf)), observation_space)
+        self.action = self._add(action_space.shape or (), action_space.dtype)
+        self.reward = self._add((), np.float64)
+        self.terminated, self.truncated, self.lost_life = (self._add((), bool) for _ in range(3))
+
+    def _add(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        start, count = self._size, self._n_envs * math.prod(shape)
+        self._size += -(-count * np.dtype(dtype).itemsize // _ALIGNMENT) * _ALIGNMENT
+        if os.fstat(self._descriptor).st_size < self._size:
+            os.ftruncate(self._descriptor, self._size)
+        return np.frombuffer(mmap.mmap(self._descriptor, self._size), dtype, count, start).reshape(self._n_envs, *shape)

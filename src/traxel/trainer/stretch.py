@@ -1,0 +1,79 @@
+"""The order of things between a trainer's steps. It is a part of `Trainer`, and so uses its private members."""
+
+import logging
+from typing import TYPE_CHECKING, NamedTuple
+
+from traxel.trainer.settings import Budget
+
+if TYPE_CHECKING:
+    from traxel.trainer.trainer import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+class Wish(NamedTuple):
+    """What a trainer wants after a step. The clock has a say, so this may differ between its peers."""
+
+    to_save: bool
+    to_snapshot: bool
+
+
+class Stretch:
+    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot."""
+
+    def __init__(self, trainer: "Trainer", budget: Budget, ends_run: bool) -> None:
+        self.trainer, self._budget, self._ends_run = trainer, budget, ends_run
+        trainer._require_usable()
+        if not self.is_over:
+            final_step = trainer._final_step(budget)
+            for watch in trainer._watches if ends_run else ():
+                watch.warn_if_spent(trainer.step, final_step, trainer._bindings)
+            trainer._monitor.on_start(trainer, final_step)
+            trainer._write_notes()
+        else:
+            fix = f"{trainer.stop_reason} Change a setting" if trainer.stop_reason else "Raise its budget"
+            logger.info("The run is already finished, at step %d. %s to go on.", trainer.step, fix)
+        if trainer._folder.needs_repair:
+            trainer._start_save()
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.trainer.stop_reason) or self._budget.is_spent(self.trainer.step, self.trainer.epoch)
+
+    def advance(self) -> Wish:
+        """Evaluating comes before saving, so that a checkpoint holds all that was logged at its step."""
+        trainer = self.trainer
+        previous_step, previous_epoch = trainer.step, trainer.epoch
+        trainer._advance()
+        ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
+        if self._is_last:
+            trainer._settle(ends_run=True)
+        if trainer._eval_curves and (self._is_last or trainer._is_evaluation_due(ended_epoch)):
+            trainer._evaluate_and_log()
+            trainer._settle(ends_run=self._is_last)  # The evaluation may have stopped the run.
+        plan, is_writing = trainer._plan, trainer._folder.background.is_busy()
+        is_due = plan.note_progress(previous_step, trainer.step, ended_epoch, is_writing)
+        return Wish(
+            trainer._wants_save() or is_due,
+            self._is_last or plan.is_snapshot_due(previous_step, trainer.step, is_writing),
+        )
+
+    def follow(self, wish: Wish) -> None:
+        if any(wish):
+            self.trainer._start_save(wish.to_snapshot)
+        self.trainer._folder.background.raise_if_failed()
+        self.trainer._monitor.on_progress(self.trainer)
+
+    def end(self, is_interrupted: bool) -> None:
+        trainer = self.trainer
+        trainer._settle()
+        trainer._folder.background.wait()
+        if is_interrupted:
+            saved = " and saved: the same command goes on from there" if trainer._folder.checkpoints else ""
+            logger.warning("Stopped at step %d%s.", trainer.step, saved)
+        elif self._ends_run:
+            trainer._finish()
+
+    @property
+    def _is_last(self) -> bool:
+        return self.is_over and (self._ends_run or bool(self.trainer.stop_reason))
