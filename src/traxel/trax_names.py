@@ -8,6 +8,7 @@ _CLASSES_AND_FUNCTIONS = """
     CategoryCrossEntropy CrossEntropyLoss EvalAdjustingSchedule ExpertIteration GRULM L2Loss LoopAWR Momentum
     MultifactorSchedule PPOJoint PolicyAndValue PolicyGradient PolicySchedule PureMLP Quality RLTask RMSProp RawPolicy
     Relu SGD SamplingAWR Value WeightedCategoryAccuracy WeightedCategoryCrossEntropy batch_fn batcher constant
+    Reformer ReformerLM Resnet50 Transformer TransformerEncoder
     data_streams load_trainer_state named_stream BoxSpaceSerializer SerializedSequenceSimulatedEnvProblem
 """
 _ARGUMENTS = """

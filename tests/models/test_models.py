@@ -22,6 +22,14 @@ class LinenNet(linen.Module):
         return linen.Dropout(0.5, deterministic=deterministic)(linen.Dense(16)(x))
 
 
+class ModeInAField(linen.Module):
+    deterministic: bool = False
+
+    @linen.compact
+    def __call__(self, x):
+        return LinenNet()(x, self.deterministic)
+
+
 def sequential():
     return linen.Sequential([linen.BatchNorm(momentum=0.5), MLP((16,), "tanh", True, dropout=0.5)])
 
@@ -46,7 +54,7 @@ def test_mlp_joins_its_inputs_and_leaves_the_last_layer_linear():
     np.testing.assert_allclose(model.apply(weights, state, inputs, KEY, False)[0], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("network", [LinenNet, NnxNet, sequential])
+@pytest.mark.parametrize("network", [LinenNet, ModeInAField, NnxNet, sequential])
 def test_dropout_and_batch_norm_follow_the_mode(network):
     model = as_model(instantiate("model", network))
     weights, state = model.init(KEY, INPUTS)

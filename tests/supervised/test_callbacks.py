@@ -118,3 +118,19 @@ def test_the_profile_holds_the_chosen_steps(tmp_path):
 def test_bad_callbacks(callback, message):
     with pytest.raises(UsageError, match=message), small_loop(callbacks=[callback]) as loop:
         loop.run(1)
+
+
+def test_a_plateau_is_the_first_tasks_and_a_save_at_the_end_counts(tmp_path):
+    data = ([1.0], [1.0])
+    eval_tasks = [EvalTask(data, {"loss": l2_loss}, export_prefix=name) for name in ("valid", "test")]
+    finisher = doing("on_run_end", lambda loop: (loop.update_weights_and_state({"w": 7}), loop.save()))
+    with Loop(
+        SCALE,
+        TrainTask(data, l2_loss),
+        eval_tasks,
+        tmp_path,
+        eval_frequency=1,
+        callbacks=[EarlyStopping(patience=1), finisher],
+    ) as loop:
+        loop.run(9)
+    assert (loop.stop_reason.split()[0], record_of(tmp_path)["weights"]["w"]) == ("valid/eval/metrics/loss", 7)

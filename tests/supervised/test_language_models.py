@@ -1,7 +1,9 @@
 import codecs
 import gzip
 import json
+import shutil
 
+import jax
 import numpy as np
 import pytest
 import tokenizers
@@ -120,3 +122,16 @@ def test_a_classifier_cannot_be_sampled(tmp_path):
         loop.run(1)
     with pytest.raises(UsageError, match="Only a language model"):
         traxel.load_model(tmp_path).sample("a")
+
+
+def test_a_loaded_model_decodes_through_its_cache(book):
+    model, tokens = traxel.load_model(train_on(book, tiny_lm(), steps=1)), np.array([[0, 5, 9]])
+    logits, _ = jax.jit(model.extend)(tokens, model.start(1, 8))
+    np.testing.assert_allclose(logits, model([[5, 9, 0]]), atol=1e-5)
+
+
+def test_held_out_text_is_never_trained_on(book):
+    shutil.copytree(book.parent, book.parent / ".ipynb_checkpoints")
+    assert len(supervised.text_files(book.parent, 1, eval_fraction=0).train_data[0]) == len(TEXT.encode())
+    with pytest.raises(UsageError, match="among both paths and eval_paths"):
+        supervised.text_files(book.parent, eval_paths=book)

@@ -5,7 +5,7 @@ import traxel
 from tests.support import events
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_ppo
-from tests.support.worlds import Corridor, tiny_world_model
+from tests.support.worlds import Corridor, small_simple, tiny_world_model
 from traxel import UsageError, models, supervised, world_model
 from traxel.world_model import SerializedModelEvaluation, episode_inputs, series_inputs, world_model_loss
 
@@ -97,7 +97,10 @@ def train(model, inputs=None, **options):
             lambda run: train(models.MLPWorldModel(), episode_inputs(env_name=Corridor, n_steps=50)),
             "needs Box observations",
         ),
-        (lambda run: train(tiny_world_model(), supervised.digits), "knows no spaces"),
+        (lambda run: train(tiny_world_model(), supervised.digits), "Train it on episode_inputs"),
+        (lambda run: train(models.TimeSeriesModel(tiny_lm(4))), "of the observed values lie outside"),
+        (lambda run: train(models.MLPWorldModel(activation_fn=abs)), "must be one of elu"),
+        (lambda run: small_simple(done_fn=lambda before, after: after > 1), r"done_fn must .* shape \(2, 4\)"),
         (lambda run: traxel.load_world_model(run).predict([[6]], [[0]]), r"must lie in Discrete\(5, start=1\)"),
         (lambda run: traxel.load_world_model(run).predict([[1, 2]], [[0]]), "2 or more actions"),
     ],

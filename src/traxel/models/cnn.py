@@ -29,7 +29,7 @@ class CNN(Network):
 
     @linen.compact
     def __call__(self, inputs: Any, train: bool = False) -> Float[Array, "batch width"]:
-        x = as_images("CNN", inputs, self.channels_first)
+        x = as_images(self, inputs)
         if min(x.shape[1:3]) < 2 ** len(self.channels):
             raise UsageError(
                 f"CNN halves its images {len(self.channels)} times, and they are {x.shape[1]}x{x.shape[2]}. "

@@ -17,15 +17,16 @@ def has_channels_first(shape: Sequence[int]) -> bool:
     return shape[-3] < shape[-1]
 
 
-def as_images(owner: str, x: Any, channels_first: bool | None) -> Images:
+def as_images(module: Any, x: Any) -> Images:
     """Takes [batch, H, W], with or without channels. An axis of history after the batch becomes channels."""
     if getattr(x, "ndim", None) not in (3, 4, 5):
         shapes = jax.tree.map(lambda leaf: leaf.shape[1:], x)
-        raise UsageError(f"{owner} takes images, but its input has shape {shapes}. Use an MLP.")
+        raise UsageError(f"{type(module).__name__} takes images, but its input has shape {shapes}. Use an MLP.")
     if x.dtype == jnp.uint8:
-        x = x / 255
+        weights = jax.tree.leaves(module.variables.get("params"))
+        x = (x / 255).astype(weights[0].dtype if weights else jnp.float32)  # Float32 would undo bfloat16 compute.
     if x.ndim == 3:
         return x[..., None]
-    if has_channels_first(x.shape) if channels_first is None else channels_first:
+    if has_channels_first(x.shape) if module.channels_first is None else module.channels_first:
         x = jnp.moveaxis(x, -3, -1)
     return jnp.moveaxis(x, 1, 3).reshape(x.shape[0], *x.shape[2:4], -1) if x.ndim == 5 else x

@@ -1,5 +1,7 @@
 """What the stock language models share."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import linen
 from jaxtyping import Array, Float, Int
@@ -34,10 +36,11 @@ class LanguageModel(Network):
 class Embedding(linen.Module):
     vocab_size: int
     width: int
+    initializer: Any = linen.initializers.normal(1.0)
 
     @linen.compact
     def __call__(self, tokens: Tokens) -> Float[Array, "batch time width"]:
-        table = self.param("embedding", linen.initializers.normal(1.0), (self.vocab_size, self.width))
+        table = self.param("embedding", self.initializer, (self.vocab_size, self.width))
         return jnp.take(table, tokens.astype(jnp.int32), axis=0, mode="clip")
 
 

@@ -40,7 +40,7 @@ class NatureCNN(Network):
 
     @linen.compact
     def __call__(self, inputs: Any) -> Float[Array, "batch width"]:
-        x, initializer = as_images("NatureCNN", inputs, self.channels_first), KERNEL_INITIALIZERS[self.kernel_init]
+        x, initializer = as_images(self, inputs), KERNEL_INITIALIZERS[self.kernel_init]
         for index, (n, size, stride) in enumerate(zip(self.channels, self.kernel_sizes, self.strides, strict=True)):
             if min(x.shape[1:3]) < size:
                 raise UsageError(

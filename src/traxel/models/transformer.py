@@ -75,10 +75,14 @@ class TransformerDecoder(Network):
     @linen.nowrap
     def _embed(self, inputs: Any) -> Hidden:
         if self.vocab_size:
-            return Embedding(self.vocab_size, self.d_model, name="input")(check_tokens("TransformerDecoder", inputs))
+            return self._embedding(self.vocab_size)(check_tokens("TransformerDecoder", inputs))
         if getattr(inputs, "ndim", None) != 3:
             raise UsageError("TransformerDecoder takes vectors as [batch, time, width]. For tokens, set vocab_size.")
         return linen.Dense(self.d_model, name="input")(inputs)
+
+    @linen.nowrap
+    def _embedding(self, vocab_size: int) -> Embedding:
+        return Embedding(vocab_size, self.d_model, name="input")
 
     @linen.nowrap
     def _check_sizes(self, length: int) -> None:

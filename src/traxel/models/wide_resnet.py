@@ -26,7 +26,7 @@ class WideResnet(Network):
 
     @linen.compact
     def __call__(self, inputs: Any, train: bool = False) -> Float[Array, "batch classes"]:
-        x = _Conv(16, (3, 3), name="stem")(as_images("WideResnet", inputs, self.channels_first))
+        x = _Conv(16, (3, 3), name="stem")(as_images(self, inputs))
         for group, (n_channels, stride) in enumerate(_GROUPS):
             for index in range(self.n_blocks):
                 shape = n_channels * self.widen_factor, stride if index == 0 else 1

@@ -48,7 +48,9 @@ class PPO(PolicyBasedTrainer):
         )
 
 
-def solve_by_ppo(problem: Problem, given: PPOSettings, size: int) -> Solution:
+def solve_by_ppo(
+    problem: Problem, given: PPOSettings, size: int, size_name: str = "n_interactions_per_epoch"
+) -> Solution:
     """`size` is a rollout's, over all environments."""
     spaces = problem.observation_space, problem.action_space
     network = PolicyAndValue(*spaces, problem.body, given.initial_std, given.two_towers)
@@ -61,7 +63,7 @@ def solve_by_ppo(problem: Problem, given: PPOSettings, size: int) -> Solution:
         frozen_weights=network.frozen_towers,
     )
     settings = dataclasses.replace(
-        given, batch_size=_choose_batch_size(given, size), learning_rate=optimizer.learning_rate
+        given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
     )
     return Solution(
         PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
@@ -72,12 +74,12 @@ def solve_by_ppo(problem: Problem, given: PPOSettings, size: int) -> Solution:
     )
 
 
-def _choose_batch_size(settings: PPOSettings, n_interactions: int) -> int:
+def _choose_batch_size(settings: PPOSettings, n_interactions: int, name: str) -> int:
     batch_size = settings.batch_size or n_interactions // math.gcd(n_interactions, _DEFAULT_N_MINIBATCHES)
     if n_interactions % batch_size:
         divisors = (size for size in range(1, n_interactions + 1) if n_interactions % size == 0)
         raise UsageError(
-            f"batch_size ({batch_size}) does not divide n_interactions_per_epoch ({n_interactions}). "
+            f"batch_size ({batch_size}) does not divide {name} ({n_interactions}). "
             f"Use a divisor, such as {min(divisors, key=lambda size: abs(size - batch_size))}."
         )
     if batch_size == 1 and settings.normalize_advantages:

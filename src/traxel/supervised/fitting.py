@@ -72,14 +72,14 @@ class Fitting(NamedTuple):
             ) from error
 
     def check_is_causal(self, learner: Learner) -> None:
-        """Text is its own target, so a model that sees the token which it predicts would only learn to copy."""
+        """A sequence is its own target, so a model that sees the token which it predicts would only learn to copy."""
         tokens = np.zeros((2, *self.example.shape[1:]), self.example.dtype)
         tokens[1, -1] = 1
         outputs = jax.jit(self.predict)(learner, tokens)
         if hasattr(outputs, "shape") and not np.allclose(outputs[0], outputs[1], atol=1e-5):
             raise UsageError(
                 "The model sees the token that it is to predict, or a later one. Shift its input one step to the "
-                "right, and let it attend only to the past."
+                "right inside the model, let it attend only to the past, and give each sequence as its own target."
             )
 
 

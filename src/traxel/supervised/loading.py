@@ -16,12 +16,12 @@ from traxel.models.world.contract import WorldModel
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.flat import flat_settings
-from traxel.supervised.data.batch import Origin
+from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.codecs import codec_from_plain
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.evaluation import Evaluation, Measurement
 from traxel.supervised.fitting import Fitting, check_vocabulary
-from traxel.supervised.metrics import STOCK_LOSSES, default_metrics
+from traxel.supervised.metrics import default_metrics, stock_loss_from_plain, stock_loss_to_plain
 from traxel.supervised.sampling import Sampler, SampleSettings
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.blueprints import Blueprint, blueprint_of, needs_model, rebuild_module
@@ -33,13 +33,14 @@ from traxel.trainer.trained import Trained, as_array
 from traxel.trainer.trainer import PathLike
 
 
-def model_blueprint(module: Any, example: Tree, examples: Examples | None = None) -> Blueprint:
+def model_blueprint(module: Any, example: Tree, examples: Examples | None = None, loss_fn: Any = None) -> Blueprint:
     """Returns what a checkpoint holds, beside the weights, for `TrainedModel`."""
     is_text, has_buckets = (examples.description.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
     return {
         "kind": "model",
         "network": blueprint_of(module, example),
         "example": example,
+        "loss": stock_loss_to_plain(loss_fn),
         "takes_any_length": bool(
             is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder | WorldModel)
         ),
@@ -82,16 +83,19 @@ class TrainedModel(Trained):
     def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
         """As `evaluate`, with the number of examples."""
         if metrics is None:
-            losses = [loss for name, loss in self.settings.items() if name.rpartition("/")[2] == "loss_fn"]
-            if not losses or losses[0] not in STOCK_LOSSES:
-                raise UsageError(
-                    f"The run's loss, {next(iter(losses), 'unknown')}, is your own. Pass it among `metrics`."
-                )
-            metrics = default_metrics(STOCK_LOSSES[losses[0]])
+            metrics = default_metrics(self._stock_loss())
         devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
         evaluation = Evaluation.open("the evaluation data", self._model, task, devices)
         if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
             raise needs_model("its export takes only one length")
+        if (
+            (codec := evaluation.examples.description.codec)
+            and self._codec
+            and codec.to_plain() != self._record["blueprint"]["codec"]
+        ):
+            raise UsageError(
+                "This text went through another tokenizer than that of training. Give text_files the same."
+            )
         learner = devices.replicate(Learner(*self._network, ()))
         evaluation.check(Fitting(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
@@ -115,6 +119,26 @@ class TrainedModel(Trained):
             raise UsageError(f"The prompt has token {max(tokens)}, but the model knows only those below {vocab_size}.")
         return sampler.sample(self._network, tokens, sampling)
 
+    def start(self, batch_size: int, length: int) -> Tree:
+        """Returns a stock language model's empty cache, with room for `length` tokens."""
+        return self._call_language_model("start", batch_size, length)
+
+    def extend(self, tokens: Any, cache: Tree) -> tuple[Any, Tree]:
+        """Reads [batch, time] tokens on from the cache, and returns logits for the one after each. It is pure."""
+        return self._call_language_model("extend", jax.numpy.asarray(tokens), cache)
+
+    def _call_language_model(self, method: str, *arguments: Any) -> Any:
+        if not isinstance(self._module, LanguageModel):
+            raise UsageError(
+                f"Only RNNLM and TransformerLM have a cache to {method}. Call the model on whole sequences."
+            )
+        return self._module.apply({"params": self._network[0]}, *arguments, method=method)
+
+    def _stock_loss(self) -> Any:
+        if not (plain := self._record["blueprint"]["loss"]):
+            raise UsageError("The run's loss is your own, or unknown. Pass it among `metrics`.")
+        return stock_loss_from_plain(plain)
+
     @functools.cached_property
     def _codec(self) -> Any:
         return (plain := self._record["blueprint"]["codec"]) and codec_from_plain(plain)
@@ -125,6 +149,8 @@ class TrainedModel(Trained):
         takes_tokens = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype.kind in "iu"
         if not takes_tokens or getattr(outputs, "shape", ())[:-1] != example.shape:
             raise UsageError("Only a language model can be sampled: one that maps tokens to logits for each of them.")
+        if not isinstance(self._module, LanguageModel):
+            Fitting(self._module, self._model, example).check_is_causal(Learner(*self._network, ()))
         vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
         return Sampler(self._module, self._model, example, vocab_size), vocab_size
 
@@ -177,6 +203,7 @@ def _conform(example: Any, given: Any, takes_any_length: bool) -> Any:
             converted = batch.astype(example.dtype)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{wanted}, but got something else ({error}).") from error
+    refuse_raw_pixels("this batch", batch, example)
     n_free_axes = 2 if takes_any_length else 1
     if batch.ndim != example.ndim or batch.shape[n_free_axes:] != example.shape[n_free_axes:]:
         raise UsageError(f"{wanted}, but got shape {batch.shape}. For one example, add a leading axis.")

@@ -101,7 +101,7 @@ class Loop(Trainer):
                 **flat_values(timetable),
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
-            blueprint=lambda: model_blueprint(self.model, self._fitting.example, examples),
+            blueprint=lambda: model_blueprint(self.model, self._fitting.example, examples, self.tasks[0].loss_fn),
             vital_settings={f"The {r.prefix}learning rate": r.optimizer.learning_rate for r in self._runners},
             eval_curves=self.eval_curves,
             eval_every_n=1,
@@ -137,8 +137,8 @@ class Loop(Trainer):
         self.stop_reason = str(reason)
 
     def save(self) -> None:
-        """From a callback, the save waits for the end of the step."""
-        if self._hook:
+        """From a callback in mid-step, the save waits for the end of the step."""
+        if self._hook not in (None, "on_run_end"):
             self._is_save_asked = True
         else:
             super().save()

@@ -14,12 +14,13 @@ from jaxtyping import Array, Float, Int
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.settings import checks
+from traxel.settings.describe import is_plain
 
 Metric = Callable[..., Array]
 """Maps (outputs, targets) to values that lead with the batch axis.
 
 One that takes `weights` too may give a single value for each example. One with an attribute `after_mean` has that
-applied to its mean.
+applied to its mean, and `reweigh` is applied to the weights.
 """
 
 Logits = Float[Array, "*batch classes"]
@@ -89,6 +90,17 @@ def default_metrics(loss_fn: Metric) -> dict[str, Metric]:
     return {"loss": loss_fn} | ({"accuracy": binary_accuracy} if bare(loss_fn) is binary_cross_entropy else {})
 
 
+def stock_loss_to_plain(loss_fn: Any) -> dict[str, Any] | None:
+    """Returns its name and arguments, or None for a loss of the user's own. gin's arguments stay in the config."""
+    names = [name for name, loss in STOCK_LOSSES.items() if bare(loss_fn) is loss]
+    arguments = getattr(loss_fn, "keywords", {})
+    return {"name": names[0], "arguments": dict(arguments)} if names and is_plain(arguments) else None
+
+
+def stock_loss_from_plain(plain: dict[str, Any]) -> Metric:
+    return functools.partial(STOCK_LOSSES[plain["name"]], **plain["arguments"])
+
+
 def bare(metric: Metric) -> Any:
     """Looks through gin's wrapper and `functools.partial`."""
     metric = inspect.unwrap(metric)
@@ -97,6 +109,7 @@ def bare(metric: Metric) -> Any:
 
 def weighted_total(name: str, metric: Metric, outputs: Tree, targets: Array, weights: Array) -> tuple[Array, Array]:
     """Returns sum(weight x value) and sum(weight). An example's weight covers each of its values."""
+    weights = getattr(bare(metric), "reweigh", jnp.asarray)(weights)
     if "weights" in inspect.signature(metric).parameters:
         values = metric(outputs, targets, weights=weights)
         weights = weights.max(axis=tuple(range(max(values.ndim, 1), weights.ndim)))

@@ -45,9 +45,9 @@ class Plateau(Settings):
             return main
         raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
 
-    def stalls(self, history: History) -> list[int]:
+    def stalls(self, history: History, curves: Sequence[Curve]) -> list[int]:
         """Returns, for each evaluation, how many have gone by since the last gain."""
-        curve, is_high = self.curve_among(evaluated_curves(history))
+        curve, is_high = self.curve_among(curves)
         best, stalls = -math.inf, [0]
         for _, value in history.get(*curve):
             score = value if is_high else -value
@@ -63,8 +63,11 @@ class _Reduction(Settings):
     factor: Fraction = 0.5
     min_factor: Fraction = 0.0
 
-    def __call__(self, history: History) -> float:
-        n_plateaus = sum(n > 0 and n % self.plateau.patience == 0 for n in self.plateau.stalls(history))
+    def __call__(self, history: History, curves: Sequence[Curve] = ()) -> float:
+        n_plateaus = sum(
+            n > 0 and n % self.plateau.patience == 0
+            for n in self.plateau.stalls(history, curves or evaluated_curves(history))
+        )
         return max(self.factor**n_plateaus, self.min_factor)
 
 
@@ -78,6 +81,7 @@ class Controls:
     """The `Controlled` ones among a trainer's settings. Their factors are curves, so checkpoints hold them."""
 
     def __init__(self, settings: Mapping[str, Any], eval_curves: Sequence[Curve]) -> None:
+        self._eval_curves = eval_curves
         self._settings = {name: value for name, value in settings.items() if isinstance(value, Controlled)}
         for name, setting in self._settings.items():
             if not eval_curves:
@@ -92,7 +96,9 @@ class Controls:
     def update(self, step: int, summaries: Summaries) -> None:
         for name, setting in self._settings.items():
             old = _factor(name, summaries.history)
-            new = checks.number(0)(f"The factor that controls {name}", setting.control(summaries.history))
+            control, history = setting.control, summaries.history
+            factor = control(history, self._eval_curves) if isinstance(control, _Reduction) else control(history)
+            new = checks.number(0)(f"The factor that controls {name}", factor)
             summaries.log("train", step, {f"control/{name}": new})
             if new != old:
                 logger.info("At step %d, %s goes to %.4g times its set value.", step, name, new)

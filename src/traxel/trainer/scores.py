@@ -44,8 +44,8 @@ def find_curve(setting: str, name: str, curves: Sequence[Curve]) -> Curve:
 
 
 def main_curve(curves: Sequence[Curve]) -> tuple[Curve, bool] | None:
-    """Returns the curve that says most about a run, and whether it is best when high."""
-    held_out = sorted(curve for curve in curves if kind_of(curve[0]) == EVAL)
+    """Returns the curve that says most about a run, and whether it is best when high. The first task goes first."""
+    held_out = [curve for curve in curves if kind_of(curve[0]) == EVAL]
     if returns := [curve for curve in held_out if curve[1].startswith(RETURN)]:
         return min(returns, key=lambda curve: float(curve[1].removeprefix(RETURN))), True
     return next(((curve, False) for curve in held_out if curve[1] == LOSS), None)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +57,13 @@ class SimPLeSettings(Settings):
     simulated_horizon: Count = 64
     reward_fn: OptionalRule = None
     done_fn: OptionalRule = None
+
+
+class _StoppedClock(Clock):
+    """Simulated steps move no schedule."""
+
+    def after(self, n_steps: Any) -> Self:
+        return self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +145,7 @@ class Dreaming:
         play = player.begin(start_key, jnp.zeros(shape[1], jnp.int32))
         chances = actor.collecting_noise(noise_key, shape, clock), jax.random.split(env_key, shape[0])
         _, rollout, _ = player.play_round(learner, play, jax.random.key_data(start_key), chances)  # type: ignore[arg-type]
-        learner, metrics = self.policy.learn(learner, rollout, learning_key, clock)
+        learner, metrics = self.policy.learn(learner, rollout, learning_key, _StoppedClock(*clock))
         return learner, metrics | {
             "simple/simulated_reward": rollout.reward.mean(),
             "simple/simulated_termination_rate": rollout.terminated.mean(),

@@ -10,10 +10,12 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.models.world.contract import WorldModel
+from traxel.models.world.contract import WorldModel, spaces_of
 from traxel.models.world.extents import Spaces
 from traxel.rl.replay.cells import Cells
 from traxel.supervised.data.described import Described
+
+_MOST_CLIPPED = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +72,13 @@ class Windows(Described):
         episodes, steps = self.episodes, np.flatnonzero(self.episodes.n_left > 1) + 1
         if not len(steps):
             raise UsageError("No episode has a step. Give longer ones.")
+        own = spaces_of(module).observation
+        values = episodes.observations.reshape(-1, own.size)
+        if (share := np.mean((values < np.array([own.low])) | (values > np.array([own.high])))) > _MOST_CLIPPED:
+            raise UsageError(
+                f"{share:.0%} of the observed values lie outside the model's {own.space()}: they reach from "
+                f"{values.min():.4g} to {values.max():.4g}. Widen observation_range, or a series' low and high."
+            )
         changes = episodes.observations[steps] - episodes.observations[steps - 1]
         return module.fitted_state(
             model_state, episodes.observations, episodes.actions[steps], episodes.outcomes[steps, 0], changes

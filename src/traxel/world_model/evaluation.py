@@ -29,7 +29,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
       eval_task: Whose episodes to use. By default the loop's only one.
       context_lengths, horizon_lengths: Each C, and each H.
       n_sequences: How many of the held-out episodes' stretches are tried for each C. They are always the same.
-      temperature: 0 takes the likeliest symbols.
+      temperature: 1 by default. 0 takes the likeliest symbols.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
         context_lengths: Any = (1,),
         horizon_lengths: Any = (1,),
         n_sequences: int = 256,
-        temperature: float = 1.0,
+        temperature: float | None = None,
     ) -> None:
         super().__init__(loop)
         is_period = isinstance(eval_at, int | float)
@@ -49,7 +49,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
         self._eval_task, self._n_sequences = eval_task, checks.check_count("n_sequences", n_sequences)
         self._contexts = checks.tuple_of(checks.check_natural)("context_lengths", context_lengths)
         self._horizons = checks.tuple_of(checks.check_count)("horizon_lengths", horizon_lengths)
-        self._temperature = checks.number(0)("temperature", temperature)
+        self._temperature = checks.optional(checks.number(0))("temperature", temperature)
         if not self._contexts or not self._horizons:
             raise UsageError("context_lengths and horizon_lengths must each have an entry. Give (1,) or more.")
 
@@ -67,6 +67,9 @@ class SerializedModelEvaluation(TrainingStepCallback):
             )
         if 0 in self._contexts and isinstance(model, MLPWorldModel):
             raise UsageError("MLPWorldModel cannot predict from a context of 0. Take that out of context_lengths.")
+        if self._temperature and isinstance(model, MLPWorldModel):
+            raise UsageError("temperature would be ignored, because MLPWorldModel has no noise. Leave it out.")
+        temperature = 1.0 if self._temperature is None else self._temperature
         n_left, longest = data.episodes.n_left, max(self._horizons)
         if max(self._contexts) + longest > n_left.max():
             raise UsageError(
@@ -82,7 +85,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
             self._stretches[context] = inputs["observations"], inputs["actions"], mask[:, context:]
         self._imagine = jax.jit(
             lambda variables, context, actions, key: (
-                imagine_along(model, variables, context, actions, as_key(key), self._temperature).observation
+                imagine_along(model, variables, context, actions, as_key(key), temperature).observation
             )
         )
         self._as_context = jax.jit(lambda observations, actions: as_context(model, observations, actions))

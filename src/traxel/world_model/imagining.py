@@ -7,12 +7,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel.errors import UsageError, summarize
 from traxel.models.contract import Tree
 from traxel.models.world.contract import Imagined, Steps, WorldModel
 from traxel.rl.envs.compiled import CompiledEnv, EnvStep
 
 Rule = Callable[[Array, Array], Array]
 """Maps batches of the previous and the new observations to a reward or a termination for each."""
+
+
+def check_rule(name: str, rule: Rule | None, observations: Any) -> None:
+    wanted = f"{name} must map two batches of observations to a value for each row, by JAX operations"
+    try:
+        shape = rule and jax.eval_shape(lambda x: jnp.asarray(rule(x, x)), observations).shape
+    except Exception as error:
+        raise UsageError(f"{wanted}, but fails ({summarize(error)}).") from error
+    if shape not in (None, (), observations.shape[:1]):
+        raise UsageError(f"{wanted}, but gives shape {shape} for {observations.shape}.")
 
 
 def as_context(model: WorldModel, observations: Array, actions: Array) -> Steps:

@@ -20,6 +20,7 @@ from traxel.trainer.devices import as_key
 from traxel.trainer.trainer import PathLike
 from traxel.trainer.world_models import read_world_model
 from traxel.world_model.imagining import Rule, SimulatedEnv, as_context, imagine_along
+from traxel.world_model.losses import world_model_loss
 
 
 class Prediction(NamedTuple):
@@ -94,6 +95,9 @@ class TrainedWorldModel(TrainedModel):
             return as_context(self._module, jax.random.choice(key, starts, (1, 1)), acted.blank(1, 1))
 
         return SimulatedEnv(self._module, self._variables(), draw_start, reward_fn, done_fn, max_episode_steps)
+
+    def _stock_loss(self) -> Any:
+        return world_model_loss
 
     def _variables(self) -> Any:
         return {"params": self._network[0], **self._network[1]}

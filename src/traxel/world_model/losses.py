@@ -15,8 +15,10 @@ PerStep = Float[Array, "batch time"]
 
 def world_model_loss(outputs: Outputs, targets: Targets) -> PerStep:
     """The sum of the three parts, or the first alone for a time series."""
-    loss = observation_loss(outputs, targets)
-    return loss + reward_loss(outputs, targets) + termination_loss(outputs, targets) if "reward" in outputs else loss
+    loss = _part(outputs, "observation_loss")
+    if "reward" not in outputs:
+        return loss
+    return loss + (reward_loss(outputs, targets) + termination_loss(outputs, targets)).at[:, 0].set(0)
 
 
 def observation_loss(outputs: Outputs, targets: Targets) -> PerStep:
@@ -26,16 +28,16 @@ def observation_loss(outputs: Outputs, targets: Targets) -> PerStep:
 
 def reward_loss(outputs: Outputs, targets: Targets) -> PerStep:
     """The squared error, in standard deviations of the reward."""
-    return _after_the_first(jnp.square((_part(outputs, "reward") - targets[..., 0]) / outputs["reward_scale"]))
+    return jnp.square((_part(outputs, "reward") - targets[..., 0]) / outputs["reward_scale"])
 
 
 def termination_loss(outputs: Outputs, targets: Targets) -> PerStep:
-    return _after_the_first(binary_cross_entropy(_part(outputs, "termination_logit"), targets[..., 1]))
+    return binary_cross_entropy(_part(outputs, "termination_logit"), targets[..., 1])
 
 
-def _after_the_first(losses: PerStep) -> PerStep:
-    """A window does not hold the step that led to its first observation."""
-    return losses.at[:, 0].set(0)
+# A window does not hold the step that led to its first observation.
+for _metric in (observation_loss, reward_loss, termination_loss):
+    _metric.reweigh = lambda weights: weights.at[:, 0].set(0)  # type: ignore[attr-defined]
 
 
 def _part(outputs: Outputs, name: str) -> PerStep:

@@ -23,6 +23,7 @@ from traxel.trainer.state import Learner
 from traxel.trainer.trainer import PathLike
 from traxel.world_model.alternation import Alternation
 from traxel.world_model.dreaming import Dreaming, SimPLeSettings
+from traxel.world_model.imagining import check_rule
 
 _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_MODEL_RATE = 1e-3
@@ -67,8 +68,16 @@ class SimPLe(PolicyBasedTrainer):
         model = model.suited_to((problem.observation_space, problem.action_space), window)
         if given.replay_capacity < 2 * pace.epoch_size:
             raise UsageError(f"replay_capacity must hold two epochs. Raise it to {2 * pace.epoch_size} or more.")
+        blank = model.spaces.observation.blank(2)
+        for name in ("reward_fn", "done_fn"):
+            check_rule(name, getattr(given, name), blank)
         simulated = dataclasses.replace(problem, n_envs=given.n_simulated_envs)
-        policy = solve_by_ppo(simulated, self._ppo_settings, given.n_simulated_envs * given.simulated_horizon)
+        policy = solve_by_ppo(
+            simulated,
+            self._ppo_settings,
+            given.n_simulated_envs * given.simulated_horizon,
+            "n_simulated_envs x simulated_horizon",
+        )
         assert isinstance(policy.algorithm, Algorithm)
         optimizer = Optimizer(
             given.model_optimizer, given.model_learning_rate, _DEFAULT_MODEL_RATE, _MAX_MODEL_GRADIENT_NORM

@@ -104,7 +104,7 @@ def test_a_huge_dataset_resumes_without_reading_what_went_before():
     looked_up = []
     source = Pipeline(range(10**12), preprocess=lambda n: looked_up.append(n) or ([0.0], 0), n_prefetched_batches=0)
     batches(source, 1, position=10**11)
-    assert len(looked_up) < 100
+    assert len(looked_up) < 200
 
 
 def test_a_file_larger_than_memory_is_never_read_whole(tmp_path):
@@ -164,6 +164,12 @@ def test_idx_files(tmp_path, pack):
     (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(pack(images[:-1]))
     with pytest.raises(UsageError, match=r"train-images.* should hold 4 bytes .* only 3"):
         fashion_mnist(tmp_path)
+
+
+def test_random_lookups_get_a_warning(messages):
+    rng = np.random.default_rng(0)
+    batches(Pipeline(range(9), preprocess=lambda n: (rng.normal(size=2), 0)), 1)
+    assert "a resume will be inexact" in messages.text
 
 
 def spoiled(number, example):

@@ -11,9 +11,18 @@ from traxel.models.contract import Model, Tree
 
 
 def from_linen(module: linen.Module) -> Model:
+    def in_mode(train: bool) -> linen.Module:
+        """Some modules hold their mode in a field."""
+        fields = {
+            name: on
+            for name, on in mode_arguments(type(module), train).items()
+            if getattr(module, name, None) is not None
+        }
+        return module.clone(**fields) if fields else module
+
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
         with linen.intercept_methods(_mode_setter(train=False)):
-            variables = dict(module.init(key, inputs))
+            variables = dict(in_mode(False).init(key, inputs))
         # What `sow` collects grows with every call, so it is no state.
         state = {name: tree for name, tree in variables.items() if name != "params" and not _is_sown(tree)}
         return variables.get("params", {}), state
@@ -21,7 +30,7 @@ def from_linen(module: linen.Module) -> Model:
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
         with linen.intercept_methods(_mode_setter(train)):
             # Flax draws every stream that is not named, dropout included, from the one key.
-            outputs, changed = module.apply(
+            outputs, changed = in_mode(train).apply(
                 {"params": weights, **state}, inputs, rngs=key, mutable=list(state) if train else []
             )
         return outputs, {**state, **changed}

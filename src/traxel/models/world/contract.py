@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.models.network import Network
+from traxel.models.network import ACTIVATIONS, Network, arguments_of
 from traxel.models.world.extents import Spaces, check_ranges, check_spaces, range_of
 from traxel.models.world.serializer import Serializer
 from traxel.settings.checks import OptionalCount
@@ -88,6 +88,7 @@ class WorldModel(Network):
     @linen.nowrap
     def suited_to(self, spaces: Any, window: int) -> Self:
         given = check_spaces("spaces", spaces)
+        check_activations(self.body())
         if self.spaces is not None and (problem := misfit(self.spaces, given)):
             raise UsageError(f"{type(self).__name__} does not fit the data: it {problem}. Give it other data.")
         if self.window not in (None, window):
@@ -105,7 +106,7 @@ class WorldModel(Network):
         }
         sizes = np.sqrt(np.mean(np.square(np.reshape(changes, (len(changes), -1)), dtype=np.float64), axis=0))
         scales = {
-            "reward": np.array([rewards.mean(), rewards.std() or 1], np.float32),
+            "reward": np.array([rewards.mean(), rewards.std() if np.ptp(rewards) else 1], np.float32),
             "change": np.float32(np.where(sizes > 0, sizes, 1)),
         }
         return state | {FITTED: {name: ({"torso": ranges} | scales)[name] for name in state[FITTED]}}
@@ -134,6 +135,12 @@ def misfit(own: Spaces, other: Any) -> str | None:
         return None
     (observed, acted), (seen, taken) = ([extent.space() for extent in each] for each in (own, other))
     return f"observes {observed} and acts in {acted}, but here they are {seen} and {taken}"
+
+
+def check_activations(torso: Any) -> None:
+    """A world model is rebuilt from its arguments, since its export could only be called whole."""
+    if any(map(callable, arguments_of(torso).values())):
+        raise UsageError(f"The activation of a world model's torso must be one of {', '.join(ACTIVATIONS)}. Name one.")
 
 
 def spaces_of(module: Any) -> Spaces:

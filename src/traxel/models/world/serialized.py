@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.adapters import instantiate
 from traxel.models.contract import Tree
+from traxel.models.language_model import Embedding
 from traxel.models.network import arguments_of
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
 from traxel.models.world.contract import (
@@ -33,6 +34,9 @@ from traxel.settings.checks import Count, Fraction
 
 Features = Float[Array, "batch d_model"]
 
+_N_SMOOTH_STRETCHES = 10
+_OWN_SHARE = 0.15  # Choices share the symbols, and must be told apart.
+
 
 class SerializedPolicy(TransformerDecoder):
     """A policy's body that reads the latest observations and actions as symbols. It takes `Steps`.
@@ -43,6 +47,7 @@ class SerializedPolicy(TransformerDecoder):
     """
 
     vocab_size: Count = 64
+    dropout: Fraction = 0.0
     precision: Count = 2
     observation_range: Ranges = None
     action_range: Ranges = None
@@ -54,6 +59,10 @@ class SerializedPolicy(TransformerDecoder):
     def __call__(self, inputs: Steps, train: bool = False) -> Features:
         tokens, n_tokens = self.tokens(inputs)
         return pick(self.extend(tokens, None, train)[0], n_tokens - 1)
+
+    @linen.nowrap
+    def _embedding(self, vocab_size: int) -> Embedding:
+        return Embedding(vocab_size, self.d_model, _smooth_rows, name="input")
 
     def serializers(self) -> list[Serializer]:
         return serializers_of(self, self.vocab_size, self.precision)
@@ -116,7 +125,7 @@ class SerializedModel(WorldModel):
 
     def setup(self) -> None:
         self.torso = self.body()
-        self.head = linen.Dense(self.seq_model.vocab_size)
+        self.head = linen.Dense(self.seq_model.vocab_size, kernel_init=_smooth_columns)
         if self.predicts_outcomes:
             self.outcome_head = linen.Dense(2)
             self.variable(FITTED, "reward", jnp.arange, 2.0)
@@ -195,6 +204,18 @@ class TimeSeriesModel(SerializedModel):
     def _steps_in(self, inputs: Any) -> tuple[Array, Array]:
         series = inputs["observations"] if isinstance(inputs, Mapping) else inputs
         return series, jnp.zeros(series.shape, jnp.int32)
+
+
+def _smooth_rows(key: PRNGKeyArray, shape: tuple[int, int], dtype: Any = jnp.float32) -> Array:
+    """Neighbouring bins start alike, so that one which the data seldom shows is not a stranger."""
+    bins = np.linspace(0, _N_SMOOTH_STRETCHES, shape[0])
+    blur = np.exp(-np.square(bins[:, None] - bins[None]))
+    blur = blur / np.linalg.norm(blur, axis=1, keepdims=True) + _OWN_SHARE * np.eye(shape[0])
+    return (blur @ jax.random.normal(key, shape)).astype(dtype)
+
+
+def _smooth_columns(key: PRNGKeyArray, shape: tuple[int, int], dtype: Any = jnp.float32) -> Array:
+    return _smooth_rows(key, (shape[1], shape[0]), dtype).T / shape[0] ** 0.5
 
 
 def pick(hidden: Float[Array, "batch tokens d_model"], places: Int[Array, " batch"]) -> Features:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.models import MLP, ScaledMLP, SerializedPolicy, TransformerDecoder
+from traxel.models import MLP, SerializedPolicy, TransformerDecoder
 from traxel.models.adapters import instantiate
 from traxel.models.network import arguments_of
 from traxel.models.world.contract import FITTED
@@ -23,7 +23,8 @@ from traxel.trainer.world_models import read_world_model
 logger = logging.getLogger(__name__)
 
 _SETTING = "init_policy_from_world_model_output_dir"
-_MUST_MATCH = ("vocab_size", "precision", "n_heads")  # The shapes of the weights would not show the last two.
+# The shapes of the weights would not show most of these.
+_MUST_MATCH = ("vocab_size", "precision", "n_heads", "ff_activation", "activation_fn", "out_activation")
 
 
 def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None]) -> BodySettings:
@@ -36,9 +37,10 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
         return given
     own = None if given.model is None else instantiate("model", given.model)
-    if blueprint := _own_blueprint(own_runs):
+    if record := _own_record(own_runs):
+        blueprint = record["blueprint"]
         stored, window = rebuild_module(blueprint["network"]), blueprint["len_history_for_policy"]
-        if not isinstance(stored, SerializedPolicy | ScaledMLP):
+        if not record["settings"][_SETTING]:
             raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
     elif holds_trax_checkpoint(path):
         if not isinstance(own, SerializedPolicy):
@@ -46,7 +48,7 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
         return given
     else:
         world_model = rebuild_module(read_world_model(path)["blueprint"]["network"])
-        stored = world_model.body()
+        stored = world_model.body().clone(dropout=0)  # It would make learning differ from acting.
         window = world_model.window - world_model.window % 2 if isinstance(stored, SerializedPolicy) else 1
     model = stored if own is None else _completed(own, stored)
     return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
@@ -78,13 +80,13 @@ def copy_world_model(learner: Learner, network: Network) -> Learner:
     )
 
 
-def _own_blueprint(own_runs: Sequence[Path | None]) -> Any:
+def _own_record(own_runs: Sequence[Path | None]) -> Record | None:
     for path in filter(None, own_runs):
         try:
-            blueprint = read_checkpoint(path)["blueprint"]
+            record = read_checkpoint(path)
         except NoCheckpointError:
             continue
-        return blueprint if blueprint["kind"] == "policy" else None
+        return record if record["blueprint"]["kind"] == "policy" else None
     return None
 
 

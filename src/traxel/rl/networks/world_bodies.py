@@ -3,7 +3,7 @@
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.models.world.contract import misfit, spaces_of
+from traxel.models.world.contract import check_activations, misfit, spaces_of
 from traxel.models.world.extents import check_spaces
 from traxel.rl.spaces import Space
 
@@ -12,6 +12,7 @@ def suited_body(
     module: Any, observation_space: Space, action_space: Space, should_normalize: bool, has_world_model: bool
 ) -> Any:
     name, spaces = type(module).__name__, check_spaces("spaces", (observation_space, action_space))
+    check_activations(module)
     if should_normalize:
         raise UsageError(f"normalize_observations would be ignored: {name} scales them by its ranges. Leave it out.")
     if module.spaces is not None:

@@ -12,6 +12,8 @@ from traxel.models.contract import Tree
 
 Indices = npt.NDArray[np.int64]
 
+_IMAGE_RANK = 3
+
 
 class Batch(NamedTuple):
     """Arrays that lead with one entry for each example. `inputs` may be a dict or tuple of them."""
@@ -81,7 +83,15 @@ def spread(weights: npt.NDArray[Any], shape: tuple[int, ...], name: str) -> npt.
     return np.broadcast_to(np.expand_dims(weights, tuple(range(weights.ndim, len(shape)))), shape)
 
 
+def refuse_raw_pixels(name: str, array: Any, like: Any) -> None:
+    if array.dtype == np.uint8 and like.dtype.kind == "f" and array.ndim >= _IMAGE_RANK:
+        raise UsageError(
+            f"The images of {name} are uint8, but those of training were floats. Convert and scale them alike."
+        )
+
+
 def cast_like(what: str, array: npt.NDArray[Any], like: Any, origin: Origin) -> npt.NDArray[Any]:
+    refuse_raw_pixels(origin.name, array, like)
     with np.errstate(all="ignore"):
         converted = array.astype(like.dtype, copy=False)
     if like.dtype.kind in "biu" and converted is not array and (is_lost := converted != array).any():

@@ -38,13 +38,16 @@ class Collator:
             len(leaf) for leaf, is_sequence in zip(leaves, self._is_sequence, strict=False) if is_sequence and leaf.ndim
         }
         if structure != self._structure or self._form(leaves) != self._form(self._first) or len(lengths) > 1:
+            fix = (
+                "Buckets need all sequences of one example to be equally long: pad the others in preprocess."
+                if self._boundaries
+                else RAGGED_FIX
+            )
             given, first = (
                 tuple(jax.tree.unflatten(tree, [list(leaf.shape) for leaf in each]))
                 for tree, each in [(structure, leaves), (self._structure, self._first)]
             )
-            raise UsageError(
-                f"Example {number} of {self._name} has shapes {given}, but the first has {first}. {RAGGED_FIX}"
-            )
+            raise UsageError(f"Example {number} of {self._name} has shapes {given}, but the first has {first}. {fix}")
         if not lengths:
             return Example(number, leaves)
         if (length := lengths.pop()) > self._boundaries[-1]:

@@ -33,6 +33,14 @@ class SingleExamples(Examples):
         self._collator = Collator(name, pipeline, items)
         longest = max(pipeline.bucket_boundaries, default=0)
         head = [example._replace(padded_length=longest) for example in self._parse(enumerate(items))]
+        if isinstance(source, Indexed) and not _are_equal(
+            head, self._parse(enumerate(source.take(np.arange(len(head)))))
+        ):
+            logger.warning(
+                "The examples of %s differ each time they are read, so a resume will be inexact. "
+                "Move what is random into a Pipeline's augment.",
+                name,
+            )
         self._head = checked(self._collator.join(head), Origin(name, range(len(head))), pipeline.id_to_mask)
         self.first = jax.tree.map(lambda leaf: leaf[:1], self._head)
 
@@ -109,7 +117,8 @@ class SingleExamples(Examples):
         if not self.pipeline.bucket_boundaries:
             return pool
         batches = list(_groups(iter(sorted(pool, key=lambda example: example.padded_length)), batch_size))
-        return [example for index in rng.permutation(len(batches)) for example in batches[index]]
+        order = range(len(batches)) if self.pipeline.shuffle is False else rng.permutation(len(batches))
+        return [example for index in order for example in batches[index]]
 
     def _by_bucket(self, items: Iterable[tuple[int, Any]], batch_size: int) -> Iterator[tuple[Batch, int]]:
         """Each example gets its own bucket's padding, so that its result does not depend on its neighbours."""
@@ -123,6 +132,10 @@ class SingleExamples(Examples):
 
     def _join(self, examples: list[Example]) -> Batch:
         return self._finish(self._collator.join(examples), [example.number for example in examples])
+
+
+def _are_equal(first: Iterable[Example], second: Iterable[Example]) -> bool:
+    return all(all(map(np.array_equal, a.leaves, b.leaves)) for a, b in zip(first, second, strict=True))
 
 
 def _groups(examples: Iterator[Example], size: int) -> Iterator[list[Example]]:

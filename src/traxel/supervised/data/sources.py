@@ -224,7 +224,7 @@ class _Rows:
         return self._length
 
     def __getitem__(self, number: int) -> Any:
-        return jax.tree.unflatten(self._structure, [part[number] for part in self._parts])
+        return jax.tree.unflatten(self._structure, [getattr(part, "iloc", part)[number] for part in self._parts])
 
 
 def _rows_of(name: str, batch: Any) -> Iterator[Any]:

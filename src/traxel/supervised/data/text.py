@@ -63,6 +63,13 @@ def text_files(
     length, codec = checks.check_count("length", length), open_codec(tokenizer)
     if eval_paths is not None and eval_fraction is not None:
         raise UsageError("eval_fraction would be ignored, because eval_paths is set. Set one of them to None.")
+    if eval_paths is not None:
+        both = [
+            {file.resolve() for file in _list_files(checks.tuple_of(checks.local_path)("paths", each))}
+            for each in (paths, eval_paths)
+        ]
+        if shared := both[0] & both[1]:
+            raise UsageError(f"{min(shared)} is among both paths and eval_paths, so it is not held out. Move it.")
     tokens = _read_tokens("paths", paths, codec, encoding, length)
     n_training = len(tokens) - length
     if eval_paths is None:
@@ -92,12 +99,17 @@ def _read_tokens(setting: str, paths: Any, codec: Codec, encoding: str, n_paddin
 
 
 def _list_files(paths: Sequence[Path]) -> list[Path]:
-    """macOS leaves hidden twins of files in archives and on shared disks."""
-    listed = [sorted(path.rglob("[!.]*.[tT][xX][tT]")) if path.is_dir() else [path] for path in paths]
+    listed = [_text_files_in(path) if path.is_dir() else [path] for path in paths]
     for path, files in zip(paths, listed, strict=True):
         if not files:
             raise UsageError(f"The folder {path} holds no .txt file. Name the files themselves.")
     return [file for files in listed for file in files]
+
+
+def _text_files_in(folder: Path) -> list[Path]:
+    """macOS and Jupyter leave hidden copies."""
+    files = folder.rglob("*.[tT][xX][tT]")
+    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts))
 
 
 def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
