@@ -7,7 +7,7 @@ import torch
 import workloads
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 
 def quick_start():
@@ -27,10 +27,15 @@ def quick_start():
     ).learn(workloads.QUICK_START_STEPS)
 
 
-def ppo():
+def ppo(workload, in_subprocesses):
     return PPO(
         "MlpPolicy",
-        make_vec_env("CartPole-v1", workloads.N_ENVS, seed=0),
+        make_vec_env(
+            "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
+            workloads.N_ENVS,
+            seed=0,
+            **({"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if in_subprocesses else {}),
+        ),
         n_steps=workloads.N_STEPS,
         batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
         n_epochs=workloads.N_PASSES,
@@ -63,8 +68,10 @@ def dqn(workload, library):
     )
 
 
-def measure(workload, library):
-    model = (dqn(workload, library) if workload in workloads.DQN else ppo()).learn(2 * workloads.WARM_UP_STEPS)
+def measure(workload, library, in_subprocesses):
+    model = (dqn(workload, library) if workload in workloads.DQN else ppo(workload, in_subprocesses)).learn(
+        2 * workloads.WARM_UP_STEPS
+    )
     if workload == "predict":
         return workloads.calls_per_second(lambda observation: model.predict(observation, deterministic=True))
     n_steps = workloads.PPO_STEPS.get(workload) or workloads.DQN[workload]["n_steps"]
@@ -72,6 +79,6 @@ def measure(workload, library):
 
 
 if __name__ == "__main__":
-    workload, library, n_threads = sys.argv[1:]
+    workload, library, n_threads, *in_subprocesses = sys.argv[1:]
     torch.set_num_threads(int(n_threads))
-    quick_start() if workload == "quick-start" else print(measure(workload, library))
+    quick_start() if workload == "quick-start" else print(measure(workload, library, in_subprocesses))

@@ -8,9 +8,11 @@ import workloads
 from traxel import models, rl, supervised
 
 
-def ppo(workload, folder):
+def ppo(workload, folder, n_workers="0", mode="sync"):
     return rl.PPO(
-        "CartPole-v1",
+        "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
+        n_workers=int(n_workers),
+        async_mode=mode == "async",
         output_dir=folder,
         random_seed=0,
         env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",
@@ -56,10 +58,10 @@ def updates_per_second(workload, folder):
         return workloads.rate_of(loop.run, work["n_steps"])
 
 
-def measure(workload, folder):
+def measure(folder, workload, *way):
     if workload in workloads.SUPERVISED:
         return updates_per_second(workload, folder)
-    with (dqn if workload in workloads.DQN else ppo)(workload, folder) as trainer:
+    with (dqn if workload in workloads.DQN else ppo)(workload, folder, *way) as trainer:
         trainer.run(2 * workloads.WARM_UP_STEPS)
         if workload == "predict":
             return workloads.calls_per_second(rl.load_policy(folder))
@@ -68,4 +70,4 @@ def measure(workload, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(measure(sys.argv[1], scratch))
+        print(measure(scratch, *sys.argv[1:]))

@@ -16,15 +16,20 @@ THREAD_COUNTS = sorted({1, os.cpu_count()})
 # Each peer counts at the best of its ways to run.
 PEERS = {
     "SB3": [("run_sb3.py", "stable_baselines3", n) for n in THREAD_COUNTS],
+    "SB3 with subprocesses": [("run_sb3.py", "stable_baselines3", 1, "subprocesses")],
     "SBX": [("run_sb3.py", "sbx", 1)],
     "PyTorch": [("run_torch.py", n) for n in THREAD_COUNTS],
     "Rejax": [("run_rejax.py",)],
 }
+# So does Traxel, where it has a choice: of workers, and of overlapping.
+OWN_WAYS = {"ppo-hopper": [(os.cpu_count(), "sync"), (os.cpu_count(), "async")]}
 # Traxel's workload, a peer, and the peer's nearest workload.
 COMPARISONS = [
     ("ppo-compiled", "SB3", "ppo-host"),
     ("ppo-compiled", "Rejax", "ppo-compiled"),
     ("ppo-host", "SB3", "ppo-host"),
+    ("ppo-hopper", "SB3", "ppo-hopper"),
+    ("ppo-hopper", "SB3 with subprocesses", "ppo-hopper"),
     ("dqn-compiled", "Rejax", "dqn-compiled"),
     ("dqn-host", "SB3", "dqn-host"),
     ("dqn-host", "SBX", "dqn-host"),
@@ -36,13 +41,20 @@ COMPARISONS = [
 WORKLOADS = [*dict.fromkeys(workload for workload, *_ in COMPARISONS), "quick-start"]
 
 
+def own_ways(workload):
+    return [("run_traxel.py", *way) for way in OWN_WAYS.get(workload, [()])]
+
+
 def measure_rates(comparisons, peers, readings):
     jobs = {}
     for workload, peer, theirs in comparisons:
-        jobs |= {(workload, "run_traxel.py"): sys.executable} | {(theirs, *way): peers for way in PEERS[peer]}
+        jobs |= {(workload, *way): sys.executable for way in own_ways(workload)} | {
+            (theirs, *way): peers for way in PEERS[peer]
+        }
     for (workload, script, *arguments), python in jobs.items():
         printed = run([python, HERE / script, workload, *map(str, arguments)])
         readings[workload, script, *arguments].append(float(printed.splitlines()[-1]))
+        print(workload, script, *arguments, printed.splitlines()[-1], file=sys.stderr)
 
 
 def measure_start(peers, readings):
@@ -63,7 +75,7 @@ def with_spread(values, digits=0):
 def rate_rows(comparisons, readings):
     for workload, peer, theirs in comparisons:
         ours, best = (
-            readings[workload, "run_traxel.py"],
+            max((readings[workload, *way] for way in own_ways(workload)), key=median),
             max((readings[theirs, *way] for way in PEERS[peer]), key=median),
         )
         yield (

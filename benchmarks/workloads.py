@@ -4,14 +4,14 @@ import time
 
 import numpy as np
 
-# PPO on CartPole, with separate 64x64 tanh networks for policy and value.
+# PPO on CartPole or Hopper, with separate 64x64 tanh networks for policy and value.
 N_ENVS = 16
 N_STEPS = 128
 ROLLOUT = N_ENVS * N_STEPS
 N_PASSES = 4
 N_MINIBATCHES = 4
 LEARNING_RATE = 3e-4
-PPO_STEPS = {"ppo-compiled": 500 * ROLLOUT, "ppo-host": 60 * ROLLOUT}
+PPO_STEPS = {"ppo-compiled": 500 * ROLLOUT, "ppo-host": 60 * ROLLOUT, "ppo-hopper": 25 * ROLLOUT}
 QUICK_START_STEPS = 99_840
 
 # DQN, with a 64x64 ReLU network on CartPole and the Nature CNN on Pong. Timing starts once learning has.

@@ -1,0 +1,99 @@
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.support import events
+from tests.support.runs import assert_same_run, record_of
+from traxel import load_policy
+from traxel.results.groups import interquartile_mean
+
+SMALL = """
+train_rl.env_name = 'CartPole-v1'
+train_rl.steps = 64
+train_rl.random_seed = 5
+PPO.model = @MLP
+MLP.layer_widths = (4,)
+PPO.n_envs = 2
+PPO.n_interactions_per_epoch = 32
+PPO.n_passes = 1
+PPO.n_eval_episodes = 0
+PPO.optimizer = @optax.sgd
+"""
+DIGITS = ("train", "--config_file=mlp_digits", "--config=train.steps=2", "--output_dir=group")
+
+
+def test_a_sweep_is_one_program_whose_members_are_runs_that_resume_and_fail_alone(traxel, compilations):
+    Path("small.gin").write_text(SMALL)
+    sweep = ("train-rl", "--config_file=small.gin", "--n_seeds=2", "--sweep=PPO.learning_rate=[0.1, 1e38]")
+    result = traxel(*sweep, "--output_dir=whole")
+    assert (result.status, "2 of the runs could not go on" in result.err, "interquartile mean" in result.out) == (
+        1,
+        True,
+        True,
+    )
+    assert [
+        each["fun_name"] for each in compilations if "epoch" in each["fun_name"] or "collect" in each["fun_name"]
+    ] == ["jit(epoch_of_every_run)"]
+
+    member = "PPO.learning_rate=0.1/seed_6"
+    traxel("train-rl", f"--config_file=whole/{member}/config.gin", "--output_dir=solo")
+    for name, weight in record_of("solo")["weights"].items():
+        np.testing.assert_allclose(load_policy(f"whole/{member}").weights[name], weight, atol=1e-5)
+
+    # As after a kill between two members' saves.
+    shutil.copytree("whole", "broken")
+    for later in ("checkpoints/64", "snapshots"):
+        shutil.rmtree(f"broken/{member}/{later}")
+    shutil.copy(f"broken/{member}/checkpoints/32/model.pkl", f"broken/{member}/model.pkl")
+    traxel("train-rl", "--output_dir=broken")
+    assert_same_run(f"broken/{member}", f"whole/{member}")
+    assert events.curves(f"broken/{member}") == events.curves(f"whole/{member}")
+
+
+def test_other_runs_train_in_turn_and_are_plotted_together(traxel):
+    result = traxel(*DIGITS, "--config=train.random_seed=0", "--n_seeds=2", "--sweep=MLP.layer_widths=[(10,), (4, 10)]")
+    assert result.status == 0
+    assert record_of("group/MLP.layer_widths=_4_10/seed_1")["weights"]["dense_0/bias"].shape == (4,)
+    losses = [
+        record_of(f"group/MLP.layer_widths=_10/seed_{seed}")["history"]["eval"]["metrics/loss"]["values"][0]
+        for seed in (0, 1)
+    ]
+    assert f"{np.mean(losses):.4g}" in result.out
+    assert (
+        traxel("plot", "group", "--tag=eval/metrics/loss", "--to=curves.csv").status
+        == traxel("plot", "group", "--to=curves.png").status
+        == 0
+    )
+    first, _ = csv.DictReader(Path("curves.csv").read_text().splitlines())
+    assert [float(first[name]) for name in ("value", "low", "high")] == pytest.approx(
+        [np.mean(losses), min(losses), max(losses)]
+    )
+
+
+def test_the_interquartile_mean_and_its_interval_match_scipy():
+    scores = np.random.default_rng(0).exponential(size=18)
+    interval = stats.bootstrap(
+        [scores], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=0
+    ).confidence_interval
+    iqm, low, high = interquartile_mean(scores)
+    assert (iqm, (low, high)) == (pytest.approx(stats.trim_mean(scores, 0.25)), pytest.approx(tuple(interval), rel=0.1))
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--sweep=MLP.dropout=0.1", "give a list of values"),
+        ("--sweep=MLP.dropuot=[0.1]", "Did you mean 'dropout'"),
+        ("--sweep=MLP.dropout=[0.1, 0.1]", "would share a folder"),
+        ("--sweep=PPO.gamma=[0.9]", "has no effect"),
+        ("--sweep=train.random_seed=[1, 2]", "by --n_seeds"),
+        ("--n_seeds=1e9", "at most 1,000"),
+    ],
+)
+def test_bad_groups_are_refused_before_a_folder_is_made(traxel, flag, message):
+    result = traxel(*DIGITS, flag)
+    assert (result.status, message in result.err, Path("group").exists()) == (2, True, False), result.err
