@@ -43,7 +43,7 @@ $(VENV)/.demo: EXTRAS := examples
 $(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
 $(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mujoco,onnx,tensorflow,test-data
 $(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
 
 $(BIN)/python:
@@ -52,12 +52,12 @@ $(BIN)/python:
 .venv-second/.test: pyproject.toml setup.py constraints.txt
 	@test -n "$(SECOND_PYTHON)"
 	"$(SECOND_PYTHON)" -m venv .venv-second
-	.venv-second/bin/python -m pip install -q -c constraints.txt -e '.[$(QUICK_EXTRAS)]'
+	.venv-second/bin/python -m pip install -q --no-compile -c constraints.txt -e '.[$(QUICK_EXTRAS)]'
 	touch $@
 
 # PyTorch goes first, so that the peers find it there and do not ask for another build.
 .venv-peers/.installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install -q -c benchmarks/peers.txt torch
-	.venv-peers/bin/python -m pip install -q -c constraints.txt -r benchmarks/peers.txt
+	.venv-peers/bin/python -m pip install -q --no-compile -c benchmarks/peers.txt torch
+	.venv-peers/bin/python -m pip install -q --no-compile -c constraints.txt -r benchmarks/peers.txt
 	touch $@

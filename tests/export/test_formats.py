@@ -1,5 +1,6 @@
 """Each export, run by its own runtime in a process without Traxel, does what the loaded network does."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from safetensors import safe_open
 import traxel
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
-from tests.support.runs import blobs, files_of, record_of, small_loop, small_ppo
+from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo
 from traxel import UsageError, supervised
 from traxel.export import onnx
 from traxel.models import NatureCNN
@@ -36,8 +37,8 @@ class Case(NamedTuple):
     expected: dict
 
 
-def trained_policy(folder, env, **settings):
-    with small_ppo(env, folder, **FAST | settings) as trainer:
+def trained_policy(folder, env, make=None, **settings):
+    with (make or functools.partial(small_ppo, **FAST))(env, folder, **settings) as trainer:
         trainer.run(64)
     return traxel.load_policy(folder, OwnBody if "model" in settings else None)
 
@@ -82,6 +83,8 @@ CASES = {
     "continuous": lambda folder: plain_case(
         trained_policy(folder, "Pendulum-v1", normalize_observations=True, normalize_rewards=True)
     ),
+    "dqn": lambda folder: plain_case(trained_policy(folder, "CartPole-v1", small_dqn, dueling=True)),
+    "awr": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_awr)),
     "classifier": classifier,
     "own network": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", model=OwnBody)),
     "memory": with_memory,

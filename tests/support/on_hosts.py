@@ -1,4 +1,4 @@
-"""One of two hosts. It trains each case unbroken and then broken; or, the second time, takes the broken ones to their end."""
+"""One of two hosts. It trains each case unbroken and then broken; or, the second time, ends the broken ones."""
 
 import argparse
 import contextlib

@@ -71,7 +71,8 @@ def test_the_window_grows_and_then_drops_its_older_half():
     assert history.as_steps(windows).n_real.tolist() == [1, 2, 3, 4, 5, 6, 4, 5, 6, 4, 5]
 
 
-@pytest.mark.parametrize("backend", ["compiled", pytest.param("gymnasium", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_ppos_first_ratio_is_one_and_a_loaded_policy_repeats_the_run(backend, tmp_path):
     options = {"n_passes": 1, "batch_size": 16, "learning_rate": 0.05, "n_eval_episodes": 2, "max_timestep_eval": 30}
     with small_ppo(

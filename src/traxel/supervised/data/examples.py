@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from traxel.models.contract import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
