@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from flax import linen
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.attention import CausalAttention, KeysAndValues, Rows
@@ -58,7 +58,7 @@ class TransformerDecoder(Network):
         x = self._embed(inputs)
         length = x.shape[1]
         self._check_sizes(length)
-        table = self.param("positions", lambda key: _sinusoids(self.max_len, self.d_model))
+        table = self.param("positions", self._first_positions)
         positions = jnp.arange(length)[None] + (0 if cache is None else cache.length[:, None])
         x = linen.Dropout(self.dropout, name="dropout")(x, deterministic=not train)
         rows = (x + (table[None, :length] if cache is None else jnp.asarray(table)[positions])).reshape(
@@ -83,6 +83,10 @@ class TransformerDecoder(Network):
     @linen.nowrap
     def _embedding(self, vocab_size: int) -> Embedding:
         return Embedding(vocab_size, self.d_model, name="input")
+
+    @linen.nowrap
+    def _first_positions(self, key: PRNGKeyArray) -> Float[Array, "max_len d_model"]:
+        return _sinusoids(self.max_len, self.d_model)
 
     @linen.nowrap
     def _check_sizes(self, length: int) -> None:

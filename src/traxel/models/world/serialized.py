@@ -34,6 +34,7 @@ from traxel.settings.checks import Count, Fraction
 
 Features = Float[Array, "batch d_model"]
 
+_MARK_SIZE = 1.5
 _N_SMOOTH_STRETCHES = 10
 _OWN_SHARE = 0.15  # Choices share the symbols, and must be told apart.
 
@@ -63,6 +64,12 @@ class SerializedPolicy(TransformerDecoder):
     @linen.nowrap
     def _embedding(self, vocab_size: int) -> Embedding:
         return Embedding(vocab_size, self.d_model, _smooth_rows, name="input")
+
+    @linen.nowrap
+    def _first_positions(self, key: PRNGKeyArray) -> Float[Array, "max_len d_model"]:
+        """All elements share the symbols, so each place in a step gets a strong mark, or rare values get swapped."""
+        marks = _MARK_SIZE * jax.random.normal(key, (self.n_tokens(2) - self.n_tokens(1), self.d_model))
+        return super()._first_positions(key) + marks[np.arange(self.max_len) % len(marks)]
 
     def serializers(self) -> list[Serializer]:
         return serializers_of(self, self.vocab_size, self.precision)
