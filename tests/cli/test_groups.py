@@ -26,6 +26,7 @@ PPO.optimizer = @optax.sgd
 DIGITS = ("train", "--config_file=mlp_digits", "--config=train.steps=2", "--output_dir=group")
 
 
+@pytest.mark.slow
 def test_a_sweep_is_one_program_whose_members_are_runs_that_resume_and_fail_alone(traxel, compilations):
     Path("small.gin").write_text(SMALL)
     sweep = ("train-rl", "--config_file=small.gin", "--n_seeds=2", "--sweep=PPO.learning_rate=[0.1, 1e38]")

@@ -57,7 +57,7 @@ class RemoteEventFile:
     """An object cannot be appended to, so each `sync` uploads it anew. Once it is large, another is begun."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
+        self._folder, self._lock, self._n_sent = folder, threading.Lock(), 0
         self._begin(retried(lambda: _next_timestamp(folder) if folder.is_dir() else int(time.time())))
         self._last_sync = time.monotonic()
 

@@ -77,7 +77,7 @@ def _joined(curves: Sequence[Points]) -> Line:
     if len(curves) == 1:
         return list(curves[0])
     steps = np.unique([step for points in curves for step, _ in points])
-    values = np.array([np.interp(steps, *np.transpose(points), left=np.nan, right=np.nan) for points in curves])
+    values = np.array([np.interp(steps, x, y, np.nan, np.nan) for x, y in map(np.transpose, curves)])
     rows: Line = []
     for has_value in np.unique(np.isfinite(values).T, axis=0):
         columns = (has_value == np.isfinite(values).T).all(axis=1)
@@ -160,7 +160,7 @@ def _draw(curves: Lines, runs: list[str], path: Path) -> None:
                 steps, values, *interval = zip(*points, strict=True)
                 (lines_by_run[run],) = axes.plot(steps, values, marker="." if len(points) < 30 else "", **style)
                 if interval:
-                    axes.fill_between(steps, *interval, color=style["color"], alpha=0.2, linewidth=0)
+                    axes.fill_between(steps, interval[0], interval[1], color=style["color"], alpha=0.2, linewidth=0)
         legend = figure.legend(
             lines_by_run.values(), [""] * len(lines_by_run), loc="outside lower center", frameon=False
         )

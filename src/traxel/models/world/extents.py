@@ -24,6 +24,8 @@ class Extent(NamedTuple):
     def of(cls, space: Any) -> Self:
         if isinstance(space, tuple):
             return cls(*space)
+        low: Any
+        high: Any
         if isinstance(space, spaces.Box):
             low, high = (
                 np.where(abs(x) > _WIDEST_BOUND, np.copysign(np.inf, x), x)

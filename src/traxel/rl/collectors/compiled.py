@@ -41,7 +41,9 @@ class Play(NamedTuple):
     length: Array
     raw_return: Array
 
-    split_fields = ("env_state", "observation", "carry", "episode", "length", "raw_return")  # type: ignore[misc]
+    @property
+    def split_fields(self) -> tuple[str, ...]:
+        return self._fields
 
 
 class Player:

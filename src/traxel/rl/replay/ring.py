@@ -38,7 +38,9 @@ class Replay(NamedTuple):
     tails: Tree
     priorities: Priorities | None
 
-    split_fields = ("cells",)  # type: ignore[misc]
+    @property
+    def split_fields(self) -> tuple[str, ...]:
+        return ("cells",)
 
 
 class Transitions(NamedTuple):

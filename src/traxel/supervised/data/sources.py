@@ -218,13 +218,15 @@ class _Rows:
 
     def __init__(self, name: str, columns: Any) -> None:
         parts, self._structure = jax.tree.flatten(columns, lambda node: is_list(node) and node is not columns)
-        self._parts, self._length = parts, _common_length(name, tuple(parts))
+        # A pandas column would look a number up among its labels.
+        self._parts: list[Any] = [getattr(part, "iloc", part) for part in parts]
+        self._length = _common_length(name, tuple(parts))
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, number: int) -> Any:
-        return jax.tree.unflatten(self._structure, [getattr(part, "iloc", part)[number] for part in self._parts])
+        return jax.tree.unflatten(self._structure, [part[number] for part in self._parts])
 
 
 def _rows_of(name: str, batch: Any) -> Iterator[Any]:
