@@ -8,11 +8,12 @@ import workloads
 from traxel import models, rl, supervised
 
 
-def ppo(workload, folder, n_workers="0", mode="sync"):
+def ppo(workload, folder, n_workers="0", *modes):
     return rl.PPO(
         "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
         n_workers=int(n_workers),
-        async_mode=mode == "async",
+        async_mode="async" in modes,
+        work_beside_workers="beside" in modes,
         output_dir=folder,
         random_seed=0,
         env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",

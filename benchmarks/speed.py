@@ -22,7 +22,7 @@ PEERS = {
     "Rejax": [("run_rejax.py",)],
 }
 # So does Traxel, where it has a choice: of workers, and of overlapping.
-OWN_WAYS = {"ppo-hopper": [(os.cpu_count(), "sync"), (os.cpu_count(), "async")]}
+OWN_WAYS = {"ppo-hopper": [(os.cpu_count() - 1, "beside"), (os.cpu_count(), "async")]}
 # Traxel's workload, a peer, and the peer's nearest workload.
 COMPARISONS = [
     ("ppo-compiled", "SB3", "ppo-host"),

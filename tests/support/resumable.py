@@ -136,7 +136,7 @@ CASES = {
     "loop-tasks": tasks,
     "ppo-compiled": ppo("Pendulum-v1"),
     "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),
-    "ppo-workers": ppo("CartPole-v1", n_workers=2, async_mode=True),
+    "ppo-workers": ppo("CartPole-v1", n_workers=1, work_beside_workers=True, async_mode=True),
     "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),

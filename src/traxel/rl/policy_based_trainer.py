@@ -76,6 +76,8 @@ class PolicyBasedTrainer(Trainer):
 
     def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
         super().__init__(shared.run)
+        if shared.envs.work_beside_workers and not shared.envs.n_workers:
+            raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
         if shared.collection.async_mode and shared.envs.env_backend == "auto" and isinstance(train_env, str):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         self._shared = shared

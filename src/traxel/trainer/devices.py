@@ -46,6 +46,8 @@ class Devices:
 
     def on_first(self, tree: Tree) -> Tree:
         """Returns replicated state as this host's first device has it, for code that runs there alone."""
+        if self.count == 1:
+            return tree
         return jax.tree.map(lambda leaf: leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf, tree)
 
     def own_rows(self, n_rows: int) -> slice:

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.models.contract import Tree
+from traxel.rl.collectors.packing import Packed
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
@@ -82,9 +83,8 @@ class Collector(abc.ABC):
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
         """Returns a function that collects each round and hands it to `consume`."""
 
-        def unpack_and_consume(
-            learner: Learner, replay: Tree, rollout: Rollout, key: KeyData, numbers: Any, factors: Any
-        ) -> Tree:
+        def unpack_and_consume(learner: Learner, replay: Tree, packed: Packed) -> Tree:
+            rollout, key, numbers, factors = packed.unpack()
             return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
 
         compiled = self.devices.jit(unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options())
@@ -93,9 +93,8 @@ class Collector(abc.ABC):
             reports = []
             for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
                 rollout, totals = self.collect(learner, epoch, index, clock)
-                # Each array that crosses to the device costs as much as an environment's step.
                 numbers = np.array([clock.step, *totals], np.float32)
-                learner, replay, report = compiled(learner, replay, rollout, key, numbers, clock.factors)
+                learner, replay, report = compiled(learner, replay, Packed.of((rollout, key, numbers, clock.factors)))
                 reports.append(report)
                 clock = clock.after(self.shape[0] * self.shape[1])
             return learner, replay, reports

@@ -74,21 +74,20 @@ class HostCollector(Collector):
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         if not round_index:
             self._actor.start_collecting(self.seed, epoch, clock)
-        network = learner.weights, learner.model_state
+        network, now = (learner.weights, learner.model_state), time.perf_counter()
         if not self._is_async:
-            self._actor.take_weights(*self._waited_for(network))
+            self._actor.take_weights(*network)
         elif not round_index:
-            self._acting = (
-                from_named(network, self._previous) if self._previous else from_named(network, to_named(network))
-            )
+            self._acting = from_named(network, self._previous or to_named(network))
             self._actor.take_weights(*self._acting)
-        first_carry, start_time = self._actor.carry, time.perf_counter()
+        first_carry, now = self._actor.carry, self._time("waiting_for_learner", now)
         rollout, ended = self._collect()
-        self._timings["timing/trajectory_collection"] += time.perf_counter() - start_time
+        now = self._time("trajectory_collection", now)
         if self._is_async:
             if not round_index:
                 # The last epoch's update has run meanwhile, and this one's is about to reuse its memory.
-                self._previous = to_named(self._waited_for(network))
+                self._previous = to_named(network)
+                self._time("waiting_for_learner", now)
             rollout = rollout._replace(collected_by=self._acting)
         totals = EpisodeTotals(
             np.int32(len(ended)),
@@ -101,11 +100,10 @@ class HostCollector(Collector):
         timings, self._timings = self._timings, collections.defaultdict(float)
         return timings
 
-    def _waited_for(self, network: Tree) -> Tree:
-        start_time = time.perf_counter()
-        jax.block_until_ready(jax.tree.leaves(network)[:1])  # One program makes them all.
-        self._timings["timing/waiting_for_learner"] += time.perf_counter() - start_time
-        return network
+    def _time(self, tag: str, start_time: float) -> float:
+        now = time.perf_counter()
+        self._timings[f"timing/{tag}"] += now - start_time
+        return now
 
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
         steps: list[tuple[Any, ...]] = []

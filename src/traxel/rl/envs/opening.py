@@ -47,6 +47,7 @@ class EnvSettings(Settings):
       env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
       env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
       n_workers: Processes that step the training environments; 0 steps them in this one.
+      work_beside_workers: Whether this process steps a share of them too, and so uses its core while it would wait.
       worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
       new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
     """
@@ -55,6 +56,7 @@ class EnvSettings(Settings):
     env_backend: Annotated[str, checks.one_of(["auto", "compiled", "gymnasium"])] = "auto"
     env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
     n_workers: Natural = 0
+    work_beside_workers: Flag = False
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
 
@@ -120,6 +122,7 @@ def open_env(
         n_envs=n_envs,
         n_workers=settings.n_workers,
         should_renew=should_renew,
+        keeps_a_share=settings.work_beside_workers,
         timeout_seconds=settings.worker_timeout_seconds,
         setup=worker_setup,
     )

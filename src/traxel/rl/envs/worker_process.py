@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def serve(connection: Connection) -> None:
         connection.send((True, None))
         while True:
             method, arguments = connection.recv()
-            result = _step(envs, board, rows) if method == "step" else getattr(envs, method)(*arguments)
+            result = answer(envs, board, rows, method, arguments)
             if method == "close":
                 return
             connection.send((True, result))
@@ -39,8 +40,10 @@ def serve(connection: Connection) -> None:
             _report(connection, traceback.format_exc())
 
 
-def _step(envs: LocalEnvs, board: Board, rows: slice) -> bool:
-    """Returns whether the environments have lives."""
+def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: tuple[Any, ...]) -> Any:
+    """A step goes through the board, and its answer is only whether the environments have lives."""
+    if method != "step":
+        return getattr(envs, method)(*arguments)
     result = envs.step(board.action[rows])
     map_space(
         lambda _, shared, own: np.copyto(shared[rows], own),

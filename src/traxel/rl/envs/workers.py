@@ -19,7 +19,7 @@ from traxel.errors import RunError, UsageError, summarize
 from traxel.rl.batches import to_space_type
 from traxel.rl.envs import worker_process
 from traxel.rl.envs.board import Board
-from traxel.rl.envs.group import EnvGroup, GroupStep, Mask, Seeds
+from traxel.rl.envs.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
 from traxel.rl.spaces import Space, map_space
 
 _SECONDS_TO_START = 120
@@ -37,10 +37,11 @@ class WorkerEnvs(EnvGroup):
         n_envs: int,
         n_workers: int,
         should_renew: bool,
+        keeps_a_share: bool,
         timeout_seconds: float | None,
         setup: Callable[[], object] | None,
     ) -> None:
-        if n_workers > n_envs:
+        if n_workers + keeps_a_share > n_envs:
             raise UsageError(f"n_workers is {n_workers}, but there are only {n_envs} environments. Lower it.")
         try:
             self._pickled_functions = cloudpickle.dumps((setup, factory))
@@ -52,7 +53,15 @@ class WorkerEnvs(EnvGroup):
         self.n_envs = n_envs
         self.observation_space, self.action_space = spaces
         self._should_renew, self._timeout = should_renew, timeout_seconds
-        self._shares = np.array_split(np.arange(n_envs), n_workers)
+        self._shares = [
+            slice(rows[0], rows[-1] + 1) for rows in np.array_split(range(n_envs), n_workers + keeps_a_share)
+        ]
+        self._own: LocalEnvs | None = None
+        if keeps_a_share:
+            self._own = LocalEnvs(
+                [factory() for _ in range(n_envs)[self._shares[-1]]], factory if should_renew else None
+            )
+        self._n_workers = n_workers
         self._workers: list[_Worker] = []
         self._stop_at_exit = weakref.finalize(self, _stop, self._workers)
         self._start()
@@ -75,13 +84,14 @@ class WorkerEnvs(EnvGroup):
 
     def close(self) -> None:
         self._stop_at_exit()
+        if self._own:
+            self._own.close()
 
     def _start(self) -> None:
         with self._stopping_on_failure(), tempfile.TemporaryFile() as memory:
             self._board = Board(memory.fileno(), self.observation_space, self.action_space, self.n_envs)
-            for index, share in enumerate(self._shares):
+            for index, rows in enumerate(self._shares[: self._n_workers]):
                 self._workers.append(_Worker(index, memory.fileno()))
-                rows = slice(share[0], share[-1] + 1)
                 self._workers[index].send(
                     (sys.path, self._pickled_functions, self._should_renew, memory.fileno(), self.n_envs, rows)
                 )
@@ -90,9 +100,15 @@ class WorkerEnvs(EnvGroup):
 
     def _call(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
         with self._stopping_on_failure():
-            for index, arguments in requests.items():
-                self._workers[index].send((method, arguments))
-            return [self._workers[index].receive(self._timeout) for index in requests]
+            asked = [index for index in requests if index < self._n_workers]
+            for index in asked:
+                self._workers[index].send((method, requests[index]))
+            own = []
+            if self._own and self._n_workers in requests:
+                own = [
+                    worker_process.answer(self._own, self._board, self._shares[-1], method, requests[self._n_workers])
+                ]
+            return [self._workers[index].receive(self._timeout) for index in asked] + own
 
     @contextlib.contextmanager
     def _stopping_on_failure(self) -> Any:
