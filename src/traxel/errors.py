@@ -18,8 +18,12 @@ class RunError(TraxelError, RuntimeError):
     """A run that cannot go on. The binaries exit with status 1."""
 
 
+class NonFiniteError(RunError):
+    """A run that has diverged. All its hosts see that alike."""
+
+
 def non_finite_error(source: str, step: int, fix: str) -> RunError:
-    return RunError(f"Stopped at step {step}: {source} is not finite. No checkpoint was replaced. {fix}")
+    return NonFiniteError(f"Stopped at step {step}: {source} is not finite. No checkpoint was replaced. {fix}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

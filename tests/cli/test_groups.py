@@ -75,6 +75,22 @@ def test_other_runs_train_in_turn_and_are_plotted_together(traxel):
     )
 
 
+def test_a_refused_point_costs_no_other_and_the_folder_alone_keeps_every_points_bindings(traxel):
+    Path("two.gin").write_text("include 'mlp_digits'\ntrain.optimizer = @optax.sgd\noptax.sgd.momentum = 0.5")
+    sweep = "--sweep=train.optimizer=[@optax.adam, 3, @optax.sgd]"
+    result = traxel(
+        "train",
+        "--config_file=two.gin",
+        "--config=train.steps=0",
+        "--config=train.random_seed=0",
+        "--output_dir=group",
+        sweep,
+    )
+    assert (result.status, "must be an Optax optimizer" in result.err) == (1, True)
+    traxel("train", "--output_dir=group", "--config=train.steps=1")
+    assert record_of("group/train.optimizer=_optax.sgd/seed_0")["bindings"]["optax.sgd.momentum"] == "0.5"
+
+
 def test_the_interquartile_mean_and_its_interval_match_scipy():
     scores = np.random.default_rng(0).exponential(size=18)
     interval = stats.bootstrap(
@@ -92,6 +108,7 @@ def test_the_interquartile_mean_and_its_interval_match_scipy():
         ("--sweep=MLP.dropout=[0.1, 0.1]", "would share a folder"),
         ("--sweep=PPO.gamma=[0.9]", "has no effect"),
         ("--sweep=train.random_seed=[1, 2]", "by --n_seeds"),
+        ("--sweep=train.steps=[1, 2]", "would be ignored, because train.steps is swept"),
         ("--n_seeds=1e9", "at most 1,000"),
     ],
 )

@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -55,6 +56,7 @@ def _join(flags: argparse.Namespace, has_all: bool) -> None:
         raise UsageError(
             f"--coordinator_address must be host 0's name and a free port, as in node0:5005, but is {address!r}."
         )
+    on_termination = signal.getsignal(signal.SIGTERM)
     try:
         jax.distributed.initialize(
             address,
@@ -68,3 +70,5 @@ def _join(flags: argparse.Namespace, has_all: bool) -> None:
         raise UsageError(
             f"Cannot join the other hosts ({summarize(error)}). Check the flags and the launcher."
         ) from error
+    signal.signal(signal.SIGTERM, on_termination)  # JAX's own handler would swallow one that comes before training.
+    hosts.any_says(False)  # The first exchange has a short time limit, so it comes before any host can be held up.

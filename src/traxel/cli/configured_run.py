@@ -50,7 +50,7 @@ class ConfiguredRun(Monitor):
         assert trainer.output_dir is not None
         effects.check_effects(self._config, users_own=True)
         text = writing.config_text(self._config.imports, self.bindings(trainer), trainer.changes)
-        _write_config(writable_by_chief(trainer.output_dir), text)
+        write_config(writable_by_chief(trainer.output_dir), text)
         trainer.write_text("gin_config", text)
         if self.shows_progress:
             self._display = terminal.ProgressDisplay(trainer, final_step)
@@ -72,7 +72,7 @@ def _list_if_possible(folder: Path) -> list[str]:
         return []
 
 
-def _write_config(folder: Storage, text: str) -> None:
+def write_config(folder: Storage, text: str) -> None:
     try:
         if CONFIG_NAME in folder.list("") and not (old := folder.read(CONFIG_NAME)).startswith(writing.HEADER.encode()):
             folder.write(f"{CONFIG_NAME}.original", old)  # The user wrote this one.

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import gc
+import itertools
 import logging
 import resource
 import time
@@ -10,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from traxel.cli import terminal
-from traxel.cli.configured_run import ConfiguredRun, read_run_config
-from traxel.cli.gin_config.bindings import Config
+from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
+from traxel.cli.gin_config import writing
+from traxel.cli.gin_config.bindings import Config, Source
 from traxel.cli.sweeps import Point, read_grid
-from traxel.errors import RunError, UsageError
+from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.results.groups import Group
 from traxel.rl.lockstep import can_share_a_program, differ_only_in, train_in_lockstep
 from traxel.seeds import draw_seed
@@ -25,6 +28,8 @@ from traxel.trainer.checkpoints.storage import writable_by_chief
 from traxel.trainer.settings import Budget
 
 logger = logging.getLogger(__name__)
+
+_ONE_FOR_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 
 
 class _Member(ConfiguredRun):
@@ -46,17 +51,31 @@ class GroupTraining:
         n_seeds = checks.check_count(
             "--n_seeds", (stored.n_seeds if stored else 1) if flags.n_seeds is None else flags.n_seeds
         )
-        self._template = folder / next(iter(stored.members.values()))[0] if stored else folder
-        config = read_run_config(entry_point, self._template, flags.config_file, flags.config)
+        config = read_run_config(entry_point, folder, flags.config_file, flags.config)
         first_seed = _bound_seed(config)
         if first_seed is None:
             first_seed = stored.first_seed if stored else hosts.gather(draw_seed())[0]
+        in_force = config.in_force()
+        self._config_text = writing.config_text(
+            config.imports, writing.as_bindings({key: b.value for key, b in in_force.items()})
+        )
+        self._own_folders = [
+            b for key, b in in_force.items() if key[2] in _ONE_FOR_EACH_RUN and isinstance(b.value, str)
+        ]
         self._grid = read_grid(sweeps, config.imports, n_seeds)
+        for choice in next(iter(self._grid.values())):
+            if (bound := in_force.get(choice.key)) and bound.source is Source.COMMAND_LINE:
+                raise UsageError(f"{bound.place} would be ignored, because {bound.name} is swept. Leave one out.")
         self._seeds = range(first_seed, first_seed + n_seeds)
         members = {name: [f"{name}/seed_{seed}".removeprefix("/") for seed in self._seeds] for name in self._grid}
         self._group = Group(first_seed, n_seeds, list(sweeps), members)
+        if dropped := stored and set(stored.folders()).difference(self._group.folders()):
+            logger.warning(
+                "%d earlier runs, such as %s, stay in their folders but leave the group.", len(dropped), min(dropped)
+            )
+        self._has_begun = False
         self._ended: dict[str, Any] = {}
-        self._failures: dict[str, RunError] = {}
+        self._failures: dict[str, TraxelError] = {}
 
     def run(self) -> None:
         start_time = time.monotonic()
@@ -81,32 +100,49 @@ class GroupTraining:
 
     def _train_family(self, points: Sequence[str]) -> None:
         swept = [choice.key[2] for choice in self._grid[points[0]] if choice.is_shareable]
-        with contextlib.ExitStack() as stack:
-            waiting: dict[str, tuple[Any, _Member]] = {}
+        waiting: dict[str, tuple[Any, _Member]] = {}
+        try:
             for point in points:
                 for name, seed in zip(self._group.members[point], self._seeds, strict=True):
-                    waiting[name] = self._open(name, self._grid[point], seed, stack)
-                    if not can_share_a_program(waiting[name][0]):
+                    waiting |= self._open(name, self._grid[point], seed)
+                    if name in waiting and not can_share_a_program(waiting[name][0]):
                         self._train_alone(name, *waiting.pop(name))
-            trainers = [trainer for trainer, _ in waiting.values()]
-            if len(trainers) > 1 and differ_only_in(trainers, swept):
+                        gc.collect()  # A trainer is full of cycles, and may hold most of the memory.
+            if len(waiting) > 1 and differ_only_in([trainer for trainer, _ in waiting.values()], swept):
                 self._train_together(waiting, swept)
             else:
-                for name, member in waiting.items():
-                    self._train_alone(name, *member)
+                for name, opened in waiting.items():
+                    self._train_alone(name, *opened)
+        finally:
+            with contextlib.ExitStack() as closing:
+                for part in itertools.chain(*waiting.values()):
+                    closing.callback(part.close)
 
-    def _open(self, name: str, point: Point, seed: int, stack: contextlib.ExitStack) -> tuple[Trainer, _Member]:
-        folder, flags = self._folder / name, self._flags
-        bindings = [*flags.config, *(choice.binding for choice in point), f"{self._entry_point}.random_seed = {seed}"]
-        config = read_run_config(self._entry_point, self._template, flags.config_file, bindings)
-        member = stack.enter_context(contextlib.closing(_Member(config, self._entry_point)))
-        with terminal.only_warnings(applies=name != next(iter(self._group.members.values()))[0]):
-            trainer = stack.enter_context(member.run(folder))
+    def _open(self, name: str, point: Point, seed: int) -> dict[str, tuple[Trainer, _Member]]:
+        """A mistake in the first run ends the command. One that shows only later must not cost the other runs."""
+        flags, own = self._flags, [f"{b.name} = {f'{b.value}/{name}'!r}" for b in self._own_folders]
+        bindings = [
+            *flags.config,
+            *own,
+            *(choice.binding for choice in point),
+            f"{self._entry_point}.random_seed = {seed}",
+        ]
         try:
+            member = _Member(
+                read_run_config(self._entry_point, self._folder, flags.config_file, bindings), self._entry_point
+            )
+            with terminal.only_warnings(applies=self._has_begun):
+                trainer = member.run(self._folder / name)
+        except UsageError as error:
+            if not self._has_begun or hosts.count() > 1:
+                raise
+            self._give_up(name, error)
+            return {}
+        if not self._has_begun:
+            self._has_begun = True
+            write_config(self._storage, self._config_text)
             self._group.write(self._storage)
-        except OSError as error:
-            raise UsageError(f"Cannot write to output_dir {self._folder}: {error.strerror}.") from error
-        return trainer, member
+        return {name: (trainer, member)}
 
     def _train_alone(self, name: str, trainer: Trainer, member: _Member) -> None:
         logger.info("Run %s:", name)
@@ -115,7 +151,7 @@ class GroupTraining:
                 trainer.run_until(member.budget.steps, member.budget.n_epochs)
             self._ended[name] = terminal.headline_metrics(trainer)
         except RunError as error:
-            if isinstance(error, SaveError) or hosts.count() > 1:
+            if isinstance(error, SaveError) or (hosts.count() > 1 and not isinstance(error, NonFiniteError)):
                 raise
             self._give_up(name, error)
 
@@ -132,7 +168,7 @@ class GroupTraining:
             name: terminal.headline_metrics(members[name][0]) for name in members if name not in self._failures
         }
 
-    def _give_up(self, name: str, error: RunError) -> None:
+    def _give_up(self, name: str, error: TraxelError) -> None:
         self._failures[name] = error
         logger.warning("%s: %s The other runs go on.", name, error)
 

@@ -28,7 +28,13 @@ class Group(NamedTuple):
     members: dict[str, list[str]]
 
     def write(self, storage: Storage) -> None:
-        storage.write(MANIFEST, json.dumps(self._asdict(), indent=2).encode())
+        try:
+            storage.write(MANIFEST, json.dumps(self._asdict(), indent=2).encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {storage.locate(MANIFEST)}: {error.strerror}.") from error
+
+    def folders(self) -> list[str]:
+        return [folder for folders in self.members.values() for folder in folders]
 
 
 def read_group(folder: Path) -> Group | None:

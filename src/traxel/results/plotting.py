@@ -15,6 +15,8 @@ from traxel.output_files import check_suffix, replacing
 from traxel.results.curves import Points, load_history
 from traxel.results.groups import interquartile_mean, read_group
 from traxel.settings import checks
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.storage import storage_at
 from traxel.trainer.history import History
 from traxel.trainer.trainer import PathLike
 
@@ -67,7 +69,9 @@ def _folders_by_line(runs: Sequence[Path]) -> dict[str, list[Path]]:
         group = read_group(run)
         for point, members in group.members.items() if group else [("", [""])]:
             lines[f"{run} {point}".strip() if point else str(run)] = [
-                run / name for name in members if not group or (run / name / "train").is_dir()
+                run / name
+                for name in members
+                if not group or {"train", layout.RECORD} & set(storage_at(run).list(name))
             ]
     return lines
 

@@ -27,6 +27,7 @@ from traxel.supervised.loading import model_blueprint
 from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
+from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import replaced_by_name
 from traxel.trainer.scores import LOSS, Scores, name_of
@@ -204,6 +205,7 @@ class Loop(Trainer):
             self.epoch += 1
             self._settle()
         self._call("on_step_end", self.step, among=called)
+        self._agree_on_stopping()
 
     def _settle(self, *, ends_run: bool = False) -> None:
         if self._timed_since is None:
@@ -257,7 +259,13 @@ class Loop(Trainer):
     def _evaluate_and_log(self) -> Scores:
         scores = super()._evaluate_and_log()
         self._call("on_evaluation", self.step, {name_of(curve): mean for curve, mean in scores.items()})
+        self._agree_on_stopping()
         return scores
+
+    def _agree_on_stopping(self) -> None:
+        """A callback may stop on one host alone."""
+        if any(self._callbacks) and hosts.any_says(bool(self.stop_reason))[0]:
+            self.stop_reason = next(filter(None, hosts.gather(self.stop_reason)))
 
     def _call(self, hook: str, *arguments: Any, among: Any = None) -> None:
         for callback in self._callbacks if among is None else among:

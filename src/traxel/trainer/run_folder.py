@@ -15,13 +15,14 @@ from traxel.trainer.checkpoints.background import BackgroundWriter
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import read_checkpoint, read_latest, read_log
 from traxel.trainer.checkpoints.snapshots import describe_place, open_snapshots
-from traxel.trainer.checkpoints.storage import writable_by_chief
+from traxel.trainer.checkpoints.storage import storage_at, writable_by_chief
 from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
 from traxel.trainer.checkpoints.writing import CheckpointWriter
 from traxel.trainer.history import History
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.summaries import Summaries
+from traxel.urls import is_remote
 
 logger = logging.getLogger(__name__)
 
@@ -42,12 +43,12 @@ class RunFolder:
         self.path = path
         storage = None if path is None else writable_by_chief(path)
         should_save, should_write = settings.saving.should_save_checkpoints, settings.should_write_summaries
-        if path and (should_save or should_write) and (path.resolve().parent / layout.SAVED_MARK).exists():
+        if path and (should_save or should_write) and _is_kept_checkpoint(path):
             raise UsageError(
                 f"{path} is a kept checkpoint, and training there would overwrite it. "
                 "Give it as resume_from, with a new output_dir."
             )
-        if path and path.is_dir() and holds_trax_checkpoint(path):
+        if path and holds_trax_checkpoint(path) and path.is_dir():
             raise UsageError(
                 f"{path} holds a run of Trax's, which is left alone. Give it as init_checkpoint, with a new output_dir."
             )
@@ -61,9 +62,9 @@ class RunFolder:
             self.is_new_branch = own_record is None and self._record is not None
             self._snapshot_place = describe_place(path, settings.snapshots.snapshot_dir)
             self._snapshots = open_snapshots(path, settings, own_record, cleanup)
-            if path and own_record is None and should_write and any(path.glob("train/events.out.*")):
+            if storage and own_record is None and should_write and storage.list("train"):
                 logger.warning("%s has curves but no checkpoint, so the run starts anew and replaces them.", path)
-            self._owes_snapshot = self._lacks_snapshot_of(own_record)
+            self._owes_snapshot = hosts.gather(self._lacks_snapshot_of(own_record))[0]
             is_fallback = bool(own_record and own_record["is_fallback"])
             self.needs_repair = is_fallback or self.is_new_branch or self._owes_snapshot
             self.summaries = Summaries(
@@ -151,3 +152,10 @@ class RunFolder:
                 f"overwrite it. To go on from {origin}, give a new output_dir."
             )
         return own_record
+
+
+def _is_kept_checkpoint(path: Path) -> bool:
+    parent = path.resolve().parent
+    return (
+        layout.SAVED_MARK in storage_at(parent).list("") if is_remote(path) else (parent / layout.SAVED_MARK).exists()
+    )

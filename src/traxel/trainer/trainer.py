@@ -262,7 +262,10 @@ class Trainer(abc.ABC):
     def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         self._why_unusable = "could not open its folder. Call reset with another"
         self._folder.close()
-        self._folder = RunFolder(path, self._run, resume_from)
+        try:
+            self._folder = RunFolder(path, self._run, resume_from)
+        except OSError as error:
+            raise UsageError(f"Cannot open {path}: {error.strerror}. Nothing was changed.") from error
         try:
             record = self._folder.take_record()
             seeds = [self._run.random_seed, record and record["settings"]["random_seed"], draw_seed()]

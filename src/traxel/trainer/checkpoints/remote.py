@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 LEASE_SECONDS = 30.0
 _LEASE_NAME = ".lock"
 _N_RENEWALS = 6  # In the length of a lease.
+_lapsed_holders: set[tuple[Any, Any]] = set()  # A group's runs have one holder, and one wait is enough.
 
 
 class RemoteStorage:
@@ -98,7 +99,8 @@ class _Lease:
                 self._storage.delete(_LEASE_NAME)
 
     def _take_over(self, found: dict[str, Any]) -> None:
-        if not _is_known_dead(found):
+        holder = found.get("machine"), found.get("pid")
+        if holder not in _lapsed_holders and not _is_known_dead(found):
             logger.info(
                 "Waiting up to %g seconds for the lease on %s to run out.", LEASE_SECONDS, self._storage.locate("")
             )
@@ -106,6 +108,7 @@ class _Lease:
                 time.sleep(LEASE_SECONDS / _N_RENEWALS)
                 if self._read() not in (found, None):
                     raise self._taken()
+            _lapsed_holders.add(holder)
         upload(self._place, self._content())
 
     def _keep_renewing(self) -> None:
