@@ -36,7 +36,7 @@ def test_a_whole_float_counts_as_an_integer():
         ({"learning_rate": -1}, "learning_rate must be a number, 0 or more"),
         ({"learning_rate": lambda step: 1 if step else 2}, "that JAX can trace"),
         ({"init_checkpoint": "C:\new"}, "control character"),
-        ({"init_checkpoint": "s3://bucket/run"}, "local path"),
+        ({"snapshot_dir": "memory://bucket/run"}, "local path"),
         ({"init_prefixes": []}, "init_prefixes must be"),
         ({"n_devices": 99}, "n_devices is 99, but JAX sees only"),
     ],

@@ -38,7 +38,7 @@ def test_a_new_batch_size_keeps_the_step_the_optimizer_and_the_place_in_the_data
         )
         loop.run(1)
     record = record_of(run)
-    assert (record["step"], record["slots"]["0/0/count"], record["source"]["position"]) == (11, 11, 10 * 8 + 16)
+    assert (record["step"], record["slots"]["0/0/count"], record["source"]["positions/0"]) == (11, 11, 10 * 8 + 16)
     assert [step for step, _ in loop.history.get("eval", "metrics/loss")] == [5, 10, 11]
 
 
