@@ -28,7 +28,8 @@ def drive(
     @contextlib.contextmanager
     def guarding(stretch: Stretch) -> Iterator[None]:
         try:
-            yield
+            with stretch.unusable_on_failure():
+                yield
         except RunError as error:
             if give_up is None or isinstance(error, SaveError):
                 raise
@@ -48,9 +49,10 @@ def drive(
             for stretch in filter(alive.__contains__, moving):
                 with guarding(stretch):
                     stretch.follow(Wish(to_save or is_interrupted, to_snapshot))
-        if is_interrupted and not signals:
+        is_late = not is_interrupted and hosts.any_says(bool(signals))[0]
+        if (is_interrupted or is_late) and not signals:
             signals.append(signal.SIGTERM)  # Another host got it.
         for stretch in list(alive):
             with guarding(stretch):
-                stretch.end(is_interrupted)
+                stretch.end(is_interrupted or is_late, must_save=is_late)
         hosts.any_says(False)  # No host may read the folder, or leave, before the chief has written.

@@ -1,8 +1,11 @@
 """The order of things between a trainer's steps. It is a part of `Trainer`, and so uses its private members."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.settings import Budget
 
 if TYPE_CHECKING:
@@ -40,6 +43,17 @@ class Stretch:
     def is_over(self) -> bool:
         return bool(self.trainer.stop_reason) or self._budget.is_spent(self.trainer.step, self.trainer.epoch)
 
+    @contextlib.contextmanager
+    def unusable_on_failure(self) -> Iterator[None]:
+        """A step that was cut short leaves a state that must never be saved or trained further."""
+        try:
+            yield
+        except SaveError:
+            raise
+        except BaseException:
+            self.trainer._why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
+            raise
+
     def advance(self) -> Wish:
         """Evaluating comes before saving, so that a checkpoint holds all that was logged at its step."""
         trainer = self.trainer
@@ -64,9 +78,11 @@ class Stretch:
         self.trainer._folder.background.raise_if_failed()
         self.trainer._monitor.on_progress(self.trainer)
 
-    def end(self, is_interrupted: bool) -> None:
+    def end(self, is_interrupted: bool, must_save: bool) -> None:
         trainer = self.trainer
         trainer._settle()
+        if must_save:
+            trainer._start_save()
         trainer._folder.background.wait()
         if is_interrupted:
             saved = " and saved: the same command goes on from there" if trainer._folder.checkpoints else ""

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,7 +22,6 @@ from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
 from traxel.trainer import hosts
 from traxel.trainer.changes import Change, find_changes
-from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
@@ -320,9 +319,7 @@ class Trainer(abc.ABC):
             )
 
     def _train(self, budget: Budget, *, ends_run: bool) -> None:
-        stretch = Stretch(self, budget, ends_run)
-        with self._unusable_on_failure():
-            drive([stretch])
+        drive([Stretch(self, budget, ends_run)])
 
     def _write_notes(self) -> None:
         if self._has_notes_to_write:
@@ -369,17 +366,6 @@ class Trainer(abc.ABC):
             **arrays,
             **self._own_record(),
         }
-
-    @contextlib.contextmanager
-    def _unusable_on_failure(self) -> Iterator[None]:
-        """A step that was cut short leaves a state that must never be saved or trained further."""
-        try:
-            yield
-        except SaveError:
-            raise
-        except BaseException:
-            self._why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
-            raise
 
     def _require_usable(self) -> None:
         if self._why_unusable:
