@@ -18,7 +18,7 @@ import traxel
 from traxel import models
 
 ENV, SOLVED = "CartPole-v1", 475
-MODEL_DATA_STEPS = 20_000
+MODEL_DATA_STEPS = 100_000
 RETURN = "eval", "eval/raw_reward_mean/temperature_0.0"
 
 
