@@ -106,7 +106,8 @@ def test_the_body_starts_as_the_world_models_and_the_rest_is_fresh(corridor_run,
     assert "\n  torso/block_0/attention/key/kernel" in messages.text
 
 
-@pytest.mark.parametrize("make", [small_ppo, pytest.param(small_awr, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [small_ppo, small_awr])
 def test_a_frozen_body_stays_and_a_resume_needs_no_world_model(corridor_run, tmp_path, make):
     copy = shutil.copytree(corridor_run, tmp_path / "wm")
     options = {"output_dir": tmp_path / "run", "world_model_towers": "value"}

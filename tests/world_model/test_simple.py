@@ -22,6 +22,7 @@ class Cutter(Monitor):
             raise CutError
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_from_every_part_of_every_phase(tmp_path):
     cutter, steps = Cutter(), []
     with small_simple(output_dir=tmp_path / "broken", monitor=cutter, normalize_rewards=True) as trainer:

@@ -79,7 +79,9 @@ class Devices:
             return jax.lax.with_sharding_constraint(results, self._shardings(results)) if self.count > 1 else results
 
         with_firm_types.__name__ = getattr(function, "__name__", with_firm_types.__name__)
-        return jax.jit(with_firm_types, **options | ({} if self.count > 1 else {"out_shardings": self.replicated}))
+        if self.count == 1:
+            options["out_shardings"] = self.replicated
+        return jax.jit(with_firm_types, **options)
 
     def _shardings(self, tree: Tree) -> Tree:
         def is_marked(node: Any) -> bool:
