@@ -1,7 +1,6 @@
 """What a `Loop` does at which step."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -37,7 +36,7 @@ class Timetable(Settings):
     eval_frequency: Count = 100
     eval_at: Steps = None
     checkpoint_at: Steps = None
-    which_task: Annotated[Callable[[int], int] | None, checks.optional(checks.function)] = None
+    which_task: checks.OptionalFunction = None
     train_sample_size: OptionalCount = None
 
     def task_at(self, step: int, n_tasks: int) -> int:

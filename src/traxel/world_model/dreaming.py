@@ -1,7 +1,6 @@
 """SimPLe's two kinds of learning, as pure functions: of the world model from the replay, and of the policy in it."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Annotated, Any, Self
 
 import jax
@@ -26,8 +25,6 @@ from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
 from traxel.world_model.imagining import SimulatedEnv
 from traxel.world_model.losses import world_model_loss
-
-OptionalRule = Annotated[Callable[..., Any] | None, checks.optional(checks.function)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +52,8 @@ class SimPLeSettings(Settings):
     n_simulated_epochs: Count = 20
     n_simulated_envs: Count = 32
     simulated_horizon: Count = 64
-    reward_fn: OptionalRule = None
-    done_fn: OptionalRule = None
+    reward_fn: checks.OptionalFunction = None
+    done_fn: checks.OptionalFunction = None
 
 
 class _StoppedClock(Clock):

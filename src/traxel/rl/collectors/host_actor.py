@@ -74,14 +74,12 @@ class HostActor:
         return self._actor.act(*network, carry, observation, noise)
 
     def _bind(self, network: tuple[Tree, Tree]) -> Callable[..., Tree]:
-        if self._has_memory:
-            return functools.partial(self._act_compiled, jax.device_put(network, self._device))
-        if self._program is None:
+        if self._program is None and not self._has_memory:
             n_envs = self._envs.n_envs
             observation = blank_observations(self._envs.observation_space, n_envs)
             noise = jax.eval_shape(lambda: self._actor.draw_noise(jax.random.key(0), (n_envs,)))
             self._program = NumpyProgram(self._act_purely, network, self.carry, observation, noise)
-        if self._program.is_usable:
+        if self._program and self._program.is_usable:
             return self._program.bind(network)
         return functools.partial(self._act_compiled, jax.device_put(network, self._device))
 

@@ -1,7 +1,6 @@
 """What a user says about data: its source, how to read it, and which sets a run has."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Annotated, Any
 
 from traxel.errors import UsageError
@@ -34,13 +33,13 @@ class Pipeline(Settings):
     input_key: Any = "inputs"
     target_key: str = "targets"
     weight_key: str | None = None
-    preprocess: Annotated[Callable[[Any], Any] | None, checks.optional(checks.function)] = None
+    preprocess: checks.OptionalFunction = None
     is_batched: Flag = False
     id_to_mask: Annotated[int | None, checks.optional(checks.whole_number(-(2**31)))] = None
     bucket_boundaries: Annotated[tuple[int, ...], _check_boundaries] = ()
     shuffle: checks.OptionalFlag = None
     pool_size: Count = 2048
-    augment: Annotated[Callable[..., Any] | None, checks.optional(checks.function)] = None
+    augment: checks.OptionalFunction = None
     n_prefetched_batches: checks.OptionalNatural = None
 
     def choices(self) -> dict[str, Any]:
