@@ -58,6 +58,6 @@ $(BIN)/python:
 # PyTorch goes first, so that the peers find it there and do not ask for another build.
 .venv-peers/.installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install -q --no-compile -c benchmarks/peers.txt torch
+	.venv-peers/bin/python -m pip install -q --no-compile -c constraints.txt torch
 	.venv-peers/bin/python -m pip install -q --no-compile -c constraints.txt -r benchmarks/peers.txt
 	touch $@

@@ -74,6 +74,9 @@ def describe_machine():
     return f"{cpu}, {os.cpu_count()} cores, Python {platform.python_version()}, {versions}"
 
 
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in [header, ["---"] * len(header), *rows])
+
+
 def print_table(header, rows):
-    for cells in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(map(str, cells))} |")
+    print(table(header, rows))

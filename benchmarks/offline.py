@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from common import describe_machine, print_table, run, traxel_command
-from scores import mean_return
+from scoring import mean_return
 
-from traxel import rl
+from traxel import load_policy, rl
 
 ENV = "CartPole-v1"
 N_SEEDS = 3
@@ -65,7 +65,7 @@ def main():
             play(folder, seed)
             for name, learn in learners.items():
                 learn(folder / name, folder / "data", seed)
-                scores[name].append(mean_return(folder / name, ENV))
+                scores[name].append(mean_return(load_policy(folder / name), ENV))
         rows += [
             [dataset, name, f"{np.mean(each):.4g}", ", ".join(f"{s:.4g}" for s in each)]
             for name, each in scores.items()

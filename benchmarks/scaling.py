@@ -11,8 +11,9 @@ from pathlib import Path
 from statistics import median
 
 from common import describe_machine, fingerprint, print_table, traxel_command, whole_process
-from scores import mean_return
+from scoring import mean_return
 
+from traxel import load_policy
 from traxel.results.groups import interquartile_mean
 
 N_SEEDS, N_SOLO_RUNS = 16, 3
@@ -30,7 +31,7 @@ def seeds(root):
 
     solo = median(cold(f"solo_{seed}", seed)[0] for seed in range(N_SOLO_RUNS))
     seconds, memory = cold("group", 0, f"--n_seeds={N_SEEDS}")
-    scores = [mean_return(root / "group" / f"seed_{seed}", "CartPole-v1") for seed in range(N_SEEDS)]
+    scores = [mean_return(load_policy(root / "group" / f"seed_{seed}"), "CartPole-v1") for seed in range(N_SEEDS)]
     row = [
         f"{seconds:.0f} s, {memory:.0f} MB",
         f"{solo:.1f} s",

@@ -1,94 +1,97 @@
-"""Trains shipped configs with the binary, then scores what `load_policy` or `load_model` gives back.
+"""Trains shipped configs with the binary, and writes their scores as a table and their curves as a picture.
 
-Policies play Gymnasium's own environments, never the twins. Finished runs are reused, so the same command
-goes on after an interruption.
+The same command goes on after an interruption. A result is reused until its config's bindings change.
 """
 
 import argparse
-import lzma
-import pickle
+import json
+import math
+import re
+import zlib
 from pathlib import Path
 
-import gymnasium
 import numpy as np
-from common import describe_machine, print_table, run, traxel_command
+import scoring
+from common import describe_machine, run, table, traxel_command
+from matplotlib.figure import Figure
+from references import REFERENCES
 
 import traxel
-from traxel.supervised import bits_per_token, digits, fashion_mnist, text_files
+from traxel.cli import shipped
+from traxel.output_files import replacing
 
-N_SEEDS = {
-    "mlp_digits": 3,
-    "mlp_fashion_mnist": 3,
-    "cnn_fashion_mnist": 1,
-    "transformer_lm_text": 1,
-    "ppo_cartpole": 5,
-    "ppo_pendulum": 3,
-    "ppo_acrobot": 3,
-    "ppo_mountaincar": 3,
-    "ppo_lunarlander": 1,
-    "ppo_hopper": 1,
-    "ppo_halfcheetah": 1,
-    "dqn_cartpole": 3,
-    "dqn_acrobot": 3,
-    "dqn_mountaincar": 3,
-    "awr_cartpole": 3,
-    "awr_lunarlander": 3,
-    "awr_hopper": 3,
-}
-BOOK = "/usr/share/dictd/devil.dict.dz"
-N_EPISODES = 100
-FIRST_EPISODE_SEED = 10_000
+WITHOUT_REFERENCE = ["awr_cartpole", "mlp_digits", "mlp_fashion_mnist", "cnn_fashion_mnist", "transformer_lm_text"]
+N_POINTS = 50
+N_COLUMNS = 4
 
 
-def mean_return(folder, env_name):
-    policy, total = traxel.load_policy(folder), 0.0
-    with gymnasium.make(env_name) as env:
-        for episode in range(N_EPISODES):
-            observation, _ = env.reset(seed=FIRST_EPISODE_SEED + episode)
-            is_over = False
-            while not is_over:
-                observation, reward, terminated, truncated, _ = env.step(policy(observation))
-                total, is_over = total + reward, terminated or truncated
-    return total / N_EPISODES
+def bindings_of(file_name):
+    for line in (shipped.folder() / file_name).read_text().splitlines():
+        if included := re.fullmatch("include '(.*)'", line):
+            yield from bindings_of(included[1])
+        elif code := line.partition("#")[0].strip():
+            yield code
 
 
-def held_out_accuracy(folder, inputs):
-    model, (images, labels) = traxel.load_model(folder), inputs.eval_data
-    return np.mean(np.concatenate([model(part).argmax(axis=1) for part in np.array_split(images, 20)]) == labels)
+def result_of(config, seed, flags):
+    version = zlib.crc32("\n".join([*bindings_of(f"{config}.gin"), *flags.config]).encode())
+    folder = flags.output_dir / f"{config}-{version:08x}" / f"seed_{seed}"
+    if not (path := folder / "result.json").exists():
+        run(traxel_command(config, folder, f"random_seed={seed}", *flags.config))
+        trained = traxel.inspect_run(folder)
+        result = {"steps": trained["step"], "score": scoring.score(config, folder)}
+        if config in REFERENCES:
+            result["env_name"] = trained["settings"]["env_name"]
+            result["curve"] = traxel.load_history(folder).get("rl", "rl/avg_return")
+            result["random"] = scoring.random_return(folder) if seed == flags.first_seed else None
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(result))
+    return json.loads(path.read_text())
 
 
-def bits_per_byte(folder):
-    windows, _, is_real = held_out = text_files(BOOK, length=64).eval_data
-    text = bytes(windows[is_real])
-    print(f"xz -9 takes {8 * len(lzma.compress(text, preset=9)) / len(text):.3f} bits for each of {len(text):,} bytes.")
-    return traxel.load_model(folder).evaluate(held_out, [bits_per_token])["bits_per_token"]
+def row_of(config, results):
+    """The last cell is how far the mean has come, on the way from a random policy's score to the reference."""
+    first, scores = results[0], [result["score"] for result in results]
+    mean, listed = np.mean(scores), ", ".join(f"{score:.4g}" for score in scores)
+    own = [f"`{config}`", first.get("env_name", ""), f"{first['steps']:,}", f"{mean:.4g}", listed]
+    if config not in REFERENCES:
+        return [*own, "", "", ""]
+    reference, random = REFERENCES[config], first["random"]
+    version = "" if reference.env_name == first["env_name"] else f", {reference.env_name.rpartition('-')[2]}"
+    published = f"{reference.score:g} ({reference.source}{version}, {reference.budget})"
+    return [*own, f"{random:.4g}", published, f"{(mean - random) / (reference.score - random):.1%}"]
 
 
-def train_and_score(config, seed, flags):
-    folder = flags.output_dir / config / f"seed_{seed}"
-    run(traxel_command(config, folder, f"random_seed={seed}", *flags.config))
-    record = pickle.loads((folder / "model.pkl").read_bytes())
-    if env_name := record["settings"].get("env_name"):
-        return record["step"], mean_return(folder, env_name)
-    if config.endswith("text"):
-        return record["step"], bits_per_byte(folder)
-    return record["step"], held_out_accuracy(folder, digits() if config.endswith("digits") else fashion_mnist())
+def draw_curves(results, to):
+    n_rows = math.ceil(len(results) / N_COLUMNS)
+    figure = Figure(figsize=(3 * N_COLUMNS, 2.2 * n_rows), layout="constrained")
+    for index, (config, runs) in enumerate(results.items()):
+        axes = figure.add_subplot(n_rows, N_COLUMNS, index + 1, title=config)
+        for curve in (np.array(result["curve"]) for result in runs):
+            means = [part.mean(axis=0) for part in np.array_split(curve, min(N_POINTS, len(curve)))]
+            axes.plot(*np.transpose(means), linewidth=1)
+        axes.axhline(REFERENCES[config].score, color="black", linestyle="--", linewidth=1)
+    figure.supxlabel("environment steps")
+    figure.supylabel("training return")
+    figure.savefig(to, dpi=80)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", default=list(N_SEEDS))
+    parser.add_argument("configs", nargs="*", default=list(REFERENCES), help=f"also {', '.join(WITHOUT_REFERENCE)}")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--n_seeds", type=int, default=3)
     parser.add_argument("--first_seed", type=int, default=0, help="tune on seeds other than the reported ones")
     parser.add_argument("--config", action="append", default=[], help="a binding for every run")
     flags = parser.parse_args()
-    rows = []
-    for config in flags.configs:
-        seeds = range(flags.first_seed, flags.first_seed + N_SEEDS[config])
-        steps, scores = zip(*(train_and_score(config, seed, flags) for seed in seeds), strict=True)
-        rows.append([f"`{config}`", f"{steps[0]:,}", f"{np.mean(scores):.4g}", ", ".join(f"{s:.4g}" for s in scores)])
-    print(describe_machine())
-    print_table(["Config", "Steps", "Mean", "Each seed"], rows)
+    seeds = range(flags.first_seed, flags.first_seed + flags.n_seeds)
+    results = {config: [result_of(config, seed, flags) for seed in seeds] for config in flags.configs}
+    header = ["Config", "Environment", "Steps", "Mean", "Each seed", "Random", "Reference", "Share"]
+    text = f"{describe_machine()}\n\n{table(header, [row_of(*item) for item in results.items()])}\n"
+    (flags.output_dir / "scores.md").write_text(text)
+    if compared := {config: runs for config, runs in results.items() if config in REFERENCES}:
+        draw_curves(compared, flags.output_dir / "scores.png")
+    print(text)
 
 
 if __name__ == "__main__":

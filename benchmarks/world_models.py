@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import workloads
 from common import describe_machine, print_table, run, traxel_command
-from scores import mean_return
+from scoring import mean_return
 
 import traxel
 from traxel import models
@@ -60,7 +60,7 @@ def transfer(root):
         ]
         curves = np.array([traxel.load_history(folder).get(*RETURN) for folder in runs])
         firsts = [next((step for step, value in curve if value >= SOLVED), np.inf) for curve in curves]
-        scores = [mean_return(folder, ENV) for folder in runs]
+        scores = [mean_return(traxel.load_policy(folder), ENV) for folder in runs]
         rows.append(
             [
                 name,
@@ -86,7 +86,7 @@ def simple(root):
             start = time.perf_counter()
             folder = trained(config, root / f"{config}_10k" / f"seed_{seed}", seed, "steps=10000")
             seconds.append(time.perf_counter() - start)
-            scores.append(mean_return(folder, ENV))
+            scores.append(mean_return(traxel.load_policy(folder), ENV))
         rows.append([f"`{config}`", f"{np.mean(scores):.4g}", listed(scores), f"{max(seconds):.0f} s"])
     print_table(["Config", "Mean", "Each seed", "Longest run"], rows)
 

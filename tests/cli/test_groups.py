@@ -1,5 +1,8 @@
 import csv
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +56,64 @@ def test_a_sweep_is_one_program_whose_members_are_runs_that_resume_and_fail_alon
     traxel("train-rl", "--output_dir=broken")
     assert_same_run(f"broken/{member}", f"whole/{member}")
     assert events.curves(f"broken/{member}") == events.curves(f"whole/{member}")
+
+
+@pytest.mark.slow
+def test_any_number_that_sets_no_shape_shares_a_program(traxel):
+    bindings = "PPO.learning_rate = @reduce_on_plateau()\nreduce_on_plateau.value = 0.1\nPPO.n_eval_episodes = 1"
+    Path("small.gin").write_text(SMALL.replace("PPO.n_eval_episodes = 0", bindings))
+    sweeps = ["--sweep=optax.sgd.momentum=[0.1, 0.9]", "--sweep=PPO.n_passes=[1, 2]"]
+    result = traxel("train-rl", "--config_file=small.gin", "--output_dir=group", *sweeps)
+    assert (result.status, result.out.count("Training 2 runs in one program")) == (0, 2)
+    first, member = (f"group/optax.sgd.momentum={momentum},PPO.n_passes=2/seed_5" for momentum in (0.1, 0.9))
+    traxel("train-rl", f"--config_file={member}/config.gin", "--output_dir=solo")
+    solo, own, other = (record_of(run)["weights"]["value_head/kernel"] for run in ("solo", member, first))
+    np.testing.assert_allclose(own, solo, atol=1e-5)
+    assert np.abs(other - solo).max() > 1e-2
+
+
+KILLED_AT_A_WRITE = """
+import os, signal, sys
+from traxel.cli.main import main
+from traxel.trainer.checkpoints.storage import LocalStorage
+
+write, seen = LocalStorage.write, []
+def write_or_die(self, name, data):
+    seen.append(self.locate(name))
+    if seen.count(sys.argv[1]) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    write(self, name, data)
+LocalStorage.write = write_or_die
+main(sys.argv[3:])
+"""
+
+
+@pytest.mark.slow
+def test_a_group_commits_as_one(traxel):
+    Path("small.gin").write_text(SMALL)
+    group = ("train-rl", "--config_file=small.gin", "--n_seeds=2")
+
+    def kill_at(file, nth):
+        command = [
+            sys.executable,
+            "-c",
+            KILLED_AT_A_WRITE,
+            file,
+            str(nth),
+            *group,
+            f"--output_dir={Path(file).parts[0]}",
+        ]
+        assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+
+    kill_at("early/seed_6/checkpoints/64/model.pkl", 1)
+    assert [record_of(f"early/seed_{seed}")["step"] for seed in (5, 6)] == [32, 32]
+    kill_at("late/seed_5/model.pkl", 2)
+    assert [record_of(f"late/seed_{seed}/checkpoints/64")["step"] for seed in (5, 6)] == [64, 64]
+    for folder in ("whole", "early", "late"):
+        assert traxel(*group, f"--output_dir={folder}").status == 0
+    for member in ("early/seed_5", "early/seed_6", "late/seed_5", "late/seed_6"):
+        assert_same_run(member, f"whole/{Path(member).name}")
+        assert events.curves(member) == events.curves(f"whole/{Path(member).name}")
 
 
 def test_other_runs_train_in_turn_and_are_plotted_together(traxel):

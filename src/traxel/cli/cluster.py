@@ -71,4 +71,4 @@ def _join(flags: argparse.Namespace, has_all: bool) -> None:
             f"Cannot join the other hosts ({summarize(error)}). Check the flags and the launcher."
         ) from error
     signal.signal(signal.SIGTERM, on_termination)  # JAX's own handler would swallow one that comes before training.
-    hosts.any_says(False)  # The first exchange has a short time limit, so it comes before any host can be held up.
+    hosts.wait_for_all()  # The first exchange has a short time limit, so it comes before any host can be held up.

@@ -1,6 +1,7 @@
 """Trains several seeds, at each point of a grid."""
 
 import argparse
+import collections
 import contextlib
 import gc
 import itertools
@@ -18,7 +19,8 @@ from traxel.cli.gin_config.bindings import Config, Source
 from traxel.cli.sweeps import Point, read_grid
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.results.groups import Group
-from traxel.rl.lockstep import can_share_a_program, differ_only_in, train_in_lockstep
+from traxel.rl.lanes import Trace
+from traxel.rl.lockstep import Lane, trace_epoch, train_in_lockstep
 from traxel.seeds import draw_seed
 from traxel.settings import checks
 from traxel.trainer import Trainer, hosts
@@ -82,11 +84,9 @@ class GroupTraining:
         # Each open run holds its lock and a few event files.
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        families: dict[tuple[str, ...], list[str]] = {}
+        families = collections.defaultdict(list)
         for name, point in self._grid.items():
-            families.setdefault(tuple("" if choice.is_shareable else choice.binding for choice in point), []).append(
-                name
-            )
+            families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
         for names in families.values():
             self._train_family(names)
         scores = {
@@ -99,24 +99,29 @@ class GroupTraining:
             raise RunError(f"{len(self._failures)} of the runs could not go on, and are left out above:{listed}")
 
     def _train_family(self, points: Sequence[str]) -> None:
-        swept = [choice.key[2] for choice in self._grid[points[0]] if choice.is_shareable]
-        waiting: dict[str, tuple[Any, _Member]] = {}
+        """Takes points that differ only in numbers. Their traces tell which of those set a shape."""
+        waiting: dict[str, tuple[Trainer, _Member]] = {}
+        by_program: dict[object, dict[str, Trace]] = collections.defaultdict(dict)
         try:
             for point in points:
+                trace = None
                 for name, seed in zip(self._group.members[point], self._seeds, strict=True):
                     waiting |= self._open(name, self._grid[point], seed)
-                    if name in waiting and not can_share_a_program(waiting[name][0]):
+                    if name in waiting and (trace := trace or trace_epoch(waiting[name][0])):
+                        by_program[trace.outline][name] = trace
+                    elif name in waiting:
                         self._train_alone(name, *waiting.pop(name))
                         gc.collect()  # A trainer is full of cycles, and may hold most of the memory.
-            if len(waiting) > 1 and differ_only_in([trainer for trainer, _ in waiting.values()], swept):
-                self._train_together(waiting, swept)
-            else:
-                for name, opened in waiting.items():
-                    self._train_alone(name, *opened)
+            for traces in by_program.values():
+                if len(traces) > 1:
+                    self._train_together({name: waiting[name] for name in traces}, traces)
+                else:
+                    (name,) = traces
+                    self._train_alone(name, *waiting[name])
         finally:
             with contextlib.ExitStack() as closing:
                 for part in itertools.chain(*waiting.values()):
-                    closing.callback(part.close)
+                    closing.callback(part.close)  # type: ignore[attr-defined]
 
     def _open(self, name: str, point: Point, seed: int) -> dict[str, tuple[Trainer, _Member]]:
         """A mistake in the first run ends the command. One that shows only later must not cost the other runs."""
@@ -155,17 +160,17 @@ class GroupTraining:
                 raise
             self._give_up(name, error)
 
-    def _train_together(self, members: dict[str, tuple[Any, _Member]], swept: Sequence[str]) -> None:
-        logger.info("Training %d runs in one program. The progress is that of %s.", len(members), next(iter(members)))
-        names = {id(trainer): name for name, (trainer, _) in members.items()}
-        trainers, (leader, *others) = zip(*members.values(), strict=True)
-        for member in others:
-            member.shows_progress = False
-        train_in_lockstep(
-            trainers, swept, leader.budget, lambda trainer, error: self._give_up(names[id(trainer)], error)
-        )
+    def _train_together(self, members: dict[str, tuple[Trainer, _Member]], traces: dict[str, Trace]) -> None:
+        (first, (_, leader)), *_ = members.items()
+        logger.info("Training %d runs in one program. The progress is that of %s.", len(members), first)
+        names = {trainer: name for name, (trainer, _) in members.items()}
+        for _, member in members.values():
+            member.shows_progress = member is leader
+        lanes = [Lane(trainer, member.budget, traces[name]) for name, (trainer, member) in members.items()]
+        with contextlib.closing(leader):
+            train_in_lockstep(lanes, lambda trainer, error: self._give_up(names[trainer], error))
         self._ended |= {
-            name: terminal.headline_metrics(members[name][0]) for name in members if name not in self._failures
+            name: terminal.headline_metrics(each) for each, name in names.items() if name not in self._failures
         }
 
     def _give_up(self, name: str, error: TraxelError) -> None:

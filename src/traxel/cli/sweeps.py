@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import Key, name_of
 from traxel.cli.gin_config.reading import read_config
 from traxel.errors import UsageError
@@ -23,13 +22,6 @@ class Choice(NamedTuple):
     @property
     def binding(self) -> str:
         return f"{name_of(self.key)} = {self.value!r}"
-
-    @property
-    def is_shareable(self) -> bool:
-        """Whether runs that differ only in such can share a program."""
-        scope, configurable, parameter = self.key
-        sweepable = getattr(internals.original_of(configurable), "sweepable", ())
-        return not scope and parameter in sweepable and type(self.value) in (int, float)
 
 
 Point = tuple[Choice, ...]

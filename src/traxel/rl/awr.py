@@ -34,8 +34,6 @@ class AWR(ReplayTrainer):
       **settings: The fields of `AWRSettings`, `ReplaySettings` and the groups in `RLSettings`.
     """
 
-    sweepable = ("gamma", "lambda_", "beta", "weight_clip")
-
     @flat_settings
     def __init__(
         self,

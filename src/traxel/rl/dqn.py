@@ -37,7 +37,6 @@ class DQN(ReplayTrainer):
     """
 
     default_n_envs = 1
-    sweepable = ("gamma", "learning_rate", "max_gradient_norm", "target_tau")
 
     @flat_settings
     def __init__(

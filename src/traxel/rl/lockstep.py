@@ -1,68 +1,60 @@
-"""Trains several runs side by side, in one vmapped program."""
+"""Trains several runs side by side, in one vmapped program. It uses the trainers' private members."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 
 from traxel.errors import RunError
-from traxel.models.contract import Tree
+from traxel.rl.experience.contract import FusedCall
+from traxel.rl.lanes import Trace, side_by_side
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer
-from traxel.trainer.devices import small_network_options
+from traxel.trainer.compiling import small_network_options
 from traxel.trainer.driving import drive
 from traxel.trainer.settings import Budget
 from traxel.trainer.stretch import Stretch
 from traxel.trainer.trainer import Trainer
 
 
-def can_share_a_program(trainer: Trainer) -> bool:
-    """A controlled setting's factor has a key of its own in each run."""
-    if not isinstance(trainer, PolicyBasedTrainer) or trainer.n_devices > 1:
-        return False
-    call = trainer.next_fused_call()
-    return call is not None and not call.arguments[-1].factors
+class Lane(NamedTuple):
+    trainer: Any
+    budget: Budget
+    trace: Trace
 
 
-def differ_only_in(trainers: Sequence[Trainer], swept: Sequence[str]) -> bool:
-    """One setting may decide the default of another."""
-    rest = [{name: x for name, x in each.settings.items() if name not in (*swept, "random_seed")} for each in trainers]
-    return all(settings == rest[0] for settings in rest)
+def trace_epoch(trainer: Trainer) -> Trace | None:
+    """Returns None for a trainer whose epoch is not one pure function on one device."""
+    call = _next_call(trainer) if trainer.n_devices == 1 else None
+    return call and Trace(call.epoch.function, call.arguments)
 
 
-def train_in_lockstep(
-    trainers: Sequence[PolicyBasedTrainer],
-    swept: Sequence[str],
-    budget: Budget,
-    give_up: Callable[[Trainer, RunError], None],
-) -> None:
-    """Takes trainers that were built alike, but for their seeds and the `swept` ones among their sweepable settings.
+def train_in_lockstep(lanes: Sequence[Lane], give_up: Callable[[Trainer, RunError], None]) -> None:
+    """Takes trainers whose traces have one outline.
 
-    Each has a lane of the program for good. One that waits, has ended or has failed leaves its lane to a copy of
-    another's, so the program and its rounding stay the same whatever happens to the others.
+    Each has its lane for good. One that waits, has ended or has failed leaves it to a copy of another's state, so
+    the program and its rounding stay the same whatever happens to the others.
     """
-    first = trainers[0].next_fused_call(swept)
-    assert first is not None
-
-    def epoch_of_every_run(lanes: list[tuple[Any, ...]]) -> list[Tree]:
-        results = jax.vmap(first.epoch.function)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *lanes))
-        return [jax.tree.map(lambda leaf, lane=lane: leaf[lane], results) for lane in range(len(lanes))]
-
-    program = first.epoch.collector.devices.jit(epoch_of_every_run, compiler_options=small_network_options())
+    program = lanes[0].trainer._devices.jit(
+        side_by_side([lane.trace for lane in lanes]), compiler_options=small_network_options()
+    )
 
     def take_epochs(moving: list[Stretch]) -> None:
-        is_moving = [any(stretch.trainer is trainer for stretch in moving) for trainer in trainers]
-        calls = [
-            trainer.next_fused_call(swept) if moves else None
-            for trainer, moves in zip(trainers, is_moving, strict=True)
-        ]
+        movers = [stretch.trainer for stretch in moving]
+        calls = [_next_call(lane.trainer) if lane.trainer in movers else None for lane in lanes]
         stand_in = next(filter(None, calls))
-        for call, result in zip(calls, program([(call or stand_in).arguments for call in calls]), strict=True):
+        results = program([jax.tree.leaves((call or stand_in).arguments) for call in calls])
+        for call, result in zip(calls, results, strict=True):
             if call:
                 call.epoch.result = result
 
     drive(
-        [Stretch(trainer, budget, ends_run=True) for trainer in trainers],
+        [Stretch(lane.trainer, lane.budget, ends_run=True) for lane in lanes],
         take_epochs,
         lambda stretch, error: give_up(stretch.trainer, error),
     )
+
+
+def _next_call(trainer: Trainer) -> FusedCall | None:
+    if not isinstance(trainer, PolicyBasedTrainer):
+        return None
+    return trainer._experience.next_fused_call(trainer._learner, trainer.epoch, trainer._clock())

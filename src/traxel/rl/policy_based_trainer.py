@@ -5,11 +5,10 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
@@ -24,7 +23,7 @@ from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env, is_ready_made, open_env
 from traxel.rl.evaluation import Evaluation, EvaluationSettings
-from traxel.rl.experience.contract import Experience, FusedCall
+from traxel.rl.experience.contract import Experience
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
@@ -71,8 +70,6 @@ class PolicyBasedTrainer(Trainer):
     """
 
     default_n_envs = DEFAULT_N_ENVS
-    sweepable: tuple[str, ...] = ()
-    """The settings in whose numbers runs may differ and still share a program."""
 
     def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
         super().__init__(shared.run)
@@ -127,11 +124,6 @@ class PolicyBasedTrainer(Trainer):
         if backend:
             kind = "compiled with the update" if backend == "compiled" else "stepped by Gymnasium on the host"
             logger.info("Environment: %d x %s, %s.", n_envs, self.settings["env_name"], kind)
-
-    def next_fused_call(self, swept: Sequence[str] = ()) -> FusedCall | None:
-        """Returns the next epoch as a pure function that takes these settings as arguments, if it is one."""
-        clock = self._clock()._replace(swept={name: np.float32(self.settings[name]) for name in swept})
-        return self._experience.next_fused_call(self._learner, self.epoch, clock)
 
     @abc.abstractmethod
     def _solve(self, problem: Problem) -> Solution:

@@ -29,18 +29,6 @@ class PPO(PolicyBasedTrainer):
       **settings: The fields of `PPOSettings` and the groups in `RLSettings`.
     """
 
-    sweepable = (
-        "gamma",
-        "lambda_",
-        "learning_rate",
-        "clip_epsilon",
-        "value_clip",
-        "value_weight",
-        "entropy_weight",
-        "max_gradient_norm",
-        "target_kl",
-    )
-
     @flat_settings
     def __init__(
         self,

@@ -1,7 +1,6 @@
 """The devices as a mesh, and compilation for it."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,6 @@ from traxel.trainer import hosts
 from traxel.trainer.state import Learner
 
 _AXIS = "batch"
-_YNN_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 
 
 class Devices:
@@ -103,22 +101,6 @@ class Devices:
         if not any(sizes):
             return self.replicated
         return NamedSharding(self._mesh, PartitionSpec(*[None] * sizes.index(max(sizes)), _AXIS))
-
-
-@functools.cache
-def small_network_options() -> dict[str, str] | None:
-    """Returns compiler options for many small updates in a loop, where YNNPACK's set-up outweighs its gain.
-
-    The flag is experimental, so it is tried first. The user's own XLA_FLAGS win.
-    """
-    if jax.default_backend() != "cpu" or _YNN_FUSIONS in os.environ.get("XLA_FLAGS", ""):
-        return None
-    options = {_YNN_FUSIONS: ""}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return None
-    return options
 
 
 def as_key(key_data: KeyData) -> PRNGKeyArray:

@@ -1,8 +1,8 @@
 """Takes one or several trainers to a budget. They all save at the same steps, on every host."""
 
-import contextlib
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from traxel.errors import RunError
 from traxel.trainer import hosts
@@ -10,13 +10,15 @@ from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.signals import deferred_signals
 from traxel.trainer.stretch import Stretch, Wish
 
+Result = TypeVar("Result")
+
 
 def drive(
     stretches: Sequence[Stretch],
     prepare: Callable[[list[Stretch]], None] = lambda moving: None,
     give_up: Callable[[Stretch, RunError], None] | None = None,
 ) -> None:
-    """Those that are behind, as after a kill between their saves, catch up first.
+    """Those that are behind, as after a kill in mid-save, catch up first.
 
     Args:
       stretches: At least one.
@@ -25,34 +27,40 @@ def drive(
     """
     alive = list(stretches)
 
-    @contextlib.contextmanager
-    def guarding(stretch: Stretch) -> Iterator[None]:
-        try:
-            with stretch.unusable_on_failure():
-                yield
-        except RunError as error:
-            if give_up is None or isinstance(error, SaveError):
-                raise
-            alive.remove(stretch)
-            give_up(stretch, error)
+    def on_each(chosen: Sequence[Stretch], work: Callable[[Stretch], Result]) -> list[Result]:
+        results = []
+        for stretch in [stretch for stretch in chosen if stretch in alive]:
+            try:
+                with stretch.unusable_on_failure():
+                    results.append(work(stretch))
+            except RunError as error:
+                if give_up is None or isinstance(error, SaveError):
+                    raise
+                alive.remove(stretch)
+                give_up(stretch, error)
+        return results
+
+    def save(chosen: Sequence[Stretch], with_snapshot: bool) -> None:
+        """No `model.pkl` moves until every one of them could resume from this step."""
+        is_joint = len(chosen) > 1
+        on_each(chosen, lambda stretch: stretch.start_save(with_snapshot, is_joint))
+        if is_joint:
+            on_each(chosen, Stretch.wait_for_save)
+            on_each(chosen, Stretch.finish_joint_save)
 
     with deferred_signals() as signals:
         is_interrupted = False
         while not is_interrupted and (unfinished := [stretch for stretch in alive if not stretch.is_over]):
             least = min(stretch.trainer.epoch for stretch in unfinished)
             prepare(moving := [stretch for stretch in unfinished if stretch.trainer.epoch == least])
-            wishes = [Wish(False, False)]
-            for stretch in moving:
-                with guarding(stretch):
-                    wishes.append(stretch.advance())
+            wishes = [Wish(False, False), *on_each(moving, Stretch.advance)]
             to_save, to_snapshot, is_interrupted = hosts.any_says(*map(any, zip(*wishes, strict=True)), bool(signals))
-            for stretch in filter(alive.__contains__, moving):
-                with guarding(stretch):
-                    stretch.follow(Wish(to_save or is_interrupted, to_snapshot))
-        is_late = not is_interrupted and hosts.any_says(bool(signals))[0]
-        if (is_interrupted or is_late) and not signals:
+            if to_save or to_snapshot or is_interrupted:
+                save(moving, to_snapshot)
+            on_each(moving, Stretch.show_progress)
+        if not is_interrupted and (is_interrupted := hosts.any_says(bool(signals))[0]):
+            save(alive, with_snapshot=False)
+        if is_interrupted and not signals:
             signals.append(signal.SIGTERM)  # Another host got it.
-        for stretch in list(alive):
-            with guarding(stretch):
-                stretch.end(is_interrupted or is_late, must_save=is_late)
-        hosts.any_says(False)  # No host may read the folder, or leave, before the chief has written.
+        on_each(alive, lambda stretch: stretch.end(is_interrupted))
+        hosts.wait_for_all()  # No host may read the folder, or leave, before the chief has written.

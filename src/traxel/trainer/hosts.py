@@ -44,6 +44,10 @@ def any_says(*flags: bool) -> list[bool]:
     return list(flags) if count() == 1 else multihost_utils.process_allgather(np.array(flags)).any(axis=0).tolist()
 
 
+def wait_for_all() -> None:
+    any_says(False)
+
+
 def fetch(tree: Tree) -> Tree:
     """As `jax.device_get`, also for arrays of which other hosts hold a part."""
 

@@ -1,9 +1,8 @@
 """Joins an Optax optimizer to a learning rate that follows the trainer's step."""
 
-import copy
 import fnmatch
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,13 +57,6 @@ class Optimizer:
             _check_factory(optimizer, default_rate)
             self._make = optimizer
             self.learning_rate = default_rate if learning_rate is None else learning_rate
-
-    def with_numbers(self, numbers: Mapping[str, Any]) -> Self:
-        """Returns a copy with the `learning_rate` and `max_gradient_norm` among these, which may be traced."""
-        changed = copy.copy(self)
-        changed.learning_rate = numbers.get("learning_rate", self.learning_rate)
-        changed._max_gradient_norm = numbers.get("max_gradient_norm", self._max_gradient_norm)
-        return changed
 
     def init(self, weights: Tree) -> Tree:
         """Also traces an update, so that a bad argument of the optimizer shows before training."""

@@ -80,6 +80,7 @@ class RunFolder:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
             self.background = BackgroundWriter()
+            self._held_back: list[Callable[[], None]] = []
             cleanup.callback(self.background.close)
             self.close = cleanup.pop_all().close
 
@@ -97,16 +98,29 @@ class RunFolder:
         return bool(self.checkpoints or (self._snapshots and (with_snapshot or self._owes_snapshot)))
 
     def start_save(
-        self, record: Record, run_logs: Mapping[str, logs.Log], best_labels: Sequence[str], with_snapshot: bool
+        self,
+        record: Record,
+        run_logs: Mapping[str, logs.Log],
+        best_labels: Sequence[str],
+        with_snapshot: bool,
+        is_joint: bool,
     ) -> None:
-        """A snapshot comes after its checkpoint, so none is ever from a step that a resume will take again."""
+        """A snapshot comes after its checkpoint, so none is ever from a step that a resume will take again.
+
+        A joint save stops short of `model.pkl`, until `finish_joint_save`.
+        """
         snapshots = self._snapshots if with_snapshot or self._owes_snapshot else None
         record = record | self._snapshot_place | {"origin": self.origin, "has_snapshot": bool(snapshots)}
-        writes = self._checkpoint_writes(self.checkpoints, record, run_logs, best_labels) if self.checkpoints else ()
+        staging = self._checkpoint_writes(self.checkpoints, record, run_logs, best_labels) if self.checkpoints else ()
+        publishing: list[Callable[[], None]] = [self.checkpoints.publish] if self.checkpoints else []
+        publishing += [functools.partial(snapshots.commit, record)] if snapshots else []
         self.needs_repair = self._owes_snapshot = False
-        self.background.start(
-            itertools.chain(writes, [functools.partial(snapshots.commit, record)] if snapshots else ())
-        )
+        self._held_back = publishing if is_joint else []
+        self.background.start(itertools.chain(staging, () if is_joint else publishing))
+
+    def finish_joint_save(self) -> None:
+        publishing, self._held_back = self._held_back, []
+        self.background.start(iter(publishing))
 
     def saved_rows(self, name: str) -> Iterator[NamedArrays]:
         """Yields what this folder holds of a log, once the saves under way have ended."""
@@ -124,7 +138,7 @@ class RunFolder:
             writer = writers.setdefault(name, logs.SegmentWriter(checkpoints.storage, name, []))
             for start, rows in writer.claim(log):
                 yield functools.partial(writer.write, record["step"], start, rows)
-        yield lambda: checkpoints.commit(record | {"logs": {n: writers[n].listing(spans[n]) for n in spans}}, labels)
+        yield lambda: checkpoints.stage(record | {"logs": {n: writers[n].listing(spans[n]) for n in spans}}, labels)
 
     def write_notes(self, settings: dict[str, object], changes: Sequence[object], mode: str) -> None:
         """Puts what is not a metric into TensorBoard, before the first step of this start."""

@@ -61,12 +61,10 @@ class Clock(NamedTuple):
     Attributes:
       step: The trainer's, as a float32.
       factors: One for each `Controlled` setting, by its key.
-      swept: Numbers that stand in for the settings of their names, in a program that several runs share.
     """
 
     step: Any
     factors: Mapping[int, Any] = {}
-    swept: Mapping[str, Any] = {}
 
     def after(self, n_steps: Any) -> Self:
         return self._replace(step=self.step + n_steps)

@@ -33,6 +33,9 @@ class Stretch:
                 watch.warn_if_spent(trainer.step, final_step, trainer._bindings)
             trainer._monitor.on_start(trainer, final_step)
             trainer._write_notes()
+        elif ends_run and trainer._owes_ending:  # `train_epoch` has brought it this far.
+            self._report(ended_epoch=None)
+            trainer._start_save(with_snapshot=True)
         else:
             fix = f"{trainer.stop_reason} Change a setting" if trainer.stop_reason else "Raise its budget"
             logger.info("The run is already finished, at step %d. %s to go on.", trainer.step, fix)
@@ -60,11 +63,7 @@ class Stretch:
         previous_step, previous_epoch = trainer.step, trainer.epoch
         trainer._advance()
         ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
-        if self._is_last:
-            trainer._settle(ends_run=True)
-        if trainer._eval_curves and (self._is_last or trainer._is_evaluation_due(ended_epoch)):
-            trainer._evaluate_and_log()
-            trainer._settle(ends_run=self._is_last)  # The evaluation may have stopped the run.
+        self._report(ended_epoch)
         plan, is_writing = trainer._plan, trainer._folder.background.is_busy()
         is_due = plan.note_progress(previous_step, trainer.step, ended_epoch, is_writing)
         return Wish(
@@ -72,23 +71,37 @@ class Stretch:
             self._is_last or plan.is_snapshot_due(previous_step, trainer.step, is_writing),
         )
 
-    def follow(self, wish: Wish) -> None:
-        if any(wish):
-            self.trainer._start_save(wish.to_snapshot)
+    def start_save(self, with_snapshot: bool, is_joint: bool) -> None:
+        self.trainer._start_save(with_snapshot, is_joint)
+
+    def wait_for_save(self) -> None:
+        self.trainer._folder.background.wait()
+
+    def finish_joint_save(self) -> None:
+        self.trainer._folder.finish_joint_save()
+
+    def show_progress(self) -> None:
         self.trainer._folder.background.raise_if_failed()
         self.trainer._monitor.on_progress(self.trainer)
 
-    def end(self, is_interrupted: bool, must_save: bool) -> None:
+    def end(self, is_interrupted: bool) -> None:
         trainer = self.trainer
         trainer._settle()
-        if must_save:
-            trainer._start_save()
         trainer._folder.background.wait()
         if is_interrupted:
             saved = " and saved: the same command goes on from there" if trainer._folder.checkpoints else ""
             logger.warning("Stopped at step %d%s.", trainer.step, saved)
         elif self._ends_run:
             trainer._finish()
+
+    def _report(self, ended_epoch: int | None) -> None:
+        trainer = self.trainer
+        if self._is_last:
+            trainer._settle(ends_run=True)
+        if trainer._eval_curves and (self._is_last or trainer._is_evaluation_due(ended_epoch)):
+            trainer._evaluate_and_log()
+            trainer._settle(ends_run=self._is_last)  # The evaluation may have stopped the run.
+        trainer._owes_ending = not self._is_last
 
     @property
     def _is_last(self) -> bool:

@@ -109,7 +109,7 @@ class Trainer(abc.ABC):
         self._require_usable()
         self._start_save()
         self._folder.background.wait()
-        hosts.any_says(False)
+        hosts.wait_for_all()
 
     def close(self) -> None:
         """Closes the writers and environments and frees the folder. It does not save."""
@@ -289,7 +289,7 @@ class Trainer(abc.ABC):
         self._plan = SavePlan(self._run, self._best_curves, record)
         if record:
             self._plan.pin_past_steps(record, self._folder.kept_steps)
-        self._has_notes_to_write = True
+        self._has_notes_to_write, self._owes_ending = True, False
         self._why_unusable = None
 
     def _fresh_learner(self) -> Learner:
@@ -341,12 +341,12 @@ class Trainer(abc.ABC):
         self._controls.update(self.step, self._folder.summaries)
         return scores
 
-    def _start_save(self, with_snapshot: bool = False) -> None:
+    def _start_save(self, with_snapshot: bool = False, is_joint: bool = False) -> None:
         self._settle()
         best_labels = self._plan.note_save(with_snapshot)
         if self._folder.keeps(with_snapshot):
             self._write_notes()
-            self._folder.start_save(self._make_record(), self._logs(), best_labels, with_snapshot)
+            self._folder.start_save(self._make_record(), self._logs(), best_labels, with_snapshot, is_joint)
 
     def _make_record(self) -> Record:
         arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}

@@ -22,7 +22,8 @@ from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import read_log
-from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.compiling import small_network_options
+from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner

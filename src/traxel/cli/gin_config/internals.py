@@ -25,10 +25,6 @@ def short_name(full_name: str) -> str:
     return full_name if full_name.startswith("optax.") else gin.config._REGISTRY.minimal_selector(full_name)
 
 
-def original_of(full_name: str) -> Any:
-    return gin.config._REGISTRY[full_name].wrapped
-
-
 def parameters_of(full_name: str) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(gin.config._REGISTRY[full_name].wrapped).parameters)

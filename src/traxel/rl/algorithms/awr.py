@@ -14,7 +14,7 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.cloning import imitation_loss
 from traxel.rl.algorithms.contract import Metrics, ReplayAlgorithm
 from traxel.rl.algorithms.returns import td_lambda_returns
-from traxel.rl.algorithms.updates import mean_where, repeat, with_swept_numbers
+from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.replay.ring import Replay, Ring, Slots
 from traxel.settings.checks import (
@@ -95,7 +95,7 @@ class AWRLearning:
     settings: AWRSettings
 
     def algorithm(self) -> ReplayAlgorithm:
-        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, with_swept_numbers(self))
+        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, self.learn)
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)

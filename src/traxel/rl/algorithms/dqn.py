@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Metrics, PerSample, ReplayAlgorithm
-from traxel.rl.algorithms.updates import mean_where, repeat, with_swept_numbers
+from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.ring import Replay, Ring, Transitions
 from traxel.settings import checks
@@ -116,7 +116,7 @@ class DQNLearning:
 
     def algorithm(self) -> ReplayAlgorithm:
         actor = self.network.actor()._replace(explore=self.explore)
-        return ReplayAlgorithm(self.init, actor, self.network.observe, with_swept_numbers(self))
+        return ReplayAlgorithm(self.init, actor, self.network.observe, self.learn)
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)

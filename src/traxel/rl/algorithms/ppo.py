@@ -13,7 +13,6 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Algorithm, Metrics, PerSample
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
-from traxel.rl.algorithms.updates import with_swept_numbers
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.normalization import RewardScale
 from traxel.rl.rollout import Rollout, in_a_row
@@ -107,7 +106,7 @@ class PPOLearning:
     n_envs: int
 
     def algorithm(self) -> Algorithm:
-        return Algorithm(self.init, self.network.actor(), with_swept_numbers(self))
+        return Algorithm(self.init, self.network.actor(), self.learn)
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)

@@ -1,9 +1,6 @@
 """What the algorithms have in common."""
 
-import copy
-import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Metrics, PerSample
-from traxel.trainer.schedules import Clock, Scalar
+from traxel.trainer.schedules import Scalar
 
 
 def repeat(
@@ -39,16 +36,3 @@ def _counted_up(key: PRNGKeyArray, index: Array) -> PRNGKeyArray:
 def mean_where(values: PerSample, mask: Array) -> Scalar:
     """0 if the mask is all false."""
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(), 1)
-
-
-def with_swept_numbers(learning: Any) -> Callable[..., Any]:
-    """Returns `learning.learn`, with the clock's swept numbers in its `settings` and its `optimizer`, if it has one."""
-
-    def learn(learner: Tree, experience: Tree, key: PRNGKeyArray, clock: Clock) -> Any:
-        parts = {"settings": copy.copy(learning.settings)}
-        vars(parts["settings"]).update(clock.swept)  # They were checked before they were traced.
-        if hasattr(learning, "optimizer"):
-            parts["optimizer"] = learning.optimizer.with_numbers(clock.swept)
-        return dataclasses.replace(learning, **parts).learn(learner, experience, key, clock)
-
-    return learn

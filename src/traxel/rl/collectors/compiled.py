@@ -25,7 +25,8 @@ from traxel.rl.collectors.contract import (
 from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.compiling import small_network_options
+from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner

@@ -13,7 +13,8 @@ from traxel.rl.collectors.packing import Packed
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
-from traxel.trainer.devices import Devices, small_network_options
+from traxel.trainer.compiling import small_network_options
+from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner

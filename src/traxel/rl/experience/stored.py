@@ -23,7 +23,8 @@ from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.devices import Devices, as_key, small_network_options
+from traxel.trainer.compiling import small_network_options
+from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner

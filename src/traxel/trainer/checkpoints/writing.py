@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints import layout, logs
@@ -15,6 +16,14 @@ SIDE_FILE_BYTES = 1 << 20
 _TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
 
 SideFiles = dict[str, tuple[str, bytes]]
+
+
+class _Staged(NamedTuple):
+    step: int
+    permanent_steps: list[int]
+    latest: bytes
+    folders: list[str]
+    files_of_each: list[str]
 
 
 class CheckpointWriter:
@@ -32,8 +41,8 @@ class CheckpointWriter:
         self._flush_summaries = flush_summaries
         self._segments_by_folder: dict[str, set[str]] = {}
 
-    def commit(self, record: Record, best_labels: Sequence[str]) -> None:
-        """The segments that the record's `logs` list are written already."""
+    def stage(self, record: Record, best_labels: Sequence[str]) -> None:
+        """Writes all that a resume needs. The segments that the record's `logs` list are written already."""
         step, step_folder = record["step"], layout.kept_folder(record["step"])
         # A run may resume from the step's folder alone, so that comes after the best ones that it names.
         folders = [*map(layout.kept_folder, best_labels), step_folder]
@@ -46,23 +55,33 @@ class CheckpointWriter:
                     self.storage.write(f"{folder}/{name}", data)
                 self.storage.write(f"{folder}/{layout.RECORD}", kept_record)
                 self._segments_by_folder[folder] = logs.file_names(record["logs"])
-            names_files = side_files or record["logs"]
-            latest = _encode_record(inline, side_files, f"{step_folder}/", "") if names_files else kept_record
-            self.storage.write(layout.RECORD, latest)
-            if layout.SAVED_MARK not in self.storage.list(layout.KEPT):
-                self.storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
         except OSError as error:
             with contextlib.suppress(OSError):
                 if layout.RECORD not in self.storage.list(step_folder):
                     layout.clear(self.storage, step_folder)
             raise failed_save(step, self.storage.locate(""), error) from error
+        names_files = side_files or record["logs"]
+        latest = _encode_record(inline, side_files, f"{step_folder}/", "") if names_files else kept_record
+        files = [layout.RECORD, *(name for name, _ in side_files.values())]
+        self._staged = _Staged(step, record["permanent_steps"], latest, folders, files)
+
+    def publish(self) -> None:
+        """Makes the staged checkpoint `model.pkl`, and deletes what that outdates."""
+        step, permanent_steps, latest, folders, files = self._staged
+        try:
+            self.storage.write(layout.RECORD, latest)
+            if layout.SAVED_MARK not in self.storage.list(layout.KEPT):
+                self.storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
+        except OSError as error:
+            raise failed_save(step, self.storage.locate(""), error) from error
+        del self._staged
         # What cannot be deleted now is tried again after the next save.
         with contextlib.suppress(OSError, UsageError):
             for folder in folders:
-                layout.clear(self.storage, folder, but=[layout.RECORD, *(name for name, _ in side_files.values())])
+                layout.clear(self.storage, folder, but=files)
             # Later steps go too: they are damaged or half written, or the run would have resumed from them.
             recent = [kept for kept in layout.kept_steps(self.storage) if kept <= step][-self._n_to_keep :]
-            for old in set(layout.numbered_folders(self.storage)).difference(recent, record["permanent_steps"]):
+            for old in set(layout.numbered_folders(self.storage)).difference(recent, permanent_steps):
                 layout.clear(self.storage, layout.kept_folder(old))
             self._delete_unlisted_segments()
 

@@ -1,0 +1,58 @@
+"""Scores what `load_policy` or `load_model` gives back. Policies play Gymnasium's own environments, never the twins."""
+
+import lzma
+
+import gymnasium
+import numpy as np
+
+import traxel
+from traxel.supervised import bits_per_token, digits, fashion_mnist, text_files
+
+BOOK = "/usr/share/dictd/devil.dict.dz"
+N_EPISODES = 100
+FIRST_EPISODE_SEED = 10_000
+
+
+def mean_return(policy, env_name):
+    if env_name not in gymnasium.registry:  # One of gymnax's.
+        return policy.evaluate(n_episodes=N_EPISODES, seed=FIRST_EPISODE_SEED).mean
+    total = 0.0
+    with gymnasium.make(env_name) as env:
+        for episode in range(N_EPISODES):
+            observation, _ = env.reset(seed=FIRST_EPISODE_SEED + episode)
+            is_over = False
+            while not is_over:
+                observation, reward, terminated, truncated, _ = env.step(policy(observation))
+                total, is_over = total + float(reward), terminated or truncated
+    return total / N_EPISODES
+
+
+def random_return(folder):
+    """That of uniform actions, in the environment of a run."""
+    policy = traxel.load_policy(folder, temperature=1.0, seed=0)
+    env_name, actions = policy.settings["env_name"], policy.action_space
+    if isinstance(actions, gymnasium.spaces.Box):
+        actions.seed(0)
+        return mean_return(lambda observation: actions.sample(), env_name)
+    return mean_return(policy.with_weights({name: 0 * array for name, array in policy.weights.items()}), env_name)
+
+
+def held_out_accuracy(model, inputs):
+    images, labels = inputs.eval_data
+    return np.mean(np.concatenate([model(part).argmax(axis=1) for part in np.array_split(images, 20)]) == labels)
+
+
+def bits_per_byte(model):
+    windows, _, is_real = held_out = text_files(BOOK, length=64).eval_data
+    text = bytes(windows[is_real])
+    print(f"xz -9 takes {8 * len(lzma.compress(text, preset=9)) / len(text):.3f} bits for each of {len(text):,} bytes.")
+    return model.evaluate(held_out, [bits_per_token])["bits_per_token"]
+
+
+def score(config, folder):
+    if env_name := traxel.inspect_run(folder)["settings"].get("env_name"):
+        return mean_return(traxel.load_policy(folder), env_name)
+    model = traxel.load_model(folder)
+    if config.endswith("text"):
+        return bits_per_byte(model)
+    return float(held_out_accuracy(model, digits() if config.endswith("digits") else fashion_mnist()))

@@ -1,0 +1,39 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from traxel.rl.lanes import Trace, side_by_side
+
+
+def grow(rate, limit=20.0, n_steps=3, operation=jnp.multiply):
+    def function(x):
+        def step(total, _):
+            return jax.lax.cond(total > 5, lambda: total, lambda: jax.nn.relu(operation(total, rate))), None
+
+        total, _ = jax.lax.scan(step, x, length=n_steps)
+        return {"doubled": jax.lax.while_loop(lambda y: y < limit, lambda y: 2 * y, total), "rate": rate}
+
+    return Trace(function, [np.float32(1)])
+
+
+@pytest.mark.smoke
+def test_numbers_inside_loops_and_branches_follow_the_lane():
+    traces = [grow(2.0), grow(3.0), grow(3.0, limit=100.0)]
+    assert len({trace.outline for trace in traces}) == 1
+    results = jax.jit(side_by_side(traces))([[np.float32(1)]] * 3)
+    # 1, 2, 4, 8, then doubled to 32; 1, 3, 9, then doubled to 36 or 144.
+    assert jax.tree.map(float, results) == [
+        {"doubled": 32, "rate": 2},
+        {"doubled": 36, "rate": 3},
+        {"doubled": 144, "rate": 3},
+    ]
+
+
+@pytest.mark.smoke
+def test_shapes_operations_and_tables_tell_programs_apart():
+    def looking_up(table):
+        return Trace(lambda index: jnp.asarray(table)[index], [np.int32(0)])
+
+    traces = [grow(2.0), grow(2.0, n_steps=4), grow(2.0, operation=jnp.add), *map(looking_up, np.eye(2))]
+    assert len({trace.outline for trace in traces}) == len(traces)
