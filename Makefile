@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 QUICK_EXTRAS := examples,offline,plot,remote,safetensors,test,tokenizers,video
+# Tests start many interpreters, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
 # Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -39,15 +40,25 @@ def run(command, **options):
     return result.stdout
 
 
+class Process(NamedTuple):
+    """`megabytes` is the peak resident memory of the largest among it and its children."""
+
+    seconds: float
+    megabytes: float
+    output: str
+
+
 def whole_process(command, **variables):
-    """Returns the wall time in seconds and the peak resident memory in MB."""
     start = time.perf_counter()
-    process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
+    with process.stdout:
+        output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{command} failed with status {process.returncode}.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return Process(time.perf_counter() - start, megabytes, output)
 
 
 def fingerprint(folder):

@@ -58,7 +58,7 @@ def saving_cost(make, n_steps):
 def footprint(config, n_steps, *bindings):
     """Returns the peak memory in MB, and the kB of the last checkpoint without and with its history."""
     with tempfile.TemporaryDirectory() as folder:
-        _, memory = whole_process(traxel_command(config, folder, "random_seed=0", f"steps={n_steps}", *bindings))
+        _, memory, _ = whole_process(traxel_command(config, folder, "random_seed=0", f"steps={n_steps}", *bindings))
         record = read_checkpoint(folder, with_side_files=True)
     del record["read_from"]
     size = len(pickle.dumps(record))

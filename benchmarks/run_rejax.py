@@ -54,4 +54,4 @@ def measure(workload):
 
 
 if __name__ == "__main__":
-    print(measure(sys.argv[1]))
+    print(*measure(sys.argv[1]))

@@ -27,8 +27,8 @@ def quick_start():
     ).learn(workloads.QUICK_START_STEPS)
 
 
-def ppo(workload, in_subprocesses):
-    return PPO(
+def ppo(workload, library, in_subprocesses):
+    return importlib.import_module(library).PPO(
         "MlpPolicy",
         make_vec_env(
             "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
@@ -69,7 +69,7 @@ def dqn(workload, library):
 
 
 def measure(workload, library, in_subprocesses):
-    model = (dqn(workload, library) if workload in workloads.DQN else ppo(workload, in_subprocesses)).learn(
+    model = (dqn(workload, library) if workload in workloads.DQN else ppo(workload, library, in_subprocesses)).learn(
         2 * workloads.WARM_UP_STEPS
     )
     if workload == "predict":
@@ -81,4 +81,4 @@ def measure(workload, library, in_subprocesses):
 if __name__ == "__main__":
     workload, library, n_threads, *in_subprocesses = sys.argv[1:]
     torch.set_num_threads(int(n_threads))
-    quick_start() if workload == "quick-start" else print(measure(workload, library, in_subprocesses))
+    quick_start() if workload == "quick-start" else print(*measure(workload, library, in_subprocesses))

@@ -21,14 +21,32 @@ class LanguageModel(nn.Module):
         return self.head(self.blocks(x, self.mask, is_causal=True))
 
 
-def mlp(n_inputs):
-    layers = [[nn.Linear(*sizes), nn.ReLU()] for sizes in itertools.pairwise([n_inputs, *workloads.MLP_WIDTHS])]
-    return nn.Sequential(*list(itertools.chain(*layers))[:-1])
+class NatureCNN(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shapes = [(4, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]
+        convolutions = [layer for shape in shapes for layer in (nn.Conv2d(*shape), nn.ReLU())]
+        self.layers = nn.Sequential(*convolutions, nn.Flatten(), mlp(7 * 7 * 64, 512, workloads.N_ACTIONS))
+
+    def forward(self, frames):
+        return self.layers(frames / 255)
+
+
+def mlp(*widths):
+    layers = [layer for sizes in itertools.pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
+MODELS = {
+    "atari-update": NatureCNN,
+    "lm": lambda: LanguageModel(**workloads.LM),
+    "mlp": lambda: mlp(784, *workloads.MLP_WIDTHS),
+}
 
 
 def updates_per_second(workload):
     inputs, labels = map(torch.from_numpy, workloads.labeled_data(workload))
-    model = mlp(inputs.shape[1]) if workload == "mlp" else LanguageModel(**workloads.LM)
+    model = MODELS[workload]()
     optimizer, work = torch.optim.Adam(model.parameters(), workloads.LEARNING_RATE), workloads.SUPERVISED[workload]
     batches = (batch for _ in itertools.count() for batch in torch.randperm(len(labels)).split(work["batch_size"]))
 
@@ -44,4 +62,4 @@ def updates_per_second(workload):
 
 if __name__ == "__main__":
     torch.set_num_threads(int(sys.argv[2]))
-    print(updates_per_second(sys.argv[1]))
+    print(*updates_per_second(sys.argv[1]))

@@ -4,7 +4,9 @@ import sys
 import tempfile
 
 import workloads
+from flax import linen
 
+import traxel
 from traxel import models, rl, supervised
 
 
@@ -48,13 +50,19 @@ def dqn(workload, folder):
     )
 
 
+MODELS = {
+    "atari-update": lambda: linen.Sequential([models.NatureCNN(), linen.Dense(workloads.N_ACTIONS)]),
+    "lm": lambda: models.TransformerLM(**workloads.LM, dropout=0),
+    "mlp": lambda: models.MLP(workloads.MLP_WIDTHS),
+}
+
+
 def updates_per_second(workload, folder):
     work = workloads.SUPERVISED[workload]
-    model = models.MLP(workloads.MLP_WIDTHS) if workload == "mlp" else models.TransformerLM(**workloads.LM, dropout=0)
     task = supervised.TrainTask(
         workloads.labeled_data(workload), learning_rate=workloads.LEARNING_RATE, batch_size=work["batch_size"]
     )
-    with supervised.Loop(model, task, output_dir=folder, random_seed=0) as loop:
+    with supervised.Loop(MODELS[workload], task, output_dir=folder, random_seed=0) as loop:
         loop.run(10)
         return workloads.rate_of(loop.run, work["n_steps"])
 
@@ -65,10 +73,10 @@ def measure(folder, workload, *way):
     with (dqn if workload in workloads.DQN else ppo)(workload, folder, *way) as trainer:
         trainer.run(2 * workloads.WARM_UP_STEPS)
         if workload == "predict":
-            return workloads.calls_per_second(rl.load_policy(folder))
+            return workloads.calls_per_second(traxel.load_policy(folder))
         return workloads.rate_of(trainer.run, workloads.PPO_STEPS.get(workload) or workloads.DQN[workload]["n_steps"])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(measure(scratch, *sys.argv[1:]))
+        print(*measure(scratch, *sys.argv[1:]))

@@ -30,7 +30,7 @@ def seeds(root):
         return whole_process(command, JAX_COMPILATION_CACHE_DIR=str(root / f"{name}_cache"))
 
     solo = median(cold(f"solo_{seed}", seed)[0] for seed in range(N_SOLO_RUNS))
-    seconds, memory = cold("group", 0, f"--n_seeds={N_SEEDS}")
+    seconds, memory, _ = cold("group", 0, f"--n_seeds={N_SEEDS}")
     scores = [mean_return(load_policy(root / "group" / f"seed_{seed}"), "CartPole-v1") for seed in range(N_SEEDS)]
     row = [
         f"{seconds:.0f} s, {memory:.0f} MB",

@@ -2,13 +2,16 @@
 
 import argparse
 import collections
+import itertools
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from common import describe_machine, print_table, run, traxel_command, whole_process
+from common import describe_machine, print_table, traxel_command, whole_process
 
 HERE = Path(__file__).parent
 THREAD_COUNTS = sorted({1, os.cpu_count()})
@@ -22,18 +25,20 @@ PEERS = {
     "Rejax": [("run_rejax.py",)],
 }
 # So does Traxel, where it has a choice: of workers, and of overlapping.
-OWN_WAYS = {"ppo-hopper": [(os.cpu_count() - 1, "beside"), (os.cpu_count(), "async")]}
+OWN_WAYS = {"ppo-hopper": [(os.cpu_count() - 1, "beside"), (os.cpu_count() - 1, "beside", "async")]}
 # Traxel's workload, a peer, and the peer's nearest workload.
 COMPARISONS = [
     ("ppo-compiled", "SB3", "ppo-host"),
     ("ppo-compiled", "Rejax", "ppo-compiled"),
     ("ppo-host", "SB3", "ppo-host"),
+    ("ppo-host", "SBX", "ppo-host"),
     ("ppo-hopper", "SB3", "ppo-hopper"),
     ("ppo-hopper", "SB3 with subprocesses", "ppo-hopper"),
     ("dqn-compiled", "Rejax", "dqn-compiled"),
     ("dqn-host", "SB3", "dqn-host"),
     ("dqn-host", "SBX", "dqn-host"),
     ("dqn-pong", "SB3", "dqn-pong"),
+    ("atari-update", "PyTorch", "atari-update"),
     ("mlp", "PyTorch", "mlp"),
     ("lm", "PyTorch", "lm"),
     ("predict", "SB3", "predict"),
@@ -41,66 +46,68 @@ COMPARISONS = [
 WORKLOADS = [*dict.fromkeys(workload for workload, *_ in COMPARISONS), "quick-start"]
 
 
+class Reading(NamedTuple):
+    """`value` is a rate, or for the quick start the seconds of the whole process."""
+
+    value: float
+    megabytes: float
+    start_up_seconds: float | None = None
+
+
 def own_ways(workload):
     return [("run_traxel.py", *way) for way in OWN_WAYS.get(workload, [()])]
 
 
-def measure_rates(comparisons, peers, readings):
+def measure_rates(comparisons, peers):
     jobs = {}
     for workload, peer, theirs in comparisons:
-        jobs |= {(workload, *way): sys.executable for way in own_ways(workload)} | {
-            (theirs, *way): peers for way in PEERS[peer]
-        }
+        jobs |= {(workload, *way): sys.executable for way in own_ways(workload)}
+        jobs |= {(theirs, *way): peers for way in PEERS[peer]}
     for (workload, script, *arguments), python in jobs.items():
-        printed = run([python, HERE / script, workload, *map(str, arguments)])
-        readings[workload, script, *arguments].append(float(printed.splitlines()[-1]))
-        print(workload, script, *arguments, printed.splitlines()[-1], file=sys.stderr)
+        launched_at = time.time()
+        process = whole_process([python, HERE / script, workload, *map(str, arguments)])
+        rate, ready_at = map(float, process.output.split()[-2:])
+        yield (workload, script, *arguments), Reading(rate, process.megabytes, ready_at - launched_at)
 
 
-def measure_start(peers, readings):
+def measure_quick_start(peers):
     for script, *arguments in PEERS["SB3"]:
-        readings["start", script, *arguments].append(
-            whole_process([peers, HERE / script, "quick-start", *map(str, arguments)])
-        )
+        process = whole_process([peers, HERE / script, "quick-start", *map(str, arguments)])
+        yield ("quick-start", script, *arguments), Reading(process.seconds, process.megabytes)
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
             command = traxel_command("ppo_cartpole", f"{folder}/{cache}", "random_seed=0")
-            readings[cache].append(whole_process(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache"))
+            process = whole_process(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
+            yield cache, Reading(process.seconds, process.megabytes)
 
 
-def with_spread(values, digits=0):
-    return "{:,.{n}f} ({:,.{n}f} to {:,.{n}f})".format(median(values), min(values), max(values), n=digits)
+def typical(readings):
+    return median(reading.value for reading in readings)
+
+
+def cells(readings, unit=""):
+    values, megabytes, start_ups = zip(*readings, strict=True)
+    digits = 1 if median(values) < 200 else 0
+    low, middle, high = (f"{pick(values):,.{digits}f}" for pick in (min, median, max))
+    start_up = "" if None in start_ups else f"{median(start_ups):.1f} s, "
+    return f"{middle}{unit} ({low} to {high})", f"{start_up}{max(megabytes):,.0f} MB"
 
 
 def rate_rows(comparisons, readings):
+    previous = None
     for workload, peer, theirs in comparisons:
-        ours, best = (
-            max((readings[workload, *way] for way in own_ways(workload)), key=median),
-            max((readings[theirs, *way] for way in PEERS[peer]), key=median),
-        )
-        yield (
-            f"`{workload}`, a second",
-            with_spread(ours),
-            f"{peer}: {with_spread(best)}",
-            f"{median(ours) / median(best):.2f}x",
-        )
+        ours = max((readings[workload, *way] for way in own_ways(workload)), key=typical)
+        best = max((readings[theirs, *way] for way in PEERS[peer]), key=typical)
+        own_cells = ["", "", ""] if workload == previous else [f"`{workload}`", *cells(ours)]
+        yield *own_cells, peer, *cells(best), f"{typical(ours) / typical(best):.2f}x"
+        previous = workload
 
 
-def start_rows(readings):
-    def cell(pairs):
-        return f"{with_spread([seconds for seconds, _ in pairs], 1)} s, {max(memory for _, memory in pairs):.0f} MB"
-
-    def typical(pairs):
-        return median(seconds for seconds, _ in pairs)
-
-    sb3 = min((readings["start", *way] for way in PEERS["SB3"]), key=typical)
+def quick_start_rows(readings):
+    best = min((readings["quick-start", *way] for way in PEERS["SB3"]), key=typical)
     for cache in ("cold", "warm"):
-        yield (
-            f"`quick-start`, {cache}",
-            cell(readings[cache]),
-            f"SB3: {cell(sb3)}",
-            f"{typical(sb3) / typical(readings[cache]):.2f}x",
-        )
+        ratio = typical(best) / typical(readings[cache])
+        yield f"`quick-start`, {cache}", *cells(readings[cache], " s"), "SB3", *cells(best, " s"), f"{ratio:.2f}x"
 
 
 def main():
@@ -110,14 +117,15 @@ def main():
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="repeatable; all by default")
     flags = parser.parse_args()
     chosen, readings = flags.workload or WORKLOADS, collections.defaultdict(list)
-    comparisons = [comparison for comparison in COMPARISONS if comparison[0] in chosen]
+    comparisons, has_quick_start = [each for each in COMPARISONS if each[0] in chosen], "quick-start" in chosen
     for _ in range(flags.n_rounds):
-        measure_rates(comparisons, flags.peers, readings)
-        if "quick-start" in chosen:
-            measure_start(flags.peers, readings)
-    rows = [*rate_rows(comparisons, readings), *(start_rows(readings) if "quick-start" in chosen else ())]
+        quick_start = measure_quick_start(flags.peers) if has_quick_start else ()
+        for job, reading in itertools.chain(measure_rates(comparisons, flags.peers), quick_start):
+            readings[job].append(reading)
+            print(job, reading, file=sys.stderr)
+    rows = [*rate_rows(comparisons, readings), *(quick_start_rows(readings) if has_quick_start else ())]
     print(describe_machine())
-    print_table(["Workload", "Traxel", "Peer", "Speed-up"], rows)
+    print_table(["Workload", "Traxel", "Start-up, peak", "Peer", "Its figure", "Start-up, peak", "Speed-up"], rows)
 
 
 if __name__ == "__main__":

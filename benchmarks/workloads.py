@@ -1,4 +1,4 @@
-"""The work that every library is timed on, and how. Each runner takes a workload's name and prints one number."""
+"""The work that every library is timed on, and how. Each runner takes a workload's name and prints `rate_of`."""
 
 import time
 
@@ -18,7 +18,7 @@ QUICK_START_STEPS = 99_840
 DQN = {
     "dqn-compiled": {"n_envs": 10, "batch_size": 128, "steps_per_update": 10, "capacity": 10_000, "n_steps": 300_000},
     "dqn-host": {"n_envs": 1, "batch_size": 128, "steps_per_update": 10, "capacity": 10_000, "n_steps": 20_000},
-    "dqn-pong": {"n_envs": 1, "batch_size": 32, "steps_per_update": 4, "capacity": 100_000, "n_steps": 1000},
+    "dqn-pong": {"n_envs": 1, "batch_size": 32, "steps_per_update": 4, "capacity": 100_000, "n_steps": 600},
 }
 PONG = "PongNoFrameskip-v4"
 WARM_UP_STEPS = 200
@@ -26,7 +26,12 @@ TARGET_SYNC_STEPS = 500
 EXPLORATION_RATE = 0.1
 
 # Supervised updates with Adam, on shuffled batches of random data.
-SUPERVISED = {"mlp": {"batch_size": 128, "n_steps": 5000}, "lm": {"batch_size": 16, "n_steps": 100}}
+SUPERVISED = {
+    "mlp": {"batch_size": 128, "n_steps": 5000},
+    "lm": {"batch_size": 16, "n_steps": 100},
+    "atari-update": {"batch_size": 32, "n_steps": 200},
+}
+N_ACTIONS = 6
 MLP_WIDTHS = (128, 64, 10)
 LM = {"vocab_size": 256, "d_model": 128, "d_ff": 512, "n_layers": 2, "n_heads": 4, "max_len": 128}
 
@@ -35,14 +40,17 @@ def labeled_data(workload):
     rng = np.random.default_rng(0)
     if workload == "mlp":
         return rng.random((60_000, 784), np.float32), rng.integers(10, size=60_000)
+    if workload == "atari-update":
+        return rng.integers(256, size=(2048, 4, 84, 84), dtype=np.uint8), rng.integers(N_ACTIONS, size=2048)
     tokens = rng.integers(LM["vocab_size"], size=(4096, LM["max_len"]))
     return tokens, tokens
 
 
 def rate_of(work, n):
-    start = time.perf_counter()
+    """Returns the rate, and when the timing began. All before that is start-up."""
+    ready_at, start = time.time(), time.perf_counter()
     work(n)
-    return n / (time.perf_counter() - start)
+    return n / (time.perf_counter() - start), ready_at
 
 
 def calls_per_second(predict):

@@ -114,7 +114,7 @@ def decoding(root, n_tokens=256):
     for function in map(jax.jit, (uncached, cached)):
         logits.append(np.asarray(function(variables, tokens)))
         rates = [
-            workloads.rate_of(lambda n, decode=function: decode(variables, tokens).block_until_ready(), 1)
+            workloads.rate_of(lambda n, decode=function: decode(variables, tokens).block_until_ready(), 1)[0]
             for _ in range(5)
         ]
         seconds.append(1 / median(rates))

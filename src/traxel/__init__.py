@@ -6,7 +6,7 @@ from traxel._lazy import lazy_exports
 from traxel.errors import RunError, TraxelError, UsageError
 
 if TYPE_CHECKING:
-    from traxel import jaxboard, models, rl, supervised, trainer, world_model
+    from traxel import extend, jaxboard, models, rl, supervised, trainer, world_model
     from traxel.results.curves import load_history
     from traxel.results.inspection import inspect_run
     from traxel.results.plotting import plot_runs
@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from traxel.supervised.trax_loading import load_trax_checkpoint
     from traxel.world_model.loading import load_world_model
 
+__version__ = "0.1.0"
+
 __all__ = [
     "RunError",
     "TraxelError",
     "UsageError",
+    "extend",
     "inspect_run",
     "jaxboard",
     "load_history",
@@ -37,6 +40,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "extend": "extend",
         "inspect_run": "results.inspection",
         "jaxboard": "jaxboard",
         "load_history": "results.curves",
@@ -52,3 +56,7 @@ __getattr__ = lazy_exports(
         "world_model": "world_model",
     },
 )
+
+
+def __dir__() -> list[str]:
+    return __all__

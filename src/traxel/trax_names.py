@@ -46,9 +46,9 @@ def missing_names(module: str) -> Callable[[str], Any]:
     """Returns a module-level `__getattr__` that only words the error."""
 
     def refuse(name: str) -> Any:
-        if hint := trax_hint(name):
+        if name in _CLASSES_AND_FUNCTIONS.split():
             # `from module import name` would swallow the message of an AttributeError.
-            raise ImportError(f"{module} has no {name}.{hint}")
+            raise ImportError(f"{module} has no {name}.{trax_hint(name)}")
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return refuse

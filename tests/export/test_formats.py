@@ -145,7 +145,7 @@ def test_safetensors_hold_weights_statistics_and_a_description(cases, folder, tm
         np.testing.assert_equal({name: file.get_tensor(name) for name in file.keys()}, expected)  # noqa: SIM118
         assert jax.tree.map(np.shape, expected) == {name: file.get_tensor(name).shape for name in expected}
         metadata = {key: json.loads(text) for key, text in file.metadata().items()}
-    assert (metadata["step"], metadata["action_space"]["high"], metadata["network"]["network"]) == (64, [2], "MLP")
+    assert (metadata["step"], metadata["action_space"]["high"], metadata["network"]["name"]) == (64, [2], "MLP")
 
 
 def test_stablehlo_as_text(cases, tmp_path):

@@ -31,7 +31,7 @@ def test_formulas_by_hand():
         ({}, [[1, 2], [4, -2]]),
         ({"double": True, "dueling": True, "priority_exponent": 0.6, "target_tau": 0.5}, [[1, 2], [4, -2]]),
         # Two steps of random play: half of the mean of 4 and -2.
-        ({"n_steps": 2, "loss": "squared", "replay_capacity": 2000}, [[1, 0.5], [4, -2]]),
+        ({"n_step_return": 2, "loss": "squared", "replay_capacity": 2000}, [[1, 0.5], [4, -2]]),
     ],
 )
 def test_it_finds_the_known_q_values(tmp_path, settings, expected):

@@ -9,7 +9,7 @@ from gymnasium import spaces
 import traxel
 from tests.support.runs import small_ppo
 from traxel import UsageError
-from traxel.rl import Rollout
+from traxel.extend import Rollout
 from traxel.rl.memory import Memory, ObservationHistory
 
 

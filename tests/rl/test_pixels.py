@@ -15,7 +15,6 @@ from traxel import UsageError, rl
 from traxel.models import FrameStackMLP, NatureCNN
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
-from traxel.trainer.convolutions import with_quick_convolutions
 
 KEY = jax.random.key(0)
 
@@ -56,7 +55,7 @@ def test_rewriting_keeps_gradients_and_leaves_only_the_quick_layout():
     images = np.random.default_rng(0).normal(size=(3, 7, 6, 2)).astype("f4")
     weights = jax.jit(network.init)(KEY, images)
     gradient = jax.grad(lambda weights: (jax.jit(network.apply)(weights, images) ** 2).sum())
-    plain, quick = jax.jit(gradient), jax.jit(with_quick_convolutions(gradient))
+    plain, quick = jax.jit(gradient), jax.jit(rewritten_for_cpu(gradient, is_looped=True))
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, 1e-4, 1e-4), plain(weights), quick(weights))
 
     def layouts(function):

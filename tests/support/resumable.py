@@ -116,7 +116,7 @@ def ppo(env, **own):
 def dqn(env, **own):
     options = {
         "exploration_rate": linear_decay(1, 150),
-        "n_steps": 2,
+        "n_step_return": 2,
         "priority_exponent": 0.6,
         "target_sync_steps": 20,
     }

@@ -103,7 +103,7 @@ def assert_same_run(first, second, *, with_history=True):
     sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source"]
     records = [read_checkpoint(folder, with_side_files=True) for folder in (first, second)]
     assert not any(record["is_fallback"] for record in records)
-    for section in [*sections, "history", "best"] if with_history else sections:
+    for section in [*sections, "history", "best_checkpoints"] if with_history else sections:
         assert_identical(*(record[section] for record in records))
     assert_identical(replay_of(first), replay_of(second))
 

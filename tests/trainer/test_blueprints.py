@@ -15,7 +15,7 @@ from tests.support.runs import blobs, record_of, run_python, small_loop, small_p
 from traxel import UsageError
 from traxel.models import MLP, Model
 from traxel.models.adapters import as_model
-from traxel.trainer.blueprints import blueprint_of, rebuild
+from traxel.trainer.blueprints import blueprint_of, rebuild_module
 from traxel.trainer.checkpoints.encoding import encode
 from traxel.trainer.named_arrays import from_named, to_named
 
@@ -53,7 +53,7 @@ def test_the_rebuilt_network_has_the_same_outputs_and_gradients(name):
     module = NETWORKS[name]()
     blueprint = blueprint_of(module, INPUTS[:1])
     assert ("export" in blueprint) == (name != "stock")
-    original, rebuilt = as_model(module), rebuild(blueprint)
+    original, rebuilt = as_model(module), as_model(rebuild_module(blueprint))
     trees = original.init(KEY, INPUTS[:1])
     copies = [
         from_named(blank, to_named(tree)) for blank, tree in zip(rebuilt.init(KEY, INPUTS[:1]), trees, strict=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import traxel
-from tests.support.runs import record_of, small_loop, small_ppo
+from tests.support.runs import record_of, small_awr, small_dqn, small_loop, small_ppo
 from traxel.trainer.checkpoints.encoding import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
@@ -20,6 +20,9 @@ RUNS = {
     "loop": (small_loop, traxel.load_model),
     "ppo_compiled": (lambda folder: small_ppo("Pendulum-v1", folder, **NORMALIZED), traxel.load_policy),
     "ppo_host": (lambda folder: small_ppo("FrozenLake-v1", folder), traxel.load_policy),
+    "dqn": (lambda folder: small_dqn("CartPole-v1", folder, priority_exponent=0.6, dueling=True), traxel.load_policy),
+    "awr": (lambda folder: small_awr("Pendulum-v1", folder), traxel.load_policy),
+    "simple": (lambda folder: small_simple(folder), traxel.load_policy),
 }
 
 

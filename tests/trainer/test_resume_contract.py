@@ -45,7 +45,7 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, mess
         trainer.run_until(N_STEPS)
     assert "inexact" not in messages.text
     assert_same_run(broken, unbroken)
-    for label in record_of(unbroken)["best"]:
+    for label in record_of(unbroken)["best_checkpoints"]:
         assert_same_run(broken / "checkpoints" / label, unbroken / "checkpoints" / label)
     for step in ("96", "192"):
         assert_identical(*(record_of(run / "snapshots" / step)["weights"] for run in (broken, unbroken)))

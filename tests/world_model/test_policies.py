@@ -111,7 +111,7 @@ def test_the_body_starts_as_the_world_models_and_the_rest_is_fresh(corridor_run,
 def test_a_frozen_body_stays_and_a_resume_needs_no_world_model(corridor_run, tmp_path, make):
     copy = shutil.copytree(corridor_run, tmp_path / "wm")
     options = {"output_dir": tmp_path / "run", "world_model_towers": "value"}
-    with from_world_model(copy, make, freeze_world_model_body=True, **options) as trainer:
+    with from_world_model(copy, make, freeze_world_model_towers=True, **options) as trainer:
         first = to_named(trainer.state.weights)
         trainer.run(32)
     weights = record_of(tmp_path / "run")["weights"]
@@ -139,7 +139,7 @@ def test_a_frozen_body_stays_and_a_resume_needs_no_world_model(corridor_run, tmp
         ({"len_history_for_policy": 40}, "max_len is 64"),
         ({"two_towers": False, "world_model_towers": "value"}, "one body for all"),
         ({"normalize_observations": True}, "would be ignored"),
-        ({"run": None, "freeze_world_model_body": True}, "no body is copied"),
+        ({"run": None, "freeze_world_model_towers": True}, "no body is copied"),
         (
             {"run": None, "env": "CartPole-v1", "model": tiny_serialized_policy()},
             "Set SerializedPolicy.observation_range",

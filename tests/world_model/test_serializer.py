@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from traxel import UsageError
-from traxel.models.world.serializer import interleave
-from traxel.world_model import Serializer
+from traxel.models.world.extents import range_of
+from traxel.models.world.serializer import Serializer, interleave
 
 
 def test_digits_come_most_significant_first_and_decode_to_the_centre():
@@ -49,7 +49,8 @@ def test_choices_come_back_exactly(space):
 
 def test_only_unbounded_sides_are_fitted_and_a_given_range_wins():
     space = spaces.Box(np.float32([-np.inf, 0, -np.inf]), np.float32([np.inf, np.inf, np.inf]))
-    serializer = Serializer(space, 2, 1, [None, None, (0, 8)]).fitted_to([[0, 10, 100], [10, 20, 200]])
+    serializer = Serializer(space, 2, 1, [None, None, (0, 8)])
+    serializer = serializer.within(range_of([[0, 10, 100], [10, 20, 200]], serializer.extent))
     assert serializer.deserialize(np.array([[0] * 3, [1] * 3])).tolist() == [[2, 5.25, 2], [8, 15.75, 6]]
 
 

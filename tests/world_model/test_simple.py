@@ -39,19 +39,24 @@ def test_a_run_resumes_exactly_from_every_part_of_every_phase(tmp_path):
     curves = events.curves(tmp_path / "broken")
     assert curves == events.curves(tmp_path / "whole")
     assert curves["simple", "simple/n_simulated_steps"] == [(16, 0), (32, 16), (48, 32)]
-    assert curves["simple", "simple/n_model_updates"] == [(16, 0), (32, 150), (48, 300)]
+    assert curves["simple", "simple/n_world_model_updates"] == [(16, 0), (32, 150), (48, 300)]
 
 
 @pytest.mark.slow
 def test_a_policy_learns_the_corridor_inside_a_serialized_model(tmp_path):
-    options = {"n_interactions_per_epoch": 300, "replay_capacity": 1000, "model_batch_size": 32, "n_model_updates": 300}
+    options = {
+        "n_interactions_per_epoch": 300,
+        "replay_capacity": 1000,
+        "world_model_batch_size": 32,
+        "n_world_model_updates": 300,
+    }
     options |= {"n_simulated_epochs": 10, "n_simulated_envs": 16, "simulated_horizon": 8, "gamma": 0.8}
     with small_simple(
         Corridor,
         tmp_path,
         world_model=tiny_world_model(),
         window=2,
-        model_learning_rate=0.01,
+        world_model_learning_rate=0.01,
         learning_rate=0.03,
         **options,
     ) as trainer:

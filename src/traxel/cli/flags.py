@@ -5,6 +5,7 @@ import ast
 import json
 from typing import Any, NoReturn
 
+from traxel import __version__
 from traxel.trax_names import trax_hint
 
 _TRAINING_COMMANDS = {
@@ -22,6 +23,7 @@ class _Parser(argparse.ArgumentParser):
 
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="traxel", description="Trains JAX models from gin configs. The same command again resumes.")
+    parser.add_argument("--version", action="version", version=f"traxel {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:

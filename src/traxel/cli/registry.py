@@ -20,7 +20,7 @@ _SET_BY_THE_BINARY = ["output_dir", "monitor"]
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
     "traxel.models": list(STOCK_NETWORKS.values()),
     "traxel.supervised": _all_but(supervised, "Loop", "TrainedModel", "TrainingStepCallback", "train"),
-    "traxel.world_model": _all_but(world_model, "Serializer", "SimPLe", "TrainedWorldModel", "load_world_model"),
+    "traxel.world_model": _all_but(world_model, "Prediction", "SimPLe", "TrainedWorldModel"),
     "traxel.trainer": [
         trainer.Controlled,
         trainer.cosine_decay,
@@ -38,7 +38,8 @@ def register_all() -> dict[str, Callable[..., Any]]:
     """Returns what each command runs, by its gin name."""
     for module, configurables in _BUILDING_BLOCKS.items():
         for configurable in configurables:
-            gin.external_configurable(configurable, module=module)
+            is_callback = "loop" in inspect.signature(configurable).parameters
+            gin.external_configurable(configurable, module=module, denylist=["loop"] if is_callback else None)
     for name in optax.__all__:
         if _is_optimizer_or_schedule(name):
             gin.external_configurable(getattr(optax, name), name, module="optax")

@@ -35,8 +35,11 @@ class CausalAttention(linen.Module):
             )
         is_visible = jnp.arange(keys.shape[2])[None, None, None] <= positions[:, None, :, None]
         scores = jnp.einsum("bhqd,bhkd->bhqk", queries * queries.shape[-1] ** -0.5, keys).astype(jnp.float32)
-        shares = jax.nn.softmax(jnp.where(is_visible, scores, -1e30)).astype(values.dtype)
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", shares, values)
+        scores = jnp.where(is_visible, scores, -1e30)
+        # Softmax, but dividing after the product, where there are fewer numbers.
+        shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=3, keepdims=True)))
+        mixed = jnp.einsum("bhqk,bhkd->bhqd", shares.astype(values.dtype), values)
+        mixed = (mixed / shares.sum(axis=3, keepdims=True)).astype(values.dtype)
         return linen.Dense(width, name="output")(mixed.swapaxes(1, 2).reshape(x.shape)), past
 
 

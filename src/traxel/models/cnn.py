@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError
 from traxel.models.images import Images, as_images
 from traxel.models.mlp import MLP
-from traxel.models.network import Network, Sizes
+from traxel.models.network import Sizes, StockNetwork
 from traxel.settings.checks import Count, Fraction, OptionalFlag
 
 
-class CNN(Network):
+class CNN(StockNetwork):
     """Blocks of a convolution, 2x2 max-pooling and ReLU, then an MLP. It takes images as `NatureCNN` does.
 
     Attributes:

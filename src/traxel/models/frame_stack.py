@@ -7,11 +7,11 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.models.mlp import flatten_features
-from traxel.models.network import Network, Sizes
+from traxel.models.network import Sizes, StockNetwork
 from traxel.settings.checks import Count
 
 
-class FrameStackMLP(Network):
+class FrameStackMLP(StockNetwork):
     """Joins the frames of [batch, time, ...], then applies ReLU layers and a linear one.
 
     As a policy's body, it makes `len_history_for_policy` default to `n_frames`.

@@ -8,13 +8,13 @@ from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.models.network import Network
+from traxel.models.network import StockNetwork
 
 Tokens = Int[Array, "batch time"]
 Logits = Float[Array, "batch time vocabulary"]
 
 
-class LanguageModel(Network):
+class LanguageModel(StockNetwork):
     """Gives logits for each token from those before it, so a sequence is its own target.
 
     A subclass sets up `head` and a `torso` that has `start` and `extend`.

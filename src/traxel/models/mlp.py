@@ -6,11 +6,11 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.models.contract import Tree
-from traxel.models.network import KERNEL_INITIALIZERS, Activation, Initializer, Network, Sizes, activate
+from traxel.models.network import KERNEL_INITIALIZERS, Activation, Initializer, Sizes, StockNetwork, activate
 from traxel.settings.checks import Flag, Fraction
 
 
-class MLP(Network):
+class MLP(StockNetwork):
     """Dense layers over the flattened input. The leaves of a dict or tuple are joined first.
 
     Attributes:

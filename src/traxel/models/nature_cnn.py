@@ -10,11 +10,11 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError
 from traxel.models.images import Images, as_images
 from traxel.models.mlp import flatten_features
-from traxel.models.network import KERNEL_INITIALIZERS, Initializer, Network, Sizes
+from traxel.models.network import KERNEL_INITIALIZERS, Initializer, Sizes, StockNetwork
 from traxel.settings.checks import Count, OptionalFlag
 
 
-class NatureCNN(Network):
+class NatureCNN(StockNetwork):
     """ReLU convolutions with VALID padding, then one ReLU layer.
 
     It takes [batch, H, W], [batch, H, W, C] or [batch, C, H, W]. An axis of history after the batch becomes channels.

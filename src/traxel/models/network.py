@@ -1,6 +1,5 @@
 """The base of the stock networks."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -42,18 +41,10 @@ def activate(activation: Activation, x: Array) -> Array:
     return activation(x) if callable(activation) else ACTIVATIONS[activation](x)
 
 
-class Network(linen.Module):
+class StockNetwork(linen.Module):
     """A module whose fields are checked on creation, as those of `Settings` are."""
 
     def __post_init__(self) -> None:
         for name, check in checks.checks_of(type(self)).items():  # type: ignore[arg-type]
             setattr(self, name, check(f"{type(self).__name__}.{name}", getattr(self, name)))
         super().__post_init__()
-
-
-def arguments_of(module: Any) -> dict[str, Any]:
-    return {
-        field.name: getattr(module, field.name)
-        for field in dataclasses.fields(module)
-        if field.name not in ("parent", "name")
-    }

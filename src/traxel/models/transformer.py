@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.attention import CausalAttention, KeysAndValues, Rows
 from traxel.models.language_model import Embedding, LanguageModel, check_tokens
-from traxel.models.network import Activation, Network, activate, arguments_of
+from traxel.models.network import Activation, StockNetwork, activate
 from traxel.settings.checks import Count, Fraction, OptionalCount
+from traxel.settings.describe import arguments_of
 
 Hidden = Float[Array, "batch time d_model"]
 
@@ -23,7 +24,7 @@ class Cache(NamedTuple):
     length: Int[Array, "#batch"]
 
 
-class TransformerDecoder(Network):
+class TransformerDecoder(StockNetwork):
     """An embedding, trained positions, causal pre-norm blocks and a last norm. It does not shift its input.
 
     Attributes:

@@ -8,14 +8,14 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.models.images import Images, as_images
-from traxel.models.network import Network
+from traxel.models.network import StockNetwork
 from traxel.settings.checks import Count, Fraction, OptionalFlag
 
 _Conv = functools.partial(linen.Conv, use_bias=False, kernel_init=jax.nn.initializers.he_normal())
 _GROUPS = [(16, 1), (32, 2), (64, 2)]  # Channels and stride.
 
 
-class WideResnet(Network):
+class WideResnet(StockNetwork):
     """Three groups of `n_blocks` pre-activation blocks, a mean over the image, and a linear layer."""
 
     n_blocks: Count = 3

@@ -42,7 +42,7 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
         "weights": _shapes(record["weights"]),
         "model_state": _shapes(record["model_state"]),
         "files": _files(place, latest),
-        "best_checkpoints": record.get("best", {}),
+        "best_checkpoints": record.get("best_checkpoints", {}),
         "metrics": {
             mode: {tag: _extremes(history.get(mode, tag)) for tag in history.metrics_for_mode(mode)}
             for mode in history.modes
@@ -52,7 +52,7 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
 
 def _network(blueprint: dict[str, Any]) -> str:
     if is_stock(blueprint):
-        return f"stock {blueprint['network']}"
+        return f"stock {blueprint['name']}"
     if blueprint["export"] is None:
         return "your own; loading needs its source"
     return f"your own; stored as an export from JAX {blueprint['jax_version']}"

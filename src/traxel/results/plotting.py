@@ -15,10 +15,10 @@ from traxel.output_files import check_suffix, replacing
 from traxel.results.curves import Points, load_history
 from traxel.results.groups import interquartile_mean, read_group
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.storage import storage_at
 from traxel.trainer.history import History
-from traxel.trainer.trainer import PathLike
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,9 @@ if TYPE_CHECKING:
     from traxel.rl.dqn import DQN
     from traxel.rl.envs.compiled import CompiledEnv, EnvStep
     from traxel.rl.playing import Score
-    from traxel.rl.policy import Policy, load_policy
+    from traxel.rl.policy import Policy
     from traxel.rl.policy_based_trainer import PolicyBasedTrainer
     from traxel.rl.ppo import PPO
-    from traxel.rl.rollout import Rollout
     from traxel.rl.training import train_rl
 
 __all__ = [
@@ -25,9 +24,7 @@ __all__ = [
     "EnvStep",
     "Policy",
     "PolicyBasedTrainer",
-    "Rollout",
     "Score",
-    "load_policy",
     "train_rl",
 ]
 
@@ -42,9 +39,11 @@ __getattr__ = lazy_exports(
         "EnvStep": "envs.compiled",
         "Policy": "policy",
         "PolicyBasedTrainer": "policy_based_trainer",
-        "Rollout": "rollout",
         "Score": "playing",
-        "load_policy": "policy",
         "train_rl": "training",
     },
 )
+
+
+def __dir__() -> list[str]:
+    return __all__

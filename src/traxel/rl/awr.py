@@ -9,12 +9,11 @@ from traxel.rl.algorithms.awr import AWRLearning, AWRSettings
 from traxel.rl.experience.contract import Pace
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.policy_based_trainer import RLSettings
-from traxel.rl.problem import Problem, Solution
+from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
-from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.trainer import PathLike
 
 _DEFAULT_ACTOR_RATE = 1e-4
 _DEFAULT_CAPACITY = 50_000
@@ -27,11 +26,7 @@ _STEPS_BETWEEN_COUNTS = 8
 class AWR(ReplayTrainer):
     """Advantage-weighted regression.
 
-    Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
-      eval_env: The same for evaluation, if it differs.
-      output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `AWRSettings`, `ReplaySettings` and the groups in `RLSettings`.
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `AWRSettings`, `ReplaySettings` and `RLSettings`.
     """
 
     @flat_settings
@@ -48,21 +43,14 @@ class AWR(ReplayTrainer):
         self._own_settings = awr
         super().__init__(train_env, eval_env, output_dir, shared, replay)
 
-    def _solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: Problem) -> Solution:
         given, is_box = self._own_settings, isinstance(problem.action_space, Box)
         if given.learn_std and not is_box:
             raise UsageError(f"learn_std is for Box actions, and these are {problem.action_space}. Leave it out.")
         std = given.initial_std or (_DEFAULT_STD if is_box else None)
         network = PolicyAndValue(problem.observation_space, problem.action_space, problem.body, std)
         actor, critic = (
-            Optimizer(
-                kind,
-                rate,
-                default,
-                given.max_gradient_norm,
-                is_looped=True,
-                frozen_weights=[tower] * (tower in network.frozen_towers),
-            )
+            optimizer_for(network, kind, rate, given.max_gradient_norm, default_rate=default, tower=tower)
             for tower, kind, rate, default in [
                 ("torso", given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
                 ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),

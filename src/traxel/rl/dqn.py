@@ -9,19 +9,17 @@ from traxel.rl.algorithms.dqn import DQNLearning, DQNSettings
 from traxel.rl.experience.contract import Pace
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.policy_based_trainer import RLSettings
-from traxel.rl.problem import Problem, Solution, whole_multiple
+from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
-from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.trainer import PathLike
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_IMPORTANCE_EXPONENT = 0.5
-_DEFAULT_LEARNING_RATE = 1e-3
 _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
 
@@ -29,11 +27,7 @@ _DEFAULT_TARGET_SYNC_UPDATES = 100
 class DQN(ReplayTrainer):
     """Deep Q-learning.
 
-    Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
-      eval_env: The same for evaluation, if it differs.
-      output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `DQNSettings`, `ReplaySettings` and the groups in `RLSettings`.
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `DQNSettings`, `ReplaySettings` and `RLSettings`.
     """
 
     default_n_envs = 1
@@ -52,17 +46,10 @@ class DQN(ReplayTrainer):
         self._own_settings = dqn
         super().__init__(train_env, eval_env, output_dir, shared, replay)
 
-    def _solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: Problem) -> Solution:
         given = self._own_settings
         network = QNetwork(problem.observation_space, problem.action_space, problem.body, given.dueling)
-        optimizer = Optimizer(
-            given.optimizer,
-            given.learning_rate,
-            _DEFAULT_LEARNING_RATE,
-            given.max_gradient_norm,
-            is_looped=True,
-            frozen_weights=network.frozen_towers,
-        )
+        optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
         settings = dataclasses.replace(_with_defaults(given, problem.n_envs), learning_rate=optimizer.learning_rate)
         size = settings.n_interactions_per_round
         pace = Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size)

@@ -12,7 +12,7 @@ from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.gymnax_adapter import is_gymnax
 from traxel.rl.envs.opening import EnvSettings, check_env_kwargs, open_env
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.video_files import video_file
 from traxel.settings import checks
@@ -73,7 +73,7 @@ class Score(NamedTuple):
 
 
 def play(
-    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
+    network: PolicyNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
 ) -> Score:
     if (film.n_video_episodes or 1) > settings.n_episodes:
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")

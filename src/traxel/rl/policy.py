@@ -18,6 +18,7 @@ from traxel.rl.networks.heads import rebuild_network
 from traxel.rl.numpy_program import quickest
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights
@@ -25,7 +26,6 @@ from traxel.trainer.devices import as_key
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.state import Learner
 from traxel.trainer.trained import Trained, as_array
-from traxel.trainer.trainer import PathLike
 
 _check_temperature = checks.number(0)
 

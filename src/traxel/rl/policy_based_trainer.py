@@ -21,6 +21,7 @@ from traxel.rl.datasets.dump import Dump
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
+from traxel.rl.envs.gymnax_adapter import is_gymnax
 from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env, is_ready_made, open_env
 from traxel.rl.evaluation import Evaluation, EvaluationSettings
 from traxel.rl.experience.contract import Experience
@@ -30,7 +31,7 @@ from traxel.rl.networks.from_world_model import copy_world_model, with_world_mod
 from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.spaces import check_same_spaces
 from traxel.seeds import derive_seed
-from traxel.settings.checks import Settings
+from traxel.settings.checks import PathLike, Settings
 from traxel.settings.flat import flat_values
 from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
@@ -39,7 +40,7 @@ from traxel.trainer.named_arrays import under
 from traxel.trainer.scores import EVAL, Scores
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
-from traxel.trainer.trainer import PathLike, Trainer, check_path
+from traxel.trainer.trainer import Trainer, check_path
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +61,10 @@ class RLSettings(Settings):
 class PolicyBasedTrainer(Trainer):
     """Collects and learns, an epoch at a time. A step is one environment step.
 
-    A subclass gives only `_solve`.
+    A subclass gives only `solve`, and may set `default_n_envs`. See docs/extending.md.
 
     Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment.
+      train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
       shared: The settings of every RL trainer.
@@ -75,7 +76,8 @@ class PolicyBasedTrainer(Trainer):
         super().__init__(shared.run)
         if shared.envs.work_beside_workers and not shared.envs.n_workers:
             raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
-        if shared.collection.async_mode and shared.envs.env_backend == "auto" and isinstance(train_env, str):
+        is_gymnasium_id = isinstance(train_env, str) and not is_gymnax(train_env)
+        if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id:
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         self._shared = shared
         self._open_identities: set[int] = set()
@@ -84,7 +86,7 @@ class PolicyBasedTrainer(Trainer):
                 shared.body, [check_path("output_dir", output_dir), shared.run.resume_from]
             )
             env, self._problem = self._pose_problem(train_env)
-            solution = self._solve(self._problem)
+            solution = self.solve(self._problem)
             self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
             self._network = solution.network
             self._network.split_batch = self._devices.split_batch
@@ -126,7 +128,7 @@ class PolicyBasedTrainer(Trainer):
             logger.info("Environment: %d x %s, %s.", n_envs, self.settings["env_name"], kind)
 
     @abc.abstractmethod
-    def _solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: Problem) -> Solution:
         """Builds the algorithm, with its network and optimizers."""
 
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
@@ -282,10 +284,10 @@ class PolicyBasedTrainer(Trainer):
         for folder, scalars in reports.scalars(report).items():
             summaries.log(folder, step, scalars)
         if self._collector:
-            summaries.log_timing("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
+            summaries.write_scalar("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
         for tag, duration in timings.items():
-            summaries.log_timing("timing", tag, step, duration)
-        summaries.log_timing("timing", "timing/epoch", step, seconds)
+            summaries.write_scalar("timing", tag, step, duration)
+        summaries.write_scalar("timing", "timing/epoch", step, seconds)
 
     def _final_step(self, budget: Budget) -> int:
         size, ends = self._pace.epoch_size, []
@@ -302,5 +304,5 @@ class PolicyBasedTrainer(Trainer):
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
         # Every host plays the same episodes, and the chief's count.
         scores = hosts.gather(self._evaluation.run(self._learner, seed, self.step, self.writer(EVAL)))[0]
-        self._folder.summaries.log_timing("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
+        self._folder.summaries.write_scalar("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return {(EVAL, tag): value for tag, value in scores.items()}

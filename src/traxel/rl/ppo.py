@@ -9,12 +9,10 @@ from traxel.rl.algorithms.ppo import PPOLearning, PPOSettings
 from traxel.rl.experience.contract import Pace
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
-from traxel.rl.problem import Problem, Solution
+from traxel.rl.problem import Problem, Solution, optimizer_for
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
-from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.trainer import PathLike
 
-_DEFAULT_LEARNING_RATE = 1e-3
 _DEFAULT_N_MINIBATCHES = 4
 _DEFAULT_STEPS_PER_ENV = 128
 
@@ -22,11 +20,7 @@ _DEFAULT_STEPS_PER_ENV = 128
 class PPO(PolicyBasedTrainer):
     """Proximal policy optimization.
 
-    Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment.
-      eval_env: The same for evaluation, if it differs.
-      output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `PPOSettings` and the groups in `RLSettings`.
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `PPOSettings` and `RLSettings`.
     """
 
     @flat_settings
@@ -42,7 +36,7 @@ class PPO(PolicyBasedTrainer):
         self._ppo_settings = ppo
         super().__init__(train_env, eval_env, output_dir, shared)
 
-    def _solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: Problem) -> Solution:
         return solve_by_ppo(
             problem, self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
         )
@@ -54,14 +48,7 @@ def solve_by_ppo(
     """`size` is a rollout's, over all environments."""
     spaces = problem.observation_space, problem.action_space
     network = PolicyAndValue(*spaces, problem.body, given.initial_std, given.two_towers)
-    optimizer = Optimizer(
-        given.optimizer,
-        given.learning_rate,
-        _DEFAULT_LEARNING_RATE,
-        given.max_gradient_norm,
-        is_looped=True,
-        frozen_weights=network.frozen_towers,
-    )
+    optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
     settings = dataclasses.replace(
         given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
     )

@@ -16,7 +16,7 @@ from traxel.rl.datasets.minari_files import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.opening import blueprint_of_env, open_env
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.playing import PlaySettings, Score, check_return, choose_env, score_of
 from traxel.rl.replay.cells import Cells
 from traxel.rl.spaces import check_same_spaces
@@ -30,12 +30,14 @@ _RECORDED_ROUND = 64
 
 
 def record_episodes(
-    network: Network, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
+    network: PolicyNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
 ) -> Score:
     check_destination(to)
     env, env_settings = choose_env(env, record, settings)
     opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
     n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
+    if getattr(opened, "resets_itself", False):
+        step_cap = settings.max_timestep  # Its episodes cannot be cut, so only a cap that was asked for is an error.
     returns: list[float] = []
     lengths: list[int] = []
 

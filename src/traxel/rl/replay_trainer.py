@@ -9,32 +9,41 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.collectors.contract import CollectionSettings
 from traxel.rl.datasets.contract import Dataset
 from traxel.rl.datasets.opening import open_dataset
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.opening import open_env
+from traxel.rl.envs.opening import EnvSettings, open_env
 from traxel.rl.experience.contract import Experience, Pace
 from traxel.rl.experience.replayed import ReplayedExperience
 from traxel.rl.experience.stored import ShardRota, StoredExperience
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_values
-from traxel.trainer.trainer import PathLike
 
 logger = logging.getLogger(__name__)
 
 _DEFAULT_N_RESIDENT_SHARDS = 2
 _DEFAULT_REDRAW_EVERY_N = 250
-_ONLY_FOR_COLLECTING = ("n_workers", "max_timestep", "end_on_life_loss", "trajectory_dump_dir", "async_mode")
+_ONLY_FOR_COLLECTING = (
+    "n_workers",
+    "max_timestep",
+    "end_on_life_loss",
+    "trajectory_dump_dir",
+    "async_mode",
+    "max_resume_steps",
+    "worker_timeout_seconds",
+)
 
 
 class ReplayTrainer(PolicyBasedTrainer):
-    """A subclass gives `_solve`, which calls `_make_replay`. With a dataset, the environment is only for evaluation."""
+    """A subclass gives `solve`, which calls `_make_replay`. With a dataset, the environment is only for evaluation."""
 
     def __init__(
         self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings, replay: ReplaySettings
@@ -62,7 +71,8 @@ class ReplayTrainer(PolicyBasedTrainer):
         if dataset is None:
             return super()._pose_problem(train_env)
         given = flat_values(shared.envs, shared.collection)
-        if idle := [name for name in _ONLY_FOR_COLLECTING if given[name]]:
+        usual = flat_values(EnvSettings(), CollectionSettings())
+        if idle := [name for name in _ONLY_FOR_COLLECTING if given[name] != usual[name]]:
             logger.warning("A run on a dataset collects nothing, so these have no effect: %s.", ", ".join(idle))
         source, settings = self._spaces_from
         if source is not None:
@@ -74,7 +84,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         return None, Problem(dataset.observation_space, dataset.action_space, self._body, n_envs, n_interactions)
 
     def _make_replay(
-        self, network: Network, pace: Pace, default_capacity: int, is_prioritized: bool = False
+        self, network: PolicyNetwork, pace: Pace, default_capacity: int, is_prioritized: bool = False
     ) -> ReplayStore:
         settings, sizes = self._replay_settings, sorted(self._dataset.shard_sizes) if self._dataset else []
         if settings.dataset:

@@ -8,8 +8,8 @@ from traxel.rl.policy_based_trainer import PolicyBasedTrainer
 from traxel.rl.ppo import PPO
 from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.trainer.monitor import Monitor
-from traxel.trainer.trainer import PathLike
 
 
 def train_rl(
@@ -52,12 +52,16 @@ def train_rl(
         "env_backend": env_backend,
         "monitor": monitor,
     }
-    if dataset is not None:
-        if isinstance(trainer_class, type) and not issubclass(trainer_class, ReplayTrainer):
-            raise UsageError(
-                f"dataset cannot train {trainer_class.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning."
-            )
+    is_class = isinstance(trainer_class, type)
+    takes_dataset = is_class and issubclass(trainer_class, ReplayTrainer)  # type: ignore[arg-type]
+    if dataset is not None and is_class and not takes_dataset:
+        raise UsageError(
+            f"dataset cannot train {trainer_class.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning."
+        )
+    if takes_dataset or dataset is not None:
         options["dataset"] = dataset
+    bound = getattr(trainer_class, "keywords", {})  # What a partial has bound wins over a default.
+    options |= {name: bound[name] for name in options if name in bound and options[name] in (None, "auto")}
     trainer = trainer_class(env_name, **options)
-    (monitor or Monitor()).train(trainer, steps, n_epochs)
+    (options["monitor"] or Monitor()).train(trainer, steps, n_epochs)
     return trainer

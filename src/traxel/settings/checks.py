@@ -15,6 +15,8 @@ from traxel.errors import UsageError, suggest
 from traxel.trax_names import trax_hint
 from traxel.urls import is_remote, open_url
 
+PathLike = str | os.PathLike[str]
+
 Check = Callable[[str, Any], Any]
 """Takes a setting's name and value. Returns the value in its canonical type, or raises `UsageError`."""
 

@@ -34,7 +34,7 @@ def describe(value: Any, depth: int = 0) -> Any:
             return [describe(item, depth + 1) for item in value]
         if isinstance(value, Mapping):
             return {str(key): describe(item, depth + 1) for key, item in value.items()}
-        if arguments := _arguments_of(value):
+        if arguments := _telling_parts(value):
             listed = ", ".join(f"{key}={describe(item, depth + 1)!r}" for key, item in arguments.items())
             return f"{_name_of(value)}({listed})"
     return _name_of(value)
@@ -48,12 +48,17 @@ def is_plain(value: Any, depth: int = 0) -> bool:
     return value is None or type(value) in (bool, int, float, str)
 
 
-def _arguments_of(value: Any) -> Mapping[str, Any]:
+def arguments_of(instance: Any) -> dict[str, Any]:
+    """Returns the fields of a dataclass, such as a Flax module."""
+    names = [field.name for field in dataclasses.fields(instance) if field.name not in _FLAX_BOOKKEEPING]
+    return {name: getattr(instance, name, None) for name in names}
+
+
+def _telling_parts(value: Any) -> Mapping[str, Any]:
     if isinstance(value, functools.partial):
         return value.keywords
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if field.name not in _FLAX_BOOKKEEPING]
-        return {name: getattr(value, name, None) for name in names}
+        return arguments_of(value)
     numbers: dict[str, Any] = {}
     for name, number in _captured_numbers("", value, depth=0):
         while numbers.setdefault(name, number) != number:

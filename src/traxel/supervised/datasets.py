@@ -1,6 +1,5 @@
 """Stock datasets. None is downloaded."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from traxel.errors import UsageError, install_hint
-from traxel.settings.checks import local_path
+from traxel.settings.checks import PathLike, local_path
 from traxel.supervised.data.array_files import read_idx
 from traxel.supervised.data.pipeline import Inputs, Pipeline
 
@@ -35,7 +34,7 @@ def digits(batch_size: int = 64) -> Inputs:
 
 
 def fashion_mnist(
-    data_dir: str | os.PathLike[str] = "/usr/share/datasets/fashion-mnist",
+    data_dir: PathLike = "/usr/share/datasets/fashion-mnist",
     batch_size: int = 128,
     augment: Callable[..., Any] | None = None,
 ) -> Inputs:

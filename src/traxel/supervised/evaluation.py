@@ -13,8 +13,8 @@ from traxel.supervised import steps
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.opening import open_examples
-from traxel.supervised.fitting import Fitting
 from traxel.supervised.metrics import bare, default_metrics
+from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.devices import Devices, as_key
@@ -51,11 +51,11 @@ class Evaluation:
                 raise UsageError(f"{setting} would be ignored, since {name} is read once and as it is. Leave it out.")
         return cls(model, task, examples, devices)
 
-    def check(self, fitting: Fitting, shapes: Learner) -> None:
+    def check(self, model_check: ModelCheck, shapes: Learner) -> None:
         """Refuses data or metrics that do not suit the model, before training rather than after an epoch."""
-        fitting.hold(self.examples, self.task.metrics.values(), shapes)
+        model_check.hold(self.examples, self.task.metrics.values(), shapes)
         batch = jax.tree.map(lambda leaf: leaf.repeat(self._batch_size, axis=0), self.examples.first)
-        with fitting.wording_failures(self.examples):
+        with model_check.wording_failures(self.examples):
             jax.eval_shape(self._measure, _network_of(shapes), batch, derive_key(0, "shapes"))
 
     def run(self, learner: Learner, key: KeyData) -> Measurement:

@@ -15,13 +15,14 @@ from traxel.models.language_model import LanguageModel
 from traxel.models.world.contract import WorldModel
 from traxel.seeds import derive_key
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.codecs import codec_from_plain
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.evaluation import Evaluation, Measurement
-from traxel.supervised.fitting import Fitting, check_vocabulary
 from traxel.supervised.metrics import default_metrics, stock_loss_from_plain, stock_loss_to_plain
+from traxel.supervised.model_check import ModelCheck, check_vocabulary
 from traxel.supervised.sampling import Sampler, SampleSettings
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.blueprints import Blueprint, blueprint_of, needs_model, rebuild_module
@@ -30,7 +31,6 @@ from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.devices import Devices
 from traxel.trainer.state import Learner
 from traxel.trainer.trained import Trained, as_array
-from traxel.trainer.trainer import PathLike
 
 
 def model_blueprint(module: Any, example: Tree, examples: Examples | None = None, loss_fn: Any = None) -> Blueprint:
@@ -78,9 +78,9 @@ class TrainedModel(Trained):
 
         By default the metrics are the run's loss, and for a classifier the accuracy.
         """
-        return self.measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
+        return self._measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
 
-    def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
+    def _measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
         """As `evaluate`, with the number of examples."""
         if metrics is None:
             metrics = default_metrics(self._stock_loss())
@@ -97,7 +97,7 @@ class TrainedModel(Trained):
                 "This text went through another tokenizer than that of training. Give text_files the same."
             )
         learner = devices.place(Learner(*self._network, ()))
-        evaluation.check(Fitting(self._module, self._model, self._example), learner)
+        evaluation.check(ModelCheck(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
 
     @flat_settings
@@ -150,7 +150,7 @@ class TrainedModel(Trained):
         if not takes_tokens or getattr(outputs, "shape", ())[:-1] != example.shape:
             raise UsageError("Only a language model can be sampled: one that maps tokens to logits for each of them.")
         if not isinstance(self._module, LanguageModel):
-            Fitting(self._module, self._model, example).check_is_causal(Learner(*self._network, ()))
+            ModelCheck(self._module, self._model, example).check_is_causal(Learner(*self._network, ()))
         vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
         return Sampler(self._module, self._model, example, vocab_size), vocab_size
 

@@ -18,12 +18,13 @@ from traxel.models.contract import Tree
 from traxel.models.language_model import LanguageModel
 from traxel.seeds import derive_key
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.callback_set import CallbackSet, LaterWriter
 from traxel.supervised.data.opening import open_examples
 from traxel.supervised.evaluation import open_evaluations
-from traxel.supervised.fitting import Fitting
 from traxel.supervised.loading import model_blueprint
+from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
@@ -33,7 +34,7 @@ from traxel.trainer.named_arrays import replaced_by_name
 from traxel.trainer.scores import LOSS, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
-from traxel.trainer.trainer import PathLike, Trainer
+from traxel.trainer.trainer import Trainer
 
 
 class Loop(Trainer):
@@ -85,7 +86,8 @@ class Loop(Trainer):
         ]
         for runner in self._runners:
             self._resources.callback(runner.close)
-        self._fitting = Fitting(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
+        self._model_check = ModelCheck(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
+        self._model_check.check_example_can_be_saved()
         self._evaluations = open_evaluations(
             adapted, evaluating, self._runners, self._devices, timetable.train_sample_size
         )
@@ -94,7 +96,7 @@ class Loop(Trainer):
         ]
         if timetable.eval_at is not None and not self.eval_curves:
             raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
-        self._predict, self._norm = self._devices.jit(self._fitting.predict), self._devices.jit(optax.tree.norm)
+        self._predict, self._norm = self._devices.jit(self._model_check.predict), self._devices.jit(optax.tree.norm)
         with self._inside("__init__"):
             self._callbacks = CallbackSet(callbacks, self)
         self._launch(
@@ -106,7 +108,7 @@ class Loop(Trainer):
                 "shard_weights": shard_weights,
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
-            blueprint=lambda: model_blueprint(self.model, self._fitting.example, examples, self.tasks[0].loss_fn),
+            blueprint=lambda: model_blueprint(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
             vital_settings={f"The {r.prefix}learning rate": r.optimizer.learning_rate for r in self._runners},
             eval_curves=self.eval_curves,
             eval_every_n=1,
@@ -150,27 +152,30 @@ class Loop(Trainer):
 
     def evaluate(self) -> dict[str, float]:
         self._refuse_inside("evaluate", but="on_step_end")
-        return super().evaluate()
+        scores = super().evaluate()
+        if self._hook is None and self._wants_save():
+            self.save()
+        return scores
 
     def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
         self._refuse_inside("reset")
         super().reset(output_dir, init_checkpoint)
 
-    def writer(self, name: str) -> SummaryWriter:
-        current = functools.partial(super().writer, name)
+    def writer(self, mode: str) -> SummaryWriter:
+        current = functools.partial(super().writer, mode)
         return cast(SummaryWriter, LaterWriter(current)) if self._hook in ("__init__", "on_ready") else current()
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
-        weights, model_state = self._fitting.model.init(key, self._fitting.example)
+        weights, model_state = self._model_check.model.init(key, self._model_check.example)
         model_state = self._runners[0].examples.description.fitted(self.model, model_state)
         slots = tuple(runner.optimizer.init(weights) for runner in self._runners)
         return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
 
     def _check_shapes(self, shapes: Learner) -> None:
         for part in [*self._runners, *self._evaluations.values()]:
-            part.check(self._fitting, shapes)  # type: ignore[attr-defined]
+            part.check(self._model_check, shapes)  # type: ignore[attr-defined]
         if self._runners[0].examples.description.codec and not isinstance(self.model, LanguageModel):
-            self._fitting.check_is_causal(self._initialize(derive_key(0, "weights")))
+            self._model_check.check_is_causal(self._initialize(derive_key(0, "weights")))
         self._call("on_ready")
 
     def _start_source(self, record: Record | None) -> None:
@@ -226,8 +231,8 @@ class Loop(Trainer):
         seconds, summaries = time.perf_counter() - start_time, self._folder.summaries
         for folder, metrics in reports.items():
             summaries.log(folder, self.step, metrics | {"training/weights_l2": norm})
-            summaries.log_timing(folder, "training/steps per second", self.step, (self.step - start_step) / seconds)
-        summaries.log_timing("timing", "timing/epoch", self.step, seconds)
+            summaries.write_scalar(folder, "training/steps per second", self.step, (self.step - start_step) / seconds)
+        summaries.write_scalar("timing", "timing/epoch", self.step, seconds)
 
     def _final_step(self, budget: Budget) -> int:
         ends = [budget.steps]

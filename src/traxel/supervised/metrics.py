@@ -31,11 +31,12 @@ Values = Float[Array, "*batch"]
 def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) -> Values:
     """-log softmax(logits)[label]. Smoothing spreads that share of the label evenly over all classes."""
     _check_labels(logits, labels)
-    log_probabilities = jax.nn.log_softmax(logits)
+    shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
+    log_total = jnp.log(jnp.exp(shifted).sum(axis=-1))
     is_label = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1], dtype=bool)
-    losses = -jnp.where(is_label, log_probabilities, 0).sum(axis=-1)
+    losses = log_total - jnp.where(is_label, shifted, 0).sum(axis=-1)
     share = checks.number(0, 1)("label_smoothing", label_smoothing)
-    return (1 - share) * losses - share * log_probabilities.mean(axis=-1) if share else losses
+    return (1 - share) * losses + share * (log_total - shifted.mean(axis=-1)) if share else losses
 
 
 def accuracy(logits: Logits, labels: Labels) -> Values:

@@ -13,7 +13,7 @@ from traxel.models.contract import Model, Tree
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.metrics import Metric, weighted_total
 from traxel.supervised.tasks import TrainTask
-from traxel.trainer.convolutions import with_quick_convolutions
+from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 from traxel.trainer.devices import Devices
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import Clock
@@ -82,7 +82,7 @@ class Descent:
         def add_part(sums: tuple[Tree, _Pass], part: tuple[Batch, PRNGKeyArray]) -> tuple[tuple[Tree, _Pass], None]:
             gradients, before = sums
             differentiate = jax.grad(lambda at: self._total_loss(at, before.model_state, *part), has_aux=True)
-            more, seen = with_quick_convolutions(differentiate)(weights)
+            more, seen = rewritten_for_cpu(differentiate, is_looped=True)(weights)
             totals = before.loss_total + seen.loss_total, before.weight_total + seen.weight_total
             return (optax.tree.add(gradients, more), _Pass(seen.model_state, *totals)), None
 

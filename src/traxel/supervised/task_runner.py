@@ -13,16 +13,15 @@ from traxel.settings.flat import flat_values
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.feed import Feed, augmented
-from traxel.supervised.fitting import Fitting
+from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.steps import Descent, Tally
 from traxel.supervised.tasks import TrainTask
+from traxel.trainer.compiling import keep_scratch_memory, large_network_options
 from traxel.trainer.devices import Devices, as_key
-from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.schedules import Clock
 from traxel.trainer.scores import LOSS
 from traxel.trainer.state import Learner
-
-_DEFAULT_LEARNING_RATE = 1e-3
 
 
 class TaskRunner:
@@ -48,12 +47,15 @@ class TaskRunner:
         self.optimizer = Optimizer(
             task.optimizer,
             task.learning_rate,
-            _DEFAULT_LEARNING_RATE,
+            DEFAULT_LEARNING_RATE,
             task.max_gradient_norm,
             frozen_weights=task.frozen_weights,
         )
         self.descent = Descent(model, task, self.optimizer, devices, epoch_length)
-        self._update = devices.jit(self._update_with_key_data, donate_argnums=0)
+        self._update = devices.jit(
+            self._update_with_key_data, donate_argnums=0, compiler_options=large_network_options()
+        )
+        keep_scratch_memory()
         self._feed: Feed | None = None
 
     @property
@@ -71,11 +73,11 @@ class TaskRunner:
     def position(self) -> int:
         return self._feed.position if self._feed else 0
 
-    def check(self, fitting: Fitting, shapes: Learner) -> None:
-        fitting.hold(self.examples, [self.task.loss_fn], shapes)
+    def check(self, model_check: ModelCheck, shapes: Learner) -> None:
+        model_check.hold(self.examples, [self.task.loss_fn], shapes)
         batch = jax.tree.map(lambda leaf: leaf.repeat(self.task.batch_size, axis=0), self.examples.first)
         batch = augmented(self.examples, batch, 0, 0)
-        with fitting.wording_failures(self.examples):
+        with model_check.wording_failures(self.examples):
             jax.eval_shape(
                 self._update, self._own(shapes), batch, derive_key(0, "shapes"), np.int32(0), Clock(np.float32(0))
             )

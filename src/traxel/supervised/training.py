@@ -6,6 +6,7 @@ from typing import Any
 import optax
 
 from traxel.errors import UsageError
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
@@ -15,7 +16,6 @@ from traxel.supervised.timetable import Timetable
 from traxel.trainer.monitor import Monitor
 from traxel.trainer.schedules import check_schedulable
 from traxel.trainer.settings import RunSettings
-from traxel.trainer.trainer import PathLike
 
 
 @flat_settings

@@ -8,11 +8,10 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models import MLP, TimeSeriesModel, TransformerLM
 from traxel.models.adapters import as_model, instantiate
-from traxel.settings.checks import local_path
+from traxel.settings.checks import PathLike, local_path
 from traxel.supervised.loading import TrainedModel, model_blueprint
 from traxel.trainer.checkpoints.trax_files import read_trax_checkpoint
 from traxel.trainer.named_arrays import to_named
-from traxel.trainer.trainer import PathLike
 
 
 def load_trax_checkpoint(path: PathLike, model: Any) -> TrainedModel:

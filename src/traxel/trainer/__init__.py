@@ -1,5 +1,6 @@
 """The base trainer, and what every trainer shares: state, history, schedules and checkpoints."""
 
+from traxel.trainer.changes import Change
 from traxel.trainer.control import reduce_on_plateau
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
@@ -9,6 +10,7 @@ from traxel.trainer.trainer import Trainer
 from traxel.trainer.trax_schedules import multifactor, warmup, warmup_and_rsqrt_decay
 
 __all__ = [
+    "Change",
     "Controlled",
     "History",
     "Learner",

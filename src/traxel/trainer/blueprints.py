@@ -11,7 +11,7 @@ from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
-from traxel.models.network import arguments_of
+from traxel.settings.describe import arguments_of
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
 
 logger = logging.getLogger(__name__)
@@ -40,13 +40,8 @@ def is_stock(blueprint: Blueprint) -> bool:
     return "export" not in blueprint
 
 
-def rebuild(blueprint: Blueprint, model: Any = None) -> Model:
-    """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
-    return as_model(rebuild_module(blueprint, model))
-
-
 def rebuild_module(blueprint: Blueprint, model: Any = None) -> Any:
-    """The same, before it is adapted."""
+    """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
     if model is not None:
         return instantiate("model", model)
     if is_stock(blueprint):
@@ -73,9 +68,7 @@ def _stock_blueprint(module: Any) -> Blueprint | None:
     arguments = {
         name: _stock_blueprint(value) or _as_plain_tuples(value) for name, value in arguments_of(module).items()
     }
-    return (
-        None if any(map(callable, arguments.values())) else {"network": type(module).__name__, "arguments": arguments}
-    )
+    return None if any(map(callable, arguments.values())) else {"name": type(module).__name__, "arguments": arguments}
 
 
 def _as_plain_tuples(value: Any) -> Any:
@@ -83,10 +76,10 @@ def _as_plain_tuples(value: Any) -> Any:
 
 
 def _stock_network(blueprint: Blueprint) -> Any:
-    if blueprint["network"] not in STOCK_NETWORKS:
-        raise UsageError(f"This Traxel has no network {blueprint['network']!r}. Upgrade it.")
+    if blueprint["name"] not in STOCK_NETWORKS:
+        raise UsageError(f"This Traxel has no network {blueprint['name']!r}. Upgrade it.")
     arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in blueprint["arguments"].items()}
-    return STOCK_NETWORKS[blueprint["network"]](**arguments)
+    return STOCK_NETWORKS[blueprint["name"]](**arguments)
 
 
 def _export(model: Model, inputs: Tree) -> bytes:

@@ -13,20 +13,20 @@ class History:
     def __init__(self) -> None:
         self._curves: dict[str, dict[str, tuple[array.array[int], array.array[float]]]] = {}
 
-    def append(self, mode: str, metric: str, step: int, value: float) -> None:
+    def append(self, mode: str, tag: str, step: int, value: float) -> None:
         curves = self._curves.setdefault(mode, {})
-        if metric not in curves:
-            curves[metric] = array.array("q"), array.array("d")
-        steps, values = curves[metric]
+        if tag not in curves:
+            curves[tag] = array.array("q"), array.array("d")
+        steps, values = curves[tag]
         steps.append(step)
         values.append(value)
 
-    def get(self, mode: str, metric: str) -> list[tuple[int, float]]:
-        """Returns the (step, value) pairs, oldest first; none for an unknown metric."""
-        return list(zip(*self._curves.get(mode, {}).get(metric, ()), strict=True))
+    def get(self, mode: str, tag: str) -> list[tuple[int, float]]:
+        """Returns the (step, value) pairs, oldest first; none for an unknown tag."""
+        return list(zip(*self._curves.get(mode, {}).get(tag, ()), strict=True))
 
-    def latest(self, mode: str, metric: str) -> tuple[int, float] | None:
-        steps, values = self._curves.get(mode, {}).get(metric, ((), ()))
+    def latest(self, mode: str, tag: str) -> tuple[int, float] | None:
+        steps, values = self._curves.get(mode, {}).get(tag, ((), ()))
         return (steps[-1], values[-1]) if steps and values else None
 
     @property
@@ -37,11 +37,11 @@ class History:
         return sorted(self._curves.get(mode, {}))
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns `{mode: {metric: {"steps": array, "values": array}}}`, as `model.pkl` holds it."""
+        """Returns `{mode: {tag: {"steps": array, "values": array}}}`, as `model.pkl` holds it."""
         return {
             mode: {
-                metric: {"steps": np.array(steps, np.int64), "values": np.array(values, np.float64)}
-                for metric, (steps, values) in sorted(curves.items())
+                tag: {"steps": np.array(steps, np.int64), "values": np.array(values, np.float64)}
+                for tag, (steps, values) in sorted(curves.items())
             }
             for mode, curves in sorted(self._curves.items())
         }
@@ -51,10 +51,10 @@ class History:
         history = cls()
         for mode, curves in stored.items():
             history._curves[mode] = {
-                metric: (
+                tag: (
                     array.array("q", curve["steps"].tolist()),
                     array.array("d", curve["values"].tolist()),
                 )
-                for metric, curve in curves.items()
+                for tag, curve in curves.items()
             }
         return history

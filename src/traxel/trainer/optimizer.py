@@ -10,9 +10,11 @@ import optax
 
 from traxel.errors import UsageError, suggest, summarize
 from traxel.models.contract import Tree
-from traxel.trainer.convolutions import with_quick_convolutions
+from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.schedules import Clock, Moving, Scalar, is_constant, value_at
+
+DEFAULT_LEARNING_RATE = 1e-3
 
 Loss = Callable[[Tree], tuple[Scalar, Tree]]
 """Maps the weights to the loss, and whatever else was worked out on the way."""
@@ -86,9 +88,9 @@ class Optimizer:
         `differentiate` stands in for `jax.value_and_grad(loss_fn, has_aux=True)`.
         """
         differentiate = differentiate or jax.value_and_grad(loss_fn, has_aux=True)
-        (loss, aux), gradients = (with_quick_convolutions(differentiate) if self._is_looped else differentiate)(weights)
+        (loss, aux), gradients = rewritten_for_cpu(differentiate, self._is_looped)(weights)
         gradients = self._where_frozen(optax.tree.zeros_like(gradients), gradients)
-        norm = optax.tree.norm(gradients)
+        norm = _global_norm(gradients)
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)
             gradients = jax.tree.map(lambda gradient: gradient * scale.astype(gradient.dtype), gradients)
@@ -137,6 +139,11 @@ class Optimizer:
             if follow_rate.intersection(map(id, equation.invars)):
                 follow_rate.update(map(id, equation.outvars))
         return bool(follow_rate.intersection(map(id, traced.outvars)))
+
+
+def _global_norm(tree: Tree) -> Scalar:
+    """A dot product reads a large array once. Squaring and summing would also write it, and read it again."""
+    return jnp.sqrt(sum(jnp.vdot(leaf, leaf, precision="highest").real for leaf in jax.tree.leaves(tree)))
 
 
 def _covers(pattern: str, name: str) -> bool:

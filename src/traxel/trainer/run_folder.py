@@ -159,7 +159,7 @@ class RunFolder:
         if own_record is None:
             self.origin = origin
             # The permanent and best checkpoints stay behind in the other folder.
-            return read_checkpoint(resume_from, with_side_files=True) | {"permanent_steps": [], "best": {}}
+            return read_checkpoint(resume_from, with_side_files=True) | {"permanent_steps": [], "best_checkpoints": {}}
         if self.origin != origin:
             raise UsageError(
                 f"{self.path} already holds a run at step {own_record['step']}, and resume_from would "

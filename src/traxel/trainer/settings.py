@@ -97,6 +97,11 @@ class RunSettings(checks.Settings):
     resume_from: checks.OptionalPlace = None
     monitor: Monitor | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.init_prefixes and not self.init_checkpoint:
+            raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget(checks.Settings):

@@ -40,7 +40,7 @@ class Summaries:
             latest = self.history.latest(mode, tag)
             if latest is None or latest[0] != step:
                 self.history.append(mode, tag, step, value)
-                self.log_timing(mode, tag, step, value)
+                self.write_scalar(mode, tag, step, value)
 
     def log_any(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
         """Writes each value in the form that suits it. Returns those that are numbers."""
@@ -57,7 +57,7 @@ class Summaries:
         self.log(mode, step, numbers)
         return numbers
 
-    def log_timing(self, mode: str, tag: str, step: int, value: float) -> None:
+    def write_scalar(self, mode: str, tag: str, step: int, value: float) -> None:
         """Skips the history, which must not depend on the clock."""
         self.writer(mode).scalar(tag, value, step)
 
@@ -71,7 +71,7 @@ class Summaries:
             tags = self.history.metrics_for_mode(mode)
             points = [(step, tag, value) for tag in tags for step, value in self.history.get(mode, tag)]
             for step, tag, value in sorted(points):
-                self.log_timing(mode, tag, step, value)
+                self.write_scalar(mode, tag, step, value)
 
     def flush(self) -> None:
         for writer in list(self._writers.values()):

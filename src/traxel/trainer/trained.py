@@ -13,10 +13,10 @@ from traxel.errors import UsageError, suggest
 from traxel.export import formats
 from traxel.export.contract import Exportable, named_leaves
 from traxel.models.contract import Tree
+from traxel.settings.checks import PathLike
 from traxel.trainer.blueprints import is_stock, needs_model
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches
-from traxel.trainer.trainer import PathLike
 
 _ENTRIES_FOR_INFERENCE = ("step", "settings", "blueprint", "weights", "model_state")
 

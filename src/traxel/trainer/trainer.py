@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,11 +12,13 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from traxel import __version__
 from traxel.errors import UsageError, non_finite_error
 from traxel.jaxboard import SummaryWriter
 from traxel.models.contract import Tree
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
 from traxel.trainer import hosts
@@ -25,6 +26,7 @@ from traxel.trainer.changes import Change, find_changes
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
+from traxel.trainer.compiling import run_once_options
 from traxel.trainer.control import Controls
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.driving import drive
@@ -43,7 +45,8 @@ from traxel.trax_names import trax_hint
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
+_MOST_WEIGHTS_MADE_UNOPTIMIZED = 100_000
+
 check_path = checks.optional(checks.path_or_url)
 
 
@@ -130,12 +133,12 @@ class Trainer(abc.ABC):
                 raise AttributeError(f"{type(self).__name__} has no {name}.{hint}")
             return object.__getattribute__(self, name)
 
-    def writer(self, name: str) -> SummaryWriter:
-        """Returns the trainer's one writer for the subfolder `name`."""
-        return self._folder.summaries.writer(name)
+    def writer(self, mode: str) -> SummaryWriter:
+        """Returns the trainer's one writer for the subfolder `mode`."""
+        return self._folder.summaries.writer(mode)
 
     def log_summary(
-        self, values: Mapping[str, Any], folder: str = "train", value_prefix: str = "", stdout: bool = True
+        self, values: Mapping[str, Any], mode: str = "train", value_prefix: str = "", stdout: bool = True
     ) -> None:
         """Logs at the current step. Numbers also go into the history, and to the console if `stdout`.
 
@@ -143,9 +146,9 @@ class Trainer(abc.ABC):
         """
         self._require_usable()
         tagged = {f"{value_prefix}{tag}": value for tag, value in values.items()}
-        for tag, number in self._folder.summaries.log_any(folder, self.step, tagged).items():
+        for tag, number in self._folder.summaries.log_any(mode, self.step, tagged).items():
             if stdout:
-                logger.info("Step %d: %s %s %.6g", self.step, folder, tag, number)
+                logger.info("Step %d: %s %s %.6g", self.step, mode, tag, number)
 
     def write_text(self, tag: str, text: str) -> None:
         """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
@@ -231,8 +234,10 @@ class Trainer(abc.ABC):
         self._eval_curves, self._eval_every_n = eval_curves, eval_every_n
         self._best_curves = find_best_curves(self._run.saving, eval_curves)
         self._controls = Controls(settings, eval_curves)
-        self._initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
-        self._shapes: Learner = jax.eval_shape(self._initialize, derive_key(0, "weights"))
+        initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
+        self._shapes: Learner = jax.eval_shape(initialize, derive_key(0, "weights"))
+        is_small = sum(leaf.size for leaf in jax.tree.leaves(self._shapes.weights)) <= _MOST_WEIGHTS_MADE_UNOPTIMIZED
+        self._initialize = self._devices.jit(initialize, compiler_options=run_once_options() if is_small else None)
         self._check_shapes(self._shapes)
         self._monitor.on_ready(self)
         self._open(check_path("output_dir", output_dir), self._run.init_checkpoint, self._run.resume_from)
@@ -273,7 +278,8 @@ class Trainer(abc.ABC):
                 raise UsageError(
                     f"The hosts see different checkpoints in {path}. Give a folder that all of them share."
                 )
-            self.settings["random_seed"] = self.random_seed
+            start = {"random_seed": self.random_seed, "init_checkpoint": init_checkpoint, "resume_from": resume_from}
+            self.settings |= describe(start)
             self._bindings = self._monitor.bindings(self)
             if record is None:
                 self._start_afresh(init_checkpoint)
@@ -301,8 +307,6 @@ class Trainer(abc.ABC):
         self._learner = self._fresh_learner()
         if init_checkpoint:
             self._learner = warm_start(self._learner, init_checkpoint, self._run.init_prefixes)
-        elif self._run.init_prefixes:
-            raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
 
     def _restore(self, record: Record, place: Path | None) -> None:
         self._learner = restore_learner(record, self._shapes, self._fresh_learner, place)
@@ -352,6 +356,7 @@ class Trainer(abc.ABC):
         arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}
         _refuse_non_finite(arrays["weights"], self.step)
         return {
+            "traxel_version": __version__,
             "step": self.step,
             "epoch": self.epoch,
             "n_devices": self.n_devices,
@@ -360,7 +365,7 @@ class Trainer(abc.ABC):
             "changes": [change._asdict() for change in self.changes],
             "blueprint": dict(self._blueprint()),
             "permanent_steps": list(self._plan.permanent_steps),
-            "best": dict(self._plan.best),
+            "best_checkpoints": dict(self._plan.best),
             "history": self.history.to_dict(),
             "source": to_named(self._source_state()),
             **arrays,

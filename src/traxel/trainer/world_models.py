@@ -1,9 +1,8 @@
 """Finds the world model in a run."""
 
-import os
-
 from traxel.errors import UsageError
 from traxel.models.world.contract import WorldModel
+from traxel.settings.checks import PathLike
 from traxel.trainer.blueprints import STOCK_NETWORKS
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights
@@ -11,7 +10,7 @@ from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.named_arrays import under
 
 
-def read_world_model(path: str | os.PathLike[str], step: int | str = "latest") -> Record:
+def read_world_model(path: PathLike, step: int | str = "latest") -> Record:
     """Returns it as a supervised run's record, even if it is the one that SimPLe keeps among its slots."""
     record = find_weights(path, step)
     if blueprint := record["blueprint"].get("world_model"):
@@ -22,7 +21,7 @@ def read_world_model(path: str | os.PathLike[str], step: int | str = "latest") -
         record = read_checkpoint(path, with_side_files=True)
         record |= {section: under(f"world_model/{section}", record["slots"]) for section in ("weights", "model_state")}
         return record | {"blueprint": blueprint}
-    name = record["blueprint"]["network"].get("network", "network of your own")
+    name = record["blueprint"]["network"].get("name", "network of your own")
     if record["blueprint"]["kind"] != "model" or not issubclass(STOCK_NETWORKS.get(name, object), WorldModel):
         what = "a policy" if record["blueprint"]["kind"] == "policy" else f"a {name}"
         raise UsageError(f"{path} holds {what}, and no world model. Give a run of SerializedModel or MLPWorldModel.")

@@ -1,19 +1,17 @@
 """World models: their data, loss and evaluation, using them, and training policies inside them."""
 
-from traxel.models.world.serializer import Serializer
 from traxel.world_model.evaluation import SerializedModelEvaluation
 from traxel.world_model.inputs import episode_inputs, series_inputs, sine_inputs
-from traxel.world_model.loading import TrainedWorldModel, load_world_model
+from traxel.world_model.loading import Prediction, TrainedWorldModel
 from traxel.world_model.losses import observation_loss, reward_loss, termination_loss, world_model_loss
 from traxel.world_model.simple import SimPLe
 
 __all__ = [
+    "Prediction",
     "SerializedModelEvaluation",
-    "Serializer",
     "SimPLe",
     "TrainedWorldModel",
     "episode_inputs",
-    "load_world_model",
     "observation_loss",
     "reward_loss",
     "series_inputs",

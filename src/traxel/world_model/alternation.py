@@ -27,7 +27,7 @@ from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
-from traxel.world_model.dreaming import Dreaming
+from traxel.world_model.simple_learning import SimPLeLearning
 
 _MODEL_UPDATES_IN_A_PART = 100
 _MOST_NEW_CELLS = 512
@@ -45,25 +45,25 @@ class Alternation(Experience):
 
     def __init__(
         self,
-        dreaming: Dreaming,
+        learning: SimPLeLearning,
         store: ReplayStore,
         collector: Collector,
         devices: Devices,
         pace: Pace,
         should_keep_play: bool,
     ) -> None:
-        self._dreaming, self._store, self._collector, self._devices = dreaming, store, collector, devices
-        self._pace, self._should_keep_play, self._settings = pace, should_keep_play, dreaming.settings
+        self._learning, self._store, self._collector, self._devices = learning, store, collector, devices
+        self._pace, self._should_keep_play, self._settings = pace, should_keep_play, learning.settings
         options = {"donate_argnums": 0, "compiler_options": small_network_options()}
         self._train_model = devices.jit(self._train_model_purely, **options)
         self._train_policy = devices.jit(self._train_policy_purely, **options)
         self._add = devices.jit(self._add_purely, donate_argnums=1)
-        self._steps_at = devices.jit(dreaming.steps_at)
+        self._steps_at = devices.jit(learning.steps_at)
 
     def init(self, key: PRNGKeyArray) -> Learner:
         policy_key, model_key = jax.random.split(key)
-        policy = self._dreaming.policy.init(policy_key)
-        slots = {"policy": policy.slots, "world_model": self._dreaming.init_model(model_key)}
+        policy = self._learning.policy.init(policy_key)
+        slots = {"policy": policy.slots, "world_model": self._learning.init_model(model_key)}
         return policy._replace(slots=slots, extras={"draft": policy._replace(slots=())})
 
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
@@ -89,8 +89,8 @@ class Alternation(Experience):
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         settings, seed, replay = self._settings, self._collector.seed, self._store.replay
         (n_updates, all_updates), (n_simulated, all_simulated) = (counts.tolist() for counts in self.progress.values())
-        if epoch and n_updates < settings.n_model_updates:
-            n = min(_MODEL_UPDATES_IN_A_PART, settings.n_model_updates - n_updates)
+        if epoch and n_updates < settings.n_world_model_updates:
+            n = min(_MODEL_UPDATES_IN_A_PART, settings.n_world_model_updates - n_updates)
             learner, metrics = self._train_model(
                 learner, replay, derive_key(seed, "model", all_updates), clock, np.int32(n)
             )
@@ -124,7 +124,7 @@ class Alternation(Experience):
             metrics["train/n_optimizer_steps"] *= self.progress["simulated_epochs"][0]
         else:
             learner = self._with_fitted_ranges(learner)
-        metrics["simple/n_model_updates"] = self.progress["model_updates"][1]
+        metrics["simple/n_world_model_updates"] = self.progress["model_updates"][1]
         metrics["simple/n_simulated_steps"] = (
             self.progress["simulated_epochs"][1] * self._settings.n_simulated_envs * self._settings.simulated_horizon
         )
@@ -147,7 +147,7 @@ class Alternation(Experience):
         (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, slots))
         is_step = (n_real > 1) & (slots < int(replay.size))
         pairs, rewards = observations[is_step, -2:], hosts.fetch(replay.cells.reward)[slots][is_step]
-        state = self._dreaming.model.fitted_state(
+        state = self._learning.model.fitted_state(
             model.model_state, pairs, actions[is_step, -1], rewards, pairs[:, 1] - pairs[:, 0]
         )
         return learner._replace(
@@ -155,12 +155,12 @@ class Alternation(Experience):
         )
 
     def _train_model_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock, n: Array) -> Tree:
-        model, metrics = self._dreaming.train_model(learner.slots["world_model"], replay, as_key(key), clock, n)
+        model, metrics = self._learning.train_model(learner.slots["world_model"], replay, as_key(key), clock, n)
         return learner._replace(slots=learner.slots | {"world_model": model}), metrics
 
     def _train_policy_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock) -> Tree:
         draft = learner.extras["draft"]._replace(slots=learner.slots["policy"])
-        draft, metrics = self._dreaming.train_policy(draft, learner.slots["world_model"], replay, as_key(key), clock)
+        draft, metrics = self._learning.train_policy(draft, learner.slots["world_model"], replay, as_key(key), clock)
         return learner._replace(
             slots=learner.slots | {"policy": draft.slots}, extras={"draft": draft._replace(slots=())}
         ), metrics
@@ -170,5 +170,5 @@ class Alternation(Experience):
         ring, n = self._store.ring, rollout.reward.size
         replay, *_ = ring.add(replay, rollout)
         slots = ring.slots_at(replay, jnp.arange(0, n, math.ceil(n / _MOST_NEW_CELLS)))
-        loss = self._dreaming.model_loss(model.weights, model.model_state, replay, slots, None)
+        loss = self._learning.model_loss(model.weights, model.model_state, replay, slots, None)
         return loss, replay, reports.of_collecting(rollout, totals, self._should_keep_play)

@@ -14,8 +14,8 @@ from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback
 from traxel.supervised.timetable import check_steps, includes
 from traxel.trainer.devices import as_key
 from traxel.world_model.episodes import Windows
-from traxel.world_model.imagining import as_context, imagine_along
 from traxel.world_model.pictures import draw_trajectories
+from traxel.world_model.simulation import as_context, imagine_along
 
 FOLDER = "srl_eval"
 

@@ -24,14 +24,13 @@ from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import EnvSettings, open_env
 from traxel.rl.replay.cells import Cells
 from traxel.settings import checks
-from traxel.settings.checks import Count, Fraction, Natural, Settings
+from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
 from traxel.settings.flat import flat_settings
 from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
 from traxel.trainer.devices import Devices
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
-from traxel.trainer.trainer import PathLike
 from traxel.world_model.episodes import Episodes, Windows
 
 logger = logging.getLogger(__name__)
@@ -140,7 +139,7 @@ def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spac
             distribution_for(env.action_space),
         )
         collector = make_collector(
-            env, _untrained(distribution), Devices(1), (n_steps, 1), CollectionSettings(max_replay_steps=0)
+            env, _untrained(distribution), Devices(1), (n_steps, 1), CollectionSettings(max_resume_steps=0)
         )
         collector.start(seed)
         rollout, _ = collector.collect(Learner((), (), ()), 0, 0, Clock(np.float32(0)))

@@ -13,14 +13,14 @@ from traxel.models.world.extents import Extent
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.seeds import derive_key
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.supervised.data.batch import to_numbers
 from traxel.supervised.loading import TrainedModel
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import as_key
-from traxel.trainer.trainer import PathLike
 from traxel.trainer.world_models import read_world_model
-from traxel.world_model.imagining import Rule, SimulatedEnv, as_context, imagine_along
 from traxel.world_model.losses import world_model_loss
+from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagine_along
 
 
 class Prediction(NamedTuple):

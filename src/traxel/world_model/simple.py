@@ -16,17 +16,16 @@ from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.ppo import solve_by_ppo
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.store import ReplayStore
+from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.loading import model_blueprint
-from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner
-from traxel.trainer.trainer import PathLike
 from traxel.world_model.alternation import Alternation
-from traxel.world_model.dreaming import Dreaming, SimPLeSettings
-from traxel.world_model.imagining import check_rule
+from traxel.world_model.simple_learning import SimPLeLearning, SimPLeSettings
+from traxel.world_model.simulation import check_rule
 
 _DEFAULT_EPOCH_SIZE = 1000
-_DEFAULT_MODEL_RATE = 1e-3
 _DEFAULT_SERIALIZED_WINDOW = 4
 _MAX_MODEL_GRADIENT_NORM = 1.0
 
@@ -34,11 +33,7 @@ _MAX_MODEL_GRADIENT_NORM = 1.0
 class SimPLe(PolicyBasedTrainer):
     """Simulated policy learning (Kaiser et al., 2020): PPO inside a world model that learns from real play.
 
-    Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment.
-      eval_env: The same for evaluation, if it differs.
-      output_dir: The run's folder, or None to write no files.
-      **settings: The fields of `SimPLeSettings`, `PPOSettings` and the groups in `RLSettings`.
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `SimPLeSettings`, `PPOSettings` and `RLSettings`.
     """
 
     default_n_envs = 1
@@ -57,7 +52,7 @@ class SimPLe(PolicyBasedTrainer):
         self._own_settings, self._ppo_settings = simple, ppo
         super().__init__(train_env, eval_env, output_dir, shared)
 
-    def _solve(self, problem: Problem) -> Solution:
+    def solve(self, problem: Problem) -> Solution:
         given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
         model = MLPWorldModel() if given.world_model is None else instantiate("world_model", given.world_model)
         if not isinstance(model, WorldModel):
@@ -80,7 +75,10 @@ class SimPLe(PolicyBasedTrainer):
         )
         assert isinstance(policy.algorithm, Algorithm)
         optimizer = Optimizer(
-            given.model_optimizer, given.model_learning_rate, _DEFAULT_MODEL_RATE, _MAX_MODEL_GRADIENT_NORM
+            given.world_model_optimizer,
+            given.world_model_learning_rate,
+            DEFAULT_LEARNING_RATE,
+            _MAX_MODEL_GRADIENT_NORM,
         )
         store = ReplayStore(
             policy.network,
@@ -89,13 +87,15 @@ class SimPLe(PolicyBasedTrainer):
             location="device",
             n_envs=problem.n_envs,
             is_prioritized=False,
-            n_steps=window,
+            step_window=window,
         )
-        self._dreaming = Dreaming(model, optimizer, policy.algorithm, policy.network.distribution, store.ring, given)
+        self._learning = SimPLeLearning(
+            model, optimizer, policy.algorithm, policy.network.distribution, store.ring, given
+        )
         own = flat_values(given) | {
             "world_model": model,
             "window": window,
-            "model_learning_rate": optimizer.learning_rate,
+            "world_model_learning_rate": optimizer.learning_rate,
         }
         return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=store)
 
@@ -103,7 +103,7 @@ class SimPLe(PolicyBasedTrainer):
         assert self._collector is not None
         assert solution.replay is not None
         self._alternation = Alternation(
-            self._dreaming, solution.replay, self._collector, self._devices, solution.pace, self._dump is not None
+            self._learning, solution.replay, self._collector, self._devices, solution.pace, self._dump is not None
         )
         return self._alternation
 
@@ -112,5 +112,5 @@ class SimPLe(PolicyBasedTrainer):
 
     def _own_blueprint(self) -> dict[str, Any]:
         return super()._own_blueprint() | {
-            "world_model": model_blueprint(self._dreaming.model, self._dreaming.example())
+            "world_model": model_blueprint(self._learning.model, self._learning.example())
         }

@@ -72,7 +72,7 @@ def test_offline_learners_beat_the_data_and_cloning_copies_it(fork, tmp_path):
         with make(tmp_path / name) as trainer:
             trainer.run(n_steps)
         assert traxel.load_policy(tmp_path / name)([0, 1]).tolist() == actions, name
-        assert not (tmp_path / name / "logs").exists()
+        assert not (tmp_path / name / "segments").exists()
     with pytest.raises(UsageError, match="learns no value"):
         traxel.load_policy(tmp_path / "cloning").value(0)
 

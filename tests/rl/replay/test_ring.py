@@ -7,7 +7,7 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from traxel.rl import Rollout
+from traxel.extend import Rollout
 from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork

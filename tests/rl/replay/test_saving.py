@@ -29,7 +29,7 @@ def test_each_save_writes_only_its_new_rows_and_unlisted_ones_go(saved):
     listed = {
         s["name"].rpartition("/")[2] for kept in saved.glob("checkpoints/*/") for s in record_of(kept)["logs"]["replay"]
     }
-    assert {path.name for path in (saved / "logs").iterdir()} == listed
+    assert {path.name for path in (saved / "segments").iterdir()} == listed
     assert len(listed) < 256 / 16
 
 
@@ -51,9 +51,9 @@ def test_a_damaged_segment_falls_back_and_a_lost_replay_still_loads(run, saved, 
         assert (trainer.step, f"{newest} is damaged" in caplog.text) == (240, True)
         trainer.run_until(256)
     assert_same_run(run, saved)
-    shutil.rmtree(run / "logs")
+    shutil.rmtree(run / "segments")
     assert traxel.load_policy(run)(np.zeros(4)) in (0, 1)
-    with pytest.raises(UsageError, match=r"logs/replay-.* is missing"):
+    with pytest.raises(UsageError, match=r"segments/replay-.* is missing"):
         small_dqn(output_dir=run)
 
 

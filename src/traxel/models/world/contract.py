@@ -12,10 +12,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.models.network import ACTIVATIONS, Network, arguments_of
+from traxel.models.network import ACTIVATIONS, StockNetwork
 from traxel.models.world.extents import Spaces, check_ranges, check_spaces, range_of
 from traxel.models.world.serializer import Serializer
 from traxel.settings.checks import OptionalCount
+from traxel.settings.describe import arguments_of
 
 FITTED = "fitted"
 """The collection of model state that is fitted to data once: ranges and scales."""
@@ -55,7 +56,7 @@ class Imagined(NamedTuple):
     termination_logit: Float[Array, " batch"]
 
 
-class WorldModel(Network):
+class WorldModel(StockNetwork):
     """Maps {"observations", "actions"}, as in `Steps`, to what `world_model_loss` takes.
 
     Its `torso` can be the body of a policy.

@@ -15,7 +15,6 @@ from traxel.errors import UsageError
 from traxel.models.adapters import instantiate
 from traxel.models.contract import Tree
 from traxel.models.language_model import Embedding
-from traxel.models.network import arguments_of
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
 from traxel.models.world.contract import (
     FITTED,
@@ -31,6 +30,7 @@ from traxel.models.world.extents import check_spaces
 from traxel.models.world.serializer import Serializer, interleave
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
+from traxel.settings.describe import arguments_of
 
 Features = Float[Array, "batch d_model"]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
-from traxel.models.world.extents import Extent, check_ranges, range_of
+from traxel.models.world.extents import Extent, check_ranges
 from traxel.settings import checks
 
 MAX_BINS = 2**20
@@ -49,12 +49,8 @@ class Serializer:
         if not extent.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
             raise UsageError(f"vocab_size ** precision is more than {MAX_BINS:,} bins, the limit. Lower either.")
 
-    def fitted_to(self, values: Any) -> Self:
-        """Returns a copy whose unbounded elements span these values."""
-        return self.within(range_of(values, self.extent))
-
     def within(self, fitted: Float[Array, "2 size"]) -> Self:
-        """The same for their lowest and highest values, which may be traced."""
+        """Returns a copy whose unbounded elements span these lowest and highest values, which may be traced."""
         bounded = copy.copy(self)
         bounded._low = jnp.where(np.isfinite(self.extent.low), self._low, fitted[0])
         bounded._high = jnp.where(np.isfinite(self.extent.high), self._high, fitted[1])
@@ -108,7 +104,7 @@ class Serializer:
 
     def _span(self) -> Array:
         if isinstance(self._low, np.ndarray) and not self.extent.is_bounded:
-            raise UsageError(f"{self.extent.space()} is unbounded. Give ranges, or call fitted_to with data.")
+            raise UsageError(f"{self.extent.space()} is unbounded. Give ranges.")
         return self._high - self._low
 
     def _places(self) -> Any:

@@ -21,14 +21,13 @@ from traxel.settings.checks import (
     Count,
     Flag,
     Fraction,
-    NonNegative,
     OptionalCount,
     OptionalPositive,
     Positive,
     Settings,
 )
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
+from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
 
 ByAge = Float[Array, " cell"]
@@ -73,7 +72,7 @@ class AWRSettings(Settings):
     lambda_: Fraction = 0.95
     beta: Positive = 1.0
     weight_clip: Positive = 20.0
-    entropy_weight: NonNegative = 0.0
+    entropy_weight: Schedulable = 0.0
     initial_std: OptionalPositive = None
     learn_std: Flag = False
 
@@ -113,7 +112,7 @@ class AWRLearning:
         learner, critic = self.fit("critic", critic_loss, learner, replay, critic_key, clock, settings.n_critic_updates)
         _, advantage, is_step = self.assess(learner, replay)
         weight = advantage_weights(advantage, is_step, settings.beta, settings.weight_clip)
-        actor_loss = functools.partial(self.actor_loss, replay, weight)
+        actor_loss = functools.partial(self.actor_loss, replay, weight, clock)
         learner, actor = self.fit("actor", actor_loss, learner, replay, actor_key, clock, settings.n_actor_updates)
         n_updates = settings.n_critic_updates + settings.n_actor_updates
         learner = learner._replace(extras={"n_updates": learner.extras["n_updates"] + n_updates})
@@ -164,7 +163,14 @@ class AWRLearning:
         return mean_where(error**2 / 2, is_whole), changed
 
     def actor_loss(
-        self, replay: Replay, weight: ByAge, weights: Tree, state: Tree, slots: Slots, key: PRNGKeyArray | None
+        self,
+        replay: Replay,
+        weight: ByAge,
+        clock: Clock,
+        weights: Tree,
+        state: Tree,
+        slots: Slots,
+        key: PRNGKeyArray | None,
     ) -> tuple[Scalar, Tree]:
         head = weights["policy_head"]
         if "log_std" in head and not self.settings.learn_std:
@@ -174,7 +180,7 @@ class AWRLearning:
         counts = weight[self.ring.slots_at(replay, slots)]
         losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[slots], counts)
         if self.settings.entropy_weight:
-            losses -= self.settings.entropy_weight * self.network.distribution.entropy(parameters)
+            losses -= value_at(self.settings.entropy_weight, clock) * self.network.distribution.entropy(parameters)
         return mean_where(losses, is_whole), changed
 
     def fit(

@@ -23,7 +23,7 @@ from traxel.trainer.state import Learner
 
 QValues = Float[Array, "batch action"]
 
-MAX_N_STEPS = 100
+MAX_N_STEP_RETURN = 100
 _LEAST_PRIORITY = 1e-6
 _OVERWHELMING = 1e30
 
@@ -39,7 +39,7 @@ class DQNSettings(checks.Settings):
       n_updates_per_round: By default one for every 4 environment steps.
       min_replay_size: No update is made until the replay holds this many observations.
       gamma: The discount.
-      n_steps: How many rewards a target sums before it bootstraps.
+      n_step_return: How many rewards a target sums before it bootstraps.
       exploration_rate: The chance of a random action while collecting.
       target_sync_steps: The period at which the target network moves, in environment steps.
       target_sync_updates: The same in updates. With neither, it is 100 updates, or 1 if `target_tau` is below 1.
@@ -60,7 +60,7 @@ class DQNSettings(checks.Settings):
     n_updates_per_round: OptionalCount = None
     min_replay_size: Natural = 1000
     gamma: Fraction = 0.99
-    n_steps: Count = 1
+    n_step_return: Count = 1
     exploration_rate: Schedulable = 0.1
     target_sync_steps: OptionalCount = None
     target_sync_updates: OptionalCount = None
@@ -78,8 +78,8 @@ class DQNSettings(checks.Settings):
             raise UsageError("target_sync_steps and target_sync_updates are both set. Set one of them to None.")
         if self.importance_exponent is not None and not self.priority_exponent:
             raise UsageError("importance_exponent would be ignored, because priority_exponent is 0. Try 0.6 for that.")
-        if self.n_steps > MAX_N_STEPS:
-            raise UsageError(f"n_steps must be at most {MAX_N_STEPS}, but is {self.n_steps}.")
+        if self.n_step_return > MAX_N_STEP_RETURN:
+            raise UsageError(f"n_step_return must be at most {MAX_N_STEP_RETURN}, but is {self.n_step_return}.")
         for name in ("exploration_rate", "importance_exponent"):
             if isinstance(getattr(self, name), float):
                 checks.number(0, 1)(name, getattr(self, name))
@@ -182,7 +182,7 @@ class DQNLearning:
         else:
             slots, priority = priorities.draw(key, settings.batch_size)
             weight = importance_weights(priority, value_at(settings.importance_exponent, clock))
-        batch = self.ring.transitions(replay, slots, settings.gamma, settings.n_steps)
+        batch = self.ring.transitions(replay, slots, settings.gamma, settings.n_step_return)
         next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
         chooser = next_q
         if settings.double:

@@ -114,14 +114,13 @@ class PPOLearning:
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
     def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
-        value_scale, collected_by = jnp.ones((), jnp.float32), rollout.collected_by
-        rollout = rollout._replace(collected_by=())
+        value_scale = jnp.ones((), jnp.float32)
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
             scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
             learner = learner._replace(extras={"reward_scale": scale})
             rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
-        samples = self.score(learner, self.network.history.in_windows(rollout), collected_by)
+        samples = self.score(learner, self.network.in_windows(rollout), rollout.collected_by)
         learner, metrics = self.optimize(learner, samples, key, clock)
         # The statistics move last, so that the updates start from exactly the policy that collected.
         model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))

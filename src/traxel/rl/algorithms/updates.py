@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Metrics, PerSample
+from traxel.rl.quick_random import neighbouring_key
 from traxel.trainer.schedules import Scalar
 
 
@@ -18,19 +19,12 @@ def repeat(
     """Makes n updates, each with a key of its own. The metrics are their means, or zeros if there were none."""
 
     def advance(index: Array, carried: tuple[Tree, Metrics]) -> tuple[Tree, Metrics]:
-        state, metrics = update(carried[0], _counted_up(key, index))
+        state, metrics = update(carried[0], neighbouring_key(key, 0, index + 1))
         return state, optax.tree.add(carried[1], metrics)
 
     zeros = optax.tree.zeros_like(jax.eval_shape(update, state, key)[1])
     state, totals = jax.lax.fori_loop(0, n, advance, (state, zeros))
     return state, {tag: total / jnp.maximum(n, 1) for tag, total in totals.items()}
-
-
-def _counted_up(key: PRNGKeyArray, index: Array) -> PRNGKeyArray:
-    """Neighbouring Threefry keys give independent numbers, and `fold_in` costs a tenth of a small update."""
-    return jax.random.wrap_key_data(
-        jax.random.key_data(key) + jnp.uint32([0, 1]) * jnp.uint32(index + 1), impl="threefry2x32"
-    )
 
 
 def mean_where(values: PerSample, mask: Array) -> Scalar:

@@ -23,9 +23,9 @@ from traxel.rl.collectors.contract import (
     round_keys,
 )
 from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
+from traxel.rl.quick_random import neighbouring_key
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.compiling import small_network_options
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
 from traxel.trainer.schedules import Clock
@@ -56,10 +56,8 @@ class Player:
         self._max_length = min(int(limit) for limit in limits if limit)
 
     def begin(self, key: PRNGKeyArray, episode: Array) -> Play:
-        def episode_key(index: Array, number: Array) -> PRNGKeyArray:
-            return jax.random.fold_in(jax.random.fold_in(key, index), number)
-
-        env_state, observation = reset_batch(self._env, jax.vmap(episode_key)(jnp.arange(self._n_envs), episode))
+        keys = jax.vmap(neighbouring_key, (None, 0, 0))(key, jnp.arange(self._n_envs), episode)
+        env_state, observation = reset_batch(self._env, keys)
         length, raw_return = jnp.zeros(self._n_envs, jnp.int32), jnp.zeros(self._n_envs, jnp.float32)
         return Play(env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return)
 
@@ -154,8 +152,7 @@ class CompiledCollector(Collector):
             )
             return carried, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), reports)
 
-        compiled = self.devices.jit(collect_and_consume, donate_argnums=0, compiler_options=small_network_options())
-        return FusedEpoch(self, collect_and_consume, compiled, n_rounds)
+        return FusedEpoch(self, collect_and_consume, self._compiler(collect_and_consume, donate_argnums=0), n_rounds)
 
     def _keys(self, *counters: int) -> KeyData:
         of_epoch = [derive_key(self.seed, purpose, *counters) for purpose in ("noise", "environment")]
@@ -185,7 +182,7 @@ class FusedEpoch:
 
     collector: CompiledCollector
     function: Callable[..., Tree]
-    compiled: Callable[..., Tree]
+    compiled_for: Callable[[Learner], Callable[..., Tree]]
     n_rounds: int
     result: Tree = None
 
@@ -200,7 +197,8 @@ class FusedEpoch:
         )
 
     def __call__(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
-        result, self.result = self.result or self.compiled(*self.arguments(learner, replay, epoch, clock)), None
+        result = self.result or self.compiled_for(learner)(*self.arguments(learner, replay, epoch, clock))
+        self.result = None
         ((learner, replay), self.collector._play), reports = result
         return learner, replay, [reports]
 

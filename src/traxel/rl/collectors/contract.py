@@ -2,9 +2,12 @@
 
 import abc
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import numpy.typing as npt
 
@@ -13,11 +16,14 @@ from traxel.rl.collectors.packing import Packed
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
-from traxel.trainer.compiling import small_network_options
+from traxel.trainer.compiling import small_network_options, tiny_network_options
 from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
+
+_MOST_TINY_WEIGHTS = 1 << 13
+_MOST_TINY_ROUND_STEPS = 32
 
 Consume = Callable[[Learner, Tree, Rollout, EpisodeTotals, KeyData, Clock], tuple[Learner, Tree, Tree]]
 """A pure `(learner, replay, rollout, totals, key, clock) -> (learner, replay, report)`. Reports lead with an axis."""
@@ -36,7 +42,7 @@ class CollectionSettings(Settings):
       max_timestep: Cuts a training episode at this length, as a time limit would.
       clip_rewards: The learner sees rewards clipped to -1..1. Reported returns stay raw.
       end_on_life_loss: The learner sees each lost life as a termination. Reported returns are whole games.
-      max_replay_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
+      max_resume_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
       trajectory_dump_dir: A folder in which the run, at its end, leaves all that it played as a Minari dataset.
       async_mode: Steps host environments while the learner updates, with a policy that is one epoch old.
     """
@@ -45,7 +51,7 @@ class CollectionSettings(Settings):
     max_timestep: OptionalCount = None
     clip_rewards: Flag = False
     end_on_life_loss: Flag = False
-    max_replay_steps: Natural = 30_000
+    max_resume_steps: Natural = 30_000
     trajectory_dump_dir: OptionalPath = None
     async_mode: Flag = False
 
@@ -88,10 +94,10 @@ class Collector(abc.ABC):
             rollout, key, numbers, factors = packed.unpack()
             return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
 
-        compiled = self.devices.jit(unpack_and_consume, donate_argnums=(0, 1), compiler_options=small_network_options())
+        compiled_for = self._compiler(unpack_and_consume, donate_argnums=(0, 1))
 
         def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
-            reports = []
+            compiled, reports = compiled_for(learner), []
             for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
                 rollout, totals = self.collect(learner, epoch, index, clock)
                 numbers = np.array([clock.step, *totals], np.float32)
@@ -101,6 +107,17 @@ class Collector(abc.ABC):
             return learner, replay, reports
 
         return run_epoch
+
+    def _compiler(self, function: Callable[..., Tree], **options: Any) -> Callable[[Learner], Callable[..., Tree]]:
+        """How a round is best compiled depends on the learner's size, which shows only once there is one."""
+
+        @functools.cache
+        def compiled(n_weights: int) -> Callable[..., Tree]:
+            is_tiny = n_weights <= _MOST_TINY_WEIGHTS and math.prod(self.shape) <= _MOST_TINY_ROUND_STEPS
+            choice = tiny_network_options() if is_tiny else small_network_options()
+            return self.devices.jit(function, compiler_options=choice, **options)
+
+        return lambda learner: compiled(sum(leaf.size for leaf in jax.tree.leaves(learner.weights)))
 
 
 def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:

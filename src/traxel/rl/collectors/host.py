@@ -12,7 +12,7 @@ from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
 from traxel.rl.batches import check_choices, finite_rows
-from traxel.rl.collectors import host_replay
+from traxel.rl.collectors import host_resume
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Episodes, Evaluator
 from traxel.rl.collectors.host_actor import HostActor
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
@@ -47,7 +47,7 @@ class HostCollector(Collector):
         self._is_async = settings.async_mode
         self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
-        self._log = host_replay.ActionLog(0 if envs.resets_itself else settings.max_replay_steps)
+        self._log = host_resume.ActionLog(0 if envs.resets_itself else settings.max_resume_steps)
         self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
 
     def start(self, seed: int, first_episode: int = 0) -> None:
@@ -60,13 +60,13 @@ class HostCollector(Collector):
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.seed = seed
         self._previous = under("previous", saved) if self._is_async else {}
-        restarted, reason = host_replay.restore(self._episodes, self._log, seed, saved)
+        restarted, reason = host_resume.restore(self._episodes, self._log, seed, saved)
         self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
         self._actor.forget(restarted)
         return reason
 
     def state(self) -> Tree:
-        return host_replay.snapshot(self._episodes, self._log) | {
+        return host_resume.snapshot(self._episodes, self._log) | {
             "carry": self._actor.carry,
             "previous": self._previous,
         }

@@ -13,7 +13,7 @@ from traxel.errors import UsageError
 from traxel.rl.batches import blank_observations
 from traxel.rl.datasets.minari_files import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.cells import Cells
 from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 class Dump(Played):
     """It is saved with the checkpoints, so a kill neither loses nor repeats a step. The dataset is made from those."""
 
-    def __init__(self, path: Path, network: Network, n_envs: int, environment: Mapping[str, Any] | None) -> None:
+    def __init__(self, path: Path, network: PolicyNetwork, n_envs: int, environment: Mapping[str, Any] | None) -> None:
         check_destination(path)
         super().__init__(network.distribution, n_envs)
         self._path, self._environment, self._n_envs = path, environment, n_envs

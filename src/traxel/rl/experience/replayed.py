@@ -45,7 +45,8 @@ class ReplayedExperience(Experience):
     ) -> None:
         self._algorithm, self._store, self._collector, self._pace = algorithm, store, collector, pace
         self._prefill, self._should_keep_play, self._devices = prefill, should_keep_play, devices
-        self._run_fused = collector.epoch_runner(self._consume, pace.n_rounds)
+        self._is_round_one_call = not store.is_on_host and not pace.n_trajectories
+        self._run_rounds = collector.epoch_runner(self._consume, pace.n_rounds)
         self._add_compiled = devices.jit(self._add, donate_argnums=1)
         self._learn_compiled = devices.jit(self._learn, donate_argnums=(0, 1), compiler_options=small_network_options())
 
@@ -70,8 +71,8 @@ class ReplayedExperience(Experience):
 
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         store, pace = self._store, self._pace
-        if not store.is_on_host and not pace.n_trajectories:
-            learner, store.replay, parts = self._run_fused(learner, store.replay, epoch, clock)
+        if self._is_round_one_call:
+            learner, store.replay, parts = self._run_rounds(learner, store.replay, epoch, clock)
             return Epoch(learner, pace.epoch_size, parts)
         parts, n_steps, round_indices = [], 0, itertools.count()
         for key in round_keys(self._collector.seed, "learning", epoch, pace.n_rounds):
@@ -92,8 +93,8 @@ class ReplayedExperience(Experience):
         return Epoch(learner, n_steps, parts)
 
     def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
-        run = self._run_fused
-        if not isinstance(run, FusedEpoch) or self._store.is_on_host or self._pace.n_trajectories:
+        run = self._run_rounds
+        if not (isinstance(run, FusedEpoch) and self._is_round_one_call):
             return None
         return FusedCall(run, run.arguments(learner, self._store.replay, epoch, clock))
 

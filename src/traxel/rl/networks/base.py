@@ -23,6 +23,7 @@ from traxel.rl.features import encode_observations
 from traxel.rl.memory import ObservationHistory
 from traxel.rl.networks.world_bodies import suited_body
 from traxel.rl.normalization import Moments
+from traxel.rl.rollout import Rollout
 from traxel.rl.step_memory import StepHistory
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
@@ -46,7 +47,7 @@ class BodySettings(Settings):
         The default is 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps that it sees.
       init_policy_from_world_model_output_dir: A world model's run, whose torso a new policy's body starts from.
       world_model_towers: Which bodies start from it: 'both', 'policy', 'value', or 'none' for its architecture alone.
-      freeze_world_model_body: Whether those stay as they are.
+      freeze_world_model_towers: Whether those stay as they are.
     """
 
     model: Any = None
@@ -54,7 +55,7 @@ class BodySettings(Settings):
     len_history_for_policy: OptionalCount = None
     init_policy_from_world_model_output_dir: checks.OptionalPlace = None
     world_model_towers: Annotated[str, checks.one_of(["both", "policy", "value", "none"])] = "both"
-    freeze_world_model_body: Flag = False
+    freeze_world_model_towers: Flag = False
 
 
 class Outputs(NamedTuple):
@@ -65,16 +66,18 @@ class Outputs(NamedTuple):
     model_state: Tree
 
 
-class Network(abc.ABC):
+class PolicyNetwork(abc.ABC):
     """Pure functions over weights named `torso`, `policy_head` and, where there are such, `value_torso`, `value_head`.
 
     The model state's `value_scale` turns the network's value into units of the environment's reward.
 
     Attributes:
+      kind: What a checkpoint calls the class.
       heads: The arguments beside the spaces and the body that shape the weights or the outputs.
       split_batch: Spreads a batch of training over the devices. The trainer sets it.
     """
 
+    kind: ClassVar[str]
     default_body: ClassVar[Any] = MLP((64, 64), "tanh", out_activation=True, kernel_init="orthogonal")
     towers: tuple[str, ...] = ("torso",)
     heads: Mapping[str, Any] = {}
@@ -124,7 +127,7 @@ class Network(abc.ABC):
 
     @property
     def frozen_towers(self) -> tuple[str, ...]:
-        return self.seeded_towers if self.settings.freeze_world_model_body else ()
+        return self.seeded_towers if self.settings.freeze_world_model_towers else ()
 
     def blueprint(self) -> dict[str, Any]:
         return {
@@ -134,7 +137,7 @@ class Network(abc.ABC):
             "network": blueprint_of(self.settings.model, jax.eval_shape(self._blank_inputs)),
             "normalize_observations": self.settings.normalize_observations,
             "len_history_for_policy": self.history.length,
-            "heads": {"type": type(self).__name__, **self.heads},
+            "heads": {"kind": self.kind, **self.heads},
         }
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
@@ -164,6 +167,10 @@ class Network(abc.ABC):
             return inputs
 
         return self.history.map_observations(prepare_each, windows)
+
+    def in_windows(self, rollout: Rollout) -> Rollout:
+        """Returns the steps of a rollout, with each observation as the window that `apply` takes."""
+        return self.history.in_windows(rollout._replace(collected_by=()))._replace(carry=())
 
     def observe(self, state: Tree, observations: Tree) -> Tree:
         """Returns the model state with a batch of raw observations added to the statistics."""

@@ -9,9 +9,9 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.models import MLP, SerializedPolicy, TransformerDecoder
 from traxel.models.adapters import instantiate
-from traxel.models.network import arguments_of
 from traxel.models.world.contract import FITTED
-from traxel.rl.networks.base import BodySettings, Network
+from traxel.rl.networks.base import BodySettings, PolicyNetwork
+from traxel.settings.describe import arguments_of
 from traxel.trainer.blueprints import rebuild_module
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
@@ -30,8 +30,8 @@ _MUST_MATCH = ("vocab_size", "precision", "n_heads", "ff_activation", "activatio
 def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None]) -> BodySettings:
     """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint."""
     path = given.init_policy_from_world_model_output_dir
-    if given.freeze_world_model_body and (path is None or given.world_model_towers == "none"):
-        raise UsageError(f"freeze_world_model_body would be ignored, since no body is copied. See {_SETTING}.")
+    if given.freeze_world_model_towers and (path is None or given.world_model_towers == "none"):
+        raise UsageError(f"freeze_world_model_towers would be ignored, since no body is copied. See {_SETTING}.")
     if path is None:
         if given.world_model_towers != BodySettings.world_model_towers:
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
@@ -54,7 +54,7 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
     return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
 
 
-def copy_world_model(learner: Learner, network: Network) -> Learner:
+def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     """Every tower gets the fitted ranges, which belong to the serializers."""
     path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
     assert path is not None
@@ -98,6 +98,8 @@ def _completed(own: Any, stored: Any) -> Any:
             f"The world model's torso is a {kind.__name__}, and model is a {type(own).__name__}. Leave it out."
         )
     arguments = arguments_of(stored) | {name: value for name, value in arguments_of(own).items() if value is not None}
+    if own.dropout == kind.dropout:
+        arguments["dropout"] = stored.dropout
     for name in _MUST_MATCH:
         if arguments.get(name) != getattr(stored, name, None):
             raise UsageError(

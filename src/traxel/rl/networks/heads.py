@@ -11,13 +11,15 @@ from jaxtyping import Array, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.models.mlp import MLP
-from traxel.rl.networks.base import BodySettings, Features, Network, apply_head, init_head
+from traxel.rl.networks.base import BodySettings, Features, PolicyNetwork, apply_head, init_head
 from traxel.rl.spaces import Space, build_space
 from traxel.trainer.blueprints import rebuild_module
 
 
-class PolicyAlone(Network):
+class PolicyAlone(PolicyNetwork):
     """A distribution over actions. `initial_std` is for Box actions, as a share of half the range; 1 by default."""
+
+    kind = "policy"
 
     def __init__(
         self, observation_space: Space, action_space: Space, body: BodySettings, initial_std: float | None = None
@@ -45,6 +47,8 @@ class PolicyAlone(Network):
 class PolicyAndValue(PolicyAlone):
     """A value too, with a body of its own if there are `two_towers`."""
 
+    kind = "policy_and_value"
+
     def __init__(
         self,
         observation_space: Space,
@@ -65,12 +69,13 @@ class PolicyAndValue(PolicyAlone):
         return super()._apply_heads(weights, features)[0], value
 
 
-class QNetwork(Network):
+class QNetwork(PolicyNetwork):
     """The parameters are Q values, so a temperature samples by softmax(Q / temperature). The value is the largest.
 
     A dueling network (Wang et al., 2016) has Q = V + A - mean(A).
     """
 
+    kind = "q"
     default_body = MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
 
     def __init__(self, observation_space: Space, action_space: Space, body: BodySettings, dueling: bool) -> None:
@@ -91,10 +96,10 @@ class QNetwork(Network):
         return q, q.max(axis=1)
 
 
-_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (PolicyAlone, PolicyAndValue, QNetwork)}
+_KINDS: dict[str, Any] = {each.kind: each for each in (PolicyAlone, PolicyAndValue, QNetwork)}
 
 
-def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> Network:
+def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> PolicyNetwork:
     heads = dict(blueprint["heads"])
     body = BodySettings(
         rebuild_module(blueprint["network"], model),
@@ -102,4 +107,4 @@ def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> Network:
         blueprint["len_history_for_policy"],
     )
     spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
-    return _KINDS[heads.pop("type")](*spaces, body, **heads)
+    return _KINDS[heads.pop("kind")](*spaces, body, **heads)

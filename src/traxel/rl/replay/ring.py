@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from traxel.models.contract import Tree
 from traxel.rl.memory import StepWindow
+from traxel.rl.quick_random import quick_bits
 from traxel.rl.replay.cells import START, Cells, lay_out, take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.rollout import Rollout
@@ -99,7 +100,7 @@ class Ring:
 
     def draw_uniformly(self, replay: Replay, key: PRNGKeyArray, n: int) -> Slots:
         """An episode's first cell is no transition, so each draw has a few tries."""
-        shares = jax.random.bits(key, (_N_TRIES, n), jnp.uint32)
+        shares = quick_bits(key, _N_TRIES * n).reshape(_N_TRIES, n)
         tries = self.slots_at(replay, (shares % jnp.maximum(replay.size, 1).astype(jnp.uint32)).astype(jnp.int32))
         is_step, slots = replay.cells.back[tries] > 0, tries[0]
         for index in range(1, _N_TRIES):

@@ -13,7 +13,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.batches import blank_observations
-from traxel.rl.networks.base import Network
+from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.cells import Cells, take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.ring import Replay, Ring
@@ -38,17 +38,17 @@ class ReplayStore:
 
     def __init__(
         self,
-        network: Network,
+        network: PolicyNetwork,
         devices: Devices,
         *,
         capacity: int,
         location: str,
         n_envs: int,
         is_prioritized: bool,
-        n_steps: int | None = None,
+        step_window: int | None = None,
     ) -> None:
-        """`n_steps` makes the windows `StepWindow`s of that length, and not those of the network."""
-        self._keeps_positions = bool(n_steps) or network.history.needs_positions
+        """`step_window` makes the windows `StepWindow`s of that length, and not those of the network."""
+        self._keeps_positions = bool(step_window) or network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
         observation = blank_observations(network.observation_space, 1)
@@ -62,10 +62,10 @@ class ReplayStore:
             location == "auto" and capacity * observation_bytes > _MOST_AUTO_DEVICE_BYTES
         )
         self.n_bytes = capacity * (cell_bytes + 4 + 5 * is_prioritized)
-        _check_room(capacity, self.n_bytes, None if self.is_on_host else devices)
+        _check_room(capacity, self.n_bytes, None if self.is_on_host else devices, can_move=not step_window)
         self.ring = Ring(
             capacity,
-            n_steps or network.history.length,
+            step_window or network.history.length,
             self._read_from_host if self.is_on_host else None,
             self._keeps_positions,
         )
@@ -175,14 +175,14 @@ def _put(arrays: Tree, slots: Any, rows: Tree) -> None:
         array[slots] = new
 
 
-def _check_room(capacity: int, n_bytes: int, devices: Devices | None) -> None:
+def _check_room(capacity: int, n_bytes: int, devices: Devices | None, can_move: bool) -> None:
     room, place = _host_memory(), "this machine has"
     fix = "Lower replay_capacity, or for a dataset in shards n_resident_shards."
     if devices and devices.first.platform == "cpu":
         n_bytes *= 1 + (devices.count if capacity % devices.count else 1)  # It is filled on the host, then copied.
     elif devices and (limit := (devices.first.memory_stats() or {}).get("bytes_limit")):
         room, place = limit * (1 if capacity % devices.count else devices.count), "the devices have"
-    if devices:
+    if devices and can_move:
         fix += " With replay_location='host' it needs less."
     if n_bytes > room:
         raise UsageError(

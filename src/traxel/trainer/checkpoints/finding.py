@@ -1,12 +1,12 @@
 """Picks the weights that a user asks for among a run's checkpoints and snapshots. Nothing here writes."""
 
 import logging
-import os
 from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
 from traxel.settings import checks
+from traxel.settings.checks import PathLike
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
@@ -21,7 +21,7 @@ _STEP_NAMES = ("latest", "best", *layout.BEST_LABELS)
 _MAX_STEPS_LISTED = 20
 
 
-def find_weights(path: str | os.PathLike[str], step: int | str = "latest") -> Record:
+def find_weights(path: PathLike, step: int | str = "latest") -> Record:
     """Reads a run's folder, a folder of snapshots, one snapshot or kept checkpoint, or a `model.pkl`."""
     place = checks.path_or_url("The run", path)
     wanted = checks.one_of(_STEP_NAMES)("step", step) if isinstance(step, str) else checks.check_natural("step", step)
@@ -38,7 +38,7 @@ def find_weights(path: str | os.PathLike[str], step: int | str = "latest") -> Re
 
 def stored_copies(place: Path, latest: Record | None) -> list[tuple[int, Path]]:
     """Returns the step and the folder of each kept checkpoint, then of each snapshot."""
-    best = latest.get("best", {}) if latest else {}
+    best = latest.get("best_checkpoints", {}) if latest else {}
     copies = _numbered(place / layout.KEPT) + [
         (best[label]["step"], place / layout.kept_folder(label)) for label in best
     ]
@@ -100,12 +100,12 @@ def _read_step(place: Path, latest: Record, step: int) -> Record:
 def _read_best(place: Path, latest: Record, label: str) -> Record:
     if not (place / layout.KEPT).is_dir() or latest.get("is_snapshot"):
         raise UsageError(f"{place} is not the folder of a run with checkpoints, so it has no {label}. Leave step out.")
-    labels = [kept for kept in latest["best"] if label in ("best", kept)]
+    labels = [kept for kept in latest["best_checkpoints"] if label in ("best", kept)]
     if len(labels) > 1:
         raise UsageError(f"{place} keeps two best checkpoints. Give 'highest' or 'lowest' as the step.")
     if labels:
         return _read_if_whole(place / layout.kept_folder(labels[0])) or _read_step(
-            place, latest, latest["best"][labels[0]]["step"]
+            place, latest, latest["best_checkpoints"][labels[0]]["step"]
         )
     if label != "best":
         raise UsageError(f"{place} was trained without checkpoint_{label}. Give 'best' as the step.")

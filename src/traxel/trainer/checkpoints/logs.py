@@ -16,7 +16,7 @@ from traxel.trainer.named_arrays import NamedArrays
 Segment = dict[str, Any]
 """A file's `name` and `sha256`, and the `start` and `end` of its rows."""
 
-FOLDER = "logs"
+FOLDER = "segments"
 _OWN_FILE = re.compile(r"\.?[a-z]+-\d+-[0-9a-f]{16}\.pkl(\.partial)?")
 
 

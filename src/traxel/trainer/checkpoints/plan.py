@@ -43,7 +43,7 @@ class SavePlan:
         self._saves = _Period(run.saving.save_every_steps, run.saving.save_every_seconds)
         self._snapshots = _Period(run.snapshots.snapshot_every_steps, run.snapshots.snapshot_every_seconds)
         self.permanent_steps: list[int] = list(record["permanent_steps"]) if record else []
-        self.best: dict[str, dict[str, Any]] = dict(record["best"]) if record else {}
+        self.best: dict[str, dict[str, Any]] = dict(record["best_checkpoints"]) if record else {}
         # After a fallback the step is saved again, since its first save may not have reached every folder.
         redone_step = record["step"] if record and record.get("is_fallback") else None
         self._new_best = [label for label, best in self.best.items() if best["step"] == redone_step]

@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import logging
-import os
 import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.settings.checks import path_or_url
+from traxel.settings.checks import PathLike, path_or_url
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
 from traxel.trainer.checkpoints.storage import Storage, storage_at
@@ -22,7 +21,7 @@ class NoCheckpointError(UsageError):
     """The place holds no checkpoint, or none that is whole."""
 
 
-def read_checkpoint(path: str | os.PathLike[str], *, with_side_files: bool = False) -> Record:
+def read_checkpoint(path: PathLike, *, with_side_files: bool = False) -> Record:
     """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
     place = path_or_url("The checkpoint", path)
     if place.is_file():

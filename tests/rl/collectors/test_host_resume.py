@@ -27,7 +27,7 @@ class PaysByTheClock(Counter):
     [
         (IgnoresItsSeed, {}, "environment 0 gave other results for the same seed and actions"),
         (PaysByTheClock, {}, "environment 0 gave other results"),
-        (lambda: Counter(length=99), {"max_replay_steps": 7}, "longer than max_replay_steps"),
+        (lambda: Counter(length=99), {"max_resume_steps": 7}, "longer than max_resume_steps"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), {}, "resets itself"),
     ],
 )
@@ -67,6 +67,6 @@ def test_renewal_reaches_the_evaluation_environment_too():
 
 @pytest.mark.parametrize(("length", "n_actions"), [(7, 3), (10**6, 0)])
 def test_the_saved_actions_do_not_grow_with_the_run(tmp_path, length, n_actions):
-    with small_ppo(lambda: Counter(length), tmp_path, max_replay_steps=20) as trainer:
+    with small_ppo(lambda: Counter(length), tmp_path, max_resume_steps=20) as trainer:
         trainer.run(160)
     assert len(record_of(tmp_path)["source"]["collector/actions"]) == n_actions

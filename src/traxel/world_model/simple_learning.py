@@ -23,8 +23,8 @@ from traxel.supervised.metrics import weighted_total
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
-from traxel.world_model.imagining import SimulatedEnv
 from traxel.world_model.losses import world_model_loss
+from traxel.world_model.simulation import SimulatedEnv
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +34,8 @@ class SimPLeSettings(Settings):
     Attributes:
       world_model: A `SerializedModel` or an `MLPWorldModel`, which is the default.
       window: Observations in a sequence of its training. The default is 2 for an MLP, and otherwise 4.
-      model_optimizer, model_learning_rate, model_batch_size: For its updates. The default rate is 0.001.
-      n_model_updates: In each epoch.
+      world_model_optimizer, world_model_learning_rate, world_model_batch_size: The default rate is 0.001.
+      n_world_model_updates: In each epoch.
       replay_capacity: How many of the latest real observations it learns from.
       n_simulated_epochs: PPO's epochs inside the model, in each of SimPLe's.
       n_simulated_envs, simulated_horizon: The shape of each one's rollout. It starts from real steps in the replay.
@@ -44,10 +44,10 @@ class SimPLeSettings(Settings):
 
     world_model: Any = None
     window: Annotated[int | None, checks.optional(checks.whole_number(2))] = None
-    model_optimizer: Any = optax.adam
-    model_learning_rate: OptionalSchedulable = None
-    model_batch_size: Count = 128
-    n_model_updates: Count = 2000
+    world_model_optimizer: Any = optax.adam
+    world_model_learning_rate: OptionalSchedulable = None
+    world_model_batch_size: Count = 128
+    n_world_model_updates: Count = 2000
     replay_capacity: Count = 100_000
     n_simulated_epochs: Count = 20
     n_simulated_envs: Count = 32
@@ -64,7 +64,7 @@ class _StoppedClock(Clock):
 
 
 @dataclasses.dataclass(frozen=True)
-class Dreaming:
+class SimPLeLearning:
     model: WorldModel
     optimizer: Optimizer
     policy: Algorithm
@@ -110,14 +110,14 @@ class Dreaming:
         self, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: Array
     ) -> tuple[Learner, Metrics]:
         def update(model: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
-            slots = self.ring.draw_uniformly(replay, key, self.settings.model_batch_size)
+            slots = self.ring.draw_uniformly(replay, key, self.settings.world_model_batch_size)
             weights, optimizer_slots, _, metrics = self.optimizer.update(
                 model.weights,
                 model.slots,
                 clock,
                 lambda at: (self.model_loss(at, model.model_state, replay, slots, jax.random.fold_in(key, 1)), None),
             )
-            return model._replace(weights=weights, slots=optimizer_slots), {"simple/model_loss": metrics["loss"]}
+            return model._replace(weights=weights, slots=optimizer_slots), {"simple/world_model_loss": metrics["loss"]}
 
         return repeat(update, model, key, n_updates)
 

@@ -1,6 +1,7 @@
 """Checks that data suits a model. Compiled code cannot raise, and would give a label out of range a loss of 0."""
 
 import contextlib
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,11 +16,12 @@ from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare
 from traxel.trainer import hosts
+from traxel.trainer.checkpoints.unpickling import unpickle
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.state import Learner
 
 
-class Fitting(NamedTuple):
+class ModelCheck(NamedTuple):
     """A model, with the inputs that it was initialized on."""
 
     module: Any
@@ -28,6 +30,15 @@ class Fitting(NamedTuple):
 
     def predict(self, learner: Learner, inputs: Tree) -> Tree:
         return self.model.apply(learner.weights, learner.model_state, inputs, jax.random.key(0), False)[0]
+
+    def check_example_can_be_saved(self) -> None:
+        try:
+            unpickle(pickle.dumps(self.example, protocol=4))
+        except (pickle.PickleError, AttributeError) as error:
+            raise UsageError(
+                f"A checkpoint cannot describe these inputs ({summarize(error)}). Give arrays of NumPy's own types, "
+                "in plain dicts, lists and tuples; a Pipeline's preprocess can convert them."
+            ) from error
 
     def hold(self, examples: Examples, metrics: Iterable[Metric], shapes: Learner) -> None:
         """Refuses examples that do not fit: now those that are at hand, and the others when they are read."""

@@ -58,7 +58,7 @@ def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArray
             f"environment {differs.argmax()} gave other results for the same seed and actions. Draw its random "
             "numbers from the seed that `reset` is given, or try new_env_per_episode=True"
         )
-    return failed, f"the episode in environment {is_too_long.argmax()} is longer than max_replay_steps"
+    return failed, f"the episode in environment {is_too_long.argmax()} is longer than max_resume_steps"
 
 
 def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: Any) -> Mask:

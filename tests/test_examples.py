@@ -1,0 +1,59 @@
+"""The examples get resume, seeds and TensorBoard from the library as it is."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import events
+from tests.support.runs import REPOSITORY, assert_same_run
+from traxel import load_policy
+
+EXAMPLES = REPOSITORY / "examples"
+
+
+@pytest.fixture
+def traxel(tmp_path):
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
+
+    def run(*arguments):
+        result = subprocess.run(
+            [sys.executable, "-m", "traxel", *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert (result.returncode, "traxel: warning" in result.stderr) == (0, False), result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["a2c.py", "catch.py"])
+def test_each_is_short_and_imports_only_public_names(name):
+    text = (EXAMPLES / name).read_text()
+    modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}
+    assert len(text.splitlines()) < 100
+    assert {module for module in modules if module.startswith("traxel")} <= {"traxel", "traxel.trainer"}
+
+
+@pytest.mark.slow
+def test_a2c_learns_on_two_seeds_at_once_and_resumes_exactly(traxel, tmp_path):
+    group = ["train-rl", "--config_file=examples/a2c_catch.gin", "--n_seeds=2", "--config=train_rl.random_seed=0"]
+    assert "2 runs in one program" in traxel(*group, "--output_dir=whole")
+    traxel(*group, "--output_dir=parts", "--config=train_rl.steps=10000")
+    traxel(*group, "--output_dir=parts")
+    assert_same_run(tmp_path / "whole/seed_1", tmp_path / "parts/seed_1")
+    assert "train/policy_loss" in events.scalars(tmp_path / "parts/seed_1/train")
+    # A random paddle earns -0.6.
+    assert json.loads(traxel("evaluate", "parts/seed_1", "--json", "--n_episodes=50"))["mean"] > 0.8
+
+
+@pytest.mark.slow
+def test_each_works_without_the_other(traxel, tmp_path):
+    traxel("train-rl", "--config_file=examples/ppo_catch.gin", "--output_dir=catch", "--config=train_rl.random_seed=0")
+    assert load_policy(tmp_path / "catch").observation_space.shape == (10, 7)
+    host = ["train_rl.env_name=Pendulum-v1", "train_rl.env_backend=gymnasium", "train_rl.steps=1"]
+    host += ["A2C.len_history_for_policy=2", "A2C.normalize_observations=True"]
+    traxel("train-rl", "--config_file=examples/a2c_catch.gin", "--output_dir=a2c", *(f"--config={b}" for b in host))
+    assert load_policy(tmp_path / "a2c").training_step == 2000
