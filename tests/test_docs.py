@@ -37,7 +37,7 @@ def test_the_python_of_each_page_runs(page, tmp_path):
     ],
 )
 def test_every_setting_is_documented(function):
-    manual = "".join(PAGES.values())
+    manual = "".join(text for name, text in PAGES.items() if name != "reference.md")
     assert [name for name in inspect.signature(function).parameters if f"`{name}`" not in manual] == []
 
 
@@ -52,3 +52,19 @@ def test_every_tag_is_in_the_glossary(tmp_path):
     names = {tag.removesuffix("/temperature_0.0").partition("/")[2] for tag in tags}
     assert len(names) > 20
     assert [name for name in names if name not in PAGES["tensorboard.md"]] == []
+
+
+@pytest.mark.parametrize("page", ["ppo.md", "dqn.md", "awr.md", "cloning.md", "simple.md"])
+def test_the_algorithms_pages_share_a_template(page):
+    headings = ["Example", "What it suits", "Settings", "Details", "What to watch", "Configs and results"]
+    assert re.findall("^## (.*)", PAGES[page], re.MULTILINE) == headings
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    folder = REPOSITORY if page == "README.md" else REPOSITORY / "docs"
+    for file, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", PAGES[page]):
+        assert (folder / (file or page)).exists()
+        if anchor:
+            headings = re.findall("^#+ (.*)", (folder / (file or page)).read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

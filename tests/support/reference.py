@@ -12,10 +12,16 @@ from traxel.cli.gin_config import internals
 
 INTRODUCTION = """# Reference
 
-Every command, flag, gin name and public Python name. A program that keeps to these goes on working in later releases.
-Anything else, such as a module's path, may change. The other pages say what each setting means.
+Every command, flag, gin name and public Python name. A program that keeps to these, and to the attributes that
+the other pages name, goes on working in later releases. Anything else may change. Those pages explain each setting.
 """
 NOT_MADE_BY_USERS = ("Policy", "Problem", "RLSettings", "Settings", "TrainedModel", "TrainedWorldModel", "Trainer")
+FOR_TRAXEL_ALONE = {
+    "Controlled": ["key"],
+    "History": ["from_dict", "to_dict"],
+    "Pipeline": ["choices"],
+    "PolicyAndValue": ["blueprint", "frozen_towers", "infer", "prepare", "seeded_towers"],
+}
 PACKAGES = [traxel, *(each for name in traxel.__all__ if inspect.ismodule(each := getattr(traxel, name)))]
 
 
@@ -30,7 +36,8 @@ def signature_of(function):
             parts.append("*")
         is_bookkeeping = each.name in ("self", "cls") or (each.name in ("parent", "name") and hasattr(function, "bind"))
         if not is_bookkeeping:
-            parts.append(each.name + ("" if each.default is each.empty else f"={default_text(each.default)}"))
+            star = "*" * (each.kind is each.VAR_POSITIONAL)
+            parts.append(star + each.name + ("" if each.default is each.empty else f"={default_text(each.default)}"))
     return f"({', '.join(parts)})"
 
 
@@ -40,7 +47,8 @@ def members_of(kind, listed):
     fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     for name in sorted(set(dir(kind)) - fields):
         owner = next(base for base in kind.__mro__ if name in vars(base))
-        if name.startswith("_") or not owner.__module__.startswith("traxel") or any(hasattr(b, name) for b in bases):
+        is_own = owner.__module__.startswith("traxel") and not any(hasattr(base, name) for base in bases)
+        if name.startswith("_") or not is_own or name in FOR_TRAXEL_ALONE.get(kind.__name__, ()):
             continue
         if isinstance(vars(owner)[name], property):
             yield name
@@ -88,9 +96,8 @@ def gin_lines():
 
 def page():
     commands = "## Commands\n\n`traxel --version` prints the version, and every command takes `--help`."
-    return "\n".join(
-        [INTRODUCTION, commands, *flag_lines(), "\n## gin names\n", *gin_lines(), "\n## Python", *python_lines()]
-    )
+    sections = [commands, *flag_lines(), "\n## gin names\n", *gin_lines(), "\n## Python", *python_lines()]
+    return "\n".join([INTRODUCTION, *sections])
 
 
 if __name__ == "__main__":

@@ -12,17 +12,24 @@ import pytest
 
 import traxel
 from tests.support.runs import record_of, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.worlds import small_simple
 from traxel.trainer.checkpoints.encoding import FORMAT_VERSION
 
 FORMATS = Path(__file__).parent / "formats"
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+
+
+def load_value(path):
+    return traxel.load_policy(path).value
+
+
 RUNS = {
     "loop": (small_loop, traxel.load_model),
     "ppo_compiled": (lambda folder: small_ppo("Pendulum-v1", folder, **NORMALIZED), traxel.load_policy),
     "ppo_host": (lambda folder: small_ppo("FrozenLake-v1", folder), traxel.load_policy),
-    "dqn": (lambda folder: small_dqn("CartPole-v1", folder, priority_exponent=0.6, dueling=True), traxel.load_policy),
+    "dqn": (lambda folder: small_dqn("CartPole-v1", folder, priority_exponent=0.6, dueling=True), load_value),
     "awr": (lambda folder: small_awr("Pendulum-v1", folder), traxel.load_policy),
-    "simple": (lambda folder: small_simple(folder), traxel.load_policy),
+    "simple": (lambda folder: small_simple("CartPole-v1", folder, n_world_model_updates=3), load_value),
 }
 
 

@@ -121,7 +121,7 @@ def _add_sample_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--n_tokens", type=_number_or_text, metavar="N", help="how many to add; 200 by default")
     command.add_argument("--temperature", type=float, metavar="T", help="1 by default; 0 is greedy")
     command.add_argument("--top_k", type=_number_or_text, metavar="K", help="draws only among the K likeliest")
-    command.add_argument("--seed", type=_number_or_text, help="0 by default")
+    command.add_argument("--seed", type=_number_or_text, help="chooses the noise; 0 by default")
     command.add_argument("--json", action="store_true", help="print JSON in place of text")
 
 
