@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from traxel._lazy import lazy_exports
+from traxel._version import __version__ as __version__
 from traxel.errors import RunError, TraxelError, UsageError
 
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from traxel.supervised.loading import load_model
     from traxel.supervised.trax_loading import load_trax_checkpoint
     from traxel.world_model.loading import load_world_model
-
-__version__ = "0.1.0"
 
 __all__ = [
     "RunError",

@@ -11,8 +11,8 @@ from scipy import stats
 
 from tests.support import events
 from tests.support.runs import assert_same_run, record_of
-from traxel import load_policy
-from traxel.results.groups import interquartile_mean
+from traxel import load_history, load_policy
+from traxel.results.groups import interquartile_mean, read_group
 
 SMALL = """
 train_rl.env_name = 'CartPole-v1'
@@ -70,6 +70,39 @@ def test_any_number_that_sets_no_shape_shares_a_program(traxel):
     solo, own, other = (record_of(run)["weights"]["value_head/kernel"] for run in ("solo", member, first))
     np.testing.assert_allclose(own, solo, atol=1e-5)
     assert np.abs(other - solo).max() > 1e-2
+
+
+PRIZE = """
+import gin, jax
+from gymnasium import spaces
+from traxel import rl
+
+@gin.configurable
+def prize(value, is_doubled):
+    return 2 * jax.numpy.float32(value) if is_doubled else value
+
+@gin.configurable
+class Giving(rl.CompiledEnv):
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+    def reset(self, key):
+        return (), 0
+    def step(self, state, action, key):
+        return rl.EnvStep((), 0, prize(), True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sweep", "returns"), [("prize.value=[1, 5]", [1, 5]), ("prize.is_doubled=[1, 0]", [6, 3])])
+def test_each_point_keeps_its_own_bindings_for_what_is_traced_later(traxel, sweep, returns):
+    Path("prizes.py").write_text(PRIZE)
+    own = "train_rl.env_name = @Giving\nPPO.n_eval_episodes = 1\nprize.value = 3\nprize.is_doubled = 0"
+    Path("small.gin").write_text(SMALL)
+    Path("own.gin").write_text(f"import prizes\ninclude 'small.gin'\n{own}")
+    assert traxel("train-rl", "--config_file=own.gin", "--output_dir=group", f"--sweep={sweep}").status == 0
+    for run, expected in zip(read_group(Path("group")).folders(), returns, strict=True):
+        history = load_history(f"group/{run}")
+        assert history.latest("rl", "rl/avg_return") == (64, expected)
+        assert history.latest("eval", "eval/raw_reward_mean/temperature_0.0") == (64, expected)
 
 
 KILLED_AT_A_WRITE = """

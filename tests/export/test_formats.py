@@ -18,8 +18,10 @@ import traxel
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
 from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
 from traxel.export import onnx
+from traxel.export.contract import named_leaves
 from traxel.models import NatureCNN
 
 RNG = np.random.default_rng(0)
@@ -221,3 +223,18 @@ def test_onnx_of_ordinary_networks(tmp_path, network):
     model.export(tmp_path / "a.onnx")
     (outputs,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"inputs": images})
     np.testing.assert_allclose(outputs, model(images), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_serialized_policy_takes_its_cache_along(tmp_path):
+    body = tiny_serialized_policy(observation_range=(-8, 8))
+    with small_ppo("Pendulum-v1", tmp_path / "run", model=body, **FAST) as trainer:
+        trainer.run(16)
+    policy = traxel.load_policy(tmp_path / "run")
+    policy.export(tmp_path / "policy.stablehlo")
+    exported = jax.export.deserialize(bytearray((tmp_path / "policy.stablehlo").read_bytes()))
+    carry = named_leaves("carry", policy.initial_carry(2))
+    for observation in RNG.uniform(-1, 1, (6, 2, 3)).astype(np.float32):
+        outputs = exported.call(observation, *carry.values())
+        np.testing.assert_allclose(outputs["action"], policy(observation), atol=1e-5)
+        carry = {name: outputs[f"next_{name}"] for name in carry}

@@ -35,5 +35,9 @@ def test_shapes_operations_and_tables_tell_programs_apart():
     def looking_up(table):
         return Trace(lambda index: jnp.asarray(table)[index], [np.int32(0)])
 
+    def scattering(number):
+        return Trace(lambda x: x.at[0].apply(lambda y: y + number), [jnp.zeros(2)])
+
     traces = [grow(2.0), grow(2.0, n_steps=4), grow(2.0, operation=jnp.add), *map(looking_up, np.eye(2))]
+    traces += map(scattering, [1.0, 2.0])
     assert len({trace.outline for trace in traces}) == len(traces)

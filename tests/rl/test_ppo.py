@@ -152,3 +152,9 @@ def test_a_convolutional_body_with_batch_norm_sees_scaled_images(tmp_path):
         trainer.run(16)
     assert record_of(tmp_path)["model_state"]["torso/batch_stats/norm/mean"] == pytest.approx([0.5], abs=0.07)
     assert traxel.load_policy(tmp_path, Eyes)(np.zeros((5, 6, 6, 1), np.uint8)).shape == (5,)
+
+
+def test_train_rl_keeps_what_a_partial_has_bound():
+    trainer_class = functools.partial(traxel.rl.PPO, random_seed=7, env_backend="gymnasium", n_eval_episodes=0)
+    trainer = traxel.rl.train_rl(None, "CartPole-v1", trainer_class, steps=0)
+    assert (trainer.random_seed, trainer.settings["env_backend"]) == (7, "gymnasium")

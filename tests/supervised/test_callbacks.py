@@ -134,3 +134,9 @@ def test_a_plateau_is_the_first_tasks_and_a_save_at_the_end_counts(tmp_path):
     ) as loop:
         loop.run(9)
     assert (loop.stop_reason.split()[0], record_of(tmp_path)["weights"]["w"]) == ("valid/eval/metrics/loss", 7)
+
+
+def test_a_save_that_is_asked_for_in_the_users_own_evaluation_is_made(tmp_path):
+    with small_loop(tmp_path, callbacks=doing("on_evaluation", lambda loop, *_: loop.save())) as loop:
+        loop.evaluate()
+    assert record_of(tmp_path)["history"]["eval"]["metrics/loss"]["steps"].tolist() == [0]

@@ -1,3 +1,4 @@
+import collections
 import functools
 
 import jax
@@ -221,3 +222,9 @@ def test_bad_tasks_are_refused_before_a_folder_is_made(tmp_path, task, message):
     with pytest.raises(UsageError, match=message):
         small_loop(tmp_path / "run", task=task)
     assert not (tmp_path / "run").exists()
+
+
+def test_inputs_that_a_checkpoint_could_not_describe_are_refused_before_training():
+    inputs, labels = blobs()
+    with pytest.raises(UsageError, match="in plain dicts, lists and tuples"):
+        small_loop(task={"labeled_data": (collections.OrderedDict(x=inputs), labels)})

@@ -19,3 +19,8 @@ def test_a_layers_gradient_is_that_worked_out_by_hand(n_rows, n_inputs, n_output
     for found, expected in zip(jax.jit(rewritten)(layer), [pull @ kernel.T, x.T @ pull, pull.sum(axis=0)], strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-3)
     assert str(jax.make_jaxpr(rewritten)(layer)) != str(jax.make_jaxpr(gradient)(layer))
+
+
+def test_it_gives_way_when_jit_is_off():
+    with jax.disable_jit():
+        assert rewritten_for_cpu(lambda x: x @ x, is_looped=True)(jnp.ones((2, 2))).tolist() == [[2, 2], [2, 2]]

@@ -174,3 +174,19 @@ except UsageError as error:
         moved.run(4)
         single.run(20)
         assert moved.evaluate() == pytest.approx(single.evaluate(), abs=1e-5)
+
+
+def test_a_budget_that_single_epochs_have_reached_still_ends_with_a_save_and_a_snapshot(tmp_path):
+    with small_loop(tmp_path) as loop:
+        loop.train_epoch()
+        loop.train_epoch()
+        loop.run_until(10)
+    assert record_of(tmp_path)["step"] == record_of(tmp_path / "snapshots/10")["step"] == 10
+
+
+def test_a_reset_leaves_the_first_runs_warm_start_behind(tmp_path):
+    with small_loop(tmp_path / "source") as source:
+        source.run(1)
+    with small_loop(tmp_path / "a", init_checkpoint=tmp_path / "source", init_prefixes=["dense_0"]) as loop:
+        loop.reset(tmp_path / "b")
+        assert (loop.step, loop.settings["init_checkpoint"]) == (0, None)

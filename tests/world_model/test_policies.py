@@ -149,3 +149,10 @@ def test_a_frozen_body_stays_and_a_resume_needs_no_world_model(corridor_run, tmp
 def test_a_misfit_is_refused_with_both_sides(corridor_run, settings, message):
     with pytest.raises(UsageError, match=message):
         from_world_model(**{"run": corridor_run} | settings)
+
+
+def test_a_scaled_mlp_reads_no_actions_and_so_needs_no_bounds_on_them():
+    seen, acted = spaces.Box(-1, 1, (2,)), spaces.Box(-np.inf, np.inf, (1,))
+    network = PolicyAlone(seen, acted, BodySettings(models.ScaledMLP((4,))))
+    weights, state = jax.jit(network.init)(jax.random.key(0))
+    assert np.isfinite(network.apply(weights, state, np.ones((3, 2), "f")).parameters).all()

@@ -5,7 +5,7 @@ import ast
 import json
 from typing import Any, NoReturn
 
-from traxel import __version__
+from traxel._version import __version__
 from traxel.trax_names import trax_hint
 
 _TRAINING_COMMANDS = {

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import gin
+
 from traxel.cli import terminal
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
 from traxel.cli.gin_config import writing
@@ -36,6 +38,15 @@ _ONE_FOR_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 
 class _Member(ConfiguredRun):
     """Keeps its trainer open for the group to run."""
+
+    def __init__(self, config: Config, entry_point: str, point: Point) -> None:
+        super().__init__(config, entry_point)
+        self._point = point
+
+    def bind_point(self) -> None:
+        """gin has one config for all, and a configurable may be called whenever the trainer traces something."""
+        for choice in self._point:
+            gin.bind_parameter(choice.key, choice.value)
 
     def train(self, trainer: Trainer, steps: int | None, n_epochs: int | None) -> None:
         self.budget = Budget(steps, n_epochs)
@@ -134,7 +145,7 @@ class GroupTraining:
         ]
         try:
             member = _Member(
-                read_run_config(self._entry_point, self._folder, flags.config_file, bindings), self._entry_point
+                read_run_config(self._entry_point, self._folder, flags.config_file, bindings), self._entry_point, point
             )
             with terminal.only_warnings(applies=self._has_begun):
                 trainer = member.run(self._folder / name)
@@ -151,6 +162,7 @@ class GroupTraining:
 
     def _train_alone(self, name: str, trainer: Trainer, member: _Member) -> None:
         logger.info("Run %s:", name)
+        member.bind_point()
         try:
             with trainer, contextlib.closing(member):
                 trainer.run_until(member.budget.steps, member.budget.n_epochs)
@@ -166,7 +178,9 @@ class GroupTraining:
         names = {trainer: name for name, (trainer, _) in members.items()}
         for _, member in members.values():
             member.shows_progress = member is leader
-        lanes = [Lane(trainer, member.budget, traces[name]) for name, (trainer, member) in members.items()]
+        lanes = [
+            Lane(trainer, member.budget, traces[name], member.bind_point) for name, (trainer, member) in members.items()
+        ]
         with contextlib.closing(leader):
             train_in_lockstep(lanes, lambda trainer, error: self._give_up(names[trainer], error))
         self._ended |= {

@@ -15,6 +15,19 @@ from jax.extend.core import Literal, jaxpr_as_fun
 from traxel.models.contract import Tree
 
 _AXIS = "lane"
+# The functions inside an operation that vmap enters. Elsewhere, as in a scatter's, no number can follow the lane.
+_BODIES = {
+    "closed_call": ("call_jaxpr",),
+    "cond": ("branches",),
+    "custom_jvp_call": ("call_jaxpr",),
+    "custom_vjp_call": ("call_jaxpr",),
+    "jit": ("jaxpr",),
+    "remat2": ("jaxpr",),
+    "scan": ("jaxpr",),
+    "while": ("cond_jaxpr", "body_jaxpr"),
+}
+# Those are new objects in each trace, and nothing is differentiated from here on.
+_WITH_DERIVATIVE_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 
 class Trace:
@@ -58,7 +71,8 @@ def _outline(part: Any, numbers: list[Any]) -> Hashable:
         return tuple(_outline(each, numbers) for each in part)
     if not hasattr(part, "eqns"):
         return repr(part)
-    jaxpr, places = getattr(part, "jaxpr", part), {}
+    jaxpr = getattr(part, "jaxpr", part)
+    places: dict[Any, int] = {}
 
     def name(atom: Any) -> Hashable:
         if _is_number(atom):
@@ -70,14 +84,13 @@ def _outline(part: Any, numbers: list[Any]) -> Hashable:
     outline += map(name, jaxpr.invars)
     for equation in jaxpr.eqns:
         outline += [equation.primitive, *map(name, equation.invars), *map(name, equation.outvars)]
-        outline += [(key, _outline(equation.params[key], numbers)) for key in _parameters_of(equation)]
+        bodies = _BODIES.get(equation.primitive.name, ())
+        outline += [_outline(equation.params[key], numbers) for key in bodies]
+        if equation.primitive.name not in _WITH_DERIVATIVE_RULES:
+            fixed: list[Any] = []
+            others = tuple(item for item in sorted(equation.params.items()) if item[0] not in bodies)
+            outline += [_outline(others, fixed), *map(_as_bytes, fixed)]
     return (*outline, *map(name, jaxpr.outvars))
-
-
-def _parameters_of(equation: Any) -> list[str]:
-    """A custom derivative's rules are new objects in each trace, and nothing is differentiated from here on."""
-    has_rules = equation.primitive.name in ("custom_jvp_call", "custom_vjp_call")
-    return ["call_jaxpr"] if has_rules else sorted(equation.params)
 
 
 def _with_lookups(part: Any, columns: Iterator[Sequence[Any]]) -> Any:
@@ -100,7 +113,7 @@ def _with_lookups(part: Any, columns: Iterator[Sequence[Any]]) -> Any:
 
     for equation in part.eqns:
         inputs = list(map(by_lane, equation.invars))
-        inner = {key: _with_lookups(equation.params[key], columns) for key in _parameters_of(equation)}
+        inner = {key: _with_lookups(equation.params[key], columns) for key in _BODIES.get(equation.primitive.name, ())}
         equations.append(equation.replace(invars=inputs, params=equation.params | inner))
     outputs = list(map(by_lane, part.outvars))
     return part.replace(eqns=equations, outvars=outputs)

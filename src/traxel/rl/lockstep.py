@@ -17,9 +17,12 @@ from traxel.trainer.trainer import Trainer
 
 
 class Lane(NamedTuple):
+    """`on_turn` is called before the trainer does anything, such as tracing its evaluation."""
+
     trainer: Any
     budget: Budget
     trace: Trace
+    on_turn: Callable[[], None]
 
 
 def trace_epoch(trainer: Trainer) -> Trace | None:
@@ -48,7 +51,7 @@ def train_in_lockstep(lanes: Sequence[Lane], give_up: Callable[[Trainer, RunErro
                 call.epoch.result = result
 
     drive(
-        [Stretch(lane.trainer, lane.budget, ends_run=True) for lane in lanes],
+        [Stretch(lane.trainer, lane.budget, ends_run=True, on_turn=lane.on_turn) for lane in lanes],
         take_epochs,
         lambda stretch, error: give_up(stretch.trainer, error),
     )

@@ -24,7 +24,7 @@ _LEAST_ROWS_FOR_A_PRODUCT = 2048
 
 def rewritten_for_cpu(function: Callable[[Tree], Tree], is_looped: bool) -> Callable[[Tree], Tree]:
     """`is_looped` says that it runs inside a compiled loop."""
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return function
     rules = {lax.dot_general_p: _narrow_product, lax.reduce_sum_p: _sum_of_rows}
     if is_looped:

@@ -90,7 +90,7 @@ class Optimizer:
         differentiate = differentiate or jax.value_and_grad(loss_fn, has_aux=True)
         (loss, aux), gradients = rewritten_for_cpu(differentiate, self._is_looped)(weights)
         gradients = self._where_frozen(optax.tree.zeros_like(gradients), gradients)
-        norm = _global_norm(gradients)
+        norm = optax.tree.norm(gradients)
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)
             gradients = jax.tree.map(lambda gradient: gradient * scale.astype(gradient.dtype), gradients)
@@ -139,11 +139,6 @@ class Optimizer:
             if follow_rate.intersection(map(id, equation.invars)):
                 follow_rate.update(map(id, equation.outvars))
         return bool(follow_rate.intersection(map(id, traced.outvars)))
-
-
-def _global_norm(tree: Tree) -> Scalar:
-    """A dot product reads a large array once. Squaring and summing would also write it, and read it again."""
-    return jnp.sqrt(sum(jnp.vdot(leaf, leaf, precision="highest").real for leaf in jax.tree.leaves(tree)))
 
 
 def _covers(pattern: str, name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from traxel.trainer.checkpoints.background import SaveError
@@ -22,10 +22,17 @@ class Wish(NamedTuple):
 
 
 class Stretch:
-    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot."""
+    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot.
 
-    def __init__(self, trainer: "Trainer", budget: Budget, ends_run: bool) -> None:
+    Where trainers take turns, `on_turn` is called before each of this one's.
+    """
+
+    def __init__(
+        self, trainer: "Trainer", budget: Budget, ends_run: bool, on_turn: Callable[[], None] = lambda: None
+    ) -> None:
         self.trainer, self._budget, self._ends_run = trainer, budget, ends_run
+        self._on_turn = on_turn
+        on_turn()
         trainer._require_usable()
         if not self.is_over:
             final_step = trainer._final_step(budget)
@@ -47,8 +54,9 @@ class Stretch:
         return bool(self.trainer.stop_reason) or self._budget.is_spent(self.trainer.step, self.trainer.epoch)
 
     @contextlib.contextmanager
-    def unusable_on_failure(self) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         """A step that was cut short leaves a state that must never be saved or trained further."""
+        self._on_turn()
         try:
             yield
         except SaveError:

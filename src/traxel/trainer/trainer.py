@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from traxel import __version__
+from traxel._version import __version__
 from traxel.errors import UsageError, non_finite_error
 from traxel.jaxboard import SummaryWriter
 from traxel.models.contract import Tree
