@@ -38,8 +38,9 @@ def test_it_learns_discrete_actions_and_their_values(tmp_path):
     assert policy([0, 1]).tolist() == [1, 0]
     assert policy.value([0, 1]) == pytest.approx([2, 4], abs=0.3)
     logged = events.scalars(tmp_path / "opt")
-    (_, pre), (_, post), (_, reduction) = (logged[f"critic/loss_{name}"][0] for name in ("pre", "post", "reduction"))
-    assert 0 < reduction == pytest.approx(1 - post / pre)
+    pre, post, reduction = (np.array(logged[f"critic/loss_{name}"])[:10, 1] for name in ("pre", "post", "reduction"))
+    assert reduction == pytest.approx(1 - post / pre, abs=1e-5)
+    assert np.median(reduction) > 0  # Each is measured on one batch.
     assert trainer.history.latest("train", "training/n_updates") == (2000, 20 * 80)
 
 

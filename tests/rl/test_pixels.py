@@ -15,6 +15,7 @@ from traxel import UsageError, rl
 from traxel.models import FrameStackMLP, NatureCNN
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
+from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 
 KEY = jax.random.key(0)
 
