@@ -1,6 +1,6 @@
 """Trains on recorded CartPole play, with behaviour cloning as the baseline. Finished runs are reused.
 
-Each seed has its own datasets: all that a run of `dqn_cartpole` played, and 100k steps of random play.
+Each seed has its own datasets: all that a 200k-step run of `dqn_cartpole` played, and 100k steps of random play.
 """
 
 import argparse
@@ -14,14 +14,18 @@ from traxel import load_policy, rl
 
 ENV = "CartPole-v1"
 N_SEEDS = 3
+SLOWER_PLAYER = [
+    "steps=200_000",
+    "DQN.n_updates_per_round=2",
+    "DQN.replay_capacity=200_000",
+    "learning_rate/linear_decay.decay_steps=200_000",
+    "exploration_rate/linear_decay.decay_steps=20_000",
+]
 
 
 def training_play(folder, seed):
-    run(
-        traxel_command(
-            "dqn_cartpole", folder / "player", f"random_seed={seed}", f"DQN.trajectory_dump_dir='{folder}/data'"
-        )
-    )
+    dump = f"DQN.trajectory_dump_dir='{folder}/data'"
+    run(traxel_command("dqn_cartpole", folder / "player", f"random_seed={seed}", dump, *SLOWER_PLAYER))
 
 
 def random_play(folder, seed):
