@@ -18,9 +18,9 @@ from traxel.results.groups import interquartile_mean
 
 N_SEEDS, N_SOLO_RUNS = 16, 3
 ON_HOSTS = {
-    "mlp_digits": ["steps=600"],
-    "ppo_cartpole": ["steps=15360", "env_backend='gymnasium'"],
-    "dqn_cartpole": ["steps=10000", "DQN.n_envs=2"],
+    "mlp_digits": ["steps=300"],
+    "ppo_cartpole": ["steps=1536", "env_backend='gymnasium'"],
+    "dqn_cartpole": ["steps=3000", "DQN.n_updates_per_round=1"],
 }
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import scoring
 from common import describe_machine, run, table, traxel_command
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from references import REFERENCES
 
 import traxel
@@ -70,6 +71,7 @@ def draw_curves(results, to):
         for curve in (np.array(result["curve"]) for result in runs):
             means = [part.mean(axis=0) for part in np.array_split(curve, min(N_POINTS, len(curve)))]
             axes.plot(*np.transpose(means), linewidth=1)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.axhline(REFERENCES[config].score, color="black", linestyle="--", linewidth=1)
     figure.supxlabel("environment steps")
     figure.supylabel("training return")
