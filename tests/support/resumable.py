@@ -18,6 +18,7 @@ from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, sma
 from tests.support.worlds import small_simple, tiny_serialized_policy, tiny_world_model
 from traxel import world_model
 from traxel.models import MLP, NatureCNN
+from traxel.rl import BehaviorCloning
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback, TrainTask, cross_entropy
 from traxel.trainer import Monitor, linear_decay, reduce_on_plateau
 
@@ -123,6 +124,10 @@ def dqn(env, **own):
     return rl(small_dqn, env, **options | own)
 
 
+def small_cloning(env, folder, **settings):
+    return BehaviorCloning(env, output_dir=folder, random_seed=0, n_interactions_per_epoch=16, batch_size=8, **settings)
+
+
 OFFLINE = {"dataset": SHARDS, "n_resident_shards": 1, "redraw_every_n": 2, "max_timestep": None}
 SERIALIZED = {
     "model": tiny_serialized_policy(n_layers=1, observation_range=(-2, 2)),
@@ -147,6 +152,7 @@ CASES = {
         "ALE/Breakout-v5", model=TINY_CNN, replay_location="host", end_on_life_loss=True, max_timestep=None
     ),
     "dqn-offline": dqn(Numbered, **OFFLINE),
+    "cloning": rl(small_cloning, Numbered, **OFFLINE),
     "world-model": serialized_model,
     "ppo-serialized": ppo("CartPole-v1", env_backend="gymnasium", **SERIALIZED),
     "awr-serialized": rl(small_awr, "Pendulum-v1", **SERIALIZED),
