@@ -8,6 +8,7 @@ from traxel.errors import RunError, TraxelError, UsageError
 
 if TYPE_CHECKING:
     from traxel import extend, jaxboard, models, rl, supervised, trainer, world_model
+    from traxel.groups.from_python import train_group
     from traxel.results.curves import load_history
     from traxel.results.inspection import inspect_run
     from traxel.results.plotting import plot_runs
@@ -32,6 +33,7 @@ __all__ = [
     "plot_runs",
     "rl",
     "supervised",
+    "train_group",
     "trainer",
     "world_model",
 ]
@@ -51,6 +53,7 @@ __getattr__ = lazy_exports(
         "plot_runs": "results.plotting",
         "rl": "rl",
         "supervised": "supervised",
+        "train_group": "groups.from_python",
         "trainer": "trainer",
         "world_model": "world_model",
     },

@@ -30,7 +30,7 @@ class ConfiguredRun(Monitor):
 
     def __init__(self, config: Config, entry_point: str) -> None:
         self._config, self._entry_point = config, entry_point
-        self.shows_progress = True
+        self._shows_progress = True
         self._seed_key = "", internals.matching_names(entry_point)[0], "random_seed"
         self._display: terminal.ProgressDisplay | None = None
         self.worker_setup = writing.worker_setup(config)
@@ -52,12 +52,15 @@ class ConfiguredRun(Monitor):
         text = writing.config_text(self._config.imports, self.bindings(trainer), trainer.changes)
         write_config(writable_by_chief(trainer.output_dir), text)
         trainer.write_text("gin_config", text)
-        if self.shows_progress:
+        if self._shows_progress:
             self._display = terminal.ProgressDisplay(trainer, final_step)
 
     def on_progress(self, trainer: Trainer) -> None:
         if self._display:
             self._display.update()
+
+    def hide_progress(self) -> None:
+        self._shows_progress = False
 
     def close(self) -> None:
         if self._display:

@@ -6,8 +6,8 @@ import time
 
 from traxel.cli import registry, terminal
 from traxel.cli.cluster import on_hosts
+from traxel.cli.configured_group import ConfiguredGroup
 from traxel.cli.configured_run import ConfiguredRun, read_run_config
-from traxel.cli.group_training import GroupTraining
 from traxel.results.groups import read_group
 from traxel.settings.checks import path_or_url
 
@@ -19,7 +19,7 @@ def run_training(flags: argparse.Namespace) -> None:
         registry.register_all()
         group = read_group(output_dir)
         if group or flags.n_seeds is not None or flags.sweep:
-            GroupTraining(entry_point, output_dir, flags, group).run()
+            ConfiguredGroup(entry_point, output_dir, flags, group).run()
             return
         config = read_run_config(entry_point, output_dir, flags.config_file, flags.config)
         with contextlib.closing(ConfiguredRun(config, entry_point)) as run:

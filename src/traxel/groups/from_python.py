@@ -1,0 +1,108 @@
+"""`train_group`: `--n_seeds` and `--sweep` for plain Python."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.groups.grid import Choice, Point
+from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member
+from traxel.settings import checks
+from traxel.settings.checks import PathLike
+from traxel.trainer import Trainer
+from traxel.trainer.settings import Budget
+
+_SET_BY_THE_GROUP = ("output_dir", "random_seed")
+
+
+def train_group(
+    make_trainer: Callable[..., Trainer],
+    output_dir: PathLike,
+    steps: int | None = None,
+    n_epochs: int | None = None,
+    *,
+    n_seeds: int = 1,
+    sweep: Mapping[str, Any] | None = None,
+    random_seed: int | None = None,
+) -> dict[str, list[Path]]:
+    """Trains several seeds at each point of a grid, and returns each point's run folders. The same call resumes.
+
+    Args:
+      make_trainer: Is called with `output_dir`, `random_seed` and the swept settings, all by keyword.
+      output_dir: The group's folder.
+      steps, n_epochs: Each run's totals, as for `run_until`.
+      n_seeds: How many seeds each point gets.
+      sweep: For each setting, a list of its values: numbers, strings, None, or lists or tuples of those.
+      random_seed: The first seed. None stands for the folder's own, or for a drawn one in a new group.
+
+    Raises:
+      RunError: If some runs diverged or were refused. The others have then ended.
+    """
+    folder = checks.path_or_url("output_dir", output_dir)
+    if not isinstance(sweep, Mapping | None):
+        raise UsageError(f"sweep must be a dict, such as {{'gamma': [0.98, 0.99]}}, but is {sweep!r}.")
+    training = _MadeGroup(
+        checks.function("make_trainer", make_trainer),
+        Budget(steps, n_epochs),
+        folder,
+        checks.optional(checks.check_natural)("random_seed", random_seed),
+        checks.check_count("n_seeds", n_seeds),
+        [_axis(name, values) for name, values in (sweep or {}).items()],
+    )
+    training.run()
+    return {point: [folder / name for name in names] for point, names in training.group.members.items()}
+
+
+class _MadeGroup(GroupTraining):
+    def __init__(
+        self,
+        make_trainer: Callable[..., Trainer],
+        budget: Budget,
+        folder: Path,
+        first_seed: int | None,
+        n_seeds: int,
+        axes: list[list[Choice]],
+    ) -> None:
+        self._make_trainer, self._budget = make_trainer, budget
+        self._bound = getattr(make_trainer, "keywords", {})  # What a partial has bound.
+        for name in _SET_BY_THE_GROUP:
+            if self._bound.get(name) is not None:
+                raise UsageError(f"make_trainer's {name} would be ignored. Give it to train_group instead.")
+        sweeps = [f"{axis[0].name}={[choice.value for choice in axis]}" for axis in axes]
+        super().__init__(folder, first_seed, n_seeds, axes, sweeps)
+
+    def _make_member(self, name: str, point: Point, seed: int) -> Member:
+        settings = {key: f"{self._bound[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if self._bound.get(key)}
+        settings |= {choice.key: choice.value for choice in point}
+        trainer = self._make_trainer(output_dir=self._folder / name, random_seed=seed, **settings)
+        if not isinstance(trainer, Trainer):
+            raise UsageError(f"make_trainer must return a trainer, such as rl.PPO(...), but returned {trainer!r}.")
+        if (trainer.output_dir, trainer.random_seed) != (self._folder / name, seed):
+            trainer.close()
+            raise UsageError("make_trainer must pass output_dir and random_seed on to the trainer, unchanged.")
+        return Member(trainer, self._budget)
+
+
+def _axis(name: str, values: Any) -> list[Choice]:
+    if checks.text("A name in sweep", name) in _SET_BY_THE_GROUP:
+        raise UsageError(f"{name} cannot be swept: each run gets its own. Set n_seeds for more seeds.")
+    listed = values.tolist() if isinstance(values, np.ndarray) else values
+    if not isinstance(listed, list | tuple | range) or not listed:
+        raise UsageError(f"sweep[{name!r}] must be a list of values, such as [0.98, 0.99], but is {values!r}.")
+    return [Choice(name, name, _plain(name, value)) for value in listed]
+
+
+def _plain(name: str, value: Any) -> Any:
+    """A value names its folder, so it must read the same in every process."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in (list, tuple):
+        return type(value)(_plain(name, part) for part in value)
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise UsageError(
+        f"sweep[{name!r}] holds a {type(value).__name__}, which cannot name a folder. "
+        "Sweep numbers or strings, and build it from them in make_trainer."
+    )

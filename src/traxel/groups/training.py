@@ -1,0 +1,174 @@
+"""Takes the runs of a group to their budgets, whichever front end builds them."""
+
+import abc
+import collections
+import contextlib
+import gc
+import logging
+import resource
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
+from traxel.groups.grid import Choice, Point, make_grid
+from traxel.results.groups import Group, read_group
+from traxel.rl.lanes import Trace
+from traxel.rl.lockstep import Lane, trace_epoch, train_in_lockstep
+from traxel.seeds import draw_seed
+from traxel.trainer import Trainer, hosts
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.background import SaveError
+from traxel.trainer.checkpoints.storage import writable_by_chief
+from traxel.trainer.settings import Budget
+
+logger = logging.getLogger(__name__)
+
+FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
+
+
+class Member(NamedTuple):
+    """An open run. `on_turn` is called before its trainer does anything."""
+
+    trainer: Trainer
+    budget: Budget
+    on_turn: Callable[[], None] = lambda: None
+    hide_progress: Callable[[], None] = lambda: None
+    end_progress: Callable[[], None] = lambda: None
+
+    def close(self) -> None:
+        with self.trainer:
+            self.end_progress()
+
+
+class GroupTraining(abc.ABC):
+    """Runs that can share a program train side by side, and the others in turn.
+
+    Without a `first_seed` it takes the folder's own, or draws one. `sweeps` is what `group.json` says of the `axes`.
+    """
+
+    # Whether a point's seeds are sure to differ in nothing else, so that one trace serves them all.
+    seeds_share_a_trace = False
+
+    def __init__(
+        self, folder: Path, first_seed: int | None, n_seeds: int, axes: Sequence[Sequence[Choice]], sweeps: list[str]
+    ) -> None:
+        self._folder, self._storage = folder, writable_by_chief(folder)
+        stored = read_group(folder)
+        if stored is None and layout.RECORD in self._storage.list(""):
+            raise UsageError(f"{folder} holds a single run. Give a group an output_dir of its own.")
+        if first_seed is None:
+            first_seed = stored.first_seed if stored else hosts.gather(draw_seed())[0]
+        self._grid = make_grid(axes, n_seeds)
+        self._seeds = range(first_seed, first_seed + n_seeds)
+        members = {name: [f"{name}/seed_{seed}".removeprefix("/") for seed in self._seeds] for name in self._grid}
+        self.group = Group(first_seed, n_seeds, sweeps, members)
+        if dropped := stored and set(stored.folders()).difference(self.group.folders()):
+            logger.warning(
+                "%d earlier runs, such as %s, stay in their folders but leave the group.", len(dropped), min(dropped)
+            )
+        self._has_begun = False
+        self._failures: dict[str, TraxelError] = {}
+
+    def run(self) -> None:
+        """Raises, once the others have ended, if any run could not go on."""
+        # Each open run holds its lock and a few event files.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        families = collections.defaultdict(list)
+        for name, point in self._grid.items():
+            families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
+        for names in families.values():
+            self._train_family(names)
+        self._on_all_ended()
+        if self._failures:
+            listed = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())
+            raise RunError(f"{len(self._failures)} of the runs could not go on, and are left out:{listed}")
+
+    @abc.abstractmethod
+    def _make_member(self, name: str, point: Point, seed: int) -> Member:
+        """Opens the run whose folder, inside the group's, is `name`."""
+
+    def _on_begun(self) -> None:  # noqa: B027
+        """The first run has been accepted, so the folder may be written to."""
+
+    def _on_ended(self, name: str, trainer: Trainer) -> None:  # noqa: B027
+        """A run has spent its budget."""
+
+    def _on_all_ended(self) -> None:  # noqa: B027
+        """Every run has ended or failed."""
+
+    def _train_family(self, points: Sequence[str]) -> None:
+        """Takes points that differ only in numbers. Their traces tell which of those set a shape."""
+        waiting: dict[str, Member] = {}
+        by_program: dict[object, dict[str, Trace]] = collections.defaultdict(dict)
+        try:
+            for point in points:
+                trace = None
+                for name, seed in zip(self.group.members[point], self._seeds, strict=True):
+                    waiting |= self._open(name, self._grid[point], seed)
+                    if name not in waiting:
+                        continue
+                    if not (trace and self.seeds_share_a_trace):
+                        trace = trace_epoch(waiting[name].trainer)
+                    if trace:
+                        by_program[trace.outline][name] = trace
+                    else:
+                        self._train_alone(name, waiting.pop(name))
+                        gc.collect()  # A trainer is full of cycles, and may hold most of the memory.
+            for traces in by_program.values():
+                if len(traces) > 1:
+                    self._train_together({name: waiting[name] for name in traces}, traces)
+                else:
+                    (name,) = traces
+                    self._train_alone(name, waiting[name])
+        finally:
+            with contextlib.ExitStack() as closing:
+                for member in waiting.values():
+                    closing.callback(member.close)
+
+    def _open(self, name: str, point: Point, seed: int) -> dict[str, Member]:
+        """A mistake in the first run ends the group. One that shows only later must not cost the other runs."""
+        try:
+            member = self._make_member(name, point, seed)
+        except UsageError as error:
+            if not self._has_begun or hosts.count() > 1:
+                raise
+            self._give_up(name, error)
+            return {}
+        if not self._has_begun:
+            self._has_begun = True
+            self._on_begun()
+            self.group.write(self._storage)
+        return {name: member}
+
+    def _train_alone(self, name: str, member: Member) -> None:
+        logger.info("Run %s:", name)
+        member.on_turn()
+        try:
+            with contextlib.closing(member):
+                member.trainer.run_until(member.budget.steps, member.budget.n_epochs)
+            self._on_ended(name, member.trainer)
+        except RunError as error:
+            if isinstance(error, SaveError) or (hosts.count() > 1 and not isinstance(error, NonFiniteError)):
+                raise
+            self._give_up(name, error)
+
+    def _train_together(self, members: dict[str, Member], traces: dict[str, Trace]) -> None:
+        first, *others = members
+        logger.info("Training %d runs in one program. The progress is that of %s.", len(members), first)
+        for name in others:
+            members[name].hide_progress()
+        names = {member.trainer: name for name, member in members.items()}
+        lanes = [Lane(each.trainer, each.budget, traces[name], each.on_turn) for name, each in members.items()]
+        try:
+            train_in_lockstep(lanes, lambda trainer, error: self._give_up(names[trainer], error))
+        finally:
+            members[first].end_progress()
+        for trainer, name in names.items():
+            if name not in self._failures:
+                self._on_ended(name, trainer)
+
+    def _give_up(self, name: str, error: TraxelError) -> None:
+        self._failures[name] = error
+        logger.warning("%s: %s The other runs go on.", name, error)

@@ -1,0 +1,82 @@
+import functools
+
+import numpy as np
+import optax
+import pytest
+
+from tests.support import events
+from tests.support.runs import assert_same_run, record_of, small_loop, small_ppo
+from traxel import RunError, UsageError, load_policy, plot_runs, train_group
+
+PPO = functools.partial(small_ppo, optimizer=optax.sgd, n_passes=1)
+
+
+def assert_close_to_solo(run, **settings):
+    solo = run.with_name(f"solo_{run.name}")
+    with PPO(output_dir=solo, **settings) as trainer:
+        trainer.run_until(32)
+    for name, weight in record_of(solo)["weights"].items():
+        np.testing.assert_allclose(load_policy(run).weights[name], weight, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_grid_is_one_program_and_resumes_exactly(tmp_path, compilations):
+    grid = {"n_seeds": 2, "sweep": {"learning_rate": np.array([0.1, 0.3])}}
+    runs = train_group(PPO, tmp_path / "whole", 32, random_seed=5, **grid)
+    assert runs == {
+        point: [tmp_path / "whole" / point / seed for seed in ("seed_5", "seed_6")]
+        for point in ("learning_rate=0.1", "learning_rate=0.3")
+    }
+    assert [each["fun_name"] for each in compilations if "epoch" in each["fun_name"]] == ["jit(epoch_of_every_run)"]
+    assert_close_to_solo(runs["learning_rate=0.3"][1], learning_rate=0.3, random_seed=6)
+
+    train_group(PPO, tmp_path / "halves", 16, random_seed=5, **grid)
+    resumed = train_group(PPO, tmp_path / "halves", 32, **grid)
+    for point, folders in runs.items():
+        for whole, halves in zip(folders, resumed[point], strict=True):
+            assert_same_run(halves, whole)
+            assert events.curves(halves) == events.curves(whole)
+
+
+@pytest.mark.slow
+def test_a_setting_may_follow_the_seed_and_a_run_diverges_alone(tmp_path):
+    def make(output_dir, random_seed):
+        return PPO(output_dir=output_dir, random_seed=random_seed, learning_rate=[0.1, 1e38, 0.3][random_seed])
+
+    with pytest.raises(RunError, match=r"1 of the runs.*\n  seed_1: "):
+        train_group(make, tmp_path, 32, n_seeds=3, random_seed=0)
+    assert_close_to_solo(tmp_path / "seed_2", learning_rate=0.3, random_seed=2)
+
+
+def test_loops_take_turns_keep_their_snapshots_apart_and_plot_as_a_group(tmp_path):
+    make = functools.partial(small_loop, snapshot_dir=tmp_path / "snapshots")
+    (runs,) = train_group(make, tmp_path / "group", 2, n_seeds=2, random_seed=0).values()
+    with small_loop(tmp_path / "solo", random_seed=1) as solo:
+        solo.run(2)
+    assert_same_run(runs[1], tmp_path / "solo")
+    assert sorted(path.name for path in (tmp_path / "snapshots").iterdir()) == ["seed_0", "seed_1"]
+    plot_runs([tmp_path / "group"], tmp_path / "curves.csv")
+    assert "low,high" in (tmp_path / "curves.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"steps": None}, "no budget"),
+        ({"n_seeds": 0}, "n_seeds"),
+        ({"n_seeds": 1001}, "at most 1,000"),
+        ({"sweep": ["gamma=[0.9]"]}, "must be a dict"),
+        ({"sweep": {"gamma": 0.9}}, "must be a list"),
+        ({"sweep": {"gamma": [0.9, np.float64(0.9)]}}, "would share a folder"),
+        ({"sweep": {"gamm": [0.9]}}, "Did you mean 'gamma'"),
+        ({"sweep": {"optimizer": [optax.sgd]}}, "cannot name a folder"),
+        ({"sweep": {"random_seed": [1, 2]}}, "Set n_seeds"),
+        ({"make_trainer": functools.partial(PPO, random_seed=3)}, "would be ignored"),
+        ({"make_trainer": lambda **_: None}, "must return a trainer"),
+        ({"make_trainer": lambda **_: small_loop()}, "must pass output_dir and random_seed"),
+    ],
+)
+def test_bad_groups_are_refused_before_a_folder_is_made(tmp_path, given, message):
+    with pytest.raises(UsageError, match=message):
+        train_group(**{"make_trainer": PPO, "output_dir": tmp_path / "group", "steps": 16} | given)
+    assert not (tmp_path / "group").exists()
