@@ -1,5 +1,6 @@
 """Places that an fsspec URL names."""
 
+import asyncio
 import errno
 import time
 from collections.abc import Callable
@@ -30,6 +31,8 @@ def open_url(name: str, url: str) -> Path:
         raise UsageError(
             f"{name} is {url}, which fsspec cannot open ({summarize(error)}). Install its driver."
         ) from error
+    if system.async_impl and system.loop.get_exception_handler() is None:
+        system.loop.set_exception_handler(_report_unless_disconnected)
     try:
         retried(lambda: system.ls(place.path, detail=False))
     except FileNotFoundError:
@@ -37,6 +40,12 @@ def open_url(name: str, url: str) -> Path:
     except OSError as error:
         raise UsageError(f"Cannot reach {url}: {error.strerror}. Check the address and the credentials.") from error
     return place
+
+
+def _report_unless_disconnected(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """aiohttp's sending task can fail beside its request, whose own error is already retried or reported."""
+    if not isinstance(context.get("exception"), ConnectionError):
+        loop.default_exception_handler(context)
 
 
 def retried(request: Callable[[], Result]) -> Result:

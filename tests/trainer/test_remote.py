@@ -84,6 +84,35 @@ def test_an_unknown_kind_of_url_is_refused():
         traxel.load_model("nothing://bucket/run")
 
 
+STRAY_ERRORS = """
+import asyncio, fsspec.asyn
+from traxel import urls
+
+async def fail(error):
+    raise error
+
+class Dropping(fsspec.asyn.AsyncFileSystem):
+    protocol = "dropping"
+
+    async def _ls(self, path, **options):
+        for error in ConnectionResetError("a dropped connection"), ValueError("a bug in the driver"):
+            asyncio.create_task(fail(error))
+        await asyncio.sleep(0)
+        return []
+
+fsspec.register_implementation("dropping", Dropping)
+urls.open_url("output_dir", "dropping://bucket/run")
+"""
+
+
+def test_a_drivers_stray_errors_are_shown_except_for_a_dropped_connection():
+    ended = subprocess.run(
+        [sys.executable, "-c", STRAY_ERRORS], env=python_environment(), capture_output=True, text=True, check=True
+    )
+    assert "ValueError: a bug in the driver" in ended.stderr
+    assert "a dropped connection" not in ended.stderr
+
+
 TRAIN = """
 import os, sys, s3fs, traxel
 from tests.support.runs import small_loop
