@@ -1,13 +1,15 @@
 """Places that an fsspec URL names."""
 
-import asyncio
 import errno
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from traxel.errors import UsageError, import_extra, summarize
+
+if TYPE_CHECKING:
+    import asyncio
 
 Result = TypeVar("Result")
 
@@ -42,7 +44,7 @@ def open_url(name: str, url: str) -> Path:
     return place
 
 
-def _report_unless_disconnected(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _report_unless_disconnected(loop: "asyncio.AbstractEventLoop", context: dict[str, Any]) -> None:
     """aiohttp's sending task can fail beside its request, whose own error is already retried or reported."""
     if not isinstance(context.get("exception"), ConnectionError):
         loop.default_exception_handler(context)
