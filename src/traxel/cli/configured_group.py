@@ -51,7 +51,7 @@ class ConfiguredGroup(GroupTraining):
             if (bound := in_force.get(choice.key)) and bound.source is Source.COMMAND_LINE:
                 raise UsageError(f"{bound.place} would be ignored, because {bound.name} is swept. Leave one out.")
         self._metrics: dict[str, list[tuple[str, float]]] = {}
-        super().__init__(folder, first_seed, n_seeds, axes, list(sweeps))
+        super().__init__(folder, stored, first_seed, n_seeds, axes, list(sweeps))
 
     def _make_member(self, name: str, point: Point, seed: int) -> Member:
         bindings = [

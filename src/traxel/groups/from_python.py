@@ -9,6 +9,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.groups.grid import Choice, Point
 from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member
+from traxel.results.groups import read_group
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.trainer import Trainer
@@ -71,7 +72,7 @@ class _MadeGroup(GroupTraining):
             if self._bound.get(name) is not None:
                 raise UsageError(f"make_trainer's {name} would be ignored. Give it to train_group instead.")
         sweeps = [f"{axis[0].name}={[choice.value for choice in axis]}" for axis in axes]
-        super().__init__(folder, first_seed, n_seeds, axes, sweeps)
+        super().__init__(folder, read_group(folder), first_seed, n_seeds, axes, sweeps)
 
     def _make_member(self, name: str, point: Point, seed: int) -> Member:
         settings = {key: f"{self._bound[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if self._bound.get(key)}

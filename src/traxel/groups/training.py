@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
-from traxel.results.groups import Group, read_group
+from traxel.results.groups import Group
 from traxel.rl.lanes import Trace
 from traxel.rl.lockstep import Lane, trace_epoch, train_in_lockstep
 from traxel.seeds import draw_seed
@@ -44,17 +44,23 @@ class Member(NamedTuple):
 class GroupTraining(abc.ABC):
     """Runs that can share a program train side by side, and the others in turn.
 
-    Without a `first_seed` it takes the folder's own, or draws one. `sweeps` is what `group.json` says of the `axes`.
+    `stored` is the folder's own group. Without a `first_seed` it takes that one's, or draws one. `sweeps` is what
+    `group.json` says of the `axes`.
     """
 
     # Whether a point's seeds are sure to differ in nothing else, so that one trace serves them all.
     seeds_share_a_trace = False
 
     def __init__(
-        self, folder: Path, first_seed: int | None, n_seeds: int, axes: Sequence[Sequence[Choice]], sweeps: list[str]
+        self,
+        folder: Path,
+        stored: Group | None,
+        first_seed: int | None,
+        n_seeds: int,
+        axes: Sequence[Sequence[Choice]],
+        sweeps: list[str],
     ) -> None:
         self._folder, self._storage = folder, writable_by_chief(folder)
-        stored = read_group(folder)
         if stored is None and layout.RECORD in self._storage.list(""):
             raise UsageError(f"{folder} holds a single run. Give a group an output_dir of its own.")
         if first_seed is None:
