@@ -19,7 +19,7 @@ def pytest_configure(config):
     # Tests spend their time compiling, and not running what was compiled.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     # Tests build the same programs again and again. Workers and child processes inherit the folder.
-    if not hasattr(config, "workerinput"):
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="traxel-test-cache-")
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
