@@ -10,21 +10,22 @@ from pathlib import Path
 
 from traxel.errors import RunError, UsageError
 
-_FILES_OF_A_RUN = ("model.pkl", "config.gin")
+_FILES_OF_A_RUN = ("model.pkl", "config.gin", "group.json")
 
 
 @contextlib.contextmanager
-def replacing(path: Path, folder_entries: Sequence[str] | None = None) -> Iterator[Path]:
+def replacing(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool = True) -> Iterator[Path]:
     """Yields a path to write to, and moves what is there to `path` if the block succeeds.
 
     Args:
       path: Its folder is made if need be.
       folder_entries: For a result that is a folder, patterns for the files that it holds, of which the first
         is always there. A folder that lacks that one, or holds any other, is not replaced.
+      overwrite: Whether an earlier result of that name may be replaced.
     """
     target = Path(os.path.realpath(path))
     try:
-        check_replaceable(path, folder_entries)
+        check_replaceable(path, folder_entries, overwrite=overwrite)
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
     except OSError as error:
@@ -32,6 +33,7 @@ def replacing(path: Path, folder_entries: Sequence[str] | None = None) -> Iterat
         raise UsageError(f"Cannot write {path}: {reason}. Choose a writable place.") from error
     try:
         yield (written := scratch / path.name)
+        check_replaceable(path, folder_entries, overwrite=overwrite)  # Another process may have been quicker.
         if target.is_dir():
             target.rename(scratch / f"{path.name}.old")
         written.replace(target)
@@ -50,7 +52,10 @@ def check_suffix(name: str, path: Path, suffixes: Collection[str]) -> str:
     return path.suffix.lower()
 
 
-def check_replaceable(path: Path, folder_entries: Sequence[str] | None) -> None:
+def check_replaceable(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool = True) -> None:
+    """Refuses what `replacing` would, for a caller that has long work to do first."""
+    if not isinstance(overwrite, bool):
+        raise UsageError(f"overwrite must be True or False, but is {overwrite!r}.")
     if path.name in (*_FILES_OF_A_RUN, "", ".."):
         raise UsageError(f"{path} is the name of a run's own file or folder. Choose another.")
     if not path.exists():
@@ -59,6 +64,10 @@ def check_replaceable(path: Path, folder_entries: Sequence[str] | None) -> None:
         raise UsageError(f"{path} exists and is not a file. Give the name of a file.")
     if folder_entries is not None and not (path.is_dir() and _is_empty_or_like(path, folder_entries)):
         raise UsageError(f"{path} exists, and is not an earlier result of this kind. Give the name of a new folder.")
+    if not overwrite and (any(path.iterdir()) if path.is_dir() else path.stat().st_size):
+        raise UsageError(
+            f"{path} exists already. Choose another name, or replace it with --overwrite, in Python overwrite=True."
+        )
 
 
 def _is_empty_or_like(folder: Path, patterns: Sequence[str]) -> bool:
