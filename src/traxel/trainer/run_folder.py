@@ -122,13 +122,12 @@ class RunFolder:
         publishing, self._held_back = self._held_back, []
         self.background.start(iter(publishing))
 
-    def saved_rows(self, name: str) -> Iterator[NamedArrays]:
+    def saved_rows(self, name: str) -> Iterator[tuple[int, NamedArrays]]:
         """Yields what this folder holds of a log, once the saves under way have ended."""
         self.background.wait()
         if writer := self._segment_writers.get(name):
             listed = logs.located({name: writer.segments}, "")
-            for _, rows in read_log({"logs": listed, "read_from": (writer.storage, "")}, name):
-                yield rows
+            yield from read_log({"logs": listed, "read_from": (writer.storage, "")}, name)
 
     def _checkpoint_writes(
         self, checkpoints: CheckpointWriter, record: Record, run_logs: Mapping[str, logs.Log], labels: Sequence[str]

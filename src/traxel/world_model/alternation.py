@@ -14,6 +14,7 @@ from traxel.models.contract import Tree
 from traxel.rl import reports
 from traxel.rl.collectors.contract import Collector
 from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.experience.replayed import restore_replay
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.rollout import EpisodeTotals, Rollout
@@ -21,7 +22,6 @@ from traxel.seeds import KeyData, derive_key
 from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
-from traxel.trainer.checkpoints.reading import read_log
 from traxel.trainer.compiling import small_network_options
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
@@ -34,7 +34,7 @@ _MOST_NEW_CELLS = 512
 
 
 class Alternation(Experience):
-    """Trains the world model, then the policy inside it, and then plays. The first epoch only plays.
+    """Trains the world model, then the policy inside it, and then plays. With an empty replay it only plays.
 
     The step moves only with real play. Until then the policy is trained as a draft among the extras, so that all
     checkpoints of one step hold the same policy. The world model lies among the slots.
@@ -69,7 +69,7 @@ class Alternation(Experience):
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
         saved = under("replay", record["source"]) if record else {}
         if record:
-            self._store.restore(saved, read_log(record, "replay"), episodes_go_on)
+            restore_replay(self._store, record, episodes_go_on)
         else:
             self._store.fill(())
             learner = self._with_new_draft(learner)
@@ -77,6 +77,7 @@ class Alternation(Experience):
             name: saved.get(f"progress/{name}", np.zeros(2, np.int64)).copy()
             for name in ("model_updates", "simulated_epochs")
         }
+        self._has_play = bool((hosts.fetch(self._store.replay.cells.back) > 0).any())
         self._totals = {tag: total.copy() for tag, total in under("totals", saved).items()}
         return learner
 
@@ -89,13 +90,13 @@ class Alternation(Experience):
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         settings, seed, replay = self._settings, self._collector.seed, self._store.replay
         (n_updates, all_updates), (n_simulated, all_simulated) = (counts.tolist() for counts in self.progress.values())
-        if epoch and n_updates < settings.n_world_model_updates:
+        if self._has_play and n_updates < settings.n_world_model_updates:
             n = min(_MODEL_UPDATES_IN_A_PART, settings.n_world_model_updates - n_updates)
             learner, metrics = self._train_model(
                 learner, replay, derive_key(seed, "model", all_updates), clock, np.int32(n)
             )
             self._count("model_updates", n, metrics, clock)
-        elif epoch and n_simulated < settings.n_simulated_epochs:
+        elif self._has_play and n_simulated < settings.n_simulated_epochs:
             learner, metrics = self._train_policy(learner, replay, derive_key(seed, "simulation", all_simulated), clock)
             self._count("simulated_epochs", 1, metrics, clock)
         else:
@@ -121,16 +122,17 @@ class Alternation(Experience):
         metrics: dict[str, Any] = {tag: total / n for tag, (total, n) in self._totals.items()}
         if epoch:
             metrics["simple/new_play_loss"] = new_loss
-            metrics["train/n_optimizer_steps"] *= self.progress["simulated_epochs"][0]
         else:
             learner = self._with_fitted_ranges(learner)
+        if n_simulated := self.progress["simulated_epochs"][0]:
+            metrics["train/n_optimizer_steps"] *= n_simulated
         metrics["simple/n_world_model_updates"] = self.progress["model_updates"][1]
         metrics["simple/n_simulated_steps"] = (
             self.progress["simulated_epochs"][1] * self._settings.n_simulated_envs * self._settings.simulated_horizon
         )
         for counts in self.progress.values():
             counts[0] = 0
-        self._totals = {}
+        self._totals, self._has_play = {}, True
         by_tag: Any = {tag: np.array([value], float) for tag, value in metrics.items()}
         return Epoch(learner, n_steps, [report._replace(metrics=by_tag)])
 

@@ -1,5 +1,7 @@
 """What is drawn from a replay, against a plain list of what went in."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -7,15 +9,21 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.runs import assert_identical
 from traxel.extend import Rollout
 from traxel.rl.algorithms.returns import td_lambda_returns
+from traxel.rl.datasets.played import Played, episodes_among
+from traxel.rl.distributions import distribution_for
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
+from traxel.rl.replay.cells import take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.store import ReplayStore
 from traxel.trainer.devices import Devices
+from traxel.trainer.named_arrays import to_named
 
 CAPACITY, N_ENVS, ROUND, HISTORY, N_STEPS, GAMMA = 40, 2, 3, 3, 3, 0.5
+LOST = -1
 
 
 def make_store(location="device", capacity=CAPACITY, space=None, history=HISTORY):
@@ -37,8 +45,11 @@ class Driver:
     def play(self, endings):
         """Each observation is a new number, and so is the reward on the way to it. Returns the episodes."""
         self.store.fill(())
-        numbers, episodes = iter(range(1, 10**6)), []
-        under_way = [None] * N_ENVS
+        self.numbers, self.episodes, self.under_way = iter(range(1, 10**6)), [], [None] * N_ENVS
+        return self.play_on(endings)
+
+    def play_on(self, endings):
+        numbers, episodes, under_way = self.numbers, self.episodes, self.under_way
         for block in np.reshape(endings, (-1, ROUND, N_ENVS)):
             before, after = np.zeros((2, ROUND, N_ENVS), np.float32)
             for (time, env), ending in np.ndenumerate(block):
@@ -55,7 +66,7 @@ class Driver:
             self.store.replay, *new = self.add(self.store.replay, rollout)
             if self.store.is_on_host:
                 self.store.keep_on_host(*new)
-        return episodes, next(numbers) - 1
+        return episodes, max(episode["seen"][-1] for episode in episodes)
 
     def drawn(self):
         batch = jax.device_get(self.everything(self.store.replay))
@@ -63,15 +74,16 @@ class Driver:
         return sorted(rows)
 
 
-def expected_transitions(episodes, oldest):
+def expected_transitions(episodes, held):
+    """`held` are the observations that are in the replay."""
     for episode in episodes:
         seen = episode["seen"]
         padded = [seen[0]] * (HISTORY - 1) + seen
         for t in range(len(seen) - 1):
-            end = min(t + N_STEPS, len(seen) - 1)
+            end = t + len(list(itertools.takewhile(held.__contains__, seen[t + 1 : t + 1 + N_STEPS])))
             reward = sum(GAMMA**k * seen[t + 1 + k] for k in range(end - t))
             discount = 0 if end == len(seen) - 1 and episode["ending"] == "terminated" else GAMMA ** (end - t)
-            if padded[t] >= oldest:
+            if end > t and all(number in held for number in padded[t : t + HISTORY]):
                 yield padded[t : t + HISTORY], [seen[t] % 2], reward, discount, padded[end : end + HISTORY]
 
 
@@ -89,12 +101,72 @@ ROUNDS = st.lists(
 @given(ROUNDS)
 def test_stacks_and_returns_stay_inside_episodes_even_after_a_reload(driver, endings):
     episodes, n_cells = driver.play(endings)
-    expected, store = sorted(expected_transitions(episodes, n_cells - CAPACITY + 1)), driver.store
+    expected, store = sorted(expected_transitions(episodes, range(n_cells - CAPACITY + 1, n_cells + 1))), driver.store
     assert driver.drawn() == expected
     span = store.span()
     assert (span.stop, len(span)) == (n_cells, min(n_cells, CAPACITY))  # Each observation is stored once.
-    store.restore({"first_row": span.start, "capacity": 0}, [(span.start, *store.read(span.start))], False)
+    store.restore(to_named(store.state()), [(span.start, *store.read(span.start))], span.stop, False)
     assert driver.drawn() == expected
+
+
+def saved_in_segments(store, n_rows):
+    """Returns the state, the segments and the end row."""
+    span = store.span()
+    rows = next(store.read(span.start), {})
+    starts = range(0, len(span), n_rows)
+    segments = [(span.start + at, {name: x[at : at + n_rows] for name, x in rows.items()}) for at in starts]
+    return to_named(store.state()), segments, span.stop
+
+
+def priority_by_observation(store):
+    span = store.span()
+    values = np.ravel(store.replay.priorities.levels[0])[np.arange(span.start, span.stop) % store.ring.capacity]
+    return dict(zip(store.cells_at(np.arange(span.start, span.stop)).observation.tolist(), values, strict=True))
+
+
+@settings(max_examples=30)
+@given(ROUNDS, st.sets(st.integers(0, 7)) | st.just(set(range(8))), ROUNDS)
+def test_a_replay_that_lost_segments_keeps_the_rest_and_nothing_crosses_a_gap(driver, before, lost, after):
+    episodes, n_seen = driver.play(before)
+    store, slots = driver.store, np.arange(CAPACITY)
+    weights = np.where(store.replay.cells.back > 0, np.float32(slots + 1), 0)
+    store.replay = store.replay._replace(priorities=jax.device_put(Priorities.of(weights)))
+    old_priorities = priority_by_observation(store)
+    state, segments, end_row = saved_in_segments(store, 5)
+    left = [segment for index, segment in enumerate(segments) if index not in lost]
+    held = [number for _, rows in left for number in rows["observation"].tolist()]
+
+    store.restore(state, left, end_row, True)
+    expected = sorted(expected_transitions(episodes, set(held)))
+    assert driver.drawn() == expected
+    priorities = priority_by_observation(store)
+    assert list(priorities) == held
+    assert all(priorities[number] in (0, old_priorities[number]) for number in held)
+    steps = [pair for episode in episodes for pair in itertools.pairwise(episode["seen"]) if set(pair) <= set(held)]
+    assert all(priorities[number] == old_priorities[number] for _, number in steps)
+    assert store.replay.priorities.levels[-1].sum() == sum(priorities.values())
+    assert len(left) == len(segments) or store.span().start >= end_row  # No row of the log is given new contents.
+
+    # Episodes under way go on. One whose latest observation was lost stores it again, as the first that is known.
+    for env, episode in enumerate(driver.under_way):
+        if episode and episode["seen"][-1] not in held:
+            driver.under_way[env] = {"seen": [LOST, episode["seen"][-1]]}
+            episodes.append(driver.under_way[env])
+            episode["seen"][-1] = LOST
+    again = {episode["seen"][-1] for episode in driver.under_way if episode}
+    n_seen_later = driver.play_on(after[:2])[1]
+    held_later = set(priority_by_observation(store))
+    assert held_later <= {*held, *again, *range(n_seen + 1, n_seen_later + 1)}
+    drawn = driver.drawn()
+    assert drawn == sorted(expected_transitions(episodes, held_later))
+
+    whole = jax.device_get(store.replay)
+    store.restore(*saved_in_segments(store, 7), True)
+    in_use = np.arange(store.span().start, store.span().stop) % CAPACITY
+    assert_identical(
+        *(x._replace(cells=take(x.cells, in_use), ahead=x.ahead[in_use]) for x in (whole, jax.device_get(store.replay)))
+    )
+    assert driver.drawn() == drawn
 
 
 def test_draws_are_uniform_over_transitions(driver):
@@ -133,3 +205,15 @@ def test_a_million_atari_frames_fit_in_seven_and_a_half_gigabytes(monkeypatch):
     held = sum(leaf.nbytes for leaf in jax.tree.leaves((store.replay, store._host_observations)))
     assert store.is_on_host
     assert 84 * 84 * 10**6 < held <= store.n_bytes < 7.5e9
+
+
+def test_a_record_of_play_is_cut_where_rows_are_lost_and_hands_each_row_over_once():
+    played = Played(distribution_for(spaces.Discrete(2)), 1)
+    seen = np.arange(7, dtype=np.float32)[:, None]
+    never = np.zeros((6, 1), bool)
+    played.add(Rollout(seen[:-1], np.zeros((6, 1, 1), np.int32), seen[1:], never, never, seen[1:]), 6)
+    pieces = [(start, take(played.pieces[0], slice(start, end))) for start, end in [(1, 3), (4, 7)]]
+    assert [episode.observation.tolist() for episode in episodes_among(pieces)] == [[1, 2], [4, 5, 6]]
+    assert [rows["observation"].tolist() for rows in played.read(0)] == [list(range(7))]
+    played.add(Rollout(seen[:-1], np.zeros((6, 1, 1), np.int32), seen[1:], never, never, seen[1:]), 6)
+    assert (list(played.read(3)), [len(rows["back"]) for rows in played.read(7)]) == ([], [6])

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.rl.batches import blank_observations
 from traxel.rl.datasets.minari_files import check_destination, write_minari
-from traxel.rl.datasets.played import Played, episodes_in
+from traxel.rl.datasets.played import Played, episodes_among, numbered
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.cells import Cells
 from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
@@ -43,12 +43,15 @@ class Dump(Played):
     def state(self) -> dict[str, Any]:
         return {"n_cells": np.int64(self.n_cells), "tails": self.tails}
 
-    def write(self, saved_rows: Iterable[NamedArrays]) -> None:
+    def write(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> None:
+        """Takes the segments that are whole, each with its first row."""
         if self.n_cells:
-            form = Cells(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
-            saved = (
-                jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form))) for rows in saved_rows
-            )
-            episodes = episodes_in(itertools.chain(saved, self.pieces))
+            pieces = itertools.chain(self._as_cells(saved_rows), numbered(self.pieces, self.first_held_row))
+            episodes = (episode for episode in episodes_among(pieces) if len(episode.back) > 1)
             counts = write_minari(self._path, episodes, self._spaces, self._environment)
             logger.info("Wrote %d episodes, %d steps, to %s.", *counts, self._path)
+
+    def _as_cells(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Cells]]:
+        form = Cells(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
+        for start, rows in saved_rows:
+            yield start, jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form)))

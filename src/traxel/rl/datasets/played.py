@@ -39,28 +39,43 @@ class Played:
         return range(self.n_cells)
 
     def read(self, start: int) -> Iterator[NamedArrays]:
-        if self.pieces:
-            pieces, self.pieces = self.pieces, []
-            yield to_named(_joined(pieces))
+        """Yields nothing if the rows at `start` have been handed over."""
+        if self.first_held_row <= start < self.n_cells:
+            cells, self.pieces = take(_joined(self.pieces), slice(start - self.first_held_row, None)), []
+            yield to_named(cells)
+
+    @property
+    def first_held_row(self) -> int:
+        return self.n_cells - sum(len(piece.back) for piece in self.pieces)
+
+
+def numbered(pieces: Iterable[Cells], start: int = 0) -> Iterator[tuple[int, Cells]]:
+    """Gives each piece its first row."""
+    for piece in pieces:
+        yield start, piece
+        start += len(piece.back)
 
 
 def episodes_in(pieces: Iterable[Cells]) -> Iterator[Cells]:
     """Yields each episode as it ends, and at last those that were cut off."""
+    return episodes_among(numbered(pieces))
+
+
+def episodes_among(pieces: Iterable[tuple[int, Cells]]) -> Iterator[Cells]:
+    """As `episodes_in`, for pieces with their first rows. An episode is cut where rows are missing between them."""
     under_way: dict[int, list[tuple[Cells, list[int]]]] = {}  # By the position of its latest cell.
-    position = 0
-    for piece in pieces:
+    for start, piece in pieces:
         for row, (back, is_done) in enumerate(
             zip(piece.back.tolist(), piece.terminated | piece.truncated, strict=True)
         ):
-            parts = under_way.pop(position - back) if back > 0 else []
+            parts = under_way.pop(start + row - back, []) if back > 0 else []
             if not parts or parts[-1][0] is not piece:
                 parts.append((piece, []))
             parts[-1][1].append(row)
             if is_done:
                 yield _joined([take(*part) for part in parts])
             else:
-                under_way[position] = parts
-            position += 1
+                under_way[start + row] = parts
     for parts in under_way.values():
         yield _joined([take(*part) for part in parts])
 

@@ -52,7 +52,7 @@ class ReplayedExperience(Experience):
 
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
         if record and "replay" in record["logs"]:
-            self._store.restore(under("replay", record["source"]), read_log(record, "replay"), episodes_go_on)
+            restore_replay(self._store, record, episodes_go_on)
             if self._prefill:
                 logger.info("prefill_dataset only fills a new replay, so it is not applied now.")
             return learner
@@ -123,6 +123,12 @@ class ReplayedExperience(Experience):
         model_state, replay, collected = self._add(learner.model_state, replay, rollout, totals)
         learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, clock)
         return learner, replay, collected._replace(metrics=learned.metrics)
+
+
+def restore_replay(store: ReplayStore, record: Record, episodes_go_on: bool) -> None:
+    saved = under("replay", record["source"])
+    end_row = max((segment["end"] for segment in record["logs"]["replay"]), default=int(saved["first_row"]))
+    store.restore(saved, read_log(record, "replay"), end_row, episodes_go_on)
 
 
 def observe_replay(learner: Learner, algorithm: ReplayAlgorithm, store: ReplayStore, devices: Devices) -> Learner:

@@ -74,7 +74,7 @@ class StoredExperience(Experience):
         if record is None:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
         saved = under("replay", record["source"])
-        if saved["checksum"] == self._checksum:
+        if (saved["checksum"], saved["capacity"]) == (self._checksum, self._store.ring.capacity):
             self._store.restore_priorities(saved)
         else:
             logger.warning("The resume is inexact: the dataset, or the part of it that is in memory, has changed.")

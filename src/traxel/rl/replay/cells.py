@@ -41,6 +41,7 @@ class Layout(NamedTuple):
       offsets: Each one's place from the row's end, or -1 for one that is there already.
       n_cells: How many are new.
       tails: How far from the new end each environment's latest cell is, or 0 if its episode is over.
+        `lay_out` also takes `UNKNOWN`, for an episode that goes on though its latest cell is lost.
     """
 
     cells: Cells
@@ -52,13 +53,14 @@ class Layout(NamedTuple):
 def lay_out(rollout: Rollout, tails: Any, xp: Any, positions: Any = ()) -> Layout:
     """`xp` is `numpy` or `jax.numpy`. `positions` are those of the rollout's observations, if they are kept."""
     done = rollout.terminated | rollout.truncated
-    is_first = xp.concatenate([tails[None] == 0, done[:-1]])
+    is_first = xp.concatenate([tails[None] <= 0, done[:-1]])
     own = xp.cumsum(1 + is_first.astype("int32"), dtype="int32").reshape(done.shape) - 1
     before = xp.where(is_first, own - 1, xp.concatenate([-tails[None], own[:-1]]))
     steps = Cells(
         rollout.next_observation, rollout.action, rollout.reward, rollout.terminated, rollout.truncated, own - before
     )
-    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-1]))._replace(position=positions)
+    opening = xp.concatenate([xp.minimum(tails[None], START), xp.zeros_like(own[1:])])
+    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-2]), opening, positions)
     steps = steps._replace(position=jax.tree.map(lambda before: before + 1, positions))
     n_cells = own[-1, -1] + 1
     return Layout(

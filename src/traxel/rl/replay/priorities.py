@@ -1,7 +1,9 @@
 """A sum tree, for drawing in proportion to priority (Schaul et al., 2016)."""
 
+import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +32,22 @@ class Priorities(NamedTuple):
             values = levels[-1].sum(axis=1)
         return cls(levels, np.float32(max(levels[0].max(), 1)))
 
+    @classmethod
+    def from_saved(cls, saved: Mapping[str, Any], capacity: int) -> "Priorities":
+        """Takes what `to_saved` gave, by name, or whole levels."""
+        levels = cls.of(np.zeros(capacity, np.float32)).levels
+        for depth, level in reversed(list(enumerate(levels))):
+            nodes = saved[f"levels/{depth}"]
+            level[slice(None) if len(nodes) == len(level) else np.flatnonzero(levels[depth + 1])] = nodes
+        return cls(levels, saved["largest"])
+
+    def to_saved(self) -> "Priorities":
+        """Leaves out the nodes whose sum is 0. The sums stay, since adding up again could round otherwise."""
+        levels = [
+            np.asarray(level)[np.flatnonzero(np.asarray(sums))] for level, sums in itertools.pairwise(self.levels)
+        ]
+        return Priorities([*levels, self.levels[-1]], self.largest)
+
     def updated(self, slots: Int[Array, " n"], values: Float[Array, " n"]) -> "Priorities":
         """Each sum is made anew from its parts, so rounding never adds up. Slots beyond the end are dropped."""
         levels, largest = [], jnp.maximum(self.largest, values.max())
@@ -45,7 +63,8 @@ class Priorities(NamedTuple):
         target = (rows + jax.random.uniform(key, (n,))) / n * self.levels[-1].sum()
         for level in reversed(self.levels):
             children = level[slots]
-            starts = children @ np.triu(np.ones((_FAN_OUT, _FAN_OUT), np.float32), 1)
+            # By default an accelerator rounds a product's inputs to 8 or 11 bits, and small children would vanish.
+            starts = jnp.matmul(children, np.triu(np.ones((_FAN_OUT, _FAN_OUT), np.float32), 1), precision="highest")
             # The last child that starts before the target, so that rounding cannot land on an empty one.
             can_be = (children > 0) & (starts <= jnp.maximum(target, 0)[:, None])
             child = jnp.where(can_be, jnp.arange(_FAN_OUT, dtype=jnp.int32)[None], 0).max(axis=1)

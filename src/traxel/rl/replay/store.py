@@ -15,10 +15,11 @@ from traxel.models.contract import Tree
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.cells import Cells, take
+from traxel.rl.replay.gaps import RowsLeft
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.trainer.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named
+from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named, under
 
 MAX_CAPACITY = 1 << 30
 _MOST_AUTO_DEVICE_BYTES = 1 << 29
@@ -99,19 +100,42 @@ class ReplayStore:
         """What a resume needs beside the cells."""
         span = self.span()
         where = {"first_row": np.int64(span.start), "capacity": np.int64(self.ring.capacity)}
-        return where | {"tails": self.replay.tails, "priorities": self.replay.priorities}
+        priorities = self.replay.priorities
+        return where | {"tails": self.replay.tails, "priorities": priorities and priorities.to_saved()}
 
-    def restore(self, saved: NamedArrays, segments: Iterable[tuple[int, NamedArrays]], episodes_go_on: bool) -> None:
-        first_row = int(saved["first_row"])
-        self.fill((self._as_cells(rows, max(first_row - start, 0)) for start, rows in segments), first_row)
-        self.restore_priorities(saved)
+    def restore(
+        self, saved: NamedArrays, segments: Iterable[tuple[int, NamedArrays]], end_row: int, episodes_go_on: bool
+    ) -> None:
+        """Goes on with the rows that the segments hold, of those that were saved up to `end_row`."""
+        span, capacity = range(int(saved["first_row"]), end_row), self.ring.capacity
+        left = RowsLeft(span)
+        self.fill(left.close_up((start, self._as_cells(rows)) for start, rows in segments), span.start)
+        if left.count == len(span) and saved["capacity"] == capacity:
+            self.restore_priorities(saved)
+        else:
+            self._carry_priorities_over(saved, left.saved_rows()[-capacity:])
+        if left.count < len(span):
+            # The rows have moved, and a log's rows never change. Whole laps give them new numbers in the same slots.
+            n_laps = int(self.replay.n_laps) + math.ceil((end_row - self.span().start) / capacity)
+            self.replay = self.replay._replace(n_laps=self._devices.place(np.int32(n_laps)))
         if episodes_go_on:
-            self.replay = self.replay._replace(tails=self._devices.place(saved["tails"]))
+            self.replay = self.replay._replace(tails=self._devices.place(left.moved_tails(saved["tails"])))
 
     def restore_priorities(self, saved: NamedArrays) -> None:
-        """They are kept by slot, so with another capacity all start again as equals."""
-        if saved["capacity"] == self.ring.capacity:
-            priorities = from_named({"priorities": self.replay.priorities}, saved)["priorities"]
+        """Needs every row in the slot that it was saved from."""
+        if self._is_prioritized and (named := under("priorities", saved)):
+            priorities = Priorities.from_saved(named, self.ring.capacity)
+            self.replay = self.replay._replace(priorities=self._devices.place(priorities))
+
+    def _carry_priorities_over(self, saved: NamedArrays, saved_rows: Any) -> None:
+        """`saved_rows` are the numbers under which the present rows were saved."""
+        if self.replay.priorities and (named := under("priorities", saved)):
+            old, span = Priorities.from_saved(named, int(saved["capacity"])), self.span()
+            # So far a transition has 1, and any other cell 0.
+            values = np.array(self.replay.priorities.levels[0]).ravel()[: self.ring.capacity]
+            slots = np.arange(span.start, span.stop) % self.ring.capacity
+            values[slots] *= old.levels[0].ravel()[saved_rows % saved["capacity"]]
+            priorities = Priorities.of(values)._replace(largest=old.largest)
             self.replay = self.replay._replace(priorities=self._devices.place(priorities))
 
     def keep_on_host(self, slots: Any, observations: Tree) -> None:
@@ -142,7 +166,7 @@ class ReplayStore:
         span = self.span()
         return self.cells_at(np.linspace(span[0], span[-1], min(len(span), self._piece_rows)).astype(int)).observation
 
-    def _as_cells(self, rows: NamedArrays, n_skipped: int) -> Cells:
+    def _as_cells(self, rows: NamedArrays) -> Cells:
         n = len(rows["back"])
         template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), self.blank)
         if problems := mismatches(template, rows):
@@ -150,7 +174,7 @@ class ReplayStore:
                 f"The saved replay does not fit this environment ({problems[0]}). "
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
-        return take(from_named(template, rows), slice(n_skipped, None))
+        return from_named(template, rows)
 
     def _read_from_host(self, slots: jax.Array) -> Tree:
         shapes = jax.tree.map(
