@@ -21,6 +21,10 @@ def is_remote(place: Any) -> bool:
     return hasattr(place, "fs")
 
 
+def is_url(value: Any) -> bool:
+    return isinstance(value, str) and ("://" in value or value.lower().startswith("file:/"))
+
+
 def open_url(name: str, url: str) -> Path:
     """Returns what stands in for a `Path` there. Another process may be writing, so no listing is cached."""
     if url.startswith("file://"):

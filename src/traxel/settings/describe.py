@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from traxel.secrets import redact
 from traxel.urls import is_remote
 
 _MAX_DEPTH = 4
@@ -19,8 +20,12 @@ _MAX_CAPTURED_ITEMS = 8
 _FLAX_BOOKKEEPING = ("parent", "name")
 
 
-def describe(value: Any, depth: int = 0) -> Any:
-    """Returns numbers, text, lists and dicts as they are, and anything else as a line of text."""
+def describe(value: Any) -> Any:
+    """Returns numbers, text, lists and dicts as they are, and anything else as a line of text. Secrets are hidden."""
+    return redact(_describe(value, 0))
+
+
+def _describe(value: Any, depth: int) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -31,11 +36,11 @@ def describe(value: Any, depth: int = 0) -> Any:
         return os.fspath(value)
     if depth < _MAX_DEPTH:
         if type(value) in (list, tuple):
-            return [describe(item, depth + 1) for item in value]
+            return [_describe(item, depth + 1) for item in value]
         if isinstance(value, Mapping):
-            return {str(key): describe(item, depth + 1) for key, item in value.items()}
+            return {str(key): _describe(item, depth + 1) for key, item in value.items()}
         if arguments := _telling_parts(value):
-            listed = ", ".join(f"{key}={describe(item, depth + 1)!r}" for key, item in arguments.items())
+            listed = ", ".join(f"{key}={_describe(item, depth + 1)!r}" for key, item in arguments.items())
             return f"{_name_of(value)}({listed})"
     return _name_of(value)
 

@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from traxel.settings.flat import flat_values
+from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
+
 _UNSET = "(not set)"
+# These say what is written, and where the work is done. They change neither the weights nor the scores.
+_BESIDE_TRAINING = {
+    *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed"},
+    *("output_dir", "checkpoint_at", "eval_video_steps", "trajectory_dump_dir", "max_resume_steps", "shard_weights"),
+    *("n_workers", "work_beside_workers", "worker_timeout_seconds", "replay_location"),
+}
 
 
 class Change(NamedTuple):
@@ -13,6 +22,12 @@ class Change(NamedTuple):
     name: str
     old: str
     new: str
+
+    @property
+    def bears_on_training(self) -> bool:
+        owner, _, name = self.name.rpartition(".")
+        is_budget = name in ("steps", "n_epochs") and owner.rpartition(".")[2] in ("train", "train_rl")
+        return not is_budget and name not in _BESIDE_TRAINING
 
     def __str__(self) -> str:
         return f"At step {self.step}, {self.name} changed from {self.old} to {self.new}."

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from traxel.trainer.scores import Curve, evaluated_curves, find_curve, main_curv
 from traxel.trainer.summaries import Summaries
 
 logger = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    """The best score so far, the evaluations since the last gain, and the plateaus in all."""
+
+    best: float = -math.inf
+    n_stalled: int = 0
+    n_plateaus: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +53,21 @@ class Plateau(Settings):
             return main
         raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
 
-    def stalls(self, history: History, curves: Sequence[Curve]) -> list[int]:
-        """Returns, for each evaluation, how many have gone by since the last gain."""
+    def progress(self, history: History, curves: Sequence[Curve]) -> Progress:
         curve, is_high = self.curve_among(curves)
-        best, stalls = -math.inf, [0]
-        for _, value in history.get(*curve):
-            score = value if is_high else -value
-            is_gain = score > (best + self.min_improvement * abs(best) if math.isfinite(best) else best)
-            best = score if is_gain else best
-            stalls.append(0 if is_gain else stalls[-1] + 1)
-        return stalls[1:]
+        return history.fold(*curve, self._after if is_high else self._after_negated, Progress())
+
+    def stalls(self, history: History, curves: Sequence[Curve]) -> list[int]:
+        return [self.progress(history, curves).n_stalled]
+
+    def _after(self, progress: Progress, score: float) -> Progress:
+        best, n_stalled = progress.best, progress.n_stalled + 1
+        if score > (best + self.min_improvement * abs(best) if math.isfinite(best) else best):
+            return Progress(score, 0, progress.n_plateaus)
+        return Progress(best, n_stalled, progress.n_plateaus + (n_stalled % self.patience == 0))
+
+    def _after_negated(self, progress: Progress, loss: float) -> Progress:
+        return self._after(progress, -loss)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,10 +77,7 @@ class _Reduction(Settings):
     min_factor: Fraction = 0.0
 
     def __call__(self, history: History, curves: Sequence[Curve] = ()) -> float:
-        n_plateaus = sum(
-            n > 0 and n % self.plateau.patience == 0
-            for n in self.plateau.stalls(history, curves or evaluated_curves(history))
-        )
+        n_plateaus = self.plateau.progress(history, curves or evaluated_curves(history)).n_plateaus
         return max(self.factor**n_plateaus, self.min_factor)
 
 

@@ -1,10 +1,13 @@
 """The curves of a run."""
 
 import array
-from collections.abc import Mapping
-from typing import Any, Self
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import numpy as np
+
+Summary = TypeVar("Summary")
 
 
 class History:
@@ -12,6 +15,7 @@ class History:
 
     def __init__(self) -> None:
         self._curves: dict[str, dict[str, tuple[array.array[int], array.array[float]]]] = {}
+        self._folds: dict[tuple[str, str, object], tuple[int, Any]] = {}
 
     def append(self, mode: str, tag: str, step: int, value: float) -> None:
         curves = self._curves.setdefault(mode, {})
@@ -24,6 +28,14 @@ class History:
     def get(self, mode: str, tag: str) -> list[tuple[int, float]]:
         """Returns the (step, value) pairs, oldest first; none for an unknown tag."""
         return list(zip(*self._curves.get(mode, {}).get(tag, ()), strict=True))
+
+    def fold(self, mode: str, tag: str, update: Callable[[Summary, float], Summary], first: Summary) -> Summary:
+        """Reduces a curve's values. It remembers how far each `update` got, so a call costs only what is new."""
+        _, values = self._curves.get(mode, {}).get(tag, ((), ()))
+        n_seen, summary = self._folds.get((mode, tag, update), (0, first))
+        summary = functools.reduce(update, values[n_seen:], summary)
+        self._folds[mode, tag, update] = len(values), summary
+        return summary
 
     def latest(self, mode: str, tag: str) -> tuple[int, float] | None:
         steps, values = self._curves.get(mode, {}).get(tag, ((), ()))

@@ -257,6 +257,14 @@ class Trainer(abc.ABC):
         """May ask for a save at this step, beside those that the settings make due."""
         return False
 
+    def _is_step_named(self) -> bool:
+        """Whether the user has named this step, so that it is saved and kept for good."""
+        return False
+
+    def _data_fingerprints(self) -> Mapping[str, str]:
+        """Returns a digest for each set of data, by what messages call it, so that other data is noticed."""
+        return {}
+
     def _finish(self) -> None:  # noqa: B027
         """May write results, once a run has reached its budget and is saved."""
 
@@ -304,6 +312,7 @@ class Trainer(abc.ABC):
     def _start_afresh(self, init_checkpoint: Path | None) -> None:
         self.step, self.epoch = 0, 0
         self.changes: list[Change] = []
+        self._training_has_changed = False
         self._learner = self._fresh_learner()
         if init_checkpoint:
             self._learner = warm_start(self._learner, init_checkpoint, self._run.init_prefixes)
@@ -314,6 +323,7 @@ class Trainer(abc.ABC):
         logger.info("Restored step %d from %s.", self.step, place)
         new_changes = find_changes(record, self.settings, self._bindings)
         self.changes = [Change(**change) for change in record["changes"]] + new_changes
+        self._training_has_changed = any(change.bears_on_training for change in new_changes)
         for change in new_changes:
             logger.warning("%s", change)
         if record["n_devices"] != self.n_devices:

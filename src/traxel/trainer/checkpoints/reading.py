@@ -35,6 +35,18 @@ def read_checkpoint(path: PathLike, *, with_side_files: bool = False) -> Record:
     return record
 
 
+def saved_settings(*places: PathLike | None) -> dict[str, Any] | None:
+    """Returns the settings of the run that would go on from the first of these places to hold one.
+
+    With them, an old run keeps its value of a setting whose default has changed.
+    """
+    for place in filter(None, places):
+        with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
+            if not (record := read_checkpoint(place)).get("is_initial"):
+                return record["settings"]
+    return None
+
+
 def read_latest(storage: Storage) -> Record | None:
     """Returns the checkpoint that a run should go on from, or None if it never saved one.
 
