@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.support import events
 from tests.support.on_hosts import CASES
-from tests.support.runs import assert_same_run, free_port, python_environment, record_of
+from tests.support.runs import assert_same_run, free_port, python_environment, record_of, run_python
 from traxel.cli.main import main
 
 
@@ -51,12 +52,48 @@ def test_two_hosts_share_the_work_stop_together_and_resume_exactly(tmp_path):
     assert source["collector/hosts/0/episode_seed"] != source["collector/hosts/1/episode_seed"]
 
 
+LISTENS_ON = """
+import sys
+from pathlib import Path
+from traxel.cli import cluster, flags
+from traxel.trainer import hosts
+
+# No backend is started, whose collectives would open a socket of their own.
+hosts.wait_for_all, hosts.is_chief = lambda: None, lambda: True
+with cluster.on_hosts(flags.make_parser().parse_args(["train", "--output_dir=run", *sys.argv[2:]])):
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()]
+    print(*(row[1][:-5] for row in rows if row[3] == "0A" and row[1].endswith(f":{int(sys.argv[1]):04X}")))
+"""
+LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_the_coordinator_listens_on_its_address_alone(is_launched):
+    port, name = free_port(), "LocalHost"  # As any host's name, it is known to be this machine only once resolved.
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": name, "SLURM_NTASKS": "1", "SLURM_PROCID": "0"}
+    slurm |= {"SLURM_LOCALID": "0", "JAX_COORDINATOR_PORT": str(port)}
+    flags = ["--cluster"] if is_launched else [f"--coordinator_address={name}:{port}", "--n_hosts=1", "--host_id=0"]
+    addresses = set(run_python(LISTENS_ON, port, *flags, **slurm).split())
+    assert set() < addresses <= LOOPBACK
+
+
+def test_a_port_that_is_taken_is_named(tmp_path, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        flags = [f"--coordinator_address={address}", "--n_hosts=2", "--host_id=0"]
+        assert main(["train", f"--output_dir={tmp_path}", *flags]) == 2
+    assert f"cannot listen on {address}" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--n_hosts=2"], "Give all of"),
         (["--n_hosts=2", "--host_id=2", "--coordinator_address=127.0.0.1:1"], "hosts count from 0 to 1"),
         (["--n_hosts=2", "--host_id=0", "--coordinator_address=127.0.0.1"], "a free port"),
+        (["--n_hosts=2", "--host_id=0", "--coordinator_address=127.0.0.1:65536"], "a free port"),
     ],
 )
 def test_bad_flags(flags, message, tmp_path, capsys):

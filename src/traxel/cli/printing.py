@@ -2,56 +2,90 @@
 
 import contextlib
 import ctypes
+import errno
+import io
 import json
 import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from traxel.errors import RunError
+from traxel.results.text import printable
+from traxel.secrets import redact_text
+
+# A cell is never folded, so that a path can be copied and a row found by grep.
+_TABLE_WIDTH = 1 << 20
 
 
 def show(text: str, *, to_stderr: bool = False) -> None:
-    with contextlib.suppress(OSError):  # A closed pipe or terminal is no reason to lose a run.
-        print(text, file=sys.stderr if to_stderr else sys.stdout, flush=True)
-
-
-def show_table(rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    show("\n".join([_printable(title), *lines] if title else lines))
+    """Prints a message. A closed pipe or terminal, or a full disk, is no reason to lose a run."""
+    _write(sys.stderr if to_stderr else sys.stdout, f"{redact_text(text)}\n")
 
 
 def show_text(text: str) -> None:
-    """Keeps line breaks and tabs, and spells out what else a terminal would obey or could not show."""
-    harmless = "".join(char if char in "\n\t" else _printable(char) for char in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    show(harmless.encode(encoding, "backslashreplace").decode(encoding))
+    """Prints a result. Its reader may have left, as `head` does, but it must not be cut short unnoticed."""
+    error = _write(sys.stdout, f"{text}\n")
+    if error and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        raise RunError(f"Could not print the result: {error.strerror}. Make room, then try again.") from error
+
+
+def show_table(rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    table, drawn = Table.grid(padding=(0, 2)), io.StringIO()
+    for row in rows:
+        table.add_row(*(Text(_shown(cell)) for cell in row))
+    Console(file=drawn, width=_TABLE_WIDTH, color_system=None, force_jupyter=False).print(table)
+    lines = [f"  {line}".rstrip() for line in drawn.getvalue().splitlines()]
+    show_text("\n".join([_shown(title), *lines] if title else lines))
 
 
 def show_json(data: Any) -> None:
-    show(json.dumps(_without_non_finite(data), allow_nan=False))
+    show_text(json.dumps(_without_non_finite(data), allow_nan=False))
 
 
 @contextlib.contextmanager
 def keeping_stdout_clean() -> Iterator[None]:
     """Sends all that is printed to stderr, even by an environment's C code, so that stdout is only the result."""
-    sys.stdout.flush()
+    flush()
     original = os.dup(1)
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
-        sys.stdout.flush()
+        flush()
         ctypes.CDLL(None).fflush(None)
         os.dup2(original, 1)
         os.close(original)
 
 
-def _printable(cell: object) -> str:
-    """Text from a file must not reach the terminal as control codes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(cell))
+def flush() -> None:
+    """Sends on what others have printed, which Python would otherwise try at its exit, with a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        _write(stream, "")
+
+
+def _shown(cell: object) -> str:
+    return printable(redact_text(str(cell)))
+
+
+def _write(stream: TextIO, text: str) -> OSError | None:
+    """A stream that has failed is given up, with what its buffer still holds."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(printable(text, keep="\n\t").encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except OSError as error:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        return error
+    return None
 
 
 def _without_non_finite(data: Any) -> Any:
