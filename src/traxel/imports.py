@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, summarize
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +56,18 @@ def import_module(name: str) -> ModuleType:
         return importlib.import_module(name)
 
 
+def import_modules(names: Sequence[str]) -> None:
+    """Imports what the caller names by `--import`."""
+    for name in names:
+        try:
+            import_module(name)
+        except ImportError as error:
+            raise UsageError(
+                f"Cannot import {name} ({summarize(error)}). Give a module's name, such as my_folder.my_file, "
+                "for one that is installed or in the working directory."
+            ) from error
+
+
 def import_env_module(env: Any) -> None:
     """Imports the module of an id such as 'my_module:MyEnv-v0', before Gymnasium would do so unchecked."""
     if not isinstance(env, str) or ":" not in env or (module := env.partition(":")[0]) in _PREFIXES_OF_EXTRAS:
@@ -64,7 +76,7 @@ def import_env_module(env: Any) -> None:
         import_module(module)
     except ImportError as error:
         raise UsageError(
-            f"Cannot make the environment {env!r} ({type(error).__name__}: {error}). "
+            f"Cannot make the environment {env!r} ({summarize(error)}). "
             "Its module must be installed, or in the working directory."
         ) from error
 
@@ -74,18 +86,22 @@ def run_folder(place: Path) -> Path:
     folder = (place.parent if place.is_file() else place).resolve()
     if not (folder / "config.gin").exists():
         for inner in (folder, folder.parent):
-            if inner.name in ("checkpoints", "snapshots"):
+            if inner.name in ("checkpoints", "snapshots", "set_aside"):
                 return inner.parent
     return folder
+
+
+def group_folder(run: Path) -> Path:
+    """Returns the folder of the group that a run is a member of, or else the run's own."""
+    above = list(run.parents)[:2] if run.name.startswith("seed_") else []
+    return next((folder for folder in above if (folder / "group.json").is_file()), run)
 
 
 class _Guard:
     """A finder that is asked before all others, and finds nothing of its own."""
 
     def __init__(self, source: Path) -> None:
-        run = run_folder(source)
-        groups = [folder for folder in run.parents[:2] if (folder / "group.json").is_file()]
-        self._source, self._folder = source, (groups or [run])[-1]
+        self._source, self._folder = source, group_folder(run_folder(source))
         # The Python that is running is trusted already, even if it is installed in that folder.
         self._own_python = Path(sys.prefix).resolve()
         self._wanted = ""

@@ -177,7 +177,7 @@ def test_a_refused_export_changes_nothing(cases, tmp_path, monkeypatch, to, form
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "mine.txt").write_text("keep")
     with pytest.raises(UsageError, match=message):
-        cases["discrete"].trained.export(f"{tmp_path}/{to}", format)
+        cases["discrete"].trained.export(f"{tmp_path}/{to}", format, overwrite=True)
     assert (files_of(tmp_path), len(list(tmp_path.rglob("*")))) == ({"notes/mine.txt": b"keep"}, 2)
 
 

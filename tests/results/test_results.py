@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 from xml.etree import ElementTree
 
@@ -89,7 +90,7 @@ def test_the_default_curves_and_a_folders_own(run, tmp_path):
     traxel.plot_runs([run], tmp_path / "a.csv")
     curves = {("train", "metrics/loss"), ("eval", "metrics/loss"), ("eval", "metrics/accuracy")}
     assert {(mode, tag) for _, mode, tag, *_ in rows_of(tmp_path / "a.csv")[1:]} == curves
-    traxel.plot_runs([run], tmp_path / "a.csv", ["eval/metrics/loss"])
+    traxel.plot_runs([run], tmp_path / "a.csv", ["eval/metrics/loss"], overwrite=True)
     assert [row[3] for row in rows_of(tmp_path / "a.csv")[1:]] == ["5", "10", "15", "20"]
 
 
@@ -102,6 +103,51 @@ def test_pictures_show_names_as_they_are(run, tmp_path, monkeypatch):
     assert {"_$lr^$", str(run), "metrics/loss (train)", "metrics/accuracy (eval)"} <= texts
     with Image.open("a.png") as picture:
         assert (31, 119, 180) in {colour for _, colour in picture.convert("RGB").getcolors(1 << 20)}
+
+
+def test_an_svg_is_well_formed_whatever_the_names_hold(tmp_path):
+    write_curve(tmp_path / "run\ufffe", "a\x01\x1b<&", [(1, 1.0), (2, 2.0)])
+    traxel.plot_runs(tmp_path / "run\ufffe", tmp_path / "a.svg", "*")
+    texts = {element.text for element in ElementTree.parse(tmp_path / "a.svg").iter("{http://www.w3.org/2000/svg}text")}
+    assert {r"a\x01\x1b<& (train)", rf"{tmp_path}/run\ufffe"} <= texts
+
+
+def test_an_earlier_plot_is_replaced_only_on_request(run, tmp_path):
+    (tmp_path / "a.csv").write_text("earlier")
+    with pytest.raises(UsageError, match="overwrite=True"):
+        traxel.plot_runs(run, tmp_path / "a.csv")
+    assert files_of(tmp_path) == {"a.csv": b"earlier"}
+    traxel.plot_runs(run, tmp_path / "a.csv", overwrite=True)
+    assert rows_of(tmp_path / "a.csv")[0][0] == "run"
+
+
+def test_no_run_is_missing_from_a_plot(run, tmp_path):
+    write_curve(tmp_path / "other", "entropy", [(1, 1.0)])
+    with pytest.raises(UsageError, match="other has none of these curves"):
+        traxel.plot_runs([run, tmp_path / "other"], tmp_path / "a.csv")
+    assert not (tmp_path / "a.csv").exists()
+
+
+GROUP = {"first_seed": 0, "n_seeds": 1, "sweeps": [], "members": {"": ["seed_0"]}}
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        *(json.dumps(GROUP | {"members": {"": [name]}}) for name in ("../run", "../seed_0", "/seed_0", "a/../..", 3)),
+        *(json.dumps(GROUP | entry) for entry in ({"members": []}, {"members": {}}, {"sweeps": "a"}, {"n_seeds": "1"})),
+        "[]",
+        pytest.param("[" * 100_000, id="deep"),
+        pytest.param(json.dumps(GROUP) + " " * (5 << 20), id="large"),
+    ],
+)
+def test_a_manifest_that_is_malformed_or_leads_outside_is_refused(tmp_path, manifest):
+    for folder in ("run", "seed_0", "group/seed_0"):
+        write_curve(tmp_path / folder, "metrics/loss", [(1, 1.0)])
+    (tmp_path / "group/group.json").write_text(manifest)
+    for read in (lambda group: traxel.plot_runs(group, tmp_path / "a.csv"), traxel.inspect_run, traxel.load_history):
+        with pytest.raises(UsageError, match=r"group\.json is damaged"):
+            read(tmp_path / "group")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,17 @@
 """A group of runs, as a gin config, `--n_seeds` and `--sweep` describe it."""
 
 import argparse
+import contextlib
+import copy
+import functools
+import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import gin
 
+from traxel import imports
 from traxel.cli import terminal
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
 from traxel.cli.gin_config import writing
@@ -13,15 +19,23 @@ from traxel.cli.gin_config.bindings import Config, Source
 from traxel.cli.sweeps import read_axes
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
-from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member
-from traxel.results.groups import Group
+from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member, quietly
+from traxel.results.groups import MANIFEST, Group
 from traxel.settings import checks
 from traxel.trainer import Trainer
 from traxel.trainer.settings import Budget
 
 
 class _OpenRun(ConfiguredRun):
-    """Keeps its trainer open for the group to run."""
+    """Keeps its trainer open for the group to run, and calls `on_training` once that has steps to take."""
+
+    def __init__(self, config: Config, entry_point: str, on_training: Callable[[], None]) -> None:
+        super().__init__(config, entry_point)
+        self._on_training = on_training
+
+    def on_start(self, trainer: Trainer, final_step: int) -> None:
+        super().on_start(trainer, final_step)
+        self._on_training()
 
     def train(self, trainer: Trainer, steps: int | None, n_epochs: int | None) -> None:
         self.budget = Budget(steps, n_epochs)
@@ -40,44 +54,60 @@ class ConfiguredGroup(GroupTraining):
         )
         config = read_run_config(entry_point, folder, flags.config_file, flags.config)
         first_seed, in_force = _bound_seed(config), config.in_force()
-        self._config_text = writing.config_text(
-            config.imports, writing.as_bindings({key: b.value for key, b in in_force.items()})
+        # gin looks up a macro when it is copied.
+        self._own_folders = {
+            b.name: copy.deepcopy(b.value) for key, b in in_force.items() if key[2] in FOLDERS_OF_EACH_RUN
+        }
+        # A stored sweep is bound as if the caller had typed it, but what it names is the folder's choice.
+        self._using_sweeps: Callable[[], contextlib.AbstractContextManager[None]] = (
+            functools.partial(imports.named_by, folder / MANIFEST)
+            if sweeps and not flags.sweep
+            else contextlib.nullcontext
         )
-        self._own_folders = [
-            b for key, b in in_force.items() if key[2] in FOLDERS_OF_EACH_RUN and isinstance(b.value, str)
-        ]
-        axes = read_axes(sweeps, config.imports)
+        with self._using_sweeps():
+            axes = read_axes(sweeps, config.imports)
         for choice, *_ in axes:
             if (bound := in_force.get(choice.key)) and bound.source is Source.COMMAND_LINE:
                 raise UsageError(f"{bound.place} would be ignored, because {bound.name} is swept. Leave one out.")
-        self._metrics: dict[str, list[tuple[str, float]]] = {}
+        swept = {choice.key: choice.name for choice, *_ in axes}
+        self._unwritten_config: str | None = writing.config_text(
+            config.imports,
+            writing.as_bindings({key: b.value for key, b in in_force.items() if key not in swept}),
+            [f"{name} is swept: see {MANIFEST}." for name in swept.values()],
+        )
+        self._metrics: dict[str, dict[str, float]] = {}
         super().__init__(folder, stored, first_seed, n_seeds, axes, list(sweeps))
 
     def _make_member(self, name: str, point: Point, seed: int) -> Member:
+        folders = self._own_folders | {each.name: each.value for each in point if each.key[2] in FOLDERS_OF_EACH_RUN}
+        own = {setting: f"{folder}/{name}" for setting, folder in folders.items() if isinstance(folder, str)}
         bindings = [
             *self._flags.config,
-            *(f"{b.name} = {f'{b.value}/{name}'!r}" for b in self._own_folders),
-            *(choice.binding for choice in point),
+            *(choice.binding for choice in point if choice.name not in own),
+            *(f"{setting} = {folder!r}" for setting, folder in own.items()),
             f"{self._entry_point}.random_seed = {seed}",
         ]
-        config = read_run_config(self._entry_point, self._folder, self._flags.config_file, bindings)
-        run = _OpenRun(config, self._entry_point)
-        with terminal.only_warnings(applies=self._has_begun):
+        with self._using_sweeps(), quietly(logging.WARNING if self._has_begun else logging.NOTSET):
+            config = read_run_config(self._entry_point, self._folder, self._flags.config_file, bindings)
+            run = _OpenRun(config, self._entry_point, self._write_config)
             trainer = run.run(self._folder / name)
         return Member(trainer, run.budget, lambda: _bind(point), run.hide_progress, run.close)
 
     def _on_begun(self) -> None:
-        write_config(self._storage, self._config_text)
+        if self._stored is None:
+            self._write_config()
+
+    def _write_config(self) -> None:
+        """An earlier config stays until a run trains with the new one."""
+        if self._unwritten_config:
+            write_config(self._storage, self._unwritten_config)
+            self._unwritten_config = None
 
     def _on_ended(self, name: str, trainer: Trainer) -> None:
-        self._metrics[name] = terminal.headline_metrics(trainer)
+        self._metrics[name] = dict(terminal.headline_metrics(trainer))
 
     def _on_all_ended(self) -> None:
-        scores = {
-            point: [self._metrics[name] for name in names if name in self._metrics]
-            for point, names in self.group.members.items()
-        }
-        terminal.show_group_summary(self._folder, scores, self._seeds, time.monotonic() - self._start_time)
+        terminal.show_group_summary(self._folder, self.group, self._metrics, time.monotonic() - self._start_time)
 
 
 def _bind(point: Point) -> None:

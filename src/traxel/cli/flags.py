@@ -6,6 +6,7 @@ import json
 from typing import Any, NoReturn
 
 from traxel._version import __version__
+from traxel.secrets import redact_text
 from traxel.trax_names import trax_hint
 
 _TRAINING_COMMANDS = {
@@ -18,7 +19,8 @@ _MAX_DICT_LENGTH = 10_000
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         words = message.split() if message.startswith("unrecognized arguments") else []
-        super().error(message + "".join(trax_hint(word.partition("=")[0]) for word in words if word.startswith("--")))
+        hints = "".join(trax_hint(word.partition("=")[0]) for word in words if word.startswith("--"))
+        super().error(redact_text(message) + hints)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -40,7 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
     _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
     _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
-    commands.add_parser("configs", help="list the shipped configs")
+    add_command("configs", "list the shipped configs")
     return parser
 
 
@@ -49,6 +51,7 @@ def _add_training_flags(command: argparse.ArgumentParser, entry_point: str) -> N
         "--output_dir", required=True, metavar="DIR", help="the run's folder; if it holds a run, that resumes"
     )
     _add_config_flags(command, f"{entry_point}.steps=1000")
+    _add_import_flag(command)
     group = command.add_argument_group("many runs, each in a folder inside --output_dir")
     group.add_argument("--n_seeds", type=_number_or_text, metavar="N", help="that many seeds, from random_seed on")
     group.add_argument(
@@ -78,6 +81,21 @@ def _add_config_flags(command: Any, example: str) -> None:
     )
 
 
+def _add_import_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a module to import first; one inside the run's folder runs only if you name it; repeatable",
+    )
+
+
+def _add_overwrite_flag(command: Any, result: str) -> None:
+    command.add_argument("--overwrite", action="store_true", help=f"replace an earlier {result} of that name")
+
+
 def _add_run_flags(command: argparse.ArgumentParser, *, needs_network: bool) -> None:
     command.add_argument("run", metavar="RUN", help="a run's folder, a snapshot or a kept checkpoint")
     command.add_argument(
@@ -87,6 +105,7 @@ def _add_run_flags(command: argparse.ArgumentParser, *, needs_network: bool) -> 
         command.add_argument(
             "--model", metavar="MODULE:NAME", help="your own network, in place of the export that the run stored"
         )
+        _add_import_flag(command)
 
 
 def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
@@ -96,12 +115,14 @@ def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
     _add_play_flags(policy)
     policy.add_argument("--video", metavar="FILE", help="films the first episode in a .gif or .mp4")
     policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="films this many")
+    _add_overwrite_flag(policy, "video")
     _add_config_flags(command.add_argument_group("for a supervised model"), "train.inputs=@digits")
 
 
 def _add_record_flags(command: argparse.ArgumentParser) -> None:
     _add_run_flags(command, needs_network=True)
     command.add_argument("--to", required=True, metavar="DIR", help="the dataset's folder")
+    _add_overwrite_flag(command, "dataset")
     _add_play_flags(command)
 
 
@@ -110,7 +131,7 @@ def _add_play_flags(policy: Any) -> None:
     policy.add_argument("--temperature", type=float, metavar="T", help="0, the default, is greedy; 1 is as in training")
     policy.add_argument("--max_timestep", type=_number_or_text, metavar="N", help="cuts an episode at this length")
     policy.add_argument("--seed", type=_number_or_text, help="chooses the episodes and the noise; 0 by default")
-    policy.add_argument("--env_name", metavar="ID", help="another Gymnasium environment")
+    policy.add_argument("--env_name", metavar="ID", help="another environment: a Gymnasium id, or MODULE:CLASS")
     policy.add_argument("--env_kwargs", type=_dict, metavar="DICT", help="its arguments, such as \"{'g': 3.7}\"")
     policy.add_argument("--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled or auto")
 
@@ -131,8 +152,9 @@ def _add_inspect_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _add_plot_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder")
+    command.add_argument("runs", nargs="+", metavar="RUN", help="a run's or a group's folder")
     command.add_argument("--to", required=True, metavar="FILE", help="a .png, .svg, .pdf or .csv")
+    _add_overwrite_flag(command, "file")
     command.add_argument(
         "--tag",
         action="append",
@@ -146,6 +168,7 @@ def _add_export_flags(command: argparse.ArgumentParser) -> None:
     _add_run_flags(command, needs_network=True)
     command.add_argument("--format", help="savedmodel, onnx, stablehlo or safetensors; by default what --to ends in")
     command.add_argument("--to", metavar="PATH", help="by default <run>_<step>.<format> in the working directory")
+    _add_overwrite_flag(command, "export")
 
 
 def _number_or_text(text: str) -> float | str:
@@ -167,4 +190,4 @@ def _dict(text: str) -> Any:
             return parse(text)
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             continue
-    raise argparse.ArgumentTypeError(f"cannot read {text!r:.200}. Write a dict in quotes: \"{{'g': 3.7}}\"")
+    raise argparse.ArgumentTypeError("cannot be read. Write a dict in quotes: \"{'g': 3.7}\"")  # It may hold a secret.

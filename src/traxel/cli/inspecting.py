@@ -3,9 +3,10 @@
 import argparse
 from typing import Any
 
-from traxel.cli.printing import show, show_json, show_table
+from traxel.cli.printing import show_json, show_table, show_text
 from traxel.results.inspection import inspect_run
 from traxel.trainer.changes import Change
+from traxel.trainer.scores import LOSS, main_curve
 
 
 def run_inspect(flags: argparse.Namespace) -> None:
@@ -15,10 +16,11 @@ def run_inspect(flags: argparse.Namespace) -> None:
     elif "kind" not in run:
         show_table(_file_rows(run), f"No checkpoint or snapshot in {flags.run} is whole. Restore one from a backup.")
     else:
-        for index, (title, rows) in enumerate(_sections(flags.run, run).items()):
+        sections = (_group_sections if run["kind"] == "group" else _sections)(flags.run, run)
+        for index, (title, rows) in enumerate(sections.items()):
             if rows:
                 if index:
-                    show("")
+                    show_text("")
                 show_table(rows, title)
 
 
@@ -45,6 +47,30 @@ def _sections(name: str, run: dict[str, Any]) -> dict[str, list[Any]]:
         "Checkpoints and snapshots": _file_rows(run),
         "Metrics, each with its step": _metric_rows(run["metrics"]),
     }
+
+
+def _group_sections(name: str, group: dict[str, Any]) -> dict[str, list[Any]]:
+    rows = [(member, *_member_cells(run)) for member, run in group["members"].items()]
+    return {
+        f"{name} holds a group of {len(rows):,} runs": [
+            ("seeds", f"{group['first_seed']} to {group['first_seed'] + group['n_seeds'] - 1}"),
+            *(("sweep", sweep) for sweep in group["sweeps"]),
+        ],
+        "Runs; inspect one's folder for more": [("run", "step", "latest score", "checkpoints and snapshots"), *rows],
+    }
+
+
+def _member_cells(run: dict[str, Any]) -> tuple[str, str, str]:
+    if "problem" in run:
+        return "", "", run["problem"]
+    health = f"{sum(file['is_whole'] for file in run['files'])} of {len(run['files'])} whole"
+    if "kind" not in run:
+        return "", "", health
+    curves = [(mode, tag) for mode, tags in run["metrics"].items() for tag in tags]
+    evaluated = main_curve(curves)
+    shown = [evaluated[0]] if evaluated else [curve for curve in curves if curve[1] in ("rl/avg_return", LOSS)]
+    scores = [f"{tag} {run['metrics'][mode][tag]['latest']['value']:.4g}" for mode, tag in shown[:1]]
+    return f"{run['step']:,}", "".join(scores), health
 
 
 def _array_rows(arrays: dict[str, Any]) -> list[Any]:

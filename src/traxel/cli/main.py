@@ -2,13 +2,14 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from traxel.cli import shipped
+from traxel.cli import printing, shipped
 from traxel.cli.flags import make_parser
 from traxel.errors import TraxelError, UsageError
 
@@ -26,20 +27,26 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, 1 for a run that failed."""
-    flags = make_parser().parse_args(argv)
-    if flags.command == "configs":
-        print(shipped.listing())
-        return 0
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed, and the next file to be opened would take its place.
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+    try:
+        return _status_of(make_parser().parse_args(argv))
+    finally:
+        printing.flush()
+
+
+def _status_of(flags: argparse.Namespace) -> int:
     # A trainer holds back the first Ctrl-C to save. Any other must end the program even inside XLA.
     handles_interrupts = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if handles_interrupts:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        _run(flags)
+        printing.show_text(shipped.listing()) if flags.command == "configs" else _run(flags)
     except TraxelError as error:
         if flags.debug:
-            traceback.print_exc()
-        print(f"traxel: error: {error}", file=sys.stderr)
+            printing.show(traceback.format_exc().rstrip(), to_stderr=True)
+        printing.show(f"traxel: error: {error}", to_stderr=True)
         return 2 if isinstance(error, UsageError) else 1
     finally:
         if handles_interrupts:

@@ -5,7 +5,7 @@ import logging
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rich import progress
@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Column
 
 from traxel.cli.printing import show, show_table
-from traxel.results.groups import interquartile_mean
+from traxel.results.groups import Group, estimates_by_point
 from traxel.trainer import Trainer
 from traxel.trainer.scores import EVAL, LOSS, RETURN, evaluated_curves, kind_of
 
@@ -42,17 +42,6 @@ def showing_messages() -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(before[0])
         logger.propagate = before[1]
-
-
-@contextlib.contextmanager
-def only_warnings(applies: bool) -> Iterator[None]:
-    logger = logging.getLogger("traxel")
-    level = logger.level
-    logger.setLevel(logging.WARNING if applies else level)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 class ProgressDisplay:
@@ -101,18 +90,21 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     show_table(rows, f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
 
 
-def show_group_summary(
-    folder: Path, runs: Mapping[str, Sequence[list[tuple[str, float]]]], seeds: range, seconds: float
-) -> None:
-    """Takes the `headline_metrics` of the runs that have ended, by the point of the grid."""
+def show_group_summary(folder: Path, group: Group, scores: Mapping[str, Mapping[str, float]], seconds: float) -> None:
+    """Takes the `headline_metrics` of the runs that have ended, by folder."""
+    seeds = f"{group.first_seed} to {group.first_seed + group.n_seeds - 1}"
+    title = f"Finished seeds {seeds} in {_duration(seconds)}. `traxel plot` draws {folder}."
+    show_estimates(estimates_by_point(group, scores), title)
+
+
+def show_estimates(estimates: Mapping[str, Mapping[str, Mapping[str, float]]], title: str) -> None:
     rows = [("settings", "metric", "runs", "interquartile mean", "95% interval")]
-    for point, ended in runs.items():
-        for metric in dict.fromkeys(name for run in ended for name, _ in run):
-            values = [dict(run)[metric] for run in ended if metric in dict(run)]
-            iqm, low, high = interquartile_mean(values)
-            rows.append((point, metric, str(len(values)), f"{iqm:.4g}", f"{low:.4g} to {high:.4g}"))
-    title = f"Finished seeds {seeds[0]} to {seeds[-1]} in {_duration(seconds)}. `traxel plot` draws {folder}."
-    show_table([row[not any(runs) :] for row in rows], title)
+    rows += [
+        (point, metric, str(each["n_runs"]), f"{each['iqm']:.4g}", f"{each['low']:.4g} to {each['high']:.4g}")
+        for point, metrics in estimates.items()
+        for metric, each in metrics.items()
+    ]
+    show_table([row[not any(estimates) :] for row in rows], title)
 
 
 def headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:

@@ -40,10 +40,10 @@ def choose_format(to: str | os.PathLike[str] | None, name: str | None) -> str:
     return chosen
 
 
-def write(exportable: Exportable, to: str | os.PathLike[str], name: str) -> None:
+def write(exportable: Exportable, to: str | os.PathLike[str], name: str, overwrite: bool) -> None:
     if str(to).endswith("/") and FORMATS[name].folder_entries is None:
         raise UsageError(f"{name} is one file, and {to} names a folder. Add a file's name.")
-    with replacing(checks.local_path("to", to), FORMATS[name].folder_entries) as path:
+    with replacing(checks.local_path("to", to), FORMATS[name].folder_entries, overwrite=overwrite) as path:
         try:
             FORMATS[name].write(exportable, path)
         except (TraxelError, OSError):

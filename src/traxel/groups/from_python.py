@@ -75,14 +75,15 @@ class _MadeGroup(GroupTraining):
         super().__init__(folder, read_group(folder), first_seed, n_seeds, axes, sweeps)
 
     def _make_member(self, name: str, point: Point, seed: int) -> Member:
-        settings = {key: f"{self._bound[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if self._bound.get(key)}
-        settings |= {choice.key: choice.value for choice in point}
+        settings = {choice.key: choice.value for choice in point}
+        given = self._bound | settings
+        settings |= {key: f"{given[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if given.get(key)}
         trainer = self._make_trainer(output_dir=self._folder / name, random_seed=seed, **settings)
         if not isinstance(trainer, Trainer):
             raise UsageError(f"make_trainer must return a trainer, such as rl.PPO(...), but returned {trainer!r}.")
         if (trainer.output_dir, trainer.random_seed) != (self._folder / name, seed):
-            trainer.close()
-            raise UsageError("make_trainer must pass output_dir and random_seed on to the trainer, unchanged.")
+            with trainer:
+                raise UsageError("make_trainer must pass output_dir and random_seed on to the trainer, unchanged.")
         return Member(trainer, self._budget)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
+from traxel.results.groups import MAX_RUNS
 
-MAX_RUNS = 1000
 _LONGEST_NAME = 200
 
 

@@ -6,19 +6,22 @@ import contextlib
 import gc
 import logging
 import resource
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from traxel import imports
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
-from traxel.results.groups import Group
+from traxel.results.groups import Group, has_begun
 from traxel.rl.lanes import Trace
 from traxel.rl.lockstep import Lane, trace_epoch, train_in_lockstep
+from traxel.secrets import hidden_names, redact
 from traxel.seeds import draw_seed
 from traxel.trainer import Trainer, hosts
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.background import SaveError
+from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.checkpoints.storage import writable_by_chief
 from traxel.trainer.settings import Budget
 
@@ -36,9 +39,14 @@ class Member(NamedTuple):
     hide_progress: Callable[[], None] = lambda: None
     end_progress: Callable[[], None] = lambda: None
 
-    def close(self) -> None:
-        with self.trainer:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        try:
             self.end_progress()
+        finally:
+            self.trainer.__exit__(*exception)
 
 
 class GroupTraining(abc.ABC):
@@ -65,14 +73,15 @@ class GroupTraining(abc.ABC):
             raise UsageError(f"{folder} holds a single run. Give a group an output_dir of its own.")
         if first_seed is None:
             first_seed = stored.first_seed if stored else hosts.gather(draw_seed())[0]
-        self._grid = make_grid(axes, n_seeds)
+        if not (stored and stored.sweeps == sweeps):
+            _refuse_secrets(axes)
+        self._stored, self._grid = stored, make_grid(axes, n_seeds)
         self._seeds = range(first_seed, first_seed + n_seeds)
         members = {name: [f"{name}/seed_{seed}".removeprefix("/") for seed in self._seeds] for name in self._grid}
         self.group = Group(first_seed, n_seeds, sweeps, members)
-        if dropped := stored and set(stored.folders()).difference(self.group.folders()):
-            logger.warning(
-                "%d earlier runs, such as %s, stay in their folders but leave the group.", len(dropped), min(dropped)
-            )
+        if stored:
+            _refuse_leaving_out(folder, stored, self.group)
+        self._owners: dict[tuple[str, Path], str] = {}
         self._has_begun = False
         self._failures: dict[str, TraxelError] = {}
 
@@ -81,6 +90,7 @@ class GroupTraining(abc.ABC):
         # Each open run holds its lock and a few event files.
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self._check_stored_runs()
         families = collections.defaultdict(list)
         for name, point in self._grid.items():
             families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
@@ -104,11 +114,39 @@ class GroupTraining(abc.ABC):
     def _on_all_ended(self) -> None:  # noqa: B027
         """Every run has ended or failed."""
 
+    def _check_stored_runs(self) -> None:
+        """Refuses settings that the group's runs cannot go on with, before a new run or a file takes them on.
+
+        The runs of a point differ only in their seeds, so the one that has come furthest answers for them all.
+        """
+        with quietly(logging.ERROR):  # Each says what has changed when it is opened for good.
+            for point, names in self.group.members.items() if self._stored else ():
+                steps = [_saved_step(self._folder / name) for name in names]
+                step, name, seed = max(zip(steps, names, self._seeds, strict=True))
+                if not step:
+                    continue
+                try:
+                    with self._make_checked(name, self._grid[point], seed):
+                        pass
+                except UsageError as error:
+                    raise UsageError(f"{name}: {error}") from error
+
+    def _make_checked(self, name: str, point: Point, seed: int) -> Member:
+        with contextlib.ExitStack() as cleanup:
+            member = cleanup.enter_context(self._make_member(name, point, seed))
+            for setting in FOLDERS_OF_EACH_RUN:
+                place = member.trainer.settings.get(setting)
+                if place and (owner := self._owners.setdefault((setting, Path(place).resolve()), name)) != name:
+                    raise UsageError(f"{setting} is {place}, as for {owner}. Give each run a folder of its own.")
+            cleanup.pop_all()
+        return member
+
     def _train_family(self, points: Sequence[str]) -> None:
         """Takes points that differ only in numbers. Their traces tell which of those set a shape."""
         waiting: dict[str, Member] = {}
         by_program: dict[object, dict[str, Trace]] = collections.defaultdict(dict)
-        try:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.push(lambda *exception: _close_all(waiting, exception))
             for point in points:
                 trace = None
                 for name, seed in zip(self.group.members[point], self._seeds, strict=True):
@@ -127,16 +165,12 @@ class GroupTraining(abc.ABC):
                     self._train_together({name: waiting[name] for name in traces}, traces)
                 else:
                     (name,) = traces
-                    self._train_alone(name, waiting[name])
-        finally:
-            with contextlib.ExitStack() as closing:
-                for member in waiting.values():
-                    closing.callback(member.close)
+                    self._train_alone(name, waiting.pop(name))
 
     def _open(self, name: str, point: Point, seed: int) -> dict[str, Member]:
         """A mistake in the first run ends the group. One that shows only later must not cost the other runs."""
         try:
-            member = self._make_member(name, point, seed)
+            member = self._make_checked(name, point, seed)
         except UsageError as error:
             if not self._has_begun or hosts.count() > 1:
                 raise
@@ -144,15 +178,19 @@ class GroupTraining(abc.ABC):
             return {}
         if not self._has_begun:
             self._has_begun = True
-            self._on_begun()
-            self.group.write(self._storage)
+            with contextlib.ExitStack() as cleanup:
+                cleanup.push(member)
+                self._on_begun()
+                if self.group != self._stored:
+                    self.group.write(self._storage)
+                cleanup.pop_all()
         return {name: member}
 
     def _train_alone(self, name: str, member: Member) -> None:
         logger.info("Run %s:", name)
         member.on_turn()
         try:
-            with contextlib.closing(member):
+            with member:
                 member.trainer.run_until(member.budget.steps, member.budget.n_epochs)
             self._on_ended(name, member.trainer)
         except RunError as error:
@@ -178,3 +216,51 @@ class GroupTraining(abc.ABC):
     def _give_up(self, name: str, error: TraxelError) -> None:
         self._failures[name] = error
         logger.warning("%s: %s The other runs go on.", name, error)
+
+
+@contextlib.contextmanager
+def quietly(level: int) -> Iterator[None]:
+    """Holds back Traxel's messages below this level, but for the announcements of imports, which come only once."""
+    root = logging.getLogger("traxel")
+    before = root.level, imports.logger.level
+    imports.logger.setLevel(imports.logger.getEffectiveLevel())
+    root.setLevel(max(level, root.getEffectiveLevel()))
+    try:
+        yield
+    finally:
+        root.setLevel(before[0])
+        imports.logger.setLevel(before[1])
+
+
+def _close_all(members: dict[str, Member], exception: tuple[Any, ...]) -> None:
+    """Each is told of the exception, so that none saves as if it had ended well."""
+    with contextlib.ExitStack() as closing:
+        for member in members.values():
+            closing.callback(member.__exit__, *exception)
+
+
+def _saved_step(run: Path) -> int:
+    try:
+        return read_checkpoint(run)["step"]
+    except UsageError:  # It has not begun; or it is damaged, and fails alone.
+        return 0
+
+
+def _refuse_secrets(axes: Sequence[Sequence[Choice]]) -> None:
+    for choice in [choice for axis in axes for choice in axis]:
+        if names := hidden_names(redact(choice.value, choice.name), choice.name):
+            raise UsageError(
+                f"The sweep of {choice.name} holds a secret ({', '.join(names)}), and swept values name folders. "
+                "Set it outside the sweep."
+            )
+
+
+def _refuse_leaving_out(folder: Path, stored: Group, group: Group) -> None:
+    """`plot` and `evaluate` would no longer find such runs."""
+    if left_out := [name for name in sorted({*stored.folders()} - {*group.folders()}) if has_begun(folder, name)]:
+        sweeps = f" and the sweeps {'; '.join(redact(stored.sweeps))}" if stored.sweeps else ""
+        raise UsageError(
+            f"These seeds and sweeps leave out {len(left_out)} of the runs in {folder}, such as {left_out[0]}. It has "
+            f"{stored.n_seeds} seeds from {stored.first_seed}{sweeps}. Give those or more, or a new output_dir, "
+            "or move such runs out of the folder."
+        )

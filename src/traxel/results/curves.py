@@ -8,6 +8,7 @@ from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from traxel.errors import UsageError
 from traxel.jaxboard.event_file import read_events
+from traxel.results.groups import has_begun, read_group
 from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.finding import find_weights
@@ -20,9 +21,16 @@ def load_history(path: str | os.PathLike[str]) -> History:
     """Returns every scalar of a run, even of one that is training or saves no checkpoints.
 
     The checkpoint gives its own points in full precision. The event files add the timings, the user's own
-    scalars and the points since.
+    scalars and the points since. A group gives the curves of all its runs, with modes such as "seed_0/eval".
     """
-    run = path_or_url("The run", path)
+    place = path_or_url("The run", path)
+    if (group := read_group(place)) is None:
+        return _load_run(place)
+    histories = {name: _load_run(place / name).to_dict() for name in group.folders() if has_begun(place, name)}
+    return History.from_dict({f"{name}/{mode}": run[mode] for name, run in histories.items() for mode in run})
+
+
+def _load_run(run: Path) -> History:
     try:
         logged = {mode: _read_scalars(run / mode) for mode in _summary_folders(run)}
     except OSError as error:

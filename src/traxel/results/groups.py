@@ -1,16 +1,21 @@
 """A folder of runs that differ in their seeds or in swept settings, and what they show together."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from traxel.errors import UsageError
+from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.storage import Storage, storage_at
 
 MANIFEST = "group.json"
+MAX_RUNS = 1000
+_MAX_MANIFEST_BYTES = 4 << 20
+_MEMBER = re.compile(r"(?:(?!\.\.?/)[\w.,=+-]+/)?seed_[0-9]+")
 _N_RESAMPLES = 2000
 
 
@@ -40,13 +45,47 @@ class Group(NamedTuple):
 def read_group(folder: Path) -> Group | None:
     storage = storage_at(folder)
     try:
-        return Group(**json.loads(storage.read(MANIFEST))) if MANIFEST in storage.list("") else None
+        is_group = MANIFEST in storage.list("")
     except OSError:
         return None  # Whoever opens the folder as a run says why that fails.
-    except (ValueError, TypeError) as error:
+    if not is_group:
+        return None
+    try:
+        if not (folder / MANIFEST).is_file() or (folder / MANIFEST).stat().st_size > _MAX_MANIFEST_BYTES:
+            raise ValueError(f"it must be a file of at most {_MAX_MANIFEST_BYTES >> 20} MiB")
+        return _checked(json.loads(storage.read(MANIFEST)))
+    except OSError as error:
+        raise UsageError(f"Cannot read {storage.locate(MANIFEST)}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
         raise UsageError(
-            f"{storage.locate(MANIFEST)} is damaged. Delete it, and give --n_seeds and --sweep again."
+            f"{storage.locate(MANIFEST)} is damaged: {error}. Delete it, and give --n_seeds and --sweep again."
         ) from error
+
+
+def has_begun(folder: Path, member: str) -> bool:
+    """Whether a run of the group in `folder` has curves or checkpoints."""
+    return bool({"train", layout.RECORD, layout.KEPT} & set(storage_at(folder).list(member)))
+
+
+def _checked(stored: Any) -> Group:
+    """The file may come from anyone, and its names are joined to the group's path."""
+    if not isinstance(stored, dict) or not set(Group._fields) <= stored.keys():
+        raise ValueError(f"it must hold {', '.join(Group._fields)}")
+    group = Group(*(stored[name] for name in Group._fields))
+    if not (type(group.first_seed) is type(group.n_seeds) is int and group.first_seed >= 0 and group.n_seeds > 0):
+        raise ValueError("first_seed and n_seeds must be whole numbers")
+    if not isinstance(group.members, dict) or not all(map(_is_texts, [group.sweeps, *group.members.values()])):
+        raise ValueError("sweeps, and the members of each point, must be lists of text")
+    if not 0 < len(group.folders()) <= MAX_RUNS:
+        raise ValueError(f"it must list from 1 to {MAX_RUNS:,} runs")
+    for name in group.folders():
+        if not _MEMBER.fullmatch(name):
+            raise ValueError(f"{name!r:.200} is not the folder of a run inside the group's")
+    return group
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 class Estimate(NamedTuple):
@@ -65,3 +104,16 @@ def interquartile_mean(scores: Sequence[Any]) -> Estimate:
 
     draws = np.random.default_rng(0).integers(len(values), size=(_N_RESAMPLES, len(values)))
     return Estimate(of_middle(values), *np.percentile([of_middle(values[draw]) for draw in draws], [2.5, 97.5], axis=0))
+
+
+def estimates_by_point(group: Group, scores: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, dict[str, Any]]]:
+    """Takes some runs' metrics, by folder. Gives `n_runs` and an `Estimate`'s fields for each point and metric."""
+    estimates: dict[str, dict[str, dict[str, Any]]] = {}
+    for point, names in group.members.items():
+        runs = [scores[name] for name in names if name in scores]
+        estimates[point] = {}
+        for metric in dict.fromkeys(metric for run in runs for metric in run):
+            values = [run[metric] for run in runs if metric in run]
+            estimate = dict(zip(Estimate._fields, map(float, interquartile_mean(values)), strict=True))
+            estimates[point][metric] = {"n_runs": len(values), **estimate}
+    return estimates

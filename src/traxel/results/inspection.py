@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.results.groups import read_group
+from traxel.secrets import redact
 from traxel.settings.checks import path_or_url
 from traxel.trainer.blueprints import is_stock
 from traxel.trainer.checkpoints import layout
@@ -19,8 +21,21 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
     """Returns a run's kind, step, settings and changes, weights, files and metrics.
 
     It reads every checkpoint and snapshot to tell its health. If none is whole, `files` is all there is.
+    For a group it returns its seeds and sweeps, and in `members` the same for each run, or that run's `problem`.
     """
     place = path_or_url("The run", path)
+    if (group := read_group(place)) is None:
+        return _inspect(place, step)
+    members = {}
+    for name in group.folders():
+        try:
+            members[name] = _inspect(place / name, step)
+        except UsageError as error:
+            members[name] = {"problem": redact(str(error))}
+    return {"kind": "group", **group._asdict(), "sweeps": redact(group.sweeps), "members": members}
+
+
+def _inspect(place: Path, step: int | str) -> dict[str, Any]:
     try:
         latest = find_weights(place)
     except NoCheckpointError:
@@ -36,8 +51,11 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
         "epoch": record["epoch"],
         "format_version": record["format_version"],
         "network": _network(record["blueprint"]["network"]),
-        "settings": record["settings"],
-        "changes": record["changes"],
+        "settings": redact(record["settings"]),  # An older Traxel stored secrets.
+        "changes": [
+            change | {side: redact(change[side], change["name"]) for side in ("old", "new")}
+            for change in record["changes"]
+        ],
         "n_weights": sum(array.size for array in record["weights"].values()),
         "weights": _shapes(record["weights"]),
         "model_state": _shapes(record["model_state"]),
@@ -83,7 +101,7 @@ def _files(place: Path, latest: Record | None) -> list[dict[str, Any]]:
         entry = _health(step, path)
         if entry["is_whole"] or path.exists():  # A run that is training may have deleted it meanwhile.
             entries.append(entry)
-    return entries
+    return redact(entries)
 
 
 def _health(step: int | None, path: Path) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import csv
 import fnmatch
-import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +10,14 @@ from typing import Any
 import numpy as np
 
 from traxel.errors import UsageError, import_extra, suggest
-from traxel.output_files import check_suffix, replacing
+from traxel.output_files import check_replaceable, check_suffix, replacing
 from traxel.results.curves import Points, load_history
-from traxel.results.groups import interquartile_mean, read_group
+from traxel.results.groups import has_begun, interquartile_mean, read_group
+from traxel.results.text import printable
+from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.storage import storage_at
 from traxel.trainer.history import History
-
-logger = logging.getLogger(__name__)
 
 Curves = dict[tuple[str, str], dict[str, Points]]
 """For each (mode, tag), the points of each run that has it."""
@@ -36,7 +33,12 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def plot_runs(
-    runs: PathLike | Sequence[PathLike], to: PathLike, tags: str | Sequence[str] = (), smoothing: float = 0.0
+    runs: PathLike | Sequence[PathLike],
+    to: PathLike,
+    tags: str | Sequence[str] = (),
+    smoothing: float = 0.0,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Draws a panel for each tag, with a line for each run; or writes the same points as CSV.
 
@@ -46,34 +48,37 @@ def plot_runs(
       tags: Such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default the returns,
         losses and evaluation metrics.
       smoothing: From 0 to 1: the weight of the past in a moving average, as in TensorBoard.
+      overwrite: Whether an earlier file of that name is replaced.
     """
     path, weight = checks.local_path("to", to), checks.number(0, 0.9999)("smoothing", smoothing)
     suffix = check_suffix("to", path, (".png", ".svg", ".pdf", ".csv"))
-    folders = _folders_by_line(checks.tuple_of(checks.path_or_url)("runs", runs))
+    check_replaceable(path, overwrite=overwrite)
+    lines = {run: _folders_by_line(run) for run in checks.tuple_of(checks.path_or_url)("runs", runs)}
+    folders = {label: members for of_run in lines.values() for label, members in of_run.items()}
     histories = {str(run): load_history(run) for members in folders.values() for run in members}
     curves: Lines = {}
-    for name, by_run in _select(histories, [tags] if isinstance(tags, str) else tags).items():
+    for name, by_run in _select(histories, checks.tuple_of(checks.text)("tags", tags)).items():
         found = {
             label: [_smooth(by_run[str(run)], weight) for run in members if str(run) in by_run]
             for label, members in folders.items()
         }
         curves[name] = {label: _joined(each) for label, each in found.items() if each}
-    with replacing(path) as scratch:
+    for run, of_run in lines.items():
+        if not any(label in drawn for drawn in curves.values() for label in of_run):
+            raise UsageError(f"{run} has none of these curves. Leave it out, or add a tag that it has.")
+    with replacing(path, overwrite=overwrite) as scratch:
         _write_csv(curves, scratch) if suffix == ".csv" else _draw(curves, list(folders), scratch)
 
 
-def _folders_by_line(runs: Sequence[Path]) -> dict[str, list[Path]]:
+def _folders_by_line(run: Path) -> dict[str, list[Path]]:
     """A group has a line for each point of its grid. Runs that have not begun are left out."""
-    lines = {}
-    for run in runs:
-        group = read_group(run)
-        for point, members in group.members.items() if group else [("", [""])]:
-            lines[f"{run} {point}".strip() if point else str(run)] = [
-                run / name
-                for name in members
-                if not group or {"train", layout.RECORD} & set(storage_at(run).list(name))
-            ]
-    return lines
+    label = redact_text(str(run))
+    if (group := read_group(run)) is None:
+        return {label: [run]}
+    return {
+        f"{label} {point}" if point else label: [run / name for name in members if has_begun(run, name)]
+        for point, members in group.members.items()
+    }
 
 
 def _joined(curves: Sequence[Points]) -> Line:
@@ -106,9 +111,6 @@ def _select(histories: dict[str, History], tags: Sequence[str]) -> Curves:
             curves[name] = {run: points for run, history in histories.items() if (points := history.get(*name))}
     if not curves:
         raise UsageError("There is no learning curve to plot yet. Let a run finish an epoch, or name other tags.")
-    for run in histories:
-        if not any(run in lines for lines in curves.values()):
-            logger.warning("%s has none of these curves.", run)
     return curves
 
 
@@ -155,7 +157,7 @@ def _draw(curves: Lines, runs: list[str], path: Path) -> None:
         lines_by_run: dict[str, Any] = {}
         for index, ((mode, tag), lines) in enumerate(curves.items()):
             axes = figure.add_subplot(n_rows, n_columns, index + 1)
-            axes.set(title=tag if tag.startswith(f"{mode}/") else f"{tag} ({mode})", xlabel="step")
+            axes.set(title=printable(tag if tag.startswith(f"{mode}/") else f"{tag} ({mode})"), xlabel="step")
             axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter(sep=""))
             axes.grid(alpha=0.3)
             for run, points in lines.items():
@@ -169,5 +171,5 @@ def _draw(curves: Lines, runs: list[str], path: Path) -> None:
             lines_by_run.values(), [""] * len(lines_by_run), loc="outside lower center", frameon=False
         )
         for text, run in zip(legend.get_texts(), lines_by_run, strict=True):
-            text.set_text(run)  # As a label, a name that starts with an underscore would be dropped.
+            text.set_text(printable(run))  # As a label, a name that starts with an underscore would be dropped.
         figure.savefig(path, format=path.suffix[1:].lower())

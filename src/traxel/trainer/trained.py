@@ -13,12 +13,14 @@ from traxel.errors import UsageError, suggest
 from traxel.export import formats
 from traxel.export.contract import Exportable, named_leaves
 from traxel.models.contract import Tree
+from traxel.secrets import redact
 from traxel.settings.checks import PathLike
 from traxel.trainer.blueprints import is_stock, needs_model
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches
 
 _ENTRIES_FOR_INFERENCE = ("step", "settings", "blueprint", "weights", "model_state")
+_ENV_SETTINGS = ("env_name", "eval_env")
 
 
 class Trained(abc.ABC):
@@ -33,7 +35,7 @@ class Trained(abc.ABC):
         self._record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
         self._has_source = model is not None or is_stock(record["blueprint"]["network"])
         self.training_step: int = record["step"]
-        self.settings: dict[str, Any] = record["settings"]
+        self.settings: dict[str, Any] = redact(record["settings"])  # An older Traxel stored secrets.
         self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
         if problems := mismatches(self._template, record["weights"]) + mismatches(state, record["model_state"]):
             raise UsageError(f"The model does not fit the run:{list_some(problems)}\nPass the one that was trained.")
@@ -56,17 +58,18 @@ class Trained(abc.ABC):
         changed._take_weights({name: np.array(array) for name, array in self._completed(weights).items()})
         return changed
 
-    def export(self, to: PathLike, format: str | None = None) -> None:
+    def export(self, to: PathLike, format: str | None = None, *, overwrite: bool = False) -> None:
         """Writes a function that runs without Traxel, or for safetensors the weights alone.
 
         Args:
           to: The file; for a SavedModel, the folder.
           format: 'savedmodel', 'onnx', 'stablehlo' or 'safetensors'. By default, what `to` ends in.
+          overwrite: Whether an earlier export of that name is replaced, once the new one is whole.
         """
         format = formats.choose_format(to, format)
         if format == "onnx" and not self._has_source:
             raise needs_model("ONNX is made from its source")
-        formats.write(self._exportable(), to, format)
+        formats.write(self._exportable(), to, format, overwrite)
 
     @abc.abstractmethod
     def _example_inputs(self) -> dict[str, Tree]:
@@ -112,7 +115,8 @@ class Trained(abc.ABC):
         blueprint = self._record["blueprint"]
         network = blueprint["network"] if is_stock(blueprint["network"]) else None
         shapes = {name: f"{array.dtype}{list(array.shape[1:])}" for name, array in examples.items()}
-        metadata = {"step": self.training_step, "settings": self.settings, "network": network, "inputs": shapes}
+        settings = _without_env_arguments(self.settings)
+        metadata = {"step": self.training_step, "settings": settings, "network": network, "inputs": shapes}
         metadata |= {name: entry for name, entry in blueprint.items() if name.endswith("_space")}
         return Exportable(function, self.weights, self.model_state, examples, list(order), metadata)
 
@@ -120,6 +124,12 @@ class Trained(abc.ABC):
 def as_array(value: Any) -> Any:
     """Leaves a traced array alone, so that pure functions work under `jit` and `grad`."""
     return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def _without_env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An export is made to be handed on, and any argument of an environment may be private, whatever its name."""
+    names = {name: text.partition("(")[0] for name in _ENV_SETTINGS if isinstance(text := settings.get(name), str)}
+    return {name: value for name, value in settings.items() if not name.endswith("env_kwargs")} | names
 
 
 def _flat(trees: Mapping[str, Tree]) -> dict[str, Any]:
