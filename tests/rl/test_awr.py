@@ -1,5 +1,8 @@
+import functools
+
 import gymnasium
 import numpy as np
+import optax
 import pytest
 from gymnasium import spaces
 
@@ -51,6 +54,13 @@ def test_it_learns_a_continuous_action(tmp_path, learn_std):
     policy = traxel.load_policy(tmp_path)
     assert policy(0) == pytest.approx([13], abs=0.2)
     assert (np.exp(policy.weights["policy_head/log_std"][0]) < 0.39) == learn_std
+
+
+def test_a_fixed_std_is_safe_from_weight_decay():
+    decaying = functools.partial(optax.adamw, weight_decay=0.1)
+    with small_awr(Aim, actor_optimizer=decaying, actor_learning_rate=0.1) as trainer:
+        trainer.run(32)
+    assert np.exp(trainer.state.weights["policy_head"]["log_std"]) == pytest.approx([0.4])
 
 
 def test_actor_and_critic_have_their_own_optimizers_and_counts():

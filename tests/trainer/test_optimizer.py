@@ -59,13 +59,70 @@ def test_a_finished_transformation_brings_its_own_rate():
     np.testing.assert_allclose(step_once(Optimizer(chain, None, 9)), [2.5, 3.5])
 
 
+def descend(optimizer, weights, n_steps, slots=None):
+    def loss(weights):
+        return optax.tree.norm(weights, squared=True) / 2, None
+
+    update = jax.jit(lambda weights, slots, step: optimizer.update(weights, slots, Clock(step), loss)[:2])
+    slots = jax.jit(optimizer.init)(weights) if slots is None else slots
+    for step in range(n_steps):
+        weights, slots = update(weights, slots, np.float32(step))
+    return weights
+
+
+def test_each_injected_hyperparameter_keeps_its_own_relation_to_the_rate():
+    def two_rates(rate):
+        sgd, decay = optax.inject_hyperparams(optax.sgd), optax.inject_hyperparams(optax.add_decayed_weights)
+        parts = {"body": sgd(0.01 * rate), "head": sgd(rate), "decayed": optax.chain(decay(rate), sgd(0.1))}
+        return optax.partition(parts, {name: name for name in parts})
+
+    optimizer = Optimizer(two_rates, lambda step: 0.5 / (1 + step), 9)
+    weights = descend(optimizer, dict.fromkeys(["body", "head", "decayed"], np.float32(1)), 2)
+    assert weights == pytest.approx({"body": 0.995 * 0.9975, "head": 0.5 * 0.75, "decayed": 0.85 * 0.875})
+
+
+def test_a_new_injected_rate_takes_effect_on_old_slots():
+    old, new = (Optimizer(optax.inject_hyperparams(optax.sgd)(rate), None, 9) for rate in (0.5, 0.25))
+    np.testing.assert_allclose(descend(new, WEIGHTS, 1, old.init(WEIGHTS)), [2.25, 3])
+
+
+def test_multi_steps_passes_the_loss_on():
+    def accumulating(rate):
+        plateau = optax.contrib.reduce_on_plateau(factor=0.5, patience=1, rtol=0.99)
+        return optax.MultiSteps(optax.chain(optax.sgd(rate), plateau), 2)
+
+    # Of two updates, the second finds the loss fallen too little, and has half the rate.
+    np.testing.assert_allclose(descend(Optimizer(accumulating, 0.5, 9), WEIGHTS, 4), WEIGHTS * 0.5 * 0.75)
+
+
+def test_lookahead_gives_the_slow_weights_at_each_sync():
+    optimizer = Optimizer(lambda rate: optax.lookahead(optax.sgd(rate), 2, 0.5), 0.5, 9)
+    np.testing.assert_allclose(descend(optimizer, WEIGHTS, 4), WEIGHTS * ((1 + 0.5**2) / 2) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("sgd", "logged"),
+    [
+        (functools.partial(optax.sgd, learning_rate=0.25), 0.25),
+        (functools.partial(optax.sgd, 0.25), 0.25),
+        (functools.partial(optax.sgd, learning_rate=optax.constant_schedule(0.25)), None),
+    ],
+)
+def test_a_partial_brings_its_own_rate(sgd, logged):
+    optimizer = Optimizer(sgd, None, 9)
+    assert optimizer.learning_rate == logged
+    np.testing.assert_allclose(descend(optimizer, WEIGHTS, 2), WEIGHTS * 0.75**2)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "message"),
     [
         (optax.sgd(0.5), "would be ignored"),
-        (functools.partial(optax.sgd, learning_rate=0.5), "multiple values"),
+        (functools.partial(optax.sgd, learning_rate=0.5), "would be ignored"),
         ("adam", "@optax.adam"),
         (functools.partial(optax.adam, b1="x"), "Check its arguments"),
+        (lambda rate: optax.chain(optax.clip(1), optax.lookahead(optax.sgd(rate), 2, 0.5)), "lookahead.* outermost"),
+        (optax.inject_hyperparams(optax.rprop), "reads its learning rate only at the start"),
         (optax.rprop, "reads its learning rate only at the start"),
     ],
 )

@@ -56,6 +56,8 @@ class AWR(ReplayTrainer):
                 ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
             ]
         )
+        if is_box and not given.learn_std:
+            actor = actor.freezing("policy_head/log_std")
         rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}
         pace = _choose_pace(problem, given.n_trajectories_per_epoch)
         store = self._make_replay(network, pace, _DEFAULT_CAPACITY)

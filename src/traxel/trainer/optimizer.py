@@ -1,8 +1,8 @@
 """Joins an Optax optimizer to a learning rate that follows the trainer's step."""
 
-import fnmatch
+import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,10 @@ import optax
 
 from traxel.errors import UsageError, suggest, summarize
 from traxel.models.contract import Tree
+from traxel.models.names import covered, covers, names_of, places_of
 from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 from traxel.trainer.named_arrays import leaves_by_name
+from traxel.trainer.optax_forms import as_factory
 from traxel.trainer.schedules import Clock, Moving, Scalar, is_constant, value_at
 
 DEFAULT_LEARNING_RATE = 1e-3
@@ -27,7 +29,7 @@ class Optimizer:
 
     Args:
       optimizer: A function from the learning rate to a transformation, such as `optax.adam`; or a
-        finished transformation, which brings its own rate.
+        finished transformation, or a `functools.partial` with a `learning_rate`, which bring their own rate.
       learning_rate: A number or a schedule. None stands for `default_rate`.
       default_rate: The trainer's default.
       max_gradient_norm: If given, gradients are scaled down to this global norm.
@@ -46,33 +48,28 @@ class Optimizer:
     ) -> None:
         self._is_looped, self._frozen_weights = is_looped, frozen_weights
         self._max_gradient_norm = max_gradient_norm
-        self._make: Callable[[Any], optax.GradientTransformation]
-        self.learning_rate: Moving | None
-        if _is_transformation(optimizer):
-            if learning_rate is not None:
-                raise UsageError(
-                    "The optimizer is already built with a rate of its own, so the learning rate would be "
-                    "ignored. Set that to None, or pass the optimizer uncalled: optax.adam, not optax.adam(...)."
-                )
-            self._make, self.learning_rate = lambda rate: optimizer, None
-        else:
-            _check_factory(optimizer, default_rate)
-            self._make = optimizer
-            self.learning_rate = default_rate if learning_rate is None else learning_rate
+        self._make, self.learning_rate = as_factory(optimizer, learning_rate, default_rate)
 
-    def init(self, weights: Tree) -> Tree:
+    def freezing(self, *patterns: str) -> Self:
+        """Returns a copy that leaves these weights alone too."""
+        changed = copy.copy(self)
+        changed._frozen_weights = (*self._frozen_weights, *patterns)
+        return changed
+
+    def init(self, weights: Tree, model_state: Tree = ()) -> Tree:
         """Also traces an update, so that a bad argument of the optimizer shows before training."""
         clock = Clock(jnp.zeros((), jnp.float32))
-        self._check_frozen(list(leaves_by_name(weights)))
+        self._check_frozen(names_of(weights), names_of(model_state))
         try:
             slots = self._at(clock).init(weights)
             jax.eval_shape(lambda: self.update(weights, slots, clock, lambda _: (clock.step, None)))
-        except (TypeError, ValueError) as error:
+        except Exception as error:
             raise UsageError(
-                f"The optimizer cannot update this model ({summarize(error)}). Check its arguments."
+                f"The optimizer cannot update this model ({summarize(error)}). Check its arguments, and that any "
+                "optax.lookahead or optax.MultiSteps is its outermost part."
             ) from error
-        if not is_constant(self.learning_rate) and not _has_injected_rate(slots) and self._starts_from_rate(weights):
-            raise UsageError("This optimizer reads its learning rate only at the start. Give a number, not a schedule.")
+        if not is_constant(self.learning_rate):
+            self._check_rate_can_move(weights)
         return slots
 
     def update(
@@ -94,10 +91,10 @@ class Optimizer:
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)
             gradients = jax.tree.map(lambda gradient: gradient * scale.astype(gradient.dtype), gradients)
-        if self.learning_rate is not None and _has_injected_rate(slots):
-            slots = optax.tree.set(slots, learning_rate=value_at(self.learning_rate, clock))
+        transformation = self._at(clock)
+        slots = _with_current_hyperparameters(slots, lambda: transformation.init(weights))
         # Line searches and Polyak steps need the loss itself; other optimizers ignore it.
-        updates, slots = self._at(clock).update(
+        updates, slots = transformation.update(
             gradients, slots, weights, value=loss, grad=gradients, value_fn=lambda at: loss_fn(at)[0]
         )
         # Weight decay would move a frozen weight even without a gradient.
@@ -110,21 +107,21 @@ class Optimizer:
         return {"training/learning_rate": value_at(self.learning_rate, clock)}
 
     def _at(self, clock: Clock) -> optax.GradientTransformationExtraArgs:
-        rate = None if self.learning_rate is None else value_at(self.learning_rate, clock)
-        return optax.with_extra_args_support(self._make(rate))
+        return self._make(None if self.learning_rate is None else value_at(self.learning_rate, clock))
 
     def _is_frozen(self, name: str) -> bool:
-        return any(_covers(pattern, name) for pattern in self._frozen_weights)
+        return any(covers(pattern, name) for pattern in self._frozen_weights)
 
     def _where_frozen(self, if_frozen: Tree, otherwise: Tree) -> Tree:
         pairs = zip(leaves_by_name(if_frozen).items(), jax.tree.leaves(otherwise), strict=True)
         leaves = [frozen if self._is_frozen(name) else other for (name, frozen), other in pairs]
         return jax.tree.unflatten(jax.tree.structure(otherwise), leaves)
 
-    def _check_frozen(self, names: list[str]) -> None:
+    def _check_frozen(self, names: list[str], state_names: list[str]) -> None:
+        places = places_of(names, state_names)
         for pattern in self._frozen_weights:
-            if not any(_covers(pattern, name) for name in names):
-                tops = sorted({name.partition("/")[0] for name in names})
+            if not covered([pattern], places):
+                tops = sorted({place.name.partition("/")[0] for place in places.values()})
                 raise UsageError(
                     f"frozen_weights names {pattern!r}, which matches no weight. "
                     f"The names start with: {', '.join(tops)}.{suggest(pattern, [*tops, *names])}"
@@ -132,35 +129,25 @@ class Optimizer:
         if names and all(map(self._is_frozen, names)):
             raise UsageError("frozen_weights covers every weight, so nothing would be learned. Name fewer.")
 
-    def _starts_from_rate(self, weights: Tree) -> bool:
-        traced = jax.make_jaxpr(lambda rate: self._make(rate).init(weights))(1.0).jaxpr
-        follow_rate = set(map(id, traced.invars))
-        for equation in traced.eqns:
-            if follow_rate.intersection(map(id, equation.invars)):
-                follow_rate.update(map(id, equation.outvars))
-        return bool(follow_rate.intersection(map(id, traced.outvars)))
+    def _check_rate_can_move(self, weights: Tree) -> None:
+        def lasting_slots(rate: Scalar) -> list[Any]:
+            slots = jax.tree.leaves_with_path(self._make(rate).init(weights))
+            return [leaf for path, leaf in slots if not _is_injected(path)]
+
+        try:  # With no axis for its results, vmap refuses any that depends on the rate.
+            jax.eval_shape(jax.vmap(lasting_slots, out_axes=None), jnp.ones(1))
+        except ValueError as error:
+            raise UsageError(
+                "This optimizer reads its learning rate only at the start. Give a number, not a schedule."
+            ) from error
 
 
-def _covers(pattern: str, name: str) -> bool:
-    """A prefix covers whole parts of a name: `dense_1` does not match `dense_10/kernel`."""
-    return fnmatch.fnmatchcase(f"{name}/", f"{pattern.strip('/')}/*")
+def _with_current_hyperparameters(slots: Tree, init: Callable[[], Tree]) -> Tree:
+    """`optax.inject_hyperparams` keeps its arguments in the slots, and ignores those that it is rebuilt with."""
+    if not any(_is_injected(path) for path, _ in jax.tree.leaves_with_path(slots)):
+        return slots
+    return jax.tree.map_with_path(lambda path, old, new: new if _is_injected(path) else old, slots, init())
 
 
-def _has_injected_rate(slots: Tree) -> bool:
-    """`optax.inject_hyperparams` keeps the rate in the slots, and ignores the one that it is rebuilt with."""
-    paths = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(slots))
-    return any(path.endswith(".hyperparams['learning_rate']") for path in paths)
-
-
-def _is_transformation(candidate: Any) -> bool:
-    return hasattr(candidate, "init") and hasattr(candidate, "update")
-
-
-def _check_factory(optimizer: Any, rate: float) -> None:
-    wanted = "optimizer must be an Optax optimizer such as optax.adam (in gin: @optax.adam)"
-    try:
-        built = optimizer(rate) if callable(optimizer) else None
-    except TypeError as error:
-        raise UsageError(f"{wanted}, but calling it with a learning rate fails ({summarize(error)}).") from error
-    if not _is_transformation(built):
-        raise UsageError(f"{wanted}, but is {optimizer!r}.")
+def _is_injected(path: tuple[Any, ...]) -> bool:
+    return path[-2:-1] == (jax.tree_util.GetAttrKey("hyperparams"),)

@@ -172,9 +172,6 @@ class AWRLearning:
         slots: Slots,
         key: PRNGKeyArray | None,
     ) -> tuple[Scalar, Tree]:
-        head = weights["policy_head"]
-        if "log_std" in head and not self.settings.learn_std:
-            weights = weights | {"policy_head": head | {"log_std": jax.lax.stop_gradient(head["log_std"])}}
         windows, is_whole = self.ring.before(replay, slots)
         parameters, _, changed = self.network.apply(weights, state, windows, key)
         counts = weight[self.ring.slots_at(replay, slots)]
