@@ -5,7 +5,7 @@ from flax import linen, nnx
 
 from tests.support.networks import tiny_lm
 from traxel import UsageError, load_model
-from traxel.models import CNN, MLP, RNNLM, WideResnet
+from traxel.models import CNN, MLP, RNNLM, Model, WideResnet
 from traxel.models.adapters import as_model, instantiate
 from traxel.supervised import Inputs, train
 
@@ -76,6 +76,14 @@ def test_dropout_and_batch_norm_follow_the_mode(network):
         (lambda: MLP(activation_fn="rleu"), "Did you mean 'relu'"),
         (lambda: instantiate("model", "MLP"), "@MLP"),
         (lambda: instantiate("model", linen.Dense), "cannot be built without arguments"),
+        (lambda: instantiate("model", nnx.Linear), "nor from a random key as 'rngs'.*in_features"),
+        (lambda: instantiate("model", lambda key: key), "must be a Flax or Equinox module"),
+        (
+            lambda: as_model(Model(None, lambda w, state, x, *_: (x, {"last": x}))).apply(
+                (), {"last": INPUTS[:1]}, INPUTS, KEY, True
+            ),
+            r"state 'last' is \[1, 3\] before a call in training, and \[4, 3\] after",
+        ),
     ],
 )
 def test_bad_models(build, message):

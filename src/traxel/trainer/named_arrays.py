@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError, suggest
 from traxel.models.contract import Tree
+from traxel.models.names import names_of
 from traxel.trainer import hosts
 
 NamedArrays = dict[str, npt.NDArray[Any]]
@@ -69,9 +70,7 @@ def list_some(lines: list[str], limit: int = 12) -> str:
 
 
 def leaves_by_name(tree: Tree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    return dict(zip(names_of(tree), jax.tree.leaves(tree), strict=True))
 
 
 def _is_key(leaf: Any) -> bool:

@@ -1,23 +1,20 @@
 """Flax linen modules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from flax import linen, traverse_util
 from jaxtyping import PRNGKeyArray
 
-from traxel.models.adapters.modes import mode_arguments
+from traxel.models.adapters.modes import call_in_evaluation_mode, mode_arguments
 from traxel.models.contract import Model, Tree
 
 
-def from_linen(module: linen.Module) -> Model:
+def from_linen(module: linen.Module, held: Collection[str]) -> Model:
+    frozen_layers = {"/".join(name.split("/")[1:-1]) for name in held}
+
     def in_mode(train: bool) -> linen.Module:
-        """Some modules hold their mode in a field."""
-        fields = {
-            name: on
-            for name, on in mode_arguments(type(module), train).items()
-            if getattr(module, name, None) is not None
-        }
+        fields = _mode_fields(module, train)
         return module.clone(**fields) if fields else module
 
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
@@ -28,7 +25,7 @@ def from_linen(module: linen.Module) -> Model:
         return variables.get("params", {}), state
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        with linen.intercept_methods(_mode_setter(train)):
+        with linen.intercept_methods(_mode_setter(train)), linen.intercept_methods(_freezer(frozen_layers)):
             # Flax draws every stream that is not named, dropout included, from the one key.
             outputs, changed = in_mode(train).apply(
                 {"params": weights, **state}, inputs, rngs=key, mutable=list(state) if train else []
@@ -55,6 +52,27 @@ def _mode_setter(train: bool) -> Callable[..., Any]:
             callers.pop()
 
     return call_in_mode
+
+
+def _freezer(paths: Collection[str]) -> Callable[..., Any]:
+    """Runs the layers at these paths in evaluation mode, whether their mode is a field or an argument."""
+
+    def call(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        layer = context.module
+        if not paths or context.method_name != "__call__" or not layer.scope or "/".join(layer.path) not in paths:
+            return method(*args, **kwargs)
+        fields = _mode_fields(layer, train=False)
+        for name, on in fields.items():
+            object.__setattr__(layer, name, on)  # It is bound, and so a copy that lasts for this call.
+        return method(*args, **kwargs) if fields else call_in_evaluation_mode(method, *args, **kwargs)
+
+    return call
+
+
+def _mode_fields(module: linen.Module, train: bool) -> dict[str, bool]:
+    """Some modules hold their mode in a field."""
+    modes = mode_arguments(type(module), train)
+    return {name: on for name, on in modes.items() if getattr(module, name, None) is not None}
 
 
 def _is_sown(collection: Tree) -> bool:

@@ -1,22 +1,28 @@
 """Flax NNX modules."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
 from jaxtyping import PRNGKeyArray
 
-from traxel.models.adapters.modes import mode_arguments
+from traxel.models.adapters.modes import hold_in_evaluation_mode, mode_arguments
 from traxel.models.contract import Model, Tree
 
+_MODE_ATTRIBUTES = ("deterministic", "use_running_average")
 
-def from_nnx(module: Any) -> Model:
-    """An NNX module comes with its weights, so the run's seed does not choose them."""
+
+def from_nnx(module: Any, held: Collection[str]) -> Model:
+    """The module comes with its weights. A layer that comes in evaluation mode stays so."""
     from flax import nnx
 
-    def split(whole: Any) -> Any:
-        return nnx.split(whole, nnx.Param, nnx.RngState, ...)
+    def is_sown(path: Any, node: Any) -> bool:
+        """What `sow` collects grows with every call, so it is no state."""
+        return isinstance(node, nnx.Intermediate) and type(node.get_value()) is tuple
 
-    graph, initial_weights, streams, initial_state = split(module)
+    graph, initial_weights, streams, sown, initial_state = nnx.split(module, nnx.Param, nnx.RngState, is_sown, ...)
+    state_paths = nnx.to_flat_state(initial_state).paths
+    frozen_layers = {name.rpartition("/")[0] for name in held}
 
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
         return nnx.to_pure_dict(initial_weights), nnx.to_pure_dict(initial_state)
@@ -25,12 +31,23 @@ def from_nnx(module: Any) -> Model:
         return jax.tree.unflatten(jax.tree.structure(template), jax.tree.leaves(values))
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        live = nnx.merge(graph, fill(initial_weights, weights), streams, fill(initial_state, state), copy=True)
-        for index, (_, node) in enumerate(nnx.iter_graph(live)):
+        live = nnx.merge(graph, fill(initial_weights, weights), streams, sown, fill(initial_state, state), copy=True)
+        evaluating, frozen = [], []
+        for index, (path, node) in enumerate(nnx.iter_graph(live)):
             if isinstance(node, nnx.RngKey):
                 node[...] = jax.random.split(jax.random.fold_in(key, index), node.shape)
+            elif isinstance(node, nnx.Module):
+                evaluating += [(node, name) for name in _MODE_ATTRIBUTES if getattr(node, name, None) is True]
+                if "/".join(map(str, path)) in frozen_layers:
+                    frozen.append(node)
         live.train() if train else live.eval()
+        for node, name in evaluating:
+            setattr(node, name, True)
+        for node in frozen:
+            hold_in_evaluation_mode(node)
         outputs = live(inputs, **mode_arguments(live.__call__, train))
-        return outputs, nnx.to_pure_dict(split(live)[-1]) if train else state
+        if not train:
+            return outputs, state
+        return outputs, nnx.to_pure_dict(nnx.state(live, lambda path, node: path in state_paths))
 
     return Model(init, apply)

@@ -16,8 +16,9 @@ from traxel.trainer.blueprints import rebuild_module
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
 from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint, read_trax_checkpoint
-from traxel.trainer.named_arrays import from_named, list_some, mismatches, to_named, under
+from traxel.trainer.named_arrays import list_some, mismatches, to_named, under
 from traxel.trainer.state import Learner
+from traxel.trainer.warm_start import starting_from
 from traxel.trainer.world_models import read_world_model
 
 logger = logging.getLogger(__name__)
@@ -75,9 +76,7 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
         record["step"],
         list_some(names, len(names)),
     )
-    return learner._replace(
-        weights=from_named(learner.weights, weights), model_state=from_named(learner.model_state, state)
-    )
+    return starting_from(learner, weights | state)
 
 
 def _own_record(own_runs: Sequence[Path | None]) -> Record | None:
