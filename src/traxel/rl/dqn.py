@@ -1,7 +1,6 @@
 """The DQN trainer."""
 
 import dataclasses
-import logging
 from typing import Any
 
 from traxel.errors import UsageError
@@ -11,13 +10,12 @@ from traxel.rl.networks.heads import QNetwork
 from traxel.rl.policy_based_trainer import RLSettings
 from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
 from traxel.rl.replay.settings import ReplaySettings
-from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.rl.replay_trainer import COLLECTS_NOTHING, ReplayTrainer
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 
-logger = logging.getLogger(__name__)
-
 _DEFAULT_CAPACITY = 100_000
+_DEFAULT_CQL_WEIGHT = 0.3
 _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_IMPORTANCE_EXPONENT = 0.5
 _DEFAULT_STEPS_PER_UPDATE = 4
@@ -50,18 +48,14 @@ class DQN(ReplayTrainer):
         given = self._own_settings
         network = QNetwork(problem.observation_space, problem.action_space, problem.body, given.dueling)
         optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
-        settings = dataclasses.replace(_with_defaults(given, problem.n_envs), learning_rate=optimizer.learning_rate)
+        settings = dataclasses.replace(
+            _with_defaults(given, problem.n_envs), learning_rate=optimizer.learning_rate, cql_weight=self._cql_weight()
+        )
         size = settings.n_interactions_per_round
         pace = Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size)
         store = self._make_replay(network, pace, _DEFAULT_CAPACITY, is_prioritized=bool(given.priority_exponent))
         if self._replay_settings.dataset:
-            if (given.exploration_rate, given.min_replay_size) != (
-                DQNSettings.exploration_rate,
-                DQNSettings.min_replay_size,
-            ):
-                logger.warning(
-                    "A run on a dataset collects nothing, so exploration_rate and min_replay_size have no effect."
-                )
+            self._refuse_idle(flat_values(given), {"exploration_rate": DQNSettings.exploration_rate}, COLLECTS_NOTHING)
             settings = dataclasses.replace(settings, min_replay_size=0)
         elif given.min_replay_size > store.ring.capacity:
             raise UsageError(
@@ -76,6 +70,13 @@ class DQN(ReplayTrainer):
             {"The learning rate": optimizer.learning_rate},
             store,
         )
+
+    def _cql_weight(self) -> float:
+        """With no play to correct them, the values of actions that a dataset lacks grow without bound."""
+        given, saved = self._own_settings.cql_weight, self._saved_settings
+        if given is not None or not self._dataset:
+            return given or 0.0
+        return float(saved.get("cql_weight", _DEFAULT_CQL_WEIGHT))
 
 
 def _with_defaults(given: DQNSettings, n_envs: int) -> Any:

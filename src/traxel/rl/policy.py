@@ -135,11 +135,16 @@ class Policy(Trained):
         return playing.play(self._functions, Learner(*self._network, ()), self._record, env, settings, film)
 
     @flat_settings
-    def record(self, to: PathLike, env: Any = None, *, settings: playing.PlaySettings) -> playing.Score:
-        """Plays whole episodes as `evaluate` does, and writes them to the folder `to` as a Minari dataset."""
+    def record(
+        self, to: PathLike, env: Any = None, *, overwrite: bool = False, settings: playing.PlaySettings
+    ) -> playing.Score:
+        """Plays whole episodes as `evaluate` does, and writes them to the folder `to` as a Minari dataset.
+
+        With `overwrite`, it replaces a dataset that Traxel wrote there.
+        """
         settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
-        return recording.record_episodes(self._functions, learner, self._record, env, settings, path)
+        return recording.record_episodes(self._functions, learner, self._record, env, settings, path, overwrite)
 
     def _take_weights(self, weights: NamedArrays) -> None:
         super()._take_weights(weights)

@@ -86,7 +86,7 @@ class PolicyBasedTrainer(Trainer):
                 shared.body, [check_path("output_dir", output_dir), shared.run.resume_from]
             )
             env, self._problem = self._pose_problem(train_env)
-            solution = self.solve(self._problem)
+            solution = self._problem.check(self.solve(self._problem))
             self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
             self._network = solution.network
             self._network.split_batch = self._devices.split_batch

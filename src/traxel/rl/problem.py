@@ -1,7 +1,7 @@
 """What a trainer's subclass is asked, and what it answers."""
 
 import dataclasses
-import math
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +11,13 @@ from traxel.rl.experience.contract import Pace
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.spaces import Space
+from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.schedules import Moving
+
+MAX_EPOCH_SIZE = (1 << 31) - 1
+# A round's key, and the five numbers and one metric of its report.
+_LEAST_BYTES_OF_A_ROUND = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +33,33 @@ class Problem:
     def epoch_size(self, default: int, round_size: int | None = None) -> int:
         """Returns the user's choice, or else about `default`: whole rounds, or a step for every environment."""
         unit = (round_size, "the steps of a round") if round_size else (self.n_envs, "n_envs")
-        return whole_multiple("n_interactions_per_epoch", self.n_interactions_per_epoch, default, *unit)
+        if (given := self.n_interactions_per_epoch) and given > MAX_EPOCH_SIZE:
+            raise UsageError(
+                f"n_interactions_per_epoch must be at most {MAX_EPOCH_SIZE:,}, but is {given:,}. "
+                "An epoch is one cycle of collecting and learning: for a long run, raise steps."
+            )
+        return whole_multiple("n_interactions_per_epoch", given, default, *unit)
+
+    def check(self, solution: "Solution") -> "Solution":
+        """Refuses a pace that the collector could not keep, or that would count other steps than it takes."""
+        round_size, n_rounds, n_trajectories = pace = solution.pace
+        for name in ("round_size", "n_rounds"):
+            if not isinstance(getattr(pace, name), numbers.Integral) or getattr(pace, name) < 1:
+                raise UsageError(f"The {name} of {pace} must be a whole number from 1 on. Fix solve.")
+        whole_multiple("The pace's round_size", round_size, round_size, self.n_envs, "n_envs")
+        if n_trajectories is not None and not isinstance(solution.algorithm, ReplayAlgorithm):
+            raise UsageError(
+                f"The n_trajectories of {pace} would be ignored: an Algorithm learns from rollouts of a fixed size. "
+                "Leave it out."
+            )
+        if self.n_interactions_per_epoch not in (None, pace.epoch_size):
+            raise UsageError(
+                f"n_interactions_per_epoch ({self.n_interactions_per_epoch}) would be ignored, because solve gives "
+                f"{pace}. Leave it out, or in solve ask problem.epoch_size."
+            )
+        what = f"An epoch of n_interactions_per_epoch={pace.epoch_size:,}"
+        check_fits_in_memory(what, n_rounds * _LEAST_BYTES_OF_A_ROUND, "Lower n_interactions_per_epoch.")
+        return solution
 
 
 class Solution(NamedTuple):
@@ -63,7 +94,7 @@ def optimizer_for(
 
 
 def whole_multiple(name: str, given: int | None, default: int, unit: int, unit_name: str) -> int:
-    rounded = math.ceil((given or default) / unit) * unit
+    rounded = -(-(given or default) // unit) * unit
     if given not in (None, rounded):
         raise UsageError(
             f"{name} ({given}) does not divide among {unit_name} ({unit}). Use a multiple of {unit}, such as {rounded}."

@@ -12,7 +12,7 @@ import numpy as np
 from traxel.rl.batches import finite_rows
 from traxel.rl.collectors.contract import CollectionSettings
 from traxel.rl.collectors.opening import make_collector
-from traxel.rl.datasets.minari_files import check_destination, write_minari
+from traxel.rl.datasets.minari_writing import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.opening import blueprint_of_env, open_env
@@ -30,9 +30,15 @@ _RECORDED_ROUND = 64
 
 
 def record_episodes(
-    network: PolicyNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, to: Path
+    network: PolicyNetwork,
+    learner: Learner,
+    record: Record,
+    env: Any,
+    settings: PlaySettings,
+    to: Path,
+    overwrite: bool,
 ) -> Score:
-    check_destination(to)
+    check_destination(to, overwrite=overwrite)
     env, env_settings = choose_env(env, record, settings)
     opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
     n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
@@ -65,5 +71,11 @@ def record_episodes(
     with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
         check_same_spaces(network, opened, "The environment", "the policy")
         episodes = map(noted, itertools.islice(episodes_in(pieces()), settings.n_episodes))
-        write_minari(to, episodes, (opened.observation_space, opened.action_space), blueprint_of_env(env, env_settings))
+        write_minari(
+            to,
+            episodes,
+            (opened.observation_space, opened.action_space),
+            blueprint_of_env(env, env_settings),
+            overwrite=overwrite,
+        )
     return score_of(returns, lengths, env)

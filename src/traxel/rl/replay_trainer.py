@@ -1,17 +1,21 @@
 """The base of the trainers that learn from a replay, online or from a dataset."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from traxel.errors import UsageError
+from traxel import imports
+from traxel.errors import RunError, UsageError
 from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.batches import blank_observations
 from traxel.rl.collectors.contract import CollectionSettings
 from traxel.rl.datasets.contract import Dataset
-from traxel.rl.datasets.opening import open_dataset
+from traxel.rl.datasets.env_specs import NamedEnv
+from traxel.rl.datasets.opening import NoDatasetError, open_dataset
+from traxel.rl.envs import atari
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import EnvSettings, open_env
@@ -22,13 +26,19 @@ from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
 from traxel.settings.checks import PathLike
+from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
+from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.reading import saved_settings
+from traxel.trainer.state import Learner
 
 logger = logging.getLogger(__name__)
 
+COLLECTS_NOTHING = "A run on a dataset collects nothing"
 _DEFAULT_N_RESIDENT_SHARDS = 2
 _DEFAULT_REDRAW_EVERY_N = 250
 _ONLY_FOR_COLLECTING = (
@@ -40,6 +50,9 @@ _ONLY_FOR_COLLECTING = (
     "max_resume_steps",
     "worker_timeout_seconds",
 )
+_ONLY_FOR_SHARDS = ("n_resident_shards", "redraw_every_n")
+_CHOOSE_WHAT_IS_IN_MEMORY = (*_ONLY_FOR_SHARDS, "random_seed", "clip_rewards")
+_SIZES_OF_A_ROUND = "n_interactions_per_epoch, or DQN's n_interactions_per_round"
 
 
 class ReplayTrainer(PolicyBasedTrainer):
@@ -49,34 +62,60 @@ class ReplayTrainer(PolicyBasedTrainer):
         self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings, replay: ReplaySettings
     ) -> None:
         self._replay_settings = replay
+        self._saved_settings = saved_settings(output_dir, shared.run.resume_from) or {}
         self._dataset: Dataset | None = open_dataset(replay.dataset) if replay.dataset else None
-        if not replay.dataset and train_env is None:
+        if self._dataset:
+            self._fingerprint = self._dataset.fingerprint()
+            given = flat_values(shared.envs, shared.collection)
+            usual = flat_values(EnvSettings(), CollectionSettings())
+            self._refuse_idle(given, {name: usual[name] for name in _ONLY_FOR_COLLECTING}, COLLECTS_NOTHING)
+        elif train_env is None:
             raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
+        if not (self._dataset and self._dataset.is_sharded):
+            self._refuse_idle(
+                flat_values(replay), dict.fromkeys(_ONLY_FOR_SHARDS), "This run has no DQN Replay dataset"
+            )
         n_shards = len(self._dataset.shard_sizes) if self._dataset else 1
-        if n_shards == 1 and (replay.n_resident_shards or replay.redraw_every_n):
-            logger.warning("n_resident_shards and redraw_every_n have no effect without a dataset of several shards.")
         n_resident = replay.n_resident_shards or _DEFAULT_N_RESIDENT_SHARDS
         self._rota = ShardRota(n_shards, n_resident, replay.redraw_every_n or _DEFAULT_REDRAW_EVERY_N)
-        if train_env is None and eval_env is None and self._dataset and self._dataset.environment:
-            train_env, kwargs = self._dataset.environment
-            envs = dataclasses.replace(shared.envs, env_kwargs=kwargs | (shared.envs.env_kwargs or {}) or None)
-            shared = dataclasses.replace(shared, envs=envs)
+        self._is_env_the_datasets = train_env is None and eval_env is None
+        if self._dataset and eval_env is None and (env := self._env_of(self._dataset, train_env)):
+            envs = dataclasses.replace(shared.envs, env_kwargs=env.kwargs | (shared.envs.env_kwargs or {}) or None)
+            train_env, shared = env.id, dataclasses.replace(shared, envs=envs)
         self._spaces_from = (
             (eval_env, shared.envs.for_evaluation(eval_env)) if train_env is None else (train_env, shared.envs)
         )
         super().__init__(train_env, eval_env, output_dir, shared)
 
+    def _refuse_idle(self, given: Mapping[str, Any], defaults: Mapping[str, Any], reason: str) -> None:
+        """Refuses settings that can have no effect. A run of this kind that was begun with them may go on."""
+        saved = self._saved_settings
+        begun_with = saved if bool(saved.get("dataset")) == bool(self._dataset) else {}
+        if idle := [
+            f"{name}={default}"
+            for name, default in defaults.items()
+            if describe(given[name]) not in (default, begun_with.get(name, default))
+        ]:
+            raise UsageError(f"{reason}, so a setting would be ignored. Set {' and '.join(idle)}, or leave that out.")
+
+    def _env_of(self, dataset: Dataset, named: Any) -> NamedEnv | None:
+        """Returns the dataset's own environment, if the user has named none, or only its game."""
+        if named is not None:
+            env = dataset.environment() if isinstance(named, str) and atari.is_atari(named) else None
+            return env if env and env.id == named and not env.kwargs.get("preprocessing", True) else None
+        recorded_in = dataset.environment(for_evaluation=False)
+        # A run that was scored there so far must keep to it, or its curve would change its meaning.
+        scored_in = self._saved_settings.get("env_name"), self._saved_settings.get("env_kwargs") or {}
+        return recorded_in if recorded_in == scored_in else dataset.environment()
+
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         dataset, shared = self._dataset, self._shared
         if dataset is None:
             return super()._pose_problem(train_env)
-        given = flat_values(shared.envs, shared.collection)
-        usual = flat_values(EnvSettings(), CollectionSettings())
-        if idle := [name for name in _ONLY_FOR_COLLECTING if given[name] != usual[name]]:
-            logger.warning("A run on a dataset collects nothing, so these have no effect: %s.", ", ".join(idle))
         source, settings = self._spaces_from
-        if source is not None:
-            env = open_env(source, dataclasses.replace(settings, n_envs=None, n_workers=0), default_n_envs=1)
+        if source is not None and (shared.evaluation.n_eval_episodes or not self._is_env_the_datasets):
+            with imports.named_by(dataset.folder) if self._is_env_the_datasets else contextlib.nullcontext():
+                env = open_env(source, dataclasses.replace(settings, n_envs=None, n_workers=0), default_n_envs=1)
             if isinstance(env, EnvGroup):
                 env.close()
             dataset.adopt_spaces(env.observation_space, env.action_space)
@@ -86,32 +125,57 @@ class ReplayTrainer(PolicyBasedTrainer):
     def _make_replay(
         self, network: PolicyNetwork, pace: Pace, default_capacity: int, is_prioritized: bool = False
     ) -> ReplayStore:
-        settings, sizes = self._replay_settings, sorted(self._dataset.shard_sizes) if self._dataset else []
-        if settings.dataset:
-            if pace.n_trajectories:
-                raise UsageError("n_trajectories_per_epoch is for a run that collects. With a dataset, set it to None.")
-            capacity = sum(sizes[-self._rota.n_resident :])
-            if capacity > (settings.replay_capacity or capacity):
-                raise UsageError(
-                    f"replay_capacity is {settings.replay_capacity:,}, and the dataset needs {capacity:,} at a time. "
-                    "Set it to None."
-                )
-        else:
-            least = 4 * pace.round_size + network.history.length * self._problem.n_envs
-            capacity = settings.replay_capacity or max(default_capacity, least)
-            if capacity < least:
-                raise UsageError(f"replay_capacity ({capacity}) must hold a few rounds. Raise it to {least} or more.")
+        capacity, fix = (
+            self._capacity_for_dataset(self._dataset, pace)
+            if self._dataset
+            else self._capacity_for_collecting(network, pace, default_capacity)
+        )
         store = ReplayStore(
             network,
             self._devices,
             capacity=capacity,
-            location=settings.replay_location,
+            location=self._replay_settings.replay_location,
             n_envs=self._problem.n_envs,
             is_prioritized=is_prioritized,
+            fix=fix,
         )
         place = "in the host's memory" if store.is_on_host else "on the device"
         logger.info("Replay: %s observations, %.2f GB, %s.", f"{capacity:,}", store.n_bytes / 1e9, place)
         return store
+
+    def _capacity_for_dataset(self, dataset: Dataset, pace: Pace) -> tuple[int, str]:
+        """Also returns what would make it smaller."""
+        if pace.n_trajectories:
+            raise UsageError("n_trajectories_per_epoch is for a run that collects. With a dataset, set it to None.")
+        given, capacity = (
+            self._replay_settings.replay_capacity,
+            sum(sorted(dataset.shard_sizes)[-self._rota.n_resident :]),
+        )
+        if capacity > (given or capacity):
+            raise UsageError(
+                f"replay_capacity is {given:,}, and the dataset needs {capacity:,} at a time. Set it to None."
+            )
+        return capacity, "Lower n_resident_shards." if self._rota.n_resident > 1 else "Give a smaller dataset."
+
+    def _capacity_for_collecting(self, network: PolicyNetwork, pace: Pace, default: int) -> tuple[int, str]:
+        """Also returns what would make it smaller."""
+        least = 4 * pace.round_size + network.history.length * self._problem.n_envs
+        if given := self._replay_settings.replay_capacity:
+            if given < least:
+                raise UsageError(
+                    f"replay_capacity ({given}) must hold a few rounds of {pace.round_size:,} steps. "
+                    f"Raise it to {least} or more."
+                )
+            return given, "Lower replay_capacity."
+        if least > default:
+            needs = [(least, f"It must hold a few rounds of {pace.round_size:,} steps: lower {_SIZES_OF_A_ROUND}.")]
+        else:
+            needs = [(default, "Set a lower replay_capacity.")]
+        if self._saved_settings and not self._saved_settings.get("dataset"):
+            needs.append((self._saved_settings.get("replay_capacity") or 0, "Set a lower replay_capacity."))
+        elif self._replay_settings.prefill_dataset and (size := sum(self._prefill.shard_sizes)) > needs[0][0]:
+            needs.append((size + needs[0][0], "To keep only the end of prefill_dataset, set replay_capacity."))
+        return max(needs)
 
     def _replay_values(self, store: ReplayStore) -> dict[str, Any]:
         return flat_values(self._replay_settings) | {"replay_capacity": store.ring.capacity}
@@ -124,24 +188,90 @@ class ReplayTrainer(PolicyBasedTrainer):
             read_shard = functools.partial(self._read_shard, self._dataset)
             return StoredExperience(algorithm, store, read_shard, self._rota, self._devices, solution.pace)
         assert self._collector is not None
-        path = self._replay_settings.prefill_dataset
-        prefill = functools.partial(self._read_prefill, path, store.ring.capacity) if path else None
-        keeps_play = self._dump is not None
-        return ReplayedExperience(algorithm, store, self._collector, self._devices, solution.pace, prefill, keeps_play)
+        prefill = functools.partial(self._read_prefill, store.ring.capacity)
+        keeps_play, has_prefill = self._dump is not None, self._replay_settings.prefill_dataset is not None
+        return ReplayedExperience(
+            algorithm,
+            store,
+            self._collector,
+            self._devices,
+            solution.pace,
+            prefill if has_prefill else None,
+            keeps_play,
+        )
 
-    def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
-        for cells in dataset.read(shard):
-            yield cells._replace(reward=cells.reward.clip(-1, 1)) if self._shared.collection.clip_rewards else cells
+    def _check_shapes(self, shapes: Learner) -> None:
+        super()._check_shapes(shapes)
+        network, history = self._network, self._network.history
+        example_bytes = bytes_held(
+            lambda *arguments: network.apply(*arguments).parameters,
+            shapes,
+            lambda n: history.look(history.initial_carry(n), blank_observations(network.observation_space, n))[0],
+        )
+        check_batch_fits("batch_size", self.settings["batch_size"], example_bytes, self._devices)
 
-    def _read_prefill(self, path: Path, capacity: int) -> Iterator[Cells]:
-        """Skips the shards that later ones would push out of the replay."""
-        dataset = open_dataset(path)
-        dataset.adopt_spaces(self._problem.observation_space, self._problem.action_space)
-        sizes = dataset.shard_sizes
-        if capacity < sum(sizes):
-            logger.warning(
-                "The replay holds only the last %d of prefill_dataset's %d observations.", capacity, sum(sizes)
+    def _data_fingerprints(self) -> Mapping[str, str]:
+        return {"dataset": self._fingerprint} if self._dataset else {}
+
+    def _own_record(self) -> Record:
+        return super()._own_record() | {"prefill_fingerprint": self._prefill_fingerprint}
+
+    def _start_source(self, record: Record | None) -> None:
+        self._prefill_fingerprint: str | None = None
+        if record and "replay" in record["logs"]:
+            self._prefill_fingerprint = record.get("prefill_fingerprint")
+            self._refuse_other_prefill(was_prefilled=bool(record["settings"].get("prefill_dataset")))
+        super()._start_source(record)
+        if record and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
+            # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
+            is_chosen_alike = all(record["settings"][name] == self.settings[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY)
+            if is_chosen_alike and not self.settings.get("allow_new_data"):
+                raise UsageError(
+                    f"The dataset {self._replay_settings.dataset} is not the one that this run was trained on. "
+                    "Give a new output_dir; or to go on with this data, set allow_new_data=True."
+                )
+
+    def _refuse_other_prefill(self, was_prefilled: bool) -> None:
+        """The replay is saved with the run, so the dataset itself need not be there any more."""
+        if not self._replay_settings.prefill_dataset:
+            return
+        if self._prefill_fingerprint is None:
+            is_same = was_prefilled
+        else:
+            try:
+                is_same = self._prefill.fingerprint() == self._prefill_fingerprint
+            except NoDatasetError:
+                is_same = was_prefilled
+        if not is_same:
+            raise UsageError(
+                f"This run has a replay already, which prefill_dataset {self._replay_settings.prefill_dataset} did not "
+                "fill and cannot fill now. To go on with that replay, set prefill_dataset=None. To start from this "
+                "dataset, give a new output_dir; init_checkpoint carries weights over."
             )
+
+    @functools.cached_property
+    def _prefill(self) -> Dataset:
+        assert self._replay_settings.prefill_dataset
+        return open_dataset(self._replay_settings.prefill_dataset)
+
+    def _read_prefill(self, capacity: int) -> Iterator[Cells]:
+        """Skips the shards that later ones would push out of the replay."""
+        dataset, sizes = self._prefill, self._prefill.shard_sizes
+        dataset.adopt_spaces(self._problem.observation_space, self._problem.action_space)
+        self._prefill_fingerprint = dataset.fingerprint()
+        if capacity < sum(sizes):
+            logger.info("replay_capacity keeps the last %d of prefill_dataset's %d observations.", capacity, sum(sizes))
         for shard in range(len(sizes)):
             if sum(sizes[shard + 1 :]) < capacity:
-                yield from self._read_shard(dataset, shard)
+                yield from map(self._clipped, dataset.read(shard))
+
+    def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
+        if dataset.fingerprint() != self._fingerprint:
+            raise RunError(
+                f"The dataset {dataset.folder} has changed since this trainer opened it. Put it back; or start the run "
+                "again, with allow_new_data=True."
+            )
+        return map(self._clipped, dataset.read(shard))
+
+    def _clipped(self, cells: Cells) -> Cells:
+        return cells._replace(reward=cells.reward.clip(-1, 1)) if self._shared.collection.clip_rewards else cells

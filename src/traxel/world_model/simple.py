@@ -15,6 +15,7 @@ from traxel.rl.experience.contract import Experience, Pace
 from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.ppo import solve_by_ppo
 from traxel.rl.problem import Problem, Solution
+from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.store import ReplayStore
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
@@ -62,7 +63,10 @@ class SimPLe(PolicyBasedTrainer):
         window = given.window or (2 if isinstance(model, MLPWorldModel) else _DEFAULT_SERIALIZED_WINDOW)
         model = model.suited_to((problem.observation_space, problem.action_space), window)
         if given.replay_capacity < 2 * pace.epoch_size:
-            raise UsageError(f"replay_capacity must hold two epochs. Raise it to {2 * pace.epoch_size} or more.")
+            raise UsageError(
+                f"replay_capacity must hold two epochs. Raise it to {2 * pace.epoch_size} or more, "
+                "or lower n_interactions_per_epoch."
+            )
         blank = model.spaces.observation.blank(2)
         for name in ("reward_fn", "done_fn"):
             check_rule(name, getattr(given, name), blank)
@@ -106,6 +110,12 @@ class SimPLe(PolicyBasedTrainer):
             self._learning, solution.replay, self._collector, self._devices, solution.pace, self._dump is not None
         )
         return self._alternation
+
+    def _check_shapes(self, shapes: Learner) -> None:
+        super()._check_shapes(shapes)
+        given, model = self._own_settings, shapes.slots["world_model"]
+        example_bytes = bytes_held(self._learning.predict, model, self._learning.example)
+        check_batch_fits("world_model_batch_size", given.world_model_batch_size, example_bytes, self._devices)
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._alternation.init(key)

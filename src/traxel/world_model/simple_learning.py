@@ -72,9 +72,15 @@ class SimPLeLearning:
     ring: Ring
     settings: SimPLeSettings
 
-    def example(self) -> Tree:
+    def example(self, n: int = 1) -> Tree:
         seen, acted = self.model.spaces
-        return {"observations": seen.blank(1, self.model.window), "actions": acted.blank(1, self.model.window)}
+        return {"observations": seen.blank(n, self.model.window), "actions": acted.blank(n, self.model.window)}
+
+    def predict(self, weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray | None = None) -> Tree:
+        """It trains if given a key."""
+        return as_model(self.model).apply(
+            weights, state, inputs, jax.random.key(0) if key is None else key, key is not None
+        )[0]
 
     def init_model(self, key: PRNGKeyArray) -> Learner:
         weights, state = as_model(self.model).init(key, self.example())
@@ -95,10 +101,7 @@ class SimPLeLearning:
         """The mean over these cells, each predicted from those before it. It trains if given a key."""
         steps, is_whole = self.steps_at(replay, slots)
         observations, actions, n_real = steps.from_the_start()
-        inputs = {"observations": observations, "actions": actions}
-        outputs, _ = as_model(self.model).apply(
-            weights, state, inputs, jax.random.key(0) if key is None else key, key is not None
-        )
+        outputs = self.predict(weights, state, {"observations": observations, "actions": actions}, key)
         is_last = jax.nn.one_hot(n_real - 1, observations.shape[1]) * (is_whole & (n_real > 1))[:, None]
         outcomes = jnp.stack(take([replay.cells.reward, replay.cells.terminated], slots), axis=1)
         total, weight = weighted_total(

@@ -55,10 +55,11 @@ def test_every_transition_arrives_and_a_cut_is_no_termination(tmp_path, data_for
 @pytest.mark.slow
 def test_offline_learners_beat_the_data_and_cloning_copies_it(fork, tmp_path):
     offline = {"dataset": fork, "replay_capacity": None}
+    dqn = {name: value for name, value in LEARNING.items() if name != "exploration_rate"} | offline
     awr = {"gamma": 0.5, "n_actor_updates": 100, "n_critic_updates": 100, "batch_size": 64, "beta": 0.2, "lambda_": 0.5}
     trainers = {
-        "dqn": (lambda folder: small_dqn(None, folder, **LEARNING | offline), 800, [1, 0]),
-        "cql": (lambda folder: small_dqn(None, folder, cql_weight=50, **LEARNING | offline), 800, [0, 1]),
+        "dqn": (lambda folder: small_dqn(None, folder, cql_weight=0, **dqn), 800, [1, 0]),
+        "cql": (lambda folder: small_dqn(None, folder, cql_weight=50, **dqn), 800, [0, 1]),
         "awr": (
             lambda folder: small_awr(
                 None, folder, actor_learning_rate=0.01, critic_learning_rate=0.02, **awr | offline

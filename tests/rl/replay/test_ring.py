@@ -200,7 +200,7 @@ def test_td_lambda_by_hand():
 
 
 def test_a_million_atari_frames_fit_in_seven_and_a_half_gigabytes(monkeypatch):
-    monkeypatch.setattr("traxel.rl.replay.store._host_memory", lambda: 8e9)
+    monkeypatch.setattr("traxel.settings.memory.host_memory", lambda: 8e9)
     store = make_store("auto", 10**6, spaces.Box(0, 255, (84, 84), np.uint8), history=4)
     held = sum(leaf.nbytes for leaf in jax.tree.leaves((store.replay, store._host_observations)))
     assert store.is_on_host

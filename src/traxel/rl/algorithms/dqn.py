@@ -16,14 +16,15 @@ from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.ring import Replay, Ring, Transitions
 from traxel.settings import checks
-from traxel.settings.checks import Count, Flag, Fraction, Natural, NonNegative, OptionalCount, OptionalPositive
+from traxel.settings.checks import Count, Flag, Fraction, Natural, OptionalCount, OptionalPositive
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
 
 QValues = Float[Array, "batch action"]
 
-MAX_N_STEP_RETURN = 100
+_COUNTED_IN_32_BITS = ("n_interactions_per_round", "n_updates_per_round", "target_sync_steps", "target_sync_updates")
+_LIMITS = {"n_step_return": 100} | dict.fromkeys(_COUNTED_IN_32_BITS, 1 << 30)
 _LEAST_PRIORITY = 1e-6
 _OVERWHELMING = 1e30
 
@@ -37,7 +38,7 @@ class DQNSettings(checks.Settings):
       batch_size: Transitions in one update.
       n_interactions_per_round: Environment steps, over all environments. The default is 4, or one for each.
       n_updates_per_round: By default one for every 4 environment steps.
-      min_replay_size: No update is made until the replay holds this many observations.
+      min_replay_size: No update is made until the replay holds this many observations, or a whole dataset.
       gamma: The discount.
       n_step_return: How many rewards a target sums before it bootstraps.
       exploration_rate: The chance of a random action while collecting.
@@ -49,7 +50,7 @@ class DQNSettings(checks.Settings):
       loss: 'huber' or 'squared'.
       priority_exponent: Above 0, transitions are drawn in proportion to |TD error| to this power.
       importance_exponent: How fully the loss corrects for that, from 0 to 1. The default is 0.5.
-      cql_weight: The weight of the conservative penalty (Kumar et al., 2020), for datasets.
+      cql_weight: The weight of the conservative penalty (Kumar et al., 2020): 0.3 on a dataset, and otherwise 0.
     """
 
     optimizer: Any = optax.adam
@@ -70,7 +71,7 @@ class DQNSettings(checks.Settings):
     loss: Annotated[str, checks.one_of(["huber", "squared"])] = "huber"
     priority_exponent: Fraction = 0.0
     importance_exponent: OptionalSchedulable = None
-    cql_weight: NonNegative = 0.0
+    cql_weight: Annotated[float | None, checks.optional(checks.number(0))] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,8 +79,9 @@ class DQNSettings(checks.Settings):
             raise UsageError("target_sync_steps and target_sync_updates are both set. Set one of them to None.")
         if self.importance_exponent is not None and not self.priority_exponent:
             raise UsageError("importance_exponent would be ignored, because priority_exponent is 0. Try 0.6 for that.")
-        if self.n_step_return > MAX_N_STEP_RETURN:
-            raise UsageError(f"n_step_return must be at most {MAX_N_STEP_RETURN}, but is {self.n_step_return}.")
+        for name, most in _LIMITS.items():
+            if (getattr(self, name) or 0) > most:
+                raise UsageError(f"{name} must be at most {most:,}, but is {getattr(self, name):,}.")
         for name in ("exploration_rate", "importance_exponent"):
             if isinstance(getattr(self, name), float):
                 checks.number(0, 1)(name, getattr(self, name))

@@ -20,6 +20,11 @@ from traxel.rl.replay.cells import START, UNKNOWN, Cells
 from traxel.rl.spaces import Space
 
 _SHARD_FILE = re.compile(r"(?:\$store\$_\w+|add_count)_ckpt\.(\d+)\.gz")
+_NAMES = (
+    *(f"$store$_{field}" for field in ("observation", "action", "reward", "terminal")),
+    *("add_count", "invalid_range", "episode_end_indices"),
+)
+_GZIP_TRAILER_BYTES = 8
 _PIECE_BYTES = 1 << 25
 _MAX_PICKLE_BYTES = 1 << 24
 
@@ -40,6 +45,8 @@ class DQNReplayDataset(Dataset):
 
     Zero rows come before each episode, and an episode's last frame is never stored.
     """
+
+    is_sharded = True
 
     def __init__(self, path: Path) -> None:
         self.path, self._suffixes = path, find_shards(path)
@@ -95,6 +102,16 @@ class DQNReplayDataset(Dataset):
                 shown = checked_values(name, "observations", self.observation_space, frames[frame_rows[part] - start])
                 yield Cells(shown, *(column[part] for column in cells[1:-1]))
             file.read(1)  # gzip checks its sum only at the end.
+
+    def _files(self) -> list[Path]:
+        files = (self._file(name, suffix) for suffix in find_shards(self.path) for name in _NAMES)
+        return list(filter(Path.exists, files))
+
+    def _digest_of(self, file: Path) -> bytes:
+        """A gzip file ends in the checksum and length of its contents, so that gigabytes need not be read."""
+        with file.open("rb") as opened:
+            opened.seek(max(file.stat().st_size - _GZIP_TRAILER_BYTES, 0))
+            return opened.read()
 
     def _plan(self, suffix: int) -> _Plan:
         action, reward, terminal = (self._array(f"$store$_{name}", suffix) for name in ("action", "reward", "terminal"))

@@ -1,27 +1,28 @@
-"""Minari datasets, read and written by Minari's own library."""
+"""Reads Minari datasets, with Minari's own library."""
 
 import contextlib
-import dataclasses
-import re
+import json
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from traxel import imports
 from traxel.errors import TraxelError, UsageError, import_extra, summarize
-from traxel.output_files import check_replaceable, replacing
 from traxel.rl.datasets.contract import Dataset, checked_rewards, checked_values, misfit, n_rows_of
-from traxel.rl.envs import atari
-from traxel.rl.replay.cells import START, Cells, take
-from traxel.rl.spaces import Space, check_same_spaces, check_spaces, map_space
-from traxel.settings.describe import is_plain
+from traxel.rl.datasets.env_specs import NamedEnv, env_of, is_safe_to_make
+from traxel.rl.datasets.stored_keys import renamed
+from traxel.rl.replay.cells import START, Cells
+from traxel.rl.spaces import Space, check_same_spaces, check_spaces
 
 METADATA = "metadata.json"
-_AUTHOR = "Traxel"
-_ENTRIES = (f"data/{METADATA}", "data/main_data.hdf5")
+NOTES = "traxel"
+"""The entry of the metadata in which Traxel keeps what Minari has no place for."""
+
+_FIELDS_OF_OLD_SPECS = ("apply_api_compatibility", "autoreset")
 
 
 class MinariDataset(Dataset):
@@ -29,20 +30,47 @@ class MinariDataset(Dataset):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        minari = _import_minari()
-        with _blaming(path / METADATA):
+        minari = import_minari()
+        with _blaming(path / METADATA), imports.named_by(self.folder):
+            self._metadata = json.loads((path / METADATA).read_bytes())
+            self._refuse_foreign_code()
             self._data = minari.MinariDataset(path)
             self.shard_sizes = [self._data.total_steps + self._data.total_episodes]
-            self.environment = _environment_of(self._data.env_spec)
-        self.observation_space, self.action_space = self._data.observation_space, self._data.action_space
+            self._keys = self._metadata.get(NOTES, {}).get("keys", {})
+            self.observation_space = renamed(self._data.observation_space, self._keys)
+        self.action_space = self._data.action_space
         if not self._data.total_steps:
             raise misfit(path / METADATA, "total_steps", "is 0, so the dataset is empty")
         check_spaces(self.observation_space, self.action_space)
 
+    def environment(self, for_evaluation: bool = True) -> NamedEnv | None:
+        with _blaming(self.path / METADATA):
+            spec = (for_evaluation and self._spec("eval_env_spec")) or self._spec("env_spec")
+            return env_of(spec, self.observation_space)
+
     def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
         environment = types.SimpleNamespace(observation_space=observation_space, action_space=action_space)
         check_same_spaces(environment, self, f"The dataset of {self.path / METADATA}", "the environment")
-        self.observation_space = observation_space
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def _files(self) -> list[Path]:
+        return [*self.path.glob("main_data.hdf5"), *sorted(self.path.glob("[0-9]*/part-*"))]
+
+    def _spec(self, name: str) -> EnvSpec | None:
+        if self._metadata.get(name) is None:
+            return None
+        fields = {key: x for key, x in json.loads(self._metadata[name]).items() if key not in _FIELDS_OF_OLD_SPECS}
+        return EnvSpec.from_json(json.dumps(fields))
+
+    def _refuse_foreign_code(self) -> None:
+        """Minari finds a space that is not stored by making the environment, with whatever code the spec names."""
+        is_complete = {"observation_space", "action_space"} <= self._metadata.keys()
+        if not is_complete and (spec := self._spec("env_spec")) and not is_safe_to_make(spec):
+            raise UsageError(
+                f"{self.path / METADATA} does not store its spaces, and finding them would run code that it names "
+                f"({spec.id}: {spec.entry_point}, or a wrapper). If you trust that, register the environment first; "
+                "or add observation_space and action_space, as minari.serialization.serialize_space gives them."
+            )
 
     def read(self, shard: int) -> Iterator[Cells]:
         hdf5, n_cells = self.path / "main_data.hdf5", 0
@@ -71,51 +99,12 @@ class MinariDataset(Dataset):
             np.asarray(episode.truncations, bool).reshape(n),
             np.ones(n, np.int32),
         )
-        observations = checked_values(file, f"{owner} observations", self.observation_space, episode.observations)
+        seen = renamed(episode.observations, self._keys)
+        observations = checked_values(file, f"{owner} observations", self.observation_space, seen)
         return Cells(observations, *(np.insert(column, 0, START, axis=0) for column in steps))
 
 
-def check_destination(path: Path) -> None:
-    """Refuses a folder that holds anything but a dataset that Traxel wrote."""
-    _import_minari()
-    check_replaceable(path, _ENTRIES)
-    metadata = path / "data" / METADATA
-    if metadata.exists() and f'["{_AUTHOR}"]' not in metadata.read_text(errors="replace"):
-        raise UsageError(f"{path} holds data that Traxel did not write. Give the name of a new folder.")
-
-
-def write_minari(
-    path: Path, episodes: Iterable[Cells], spaces: tuple[Space, Space], environment: Mapping[str, Any] | None
-) -> tuple[int, int]:
-    """Takes episodes whose actions are in the space. Returns how many episodes and steps there were."""
-    minari = _import_minari()
-
-    def as_buffer(cells: Cells) -> Any:
-        steps = take(cells, slice(1, None))
-        steps.truncated[-1] |= not steps.terminated[-1]
-        observations, actions = (
-            map_space(lambda leaf, x: x.astype(leaf.dtype), *pair)
-            for pair in zip(spaces, (cells[0], steps[1]), strict=True)
-        )
-        flags = {"terminations": steps.terminated, "truncations": steps.truncated}
-        return minari.data_collector.EpisodeBuffer(
-            observations=observations, actions=actions, rewards=steps.reward, **flags
-        )
-
-    check_destination(path)
-    with replacing(path, _ENTRIES) as scratch:
-        scratch.mkdir()
-        storage = minari.dataset.minari_storage.MinariStorage.new(
-            scratch / "data", *spaces, _spec_of(environment), jpeg_encoding=False
-        )
-        storage.update_episodes(map(as_buffer, episodes))
-        name = re.sub(r"[^-\w]", "_", path.name)
-        name += "" if re.search(r"-v\d+$", name) else "-v0"
-        storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__, "author": {_AUTHOR}})
-        return storage.total_episodes, storage.total_steps
-
-
-def _import_minari() -> Any:
+def import_minari() -> Any:
     import_extra("h5py", "offline", "A Minari dataset")
     return import_extra("minari", "offline", "A Minari dataset")
 
@@ -128,25 +117,3 @@ def _blaming(file: Path, field: str = "it") -> Iterator[None]:
         raise
     except Exception as error:
         raise misfit(file, field, f"cannot be read ({summarize(error)})") from error
-
-
-def _environment_of(spec: Any) -> tuple[str, dict[str, Any]] | None:
-    """Only a registered id will do: the entry point that the file names is never imported."""
-    if spec is not None and atari.is_atari(spec.id):
-        atari.register_games()
-    if spec is None or spec.additional_wrappers or spec.id not in gymnasium.registry:
-        return None
-    usual = gymnasium.spec(spec.id)
-    kwargs = {key: x for key, x in spec.kwargs.items() if key != "render_mode" and (key, x) not in usual.kwargs.items()}
-    if spec.max_episode_steps != usual.max_episode_steps:
-        kwargs["max_episode_steps"] = spec.max_episode_steps or -1
-    return (spec.id, kwargs) if is_plain(kwargs) else None
-
-
-def _spec_of(environment: Mapping[str, Any] | None) -> Any:
-    usual = environment and gymnasium.registry.get(environment["id"].rpartition(":")[2])
-    if not environment or not usual or environment["id"].startswith("gymnax:") or callable(usual.entry_point):
-        return None
-    kwargs = dict(environment["kwargs"])
-    limit = kwargs.pop("max_episode_steps", usual.max_episode_steps)
-    return dataclasses.replace(usual, kwargs=usual.kwargs | kwargs, max_episode_steps=limit)

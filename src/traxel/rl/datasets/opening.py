@@ -9,6 +9,10 @@ from traxel.rl.datasets.dqn_replay import DQNReplayDataset, find_shards
 from traxel.rl.datasets.minari_files import METADATA, MinariDataset
 
 
+class NoDatasetError(UsageError):
+    """The path holds no dataset of any kind."""
+
+
 def open_dataset(path: Path) -> Dataset:
     """Takes a dataset's folder, or the id of one that Minari has downloaded. It downloads nothing itself."""
     downloads = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
@@ -21,4 +25,4 @@ def open_dataset(path: Path) -> Dataset:
         reason = f"it holds neither Minari's {METADATA} nor DQN Replay shards" if path.exists() else "it does not exist"
     except OSError as error:
         reason = str(error.strerror)
-    raise UsageError(f"There is no dataset at {path}: {reason}. `traxel record` and `minari download` make one.")
+    raise NoDatasetError(f"There is no dataset at {path}: {reason}. `traxel record` and `minari download` make one.")

@@ -53,8 +53,6 @@ class ReplayedExperience(Experience):
     def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
         if record and "replay" in record["logs"]:
             restore_replay(self._store, record, episodes_go_on)
-            if self._prefill:
-                logger.info("prefill_dataset only fills a new replay, so it is not applied now.")
             return learner
         self._store.fill(self._prefill() if self._prefill else ())
         if record and not self._prefill:

@@ -1,7 +1,6 @@
 """Offline experience: a dataset, of which some shards are in the replay at a time."""
 
 import itertools
-import logging
 import math
 import zlib
 from collections.abc import Callable, Iterator
@@ -29,8 +28,6 @@ from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
-logger = logging.getLogger(__name__)
-
 
 class ShardRota:
     """Says which shards are in memory at each epoch. It goes through all of them before any comes again."""
@@ -47,7 +44,10 @@ class ShardRota:
 class StoredExperience(Experience):
     """Learns at the pace of an online run, and counts the environment steps that its updates stand for.
 
-    The dataset is not saved with the run. It is read again on resume, and a checksum tells if it has changed.
+    The dataset is not saved with the run. It is read again on resume.
+
+    Attributes:
+      is_as_saved: Whether the part in memory is the one that the checkpoint had.
     """
 
     def __init__(
@@ -69,15 +69,14 @@ class StoredExperience(Experience):
                 "This run has collected a replay of its own, which training on a dataset would drop. "
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
-        self._seed = seed
+        self._seed, self.is_as_saved = seed, True
         self._load(self._rota.shards_at(seed, max(record["epoch"] - 1, 0) if record else 0))
         if record is None:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
         saved = under("replay", record["source"])
-        if (saved["checksum"], saved["capacity"]) == (self._checksum, self._store.ring.capacity):
+        self.is_as_saved = saved["checksum"] == self._checksum
+        if self.is_as_saved and saved["capacity"] == self._store.ring.capacity:
             self._store.restore_priorities(saved)
-        else:
-            logger.warning("The resume is inexact: the dataset, or the part of it that is in memory, has changed.")
         return learner
 
     def state(self) -> Tree:

@@ -1,10 +1,7 @@
 """Owns a replay's memory: makes room for it, fills it from the host, and reads it back to be saved."""
 
-import contextlib
 import math
-import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,13 +15,18 @@ from traxel.rl.replay.cells import Cells, take
 from traxel.rl.replay.gaps import RowsLeft
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.ring import Replay, Ring
+from traxel.rl.replay.room import check_replay_fits, n_bytes_of
 from traxel.trainer.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named, under
 
-MAX_CAPACITY = 1 << 30
 _MOST_AUTO_DEVICE_BYTES = 1 << 29
 _PIECE_BYTES = 1 << 25
 _MOST_PIECE_ROWS = 1 << 16
+
+# A callback gets its arguments on the CPU backend, which JAX_PLATFORMS=tpu leaves out. It has to be named before the
+# first computation. The first platform stays the default.
+if (_platforms := jax.config.jax_platforms) and "cpu" not in _platforms.split(","):
+    jax.config.update("jax_platforms", f"{_platforms},cpu")
 
 
 class ReplayStore:
@@ -47,8 +49,12 @@ class ReplayStore:
         n_envs: int,
         is_prioritized: bool,
         step_window: int | None = None,
+        fix: str = "Lower replay_capacity.",
     ) -> None:
-        """`step_window` makes the windows `StepWindow`s of that length, and not those of the network."""
+        """Refuses a replay that is too large, and then says `fix`.
+
+        `step_window` makes the windows `StepWindow`s of that length, and not those of the network.
+        """
         self._keeps_positions = bool(step_window) or network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
@@ -56,14 +62,16 @@ class ReplayStore:
         self.blank = Cells(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
         if self._keeps_positions:
             self.blank = self.blank._replace(position=np.zeros(1, np.int32))
-        observation_bytes, cell_bytes = (
-            sum(leaf.nbytes for leaf in jax.tree.leaves(x)) for x in (observation, self.blank)
-        )
+        observation_bytes, cell_bytes = n_bytes_of(observation), n_bytes_of(self.blank)
         self.is_on_host = location == "host" or (
             location == "auto" and capacity * observation_bytes > _MOST_AUTO_DEVICE_BYTES
         )
         self.n_bytes = capacity * (cell_bytes + 4 + 5 * is_prioritized)
-        _check_room(capacity, self.n_bytes, None if self.is_on_host else devices, can_move=not step_window)
+        if not (self.is_on_host or step_window):
+            fix += " With replay_location='host' it needs less."
+        check_replay_fits(capacity, self.n_bytes, None if self.is_on_host else devices, fix)
+        if self.is_on_host:
+            _check_cpu_backend()
         self.ring = Ring(
             capacity,
             step_window or network.history.length,
@@ -199,27 +207,11 @@ def _put(arrays: Tree, slots: Any, rows: Tree) -> None:
         array[slots] = new
 
 
-def _check_room(capacity: int, n_bytes: int, devices: Devices | None, can_move: bool) -> None:
-    room, place = _host_memory(), "this machine has"
-    fix = "Lower replay_capacity, or for a dataset in shards n_resident_shards."
-    if devices and devices.first.platform == "cpu":
-        n_bytes *= 1 + (devices.count if capacity % devices.count else 1)  # It is filled on the host, then copied.
-    elif devices and (limit := (devices.first.memory_stats() or {}).get("bytes_limit")):
-        room, place = limit * (1 if capacity % devices.count else devices.count), "the devices have"
-    if devices and can_move:
-        fix += " With replay_location='host' it needs less."
-    if n_bytes > room:
+def _check_cpu_backend() -> None:
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:
         raise UsageError(
-            f"A replay of {capacity:,} observations takes {n_bytes / 1e9:,.1f} GB, and {place} {room / 1e9:,.1f}. {fix}"
-        )
-    if capacity > MAX_CAPACITY:
-        raise UsageError(f"A replay holds at most {MAX_CAPACITY:,} observations. {fix}")
-
-
-def _host_memory() -> int:
-    """A container may have less than the machine."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+            "A replay in the host's memory needs JAX's CPU backend, and JAX was started without it. "
+            f"Set JAX_PLATFORMS={jax.config.jax_platforms}, or replay_location='device'."
+        ) from error
