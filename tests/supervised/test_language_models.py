@@ -36,10 +36,10 @@ def book(tmp_path):
     "saved",
     [
         codecs.BOM_UTF8 + TEXT.replace("\n", "\r\n").encode(),
-        TEXT.replace("\n", "\r").encode("utf-16"),
+        TEXT.replace("\n", "\r").encode(),
         gzip.compress(TEXT.encode()),
     ],
-    ids=["windows", "utf-16", "gzip"],
+    ids=["windows", "old-mac", "gzip"],
 )
 def test_text_as_people_save_it_equals_clean_text(book, saved):
     clean = supervised.text_files(book, 16)
@@ -109,6 +109,7 @@ def test_a_tokenizer_travels_with_the_checkpoint(book):
         (tiny_lm(max_len=8), {}, "max_len is 8, but a sequence has length 16"),
         (Bigram(shifts=False), {}, "sees the token that it is to predict"),
         (tiny_lm(), {"length": 500}, "Give more text"),
+        (tiny_lm(), {"length": 10**12}, "Give more text"),
         (tiny_lm(), {"encoding": "ascii"}, "Cannot read .*book.txt as ascii"),
     ],
 )

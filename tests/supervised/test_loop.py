@@ -224,6 +224,25 @@ def test_bad_tasks_are_refused_before_a_folder_is_made(tmp_path, task, message):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: small_loop(task={"batch_size": 1e12}), "training data, of batch_size=1,000,000,000,000, takes"),
+        (
+            lambda: small_loop(model=MLP((10**7, 3)), task={"batch_size": 10**6}),
+            "An update with batch_size=1,000,000 and n_microbatches=1 takes",
+        ),
+        (
+            lambda: Loop(SCALE, pull_to(0.0), EvalTask(lambda: iter([(0.0, 0.0)]), [l2_loss], 1e13)),
+            "evaluation data, of batch_size=10,000,000,000,000, takes",
+        ),
+    ],
+)
+def test_a_batch_that_memory_cannot_hold_is_refused_from_its_shapes(build, message):
+    with pytest.raises(UsageError, match=message):
+        build()
+
+
 def test_inputs_that_a_checkpoint_could_not_describe_are_refused_before_training():
     inputs, labels = blobs()
     with pytest.raises(UsageError, match="in plain dicts, lists and tuples"):

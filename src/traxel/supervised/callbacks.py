@@ -78,7 +78,8 @@ class EarlyStopping(TrainingStepCallback):
         return False
 
     def on_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
-        if (n_stalled := self._plateau.stalls(self.loop.history, self.loop.eval_curves)[-1]) >= self._plateau.patience:
+        n_stalled = self._plateau.progress(self.loop.history, self.loop.eval_curves).n_stalled
+        if n_stalled >= self._plateau.patience:
             self.loop.stop(f"{name_of(self._curve)} has not improved in {n_stalled} evaluations.")
 
     def settings(self) -> Any:

@@ -1,5 +1,6 @@
 """Exact evaluation: one pass that weighs every example once, whatever the batch size or device count."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -11,10 +12,12 @@ from traxel.models.contract import Model, Tree
 from traxel.seeds import KeyData, derive_key
 from traxel.supervised import steps
 from traxel.supervised.data.batch import Batch
-from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.examples import Examples, Pass
+from traxel.supervised.data.feed import check_batches_fit
 from traxel.supervised.data.opening import open_examples
 from traxel.supervised.metrics import bare, default_metrics
 from traxel.supervised.model_check import ModelCheck
+from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.devices import Devices, as_key
@@ -40,7 +43,7 @@ class Evaluation:
         size = min(filter(None, [task.batch_size, examples.n_examples, limit]))
         self._batch_size = size + -size % devices.count
         self._rows = devices.own_rows(self._batch_size)
-        self._one_pass = examples.passes(self._batch_size, limit, sample_size is not None, self._rows)
+        self._open_passes = functools.partial(examples.passes, self._batch_size, limit, bool(sample_size), self._rows)
         self._measure = devices.jit(self._measure_on_devices)
 
     @classmethod
@@ -53,10 +56,16 @@ class Evaluation:
 
     def check(self, model_check: ModelCheck, shapes: Learner) -> None:
         """Refuses data or metrics that do not suit the model, before training rather than after an epoch."""
-        model_check.hold(self.examples, self.task.metrics.values(), shapes)
-        batch = jax.tree.map(lambda leaf: leaf.repeat(self._batch_size, axis=0), self.examples.first)
-        with model_check.wording_failures(self.examples):
-            jax.eval_shape(self._measure, _network_of(shapes), batch, derive_key(0, "shapes"))
+        examples, batch = self.examples, batch_shapes(self.examples.first, self._batch_size)
+        check_batches_fit(examples, self.task.batch_size, self._rows)
+        with examples.suspecting_batches():
+            model_check.hold(examples, self.task.metrics.values(), shapes)
+            with model_check.wording_failures(examples):
+                traced = self._measure.trace(_network_of(shapes), batch, derive_key(0, "shapes"))  # type: ignore[attr-defined]
+        what = f"Measuring {examples.name} with batch_size={self.task.batch_size:,}"
+        check_call_fits(what, traced, self._devices, "Lower it: the result stays the same.")
+        # Last, since it reads a whole stream to see that it ends.
+        self._one_pass: Pass = self._open_passes()
 
     def run(self, learner: Learner, key: KeyData) -> Measurement:
         measured, n_examples = [], 0

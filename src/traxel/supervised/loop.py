@@ -91,6 +91,7 @@ class Loop(Trainer):
         self._evaluations = open_evaluations(
             adapted, evaluating, self._runners, self._devices, timetable.train_sample_size
         )
+        self._sets = {each.name: each for each in [*sets, *(part.examples for part in self._evaluations.values())]}
         self.eval_curves = [
             (folder, f"metrics/{name}") for folder, each in self._evaluations.items() for name in each.task.metrics
         ]
@@ -166,7 +167,8 @@ class Loop(Trainer):
         return cast(SummaryWriter, LaterWriter(current)) if self._hook in ("__init__", "on_ready") else current()
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
-        weights, model_state = self._model_check.model.init(key, self._model_check.example)
+        with self._runners[0].examples.suspecting_batches():
+            weights, model_state = self._model_check.model.init(key, self._model_check.example)
         model_state = self._runners[0].examples.description.fitted(self.model, model_state)
         slots = tuple(runner.optimizer.init(weights) for runner in self._runners)
         return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
@@ -182,7 +184,7 @@ class Loop(Trainer):
         for index, runner in enumerate(self._runners):
             runner.start(self.random_seed, int(record["source"].get(f"positions/{index}", 0)) if record else 0)
         self._callbacks.restore(record["callbacks"] if record else {})
-        self.stop_reason = record["stop_reason"] if record and len(self.changes) == len(record["changes"]) else None
+        self.stop_reason = record["stop_reason"] if record and not self._training_has_changed else None
         self._timed_since: tuple[int, float] | None = None
 
     def _source_state(self) -> Tree:
@@ -245,7 +247,17 @@ class Loop(Trainer):
 
     def _wants_save(self) -> bool:
         is_asked, self._is_save_asked = self._is_save_asked, False
-        return is_asked or includes(self._timetable.checkpoint_at, self.step)
+        return is_asked or self._is_step_named()
+
+    def _is_step_named(self) -> bool:
+        return includes(self._timetable.checkpoint_at, self.step)
+
+    def _data_fingerprints(self) -> Mapping[str, str]:
+        return self._fingerprints
+
+    @functools.cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {name: examples.fingerprint() for name, examples in self._sets.items()}
 
     def _evaluate(self) -> Scores:
         if not self._evaluations:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Shaped
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
@@ -24,30 +24,38 @@ applied to its mean, and `reweigh` is applied to the weights.
 """
 
 Logits = Float[Array, "*batch classes"]
-Labels = Int[Array, "*batch"]
+Labels = Shaped[Array, "*batch"] | Shaped[Array, "*batch 1"] | Shaped[Array, "*batch classes"]
+"""Whole numbers of any type, also as a column; or rows with each class's probability, such as one-hot ones."""
 Values = Float[Array, "*batch"]
 
 
 def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) -> Values:
     """-log softmax(logits)[label]. Smoothing spreads that share of the label evenly over all classes."""
-    _check_labels(logits, labels)
+    labels = _labels_for(logits, labels)
     shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     log_total = jnp.log(jnp.exp(shifted).sum(axis=-1))
-    is_label = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1], dtype=bool)
-    losses = log_total - jnp.where(is_label, shifted, 0).sum(axis=-1)
+    if labels.shape == logits.shape:
+        losses = jnp.where(labels > 0, labels * (log_total[..., None] - shifted), 0).sum(axis=-1)
+    else:
+        is_label = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1], dtype=bool)
+        losses = log_total - jnp.where(is_label, shifted, 0).sum(axis=-1)
+        if jnp.issubdtype(labels.dtype, jnp.floating):  # Inside a user's own loss, nothing else checks them.
+            losses = jnp.where(labels == jnp.round(labels), losses, jnp.nan)
     share = checks.number(0, 1)("label_smoothing", label_smoothing)
     return (1 - share) * losses + share * (log_total - shifted.mean(axis=-1)) if share else losses
 
 
 def accuracy(logits: Logits, labels: Labels) -> Values:
     """1 where the largest logit is the label's, else 0."""
-    _check_labels(logits, labels)
-    return (logits.argmax(axis=-1) == labels).astype(jnp.float32)
+    labels = _labels_for(logits, labels)
+    classes = labels.argmax(axis=-1) if labels.shape == logits.shape else labels
+    return (logits.argmax(axis=-1) == classes).astype(jnp.float32)
 
 
 def sequence_accuracy(logits: Logits, labels: Labels, weights: Array) -> Float[Array, " batch"]:
     """1 for an example whose every token that has weight is right, else 0."""
-    is_fine = (accuracy(logits, labels) == 1) | (_spread(weights, labels.shape) == 0)
+    is_right = accuracy(logits, labels) == 1
+    is_fine = is_right | (_spread(without_column(weights, is_right.ndim), is_right.shape) == 0)
     return is_fine.reshape(len(is_fine), -1).all(axis=1).astype(jnp.float32)
 
 
@@ -116,6 +124,7 @@ def weighted_total(name: str, metric: Metric, outputs: Tree, targets: Array, wei
         weights = weights.max(axis=tuple(range(max(values.ndim, 1), weights.ndim)))
     else:
         values = metric(outputs, targets)
+        weights = without_column(weights, max(values.ndim, 1))
     if values.shape[: weights.ndim] != weights.shape:
         raise UsageError(
             f"{name} must give a value for each of the weights, shape {weights.shape}, but gives shape "
@@ -125,13 +134,19 @@ def weighted_total(name: str, metric: Metric, outputs: Tree, targets: Array, wei
     return jnp.where(weights > 0, weights * values, 0).sum().astype(jnp.float32), weights.sum()
 
 
+def without_column(array: Any, n_axes: int) -> Any:
+    """Labels in a column, [N, 1], and the weights that go with them, stand for [N]."""
+    return array[..., 0] if array.ndim == n_axes + 1 and array.shape[-1] == 1 else array
+
+
 def _spread(weights: Array, shape: tuple[int, ...]) -> Array:
     return jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, len(shape))), shape)
 
 
 def _shaped_like(outputs: Array, targets: Array) -> Array:
-    """A single output, [B, 1], matches targets of shape [B]."""
-    if getattr(outputs, "shape", None) not in (targets.shape, (*targets.shape, 1)):
+    """A single output, [B, 1], matches targets of shape [B], and the other way round."""
+    shape = getattr(outputs, "shape", ())
+    if shape not in (targets.shape, (*targets.shape, 1)) and (*shape, 1) != targets.shape:
         raise UsageError(
             f"The model gives shape {jax.tree.map(jnp.shape, outputs)}, but the targets have {targets.shape}. "
             "Give the last layer one output for each target."
@@ -139,11 +154,14 @@ def _shaped_like(outputs: Array, targets: Array) -> Array:
     return outputs.reshape(targets.shape)
 
 
-def _check_labels(logits: Array, labels: Array) -> None:
+def _labels_for(logits: Array, targets: Array) -> Array:
     if not hasattr(logits, "shape"):
         raise UsageError(f"The model gives a {type(logits).__name__}, not logits. Pick them out in a loss of your own.")
-    if logits.shape[:-1] != labels.shape or not jnp.issubdtype(labels.dtype, jnp.integer):
+    labels = without_column(targets, logits.ndim - 1)
+    if labels.shape not in (logits.shape[:-1], logits.shape):
         raise UsageError(
-            f"Logits of shape {logits.shape} need integer labels of shape {logits.shape[:-1]}, but the targets "
-            f"are {labels.dtype}{list(labels.shape)}. For regression, set the loss and metrics to l2_loss."
+            f"Logits of shape {logits.shape} need labels of shape {logits.shape[:-1]}, or one-hot rows, but the "
+            f"targets are {targets.dtype}{list(targets.shape)}. Give the last layer one output for each class. "
+            "For regression, set the loss and metrics to l2_loss."
         )
+    return labels

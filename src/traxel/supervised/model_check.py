@@ -2,11 +2,13 @@
 
 import contextlib
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.models import TransformerDecoder
@@ -14,11 +16,14 @@ from traxel.models.contract import Model, Tree
 from traxel.models.language_model import LanguageModel
 from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples import Examples
-from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare
+from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare, without_column
 from traxel.trainer import hosts
 from traxel.trainer.checkpoints.unpickling import unpickle
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.state import Learner
+
+_ROUNDING = 1e-3  # Of probabilities, which may have been mixed, or stored in 16 bits.
+_FOR_REGRESSION = "For regression, set the loss and metrics to l2_loss"
 
 
 class ModelCheck(NamedTuple):
@@ -50,6 +55,11 @@ class ModelCheck(NamedTuple):
         functions = list(map(bare, metrics))
         has_classes = any(function in OVER_CLASSES for function in functions) and hasattr(outputs, "shape")
         is_binary = any(function in BINARY for function in functions)
+        if has_classes and outputs.ndim < 2:
+            raise UsageError(
+                "The model gives one number for each example, and not a logit for each class. For two classes, use "
+                f"binary_cross_entropy. {_FOR_REGRESSION}."
+            )
         codec = examples.description.codec
         if codec and has_classes and outputs.shape[-1] < codec.vocab_size:
             raise UsageError(
@@ -58,12 +68,11 @@ class ModelCheck(NamedTuple):
             )
 
         def check(batch: Batch, origin: Origin) -> None:
-            if has_classes and batch.targets.dtype.kind in "iu" and batch.targets.ndim < outputs.ndim:
-                n = outputs.shape[-1]
-                fix = f"the model has {n} outputs. Number the classes from 0, and give the last layer one for each"
-                _check_range(batch, origin, n - 1, fix)
+            if has_classes:
+                _check_classes(batch, origin, outputs.ndim, outputs.shape[-1])
             if is_binary:
-                _check_range(batch, origin, 1, "a binary target lies from 0 to 1. For more classes, use cross_entropy")
+                fix = "a binary target lies from 0 to 1. For more classes, use cross_entropy"
+                _refuse(batch, origin, (batch.targets < 0) | (batch.targets > 1 + _ROUNDING), fix)
             check_vocabulary(self.module, batch.inputs, origin)
 
         examples.hold_to(inputs, check)
@@ -104,8 +113,23 @@ def check_vocabulary(module: Any, tokens: Any, origin: Origin) -> None:
         )
 
 
-def _check_range(batch: Batch, origin: Origin, highest: int, fix: str) -> None:
-    is_wrong = (batch.targets < 0) | (batch.targets > highest)
+def _check_classes(batch: Batch, origin: Origin, n_axes: int, n_classes: int) -> None:
+    """`n_axes` are those of the logits. The metrics refuse targets of any other shape."""
+    labels = without_column(batch.targets, n_axes - 1)
+    batch = Batch(None, labels, without_column(batch.weights, n_axes - 1))
+    if labels.ndim < n_axes:
+        if labels.dtype.kind == "f":
+            _refuse(batch, origin, labels != np.round(labels), f"a classifier needs integer labels. {_FOR_REGRESSION}")
+        fix = f"the model has {n_classes} outputs. Number the classes from 0, and give the last layer one for each"
+        _refuse(batch, origin, (labels < 0) | (labels >= n_classes), fix)
+    elif labels.ndim == n_axes and labels.shape[-1] == n_classes and batch.weights.ndim < n_axes:
+        is_wrong = (labels < 0).any(axis=-1) | (abs(labels.sum(axis=-1, dtype=float) - 1) > _ROUNDING)
+        fix = "a row must be one-hot, or add up to 1. For several classes at once, use binary_cross_entropy"
+        _refuse(batch, origin, is_wrong, f"{fix}. {_FOR_REGRESSION}")
+
+
+def _refuse(batch: Batch, origin: Origin, is_wrong: npt.NDArray[np.bool_], fix: str) -> None:
+    """A target without weight may be anything."""
     if is_wrong.any() and (is_wrong := is_wrong & (spread(batch.weights, is_wrong.shape, origin.name) > 0)).any():
-        label = batch.targets[is_wrong][0]
+        label = np.array2string(batch.targets[is_wrong][0], threshold=10, max_line_width=sys.maxsize)
         raise UsageError(f"Example {origin.first(is_wrong)} of {origin.name} has label {label}, but {fix}.")

@@ -12,8 +12,9 @@ from traxel.seeds import KeyData, derive_key, derive_seed
 from traxel.settings.flat import flat_values
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples import Examples
-from traxel.supervised.data.feed import Feed, augmented
+from traxel.supervised.data.feed import Feed, augmented, check_batches_fit
 from traxel.supervised.model_check import ModelCheck
+from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.steps import Descent, Tally
 from traxel.supervised.tasks import TrainTask
 from traxel.trainer.compiling import keep_scratch_memory, large_network_options
@@ -74,13 +75,18 @@ class TaskRunner:
         return self._feed.position if self._feed else 0
 
     def check(self, model_check: ModelCheck, shapes: Learner) -> None:
-        model_check.hold(self.examples, [self.task.loss_fn], shapes)
-        batch = jax.tree.map(lambda leaf: leaf.repeat(self.task.batch_size, axis=0), self.examples.first)
-        batch = augmented(self.examples, batch, 0, 0)
-        with model_check.wording_failures(self.examples):
-            jax.eval_shape(
-                self._update, self._own(shapes), batch, derive_key(0, "shapes"), np.int32(0), Clock(np.float32(0))
-            )
+        size, examples = self.task.batch_size, self.examples
+        check_batches_fit(examples, size, self._devices.own_rows(size))
+        what = f"An update with batch_size={size:,} and n_microbatches={self.task.n_microbatches:,}"
+        with examples.suspecting_batches():
+            model_check.hold(examples, [self.task.loss_fn], shapes)
+            batch = examples.first
+            if examples.pipeline.augment:
+                batch = augmented(examples, jax.tree.map(lambda leaf: leaf.repeat(size, axis=0), batch), 0, 0)
+            moment = derive_key(0, "shapes"), np.int32(0), Clock(np.float32(0))
+            with model_check.wording_failures(examples):
+                traced = self._update.trace(self._own(shapes), batch_shapes(batch, size), *moment)  # type: ignore[attr-defined]
+        check_call_fits(what, traced, self._devices, "Lower the first, or raise the second.")
 
     def start(self, seed: int, position: int) -> None:
         self.close()

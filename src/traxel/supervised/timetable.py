@@ -28,7 +28,7 @@ class Timetable(Settings):
     Attributes:
       eval_frequency: The steps in an epoch. Each epoch ends with a report and, unless `eval_at` is set, an evaluation.
       eval_at: The steps to evaluate at, as a list or a predicate. A run also evaluates at its end.
-      checkpoint_at: The same for saves, beside those that `SaveSettings` make due.
+      checkpoint_at: The same for checkpoints that stay for good, beside the saves that `SaveSettings` make due.
       which_task: Maps a step to the index of its task. By default that is the step modulo their number.
       train_sample_size: Each evaluation also measures this many training examples, always the same.
     """

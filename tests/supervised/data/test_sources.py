@@ -13,7 +13,18 @@ from hypothesis import strategies as st
 
 from tests.support.runs import assert_identical, blobs, small_loop
 from traxel import UsageError
-from traxel.supervised import Pipeline, fashion_mnist, read_idx, shift_and_flip
+from traxel.models import MLP
+from traxel.supervised import (
+    EvalTask,
+    Loop,
+    Pipeline,
+    TrainTask,
+    accuracy,
+    fashion_mnist,
+    l2_loss,
+    read_idx,
+    shift_and_flip,
+)
 from traxel.supervised.data.feed import Feed
 from traxel.supervised.data.opening import open_examples
 from traxel.supervised.data.order import Order
@@ -76,6 +87,7 @@ def test_random_access_sources_equal_arrays(tmp_path, make):
         lambda: lambda: iter(ROWS),
         lambda: itertools.cycle(ROWS),
         lambda: Pipeline(lambda: iter([(INPUTS[:3], LABELS[:3]), (INPUTS[3:], LABELS[3:])]), is_batched=True),
+        lambda: Pipeline([(INPUTS[:3], LABELS[:3]), (INPUTS[3:], LABELS[3:])], is_batched=True),
         pytest.param(tf_data, marks=pytest.mark.slow),
         pytest.param(lambda: Pipeline(tf_data().batch(3).repeat(), is_batched=True), marks=pytest.mark.slow),
     ],
@@ -196,3 +208,41 @@ def spoiled(number, example):
 def test_bad_data_is_named(data, message):
     with pytest.raises(UsageError, match=message), small_loop(task={"labeled_data": data}) as loop:
         loop.run(14)
+
+
+PLAIN_MATRIX = lambda key, x: np.zeros((4, 3)), lambda weights, x: x.reshape(len(x), -1) @ weights
+
+
+def endless_batches():
+    while True:
+        yield blobs(16)
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        (lambda: {"tasks": TrainTask(endless_batches())}, "training"),
+        (lambda: {"tasks": TrainTask(endless_batches, l2_loss)}, "training"),
+        (lambda: {"tasks": TrainTask([blobs(16)] * 3 + [blobs(5)])}, "training"),
+        (lambda: {"tasks": TrainTask(endless_batches), "model": PLAIN_MATRIX}, "training"),
+        (lambda: {"tasks": TrainTask(blobs()), "eval_tasks": EvalTask(endless_batches(), [accuracy])}, "evaluation"),
+    ],
+)
+def test_batches_that_are_given_as_examples_are_pointed_to_is_batched(options, name):
+    with pytest.raises(
+        UsageError, match=f"^The first item of the {name} data looks like a batch of 16.*is_batched=True"
+    ):
+        Loop(**{"model": MLP((3,))} | options())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bucket_boundaries": 10**12}, "last of bucket_boundaries, 1,000,000,000,000, takes"),
+        ({"bucket_boundaries": 8, "pool_size": 10**12}, "pool_size=1,000,000,000,000 takes"),
+        ({"bucket_boundaries": 8, "n_prefetched_batches": 10**12}, "n_prefetched_batches=1,000,000,000,000 .* takes"),
+    ],
+)
+def test_a_pipeline_that_memory_cannot_hold_is_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        Loop(MLP((64,)), TrainTask(Pipeline(SENTENCES, **options)))

@@ -1,5 +1,6 @@
 """Batches that are cut from whole arrays."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -9,6 +10,7 @@ from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, checked
 from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.mapped import FileRows
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources import Arrays
 
@@ -20,7 +22,9 @@ class ArrayExamples(Examples):
     def __init__(self, name: str, pipeline: Pipeline, arrays: Arrays) -> None:
         super().__init__(name, pipeline)
         self._arrays, self.n_examples = arrays, len(arrays)
-        self._is_checked = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays.columns)) <= MAX_BYTES_CHECKED_FIRST
+        sizes = [math.inf if isinstance(leaf, FileRows) else leaf.nbytes for leaf in jax.tree.leaves(arrays.columns)]
+        self._is_checked = sum(sizes) <= MAX_BYTES_CHECKED_FIRST
+        self._fingerprint = arrays.fingerprint()
         self.first = checked(arrays.take(np.arange(1)), Origin(name, [0]), pipeline.id_to_mask)
         if self._is_checked:
             self._arrays = Arrays(self._finish(arrays.columns, range(len(arrays))))
@@ -30,6 +34,9 @@ class ArrayExamples(Examples):
     @property
     def is_quick(self) -> bool:
         return self._is_checked and not self.pipeline.augment
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
 
     def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
         super().hold_to(inputs, check)

@@ -40,14 +40,21 @@ def is_list(node: Any) -> bool:
 
 def to_numbers(what: str, values: Any) -> npt.NDArray[Any]:
     try:
+        if hasattr(values, "iloc") and values.ndim == 2 and values.dtypes.nunique() > 1:
+            # pandas would make an object of each value where columns of booleans and of numbers meet.
+            return np.column_stack([to_numbers(f"{what}, in column {key!r},", part) for key, part in values.items()])
         array = np.asarray(values)
+        if array.dtype.kind == "O" and array.size:
+            array = np.asarray(array.tolist())
+    except UsageError:
+        raise
     except ValueError as error:
         raise UsageError(
             f"{what} must all have one shape{_first_misfit(values) or f' ({summarize(error)})'}. {RAGGED_FIX}"
         ) from error
     except (TypeError, RuntimeError) as error:
         raise UsageError(f"{what} cannot be read as an array ({summarize(error)}).") from error
-    if array.dtype.kind in "OSU":
+    if array.dtype.kind in "OSUTMm":
         raise UsageError(
             f"{what} must be an array of numbers, not {array.dtype}{list(array.shape)}. Convert them in `preprocess`."
         )

@@ -2,38 +2,29 @@
 
 import bisect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import numpy.typing as npt
 
-from traxel.errors import TraxelError, UsageError, summarize
-from traxel.supervised.data.batch import RAGGED_FIX, Batch, is_list, spread, to_numbers
-from traxel.supervised.data.pipeline import Pipeline
-from traxel.supervised.data.sources import fields_of
-
-
-class Example(NamedTuple):
-    """`leaves` are the inputs' arrays, the target and the weight. `padded_length` is 0 without buckets."""
-
-    number: int
-    leaves: list[npt.NDArray[Any]]
-    padded_length: int = 0
+from traxel.errors import UsageError
+from traxel.supervised.data.batch import RAGGED_FIX, Batch, spread
+from traxel.supervised.data.reading import Example
 
 
 class Collator:
     """Learns the examples' form from the first few, and holds every other to it."""
 
-    def __init__(self, name: str, pipeline: Pipeline, first_items: Sequence[Any]) -> None:
-        self._name, self._pipeline, self._boundaries = name, pipeline, pipeline.bucket_boundaries
-        flattened = [self._flatten(number, item) for number, item in enumerate(first_items)]
-        self._first, self._structure = flattened[0]
-        alike = [leaves for leaves, structure in flattened if structure == self._structure]
+    def __init__(self, name: str, boundaries: Sequence[int], head: Sequence[Example]) -> None:
+        self._name, self._boundaries = name, boundaries
+        self._first, self._structure = head[0].leaves, head[0].structure
+        alike = [example.leaves for example in head if example.structure == self._structure]
         self._is_sequence = self._find_sequences(alike) if self._boundaries else [False] * len(self._first)
 
-    def parse(self, number: int, item: Any) -> Example:
-        leaves, structure = self._flatten(number, item)
+    def fit(self, example: Example) -> Example:
+        """Gives it its bucket's length."""
+        number, leaves, structure, _ = example
         lengths = {
             len(leaf) for leaf, is_sequence in zip(leaves, self._is_sequence, strict=False) if is_sequence and leaf.ndim
         }
@@ -49,13 +40,13 @@ class Collator:
             )
             raise UsageError(f"Example {number} of {self._name} has shapes {given}, but the first has {first}. {fix}")
         if not lengths:
-            return Example(number, leaves)
+            return example
         if (length := lengths.pop()) > self._boundaries[-1]:
             raise UsageError(
                 f"Example {number} of {self._name} has length {length}, and the last of bucket_boundaries is "
                 f"{self._boundaries[-1]}. Add a larger one, or cut the example in preprocess."
             )
-        return Example(number, leaves, self._boundaries[bisect.bisect_left(self._boundaries, length)])
+        return Example(number, leaves, structure, self._boundaries[bisect.bisect_left(self._boundaries, length)])
 
     def join(self, examples: Sequence[Example]) -> Batch:
         length = max(example.padded_length for example in examples)
@@ -67,21 +58,6 @@ class Collator:
         is_real = np.arange(length)[None] < np.array([[len(example.leaves[-2])] for example in examples])
         shape = batch.targets.shape[: max(batch.weights.ndim, 2)]
         return batch._replace(weights=spread(batch.weights, shape, self._name) * spread(is_real, shape, self._name))
-
-    def _flatten(self, number: int, item: Any) -> tuple[list[npt.NDArray[Any]], Any]:
-        what = f"example {number} of {self._name}"
-        try:
-            example = self._pipeline.preprocess(item) if self._pipeline.preprocess else item
-        except TraxelError:
-            raise
-        except Exception as error:
-            raise UsageError(f"preprocess fails on {what} ({summarize(error)}).") from error
-        inputs, target, weight = fields_of(what, example, self._pipeline)
-        target, weight = (
-            to_numbers(f"The values in {what}", part) for part in (target, 1.0 if weight is None else weight)
-        )
-        leaves, structure = jax.tree.flatten(Batch(inputs, target, weight), lambda node: is_list(node) or node is None)
-        return [to_numbers(f"The values in {what}", leaf) for leaf in leaves], structure
 
     def _form(self, leaves: Sequence[npt.NDArray[Any]]) -> list[Any]:
         return [

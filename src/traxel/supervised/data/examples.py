@@ -1,6 +1,7 @@
 """A set of examples, as batches for training or as one exact pass."""
 
 import abc
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,10 +23,12 @@ class Examples(abc.ABC):
 
     Attributes:
       n_examples: None for a stream.
+      is_random: Whether its examples differ each time they are read.
       first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
     """
 
     n_examples: int | None = None
+    is_random = False
     first: Batch
 
     def __init__(self, name: str, pipeline: Pipeline) -> None:
@@ -37,6 +40,18 @@ class Examples(abc.ABC):
     def is_quick(self) -> bool:
         """Whether making a batch takes less time than handing it over from another thread."""
         return False
+
+    @property
+    def example_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.first))
+
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Tells these examples from others, wherever their files lie. It reads only a part of large data."""
+
+    def suspecting_batches(self) -> contextlib.AbstractContextManager[None]:
+        """Adds to a refusal that the examples look like batches, if they do."""
+        return contextlib.nullcontext()
 
     def from_position(self, seed: int, position: int, batch_size: int, rows: slice) -> Iterator[Batch]:
         """Yields those rows of batch after batch, as if `position` examples had been taken already."""
@@ -63,6 +78,10 @@ class Examples(abc.ABC):
         self._checks.append(check)
         self.first = self.first._replace(inputs=inputs)
 
+    def check(self, batch: Batch, origin: Origin) -> None:
+        for check in self._checks:
+            check(batch, origin)
+
     def _finish(self, batch: Batch, numbers: Any) -> Batch:
         origin = Origin(self.name, numbers)
         return self._held(checked(batch, origin, self.pipeline.id_to_mask), origin)
@@ -70,8 +89,7 @@ class Examples(abc.ABC):
     def _held(self, batch: Batch, origin: Origin) -> Batch:
         inputs = jax.tree.map(lambda x, like: cast_like("inputs", x, like, origin), batch.inputs, self.first.inputs)
         batch = Batch(inputs, cast_like("targets", batch.targets, self.first.targets, origin), batch.weights)
-        for check in self._checks:
-            check(batch, origin)
+        self.check(batch, origin)
         return batch
 
     def _numbers_of_pass(self, limit: int | None, is_sample: bool, batch_size: int) -> Iterator[Indices]:

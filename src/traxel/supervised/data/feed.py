@@ -10,7 +10,8 @@ import numpy as np
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.seeds import derive_key
-from traxel.supervised.data.batch import Batch
+from traxel.settings.memory import check_fits_in_memory
+from traxel.supervised.data.batch import Batch, Origin
 from traxel.supervised.data.examples import Examples
 
 _DEFAULT_N_PREFETCHED = 4
@@ -48,6 +49,14 @@ class Feed:
             yield augmented(self._examples, batch, seed, position + rows.start)
 
 
+def check_batches_fit(examples: Examples, batch_size: int, rows: slice) -> None:
+    n_bytes, what = (rows.stop - rows.start) * examples.example_bytes, f"batch_size={batch_size:,}"
+    check_fits_in_memory(f"A batch of {examples.name}, of {what},", n_bytes, "Lower it.")
+    if n_ahead := examples.pipeline.n_prefetched_batches:
+        ahead = f"Making n_prefetched_batches={n_ahead:,} of {what}"
+        check_fits_in_memory(ahead, (n_ahead + 1) * n_bytes, "Lower one of them.")
+
+
 def augmented(examples: Examples, batch: Batch, seed: int, position: int) -> Batch:
     if examples.pipeline.augment is None:
         return batch
@@ -69,5 +78,8 @@ def augmented(examples: Examples, batch: Batch, seed: int, position: int) -> Bat
             f"augment turns inputs of kind and shape {old} into {new}, but evaluation and the loaded model take "
             "them as they were. Keep both, and convert or resize in preprocess."
         )
-    inputs = jax.tree.map(lambda leaf, like: np.asarray(leaf, like.dtype), inputs, batch.inputs)
-    return Batch(inputs, np.asarray(targets), batch.weights)
+    # Copies, since augment may refill its arrays while this batch is still waiting for its turn.
+    inputs = jax.tree.map(lambda leaf, like: np.asarray(leaf).astype(like.dtype), inputs, batch.inputs)
+    batch = Batch(inputs, np.asarray(targets).copy(), batch.weights)
+    examples.check(batch, Origin(f"an augmented batch of {examples.name}", range(len(batch.weights))))
+    return batch

@@ -1,21 +1,32 @@
-"""Reads data files of any size without holding them in memory."""
+"""Reads data files, also those that are packed or that memory cannot hold."""
 
+import bz2
 import contextlib
 import gzip
+import lzma
+import re
 import tempfile
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, summarize
+from traxel.settings.memory import host_memory
 
 CHUNK_SIZE = 2**22
-_GZIP_MAGIC = b"\x1f\x8b"
+_UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh[1-9]1AY&SY": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+# NumPy parses an array's header as Python.
+_FAILURES = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tokenize.TokenError)
 
 
 @contextlib.contextmanager
@@ -25,7 +36,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except TraxelError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:
+    except _FAILURES as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or of another format ({summarize(error)})"
         raise UsageError(f"Cannot read {path}: {reason}. Check the path and the file.") from error
 
@@ -33,8 +44,15 @@ def reading(path: Path) -> Iterator[None]:
 def open_unpacked(path: Path) -> IO[bytes]:
     """Goes by the content, since browsers unpack a download and keep its name."""
     with path.open("rb") as file:
-        is_gzipped = file.read(2) == _GZIP_MAGIC
-    return cast(IO[bytes], gzip.open(path)) if is_gzipped else path.open("rb")
+        start = file.read(10)
+    return next((unpack(path) for magic, unpack in _UNPACKERS.items() if re.match(magic, start)), None) or path.open(
+        "rb"
+    )
+
+
+def is_worth_loading(n_bytes: int) -> bool:
+    """Leaves room for another set, and for training."""
+    return n_bytes <= host_memory() // 4
 
 
 def chunks_of(file: IO[bytes], n_bytes: int) -> Iterator[bytes]:

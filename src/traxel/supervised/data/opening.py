@@ -1,24 +1,71 @@
 """Opens whatever a user gives as labelled data."""
 
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, summarize
 from traxel.supervised.data.array_examples import ArrayExamples
+from traxel.supervised.data.array_files import read_npz
+from traxel.supervised.data.columns import is_columns, open_columns
 from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.mapped import guarded
 from traxel.supervised.data.pipeline import Pipeline
+from traxel.supervised.data.reading import Reader
 from traxel.supervised.data.single_examples import SingleExamples
-from traxel.supervised.data.sources import Arrays, Stream, open_source
+from traxel.supervised.data.sources import Arrays, Indexed, Source, Stream
+
+_ENDLESS = -1  # What tf.data calls an infinite cardinality.
 
 
 def open_examples(name: str, labeled_data: Any) -> Examples:
     pipeline = labeled_data if isinstance(labeled_data, Pipeline) else Pipeline(labeled_data)
-    source = open_source(name, pipeline)
-    examples = (
-        ArrayExamples(name, pipeline, source) if isinstance(source, Arrays) else SingleExamples(name, pipeline, source)
-    )
+    source = _open_source(Reader(name, pipeline), pipeline.source)
+    if not len(source.head if isinstance(source, Stream) else source):
+        raise UsageError(f"There is nothing in {name}: it is empty. Give at least one example.")
     is_pooled = pipeline.bucket_boundaries or (isinstance(source, Stream) and pipeline.shuffle)
     if pipeline.pool_size != Pipeline.pool_size and not is_pooled:
         raise UsageError(
             f"pool_size would be ignored, since {name} has no buckets and is no shuffled stream. Leave it out."
         )
-    return examples
+    return (
+        ArrayExamples(name, pipeline, source) if isinstance(source, Arrays) else SingleExamples(name, pipeline, source)
+    )
+
+
+def _open_source(reader: Reader, source: Any) -> Source:
+    if isinstance(source, str | os.PathLike):
+        source = read_npz(source)
+    if is_columns(source):
+        if reader.pipeline.is_batched:
+            raise UsageError(f"is_batched is for a source of batches, and {reader.name} is whole arrays. Leave it out.")
+        return open_columns(reader, source)
+    if hasattr(source, "as_numpy_iterator"):
+        return Stream(reader, source.as_numpy_iterator, int(source.cardinality()) == _ENDLESS)
+    if isinstance(source, Iterator):
+        return Stream(reader, source)
+    # PyTorch's streams inherit a lookup that only raises.
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
+    if isinstance(source, Sized) and hasattr(source, "__getitem__") and not is_stream:
+        if reader.pipeline.is_batched:
+            return Stream(reader, lambda: map(source.__getitem__, range(len(source))))
+        return Indexed(reader, guarded(source))
+    if isinstance(source, Iterable):
+        return Stream(reader, lambda: source)
+    if callable(source):
+        made = _call(reader.name, source)
+        return Stream(reader, source) if isinstance(made, Iterator) else _open_source(reader, made)
+    raise UsageError(
+        f"A {type(source).__name__} cannot be {reader.name}. Give arrays as (inputs, targets), a .npz file, a dataset "
+        "with a length and a lookup, or a generator function."
+    )
+
+
+def _call(name: str, function: Any) -> Any:
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        if not hasattr(function, "__wrapped__"):  # gin fills in the arguments of its wrappers.
+            raise UsageError(f"The function that makes {name} must take no arguments ({summarize(error)}).") from error
+    return function()

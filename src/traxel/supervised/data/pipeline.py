@@ -17,10 +17,10 @@ class Pipeline(Settings):
     """A source of examples, with how to read it. Wherever one is taken, a bare source stands for the defaults.
 
     Attributes:
-      source: Arrays, a `.npz` file, a random-access dataset, or a stream; or a function that returns one.
+      source: Arrays, a data frame, a `.npz` file, a random-access dataset or a stream; or a function that returns one.
       input_key, target_key, weight_key: Where examples are dicts. A list of input keys gives the model a dict.
       preprocess: Maps whatever the source yields to an example. It must not be random.
-      is_batched: Whether a stream yields batches, and not single examples.
+      is_batched: Whether the source yields batches, and not single examples. It is then read as a stream.
       id_to_mask: Targets that equal it get weight 0.
       bucket_boundaries: For sequences of many lengths: the lengths to pad to. Each compiles once.
       shuffle: By default all is shuffled but a stream, which can only be within pools.

@@ -1,8 +1,6 @@
 """Text files, as windows of tokens for a language model."""
 
-import codecs
 import io
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,17 +14,10 @@ from traxel.supervised.data.codecs import Codec, open_codec
 from traxel.supervised.data.described import Described
 from traxel.supervised.data.files import open_unpacked, reading, spooled
 from traxel.supervised.data.pipeline import Inputs
+from traxel.supervised.data.text_folders import list_files
 
 _DEFAULT_EVAL_FRACTION = 0.1
 _BLOCK_SIZE = 2**18
-# UTF-32's little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 class TextWindows(Described):
@@ -52,25 +43,21 @@ def text_files(
     """Training sees windows from every offset. Evaluation cuts its text into windows, so each token counts once.
 
     Args:
-      paths: Files, gzipped or not, and folders of `.txt` files. They are joined in order.
+      paths: Files, and folders of `.txt` files, packed by gzip, bzip2 or xz or not. They are joined in order.
       length: Tokens in a window.
       batch_size, eval_batch_size: In windows. Evaluation's is training's by default.
       tokenizer: None for bytes; or a `tokenizer.json`, its folder, a name on the Hugging Face hub, or a tokenizer.
       eval_paths: The held-out text.
       eval_fraction: Without `eval_paths`, the share at the end that is held out. The default is 0.1.
-      encoding: For files without a byte-order mark.
+      encoding: That of every file.
     """
     length, codec = checks.check_count("length", length), open_codec(tokenizer)
     if eval_paths is not None and eval_fraction is not None:
         raise UsageError("eval_fraction would be ignored, because eval_paths is set. Set one of them to None.")
-    if eval_paths is not None:
-        both = [
-            {file.resolve() for file in _list_files(checks.tuple_of(checks.local_path)("paths", each))}
-            for each in (paths, eval_paths)
-        ]
-        if shared := both[0] & both[1]:
-            raise UsageError(f"{min(shared)} is among both paths and eval_paths, so it is not held out. Move it.")
-    tokens = _read_tokens("paths", paths, codec, encoding, length)
+    files, eval_files = list_files("paths", paths), None if eval_paths is None else list_files("eval_paths", eval_paths)
+    if shared := set(map(Path.resolve, files)).intersection(map(Path.resolve, eval_files or ())):
+        raise UsageError(f"{min(shared)} is among both paths and eval_paths, so it is not held out. Move it.")
+    tokens = _read_tokens("paths", files, codec, encoding, length, n_needed=length)
     n_training = len(tokens) - length
     if eval_paths is None:
         share = _DEFAULT_EVAL_FRACTION if eval_fraction is None else checks.number(0, 1)("eval_fraction", eval_fraction)
@@ -79,7 +66,7 @@ def text_files(
         raise UsageError(f"The text leaves {n_training} tokens to train on, and length is {length}. Give more text.")
     training = TextWindows.of(codec, np.lib.stride_tricks.sliding_window_view(tokens[:n_training], length))
     held_out = (
-        tokens[n_training:] if eval_paths is None else _read_tokens("eval_paths", eval_paths, codec, encoding, length)
+        tokens[n_training:] if eval_files is None else _read_tokens("eval_paths", eval_files, codec, encoding, length)
     )
     if (n_held_out := len(held_out) - length) == 0:
         return Inputs(training, None, batch_size, eval_batch_size)
@@ -89,43 +76,35 @@ def text_files(
     return Inputs(training, TextWindows.of(codec, windows, is_real), batch_size, eval_batch_size or batch_size)
 
 
-def _read_tokens(setting: str, paths: Any, codec: Codec, encoding: str, n_padding: int) -> npt.NDArray[Any]:
-    files = _list_files(checks.tuple_of(checks.local_path)(setting, paths))
-    pieces = (codec.encode(block).tobytes() for path in files for block in _read_blocks(path, encoding))
-    tokens = spooled(itertools.chain(pieces, [bytes(n_padding * codec.dtype.itemsize)])).view(codec.dtype)
-    if len(tokens) == n_padding:
-        raise UsageError(f"{setting} holds no text: {', '.join(map(str, files)) or 'no file'}. Give a text file.")
-    return tokens
+def _read_tokens(
+    setting: str, files: Sequence[Path], codec: Codec, encoding: str, n_padding: int, n_needed: int = 1
+) -> npt.NDArray[Any]:
+    def pieces() -> Iterator[bytes]:
+        n_tokens = 0
+        for tokens in (codec.encode(block) for path in files for block in _read_blocks(path, encoding)):
+            n_tokens += len(tokens)
+            yield tokens.tobytes()
+        if not n_tokens:
+            raise UsageError(f"{setting} holds no text: {', '.join(map(str, files)) or 'no file'}. Give a text file.")
+        if n_tokens < n_needed:
+            raise UsageError(f"The text has {n_tokens:,} tokens, and length is {n_needed:,}. Give more text.")
+        yield bytes(n_padding * codec.dtype.itemsize)
 
-
-def _list_files(paths: Sequence[Path]) -> list[Path]:
-    listed = [_text_files_in(path) if path.is_dir() else [path] for path in paths]
-    for path, files in zip(paths, listed, strict=True):
-        if not files:
-            raise UsageError(f"The folder {path} holds no .txt file. Name the files themselves.")
-    return [file for files in listed for file in files]
-
-
-def _text_files_in(folder: Path) -> list[Path]:
-    """macOS and Jupyter leave hidden copies."""
-    files = folder.rglob("*.[tT][xX][tT]")
-    return sorted(file for file in files if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+    return spooled(pieces()).view(codec.dtype)
 
 
 def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
     """Drops a byte-order mark and makes every line end in \\n. A block ends with a line, unless that is as long."""
     with reading(path), open_unpacked(path) as file:
-        start = file.read(4)
-        file.seek(0)
-        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
         try:
-            text = io.TextIOWrapper(file, encoding)
+            text, mark = io.TextIOWrapper(file, encoding), "\ufeff"
             while block := text.read(_BLOCK_SIZE) + text.readline(_BLOCK_SIZE):
                 if "\0" in block:
                     raise UsageError(
                         f"{path} holds a null character. If it is text, set encoding, such as 'utf-16-le'."
                     )
-                yield block
+                yield block.removeprefix(mark)
+                mark = ""
         except (UnicodeError, LookupError) as error:
             found = (
                 error.object[max(error.start - 20, 0) : error.end + 20]
@@ -133,5 +112,6 @@ def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
                 else error
             )
             raise UsageError(
-                f"Cannot read {path} as {encoding}: {found!r}. Save it as UTF-8, or set encoding, such as 'cp1252'."
+                f"Cannot read {path} as {encoding}: {found!r}. "
+                "Save it as UTF-8, or set encoding, such as 'cp1252' or 'utf-16'."
             ) from error
