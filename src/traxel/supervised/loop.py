@@ -41,7 +41,7 @@ class Loop(Trainer):
     """Trains a model on labelled data. A step is one update, on one task.
 
     Args:
-      model: A Flax or Equinox module or an (init, apply) pair, or a function that returns one.
+      model: A Flax or Equinox module or an (init, apply) pair, or a function that returns one, from a key or nothing.
       tasks: A `TrainTask` or a list of them. The model is initialized on the first one's inputs.
       eval_tasks: An `EvalTask` or a list of them, if any.
       output_dir: The run's folder, or None to write no files.
@@ -81,7 +81,7 @@ class Loop(Trainer):
         self.model = examples.description.completed(instantiate("model", model))
         adapted = as_model(self.model)
         self._runners = [
-            TaskRunner(index, prefix, task, sets[index], adapted, self._devices, self._epoch_length)
+            TaskRunner(index, prefix, task, sets[index], self.model, self._devices, self._epoch_length)
             for index, (prefix, task) in enumerate(training.items())
         ]
         for runner in self._runners:
@@ -170,7 +170,7 @@ class Loop(Trainer):
         with self._runners[0].examples.suspecting_batches():
             weights, model_state = self._model_check.model.init(key, self._model_check.example)
         model_state = self._runners[0].examples.description.fitted(self.model, model_state)
-        slots = tuple(runner.optimizer.init(weights) for runner in self._runners)
+        slots = tuple(runner.optimizer.init(weights, model_state) for runner in self._runners)
         return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
 
     def _check_shapes(self, shapes: Learner) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from traxel.errors import UsageError, non_finite_error
-from traxel.models.contract import Model
+from traxel.models.adapters import as_model
 from traxel.seeds import KeyData, derive_key, derive_seed
 from traxel.settings.flat import flat_values
 from traxel.supervised.data.batch import Batch
@@ -34,7 +34,7 @@ class TaskRunner:
         prefix: str,
         task: TrainTask,
         examples: Examples,
-        model: Model,
+        module: Any,
         devices: Devices,
         epoch_length: int,
     ) -> None:
@@ -52,7 +52,7 @@ class TaskRunner:
             task.max_gradient_norm,
             frozen_weights=task.frozen_weights,
         )
-        self.descent = Descent(model, task, self.optimizer, devices, epoch_length)
+        self.descent = Descent(as_model(module, task.frozen_weights), task, self.optimizer, devices, epoch_length)
         self._update = devices.jit(
             self._update_with_key_data, donate_argnums=0, compiler_options=large_network_options()
         )

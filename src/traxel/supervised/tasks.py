@@ -62,7 +62,7 @@ class UpdateSettings(Settings):
       max_gradient_norm: If given, gradients are scaled down to this global norm.
       n_microbatches: Adds up the gradient over this many parts of a batch, to save memory.
       compute_dtype: 'bfloat16' runs the model in that while training. Weights, slots and the loss stay float32.
-      frozen_weights: Name prefixes, or patterns with *, of the weights that stay as they are.
+      frozen_weights: Name prefixes, or patterns with *, of the weights and the state that stay as they are.
     """
 
     max_gradient_norm: OptionalPositive = None
