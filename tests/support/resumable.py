@@ -3,6 +3,7 @@
 As a program, it runs a case and sends itself a signal at a chosen moment.
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -188,5 +189,6 @@ class Saboteur(Monitor):
 
 if __name__ == "__main__":
     case, folder, step, when, *signals = sys.argv[1:]
+    logging.basicConfig()  # Each line then starts with its level and its logger's name.
     with CASES[case](folder, **SAVING, monitor=Saboteur(map(int, signals), int(step), when)) as trainer:
         trainer.run_until(N_STEPS)

@@ -1,6 +1,8 @@
 """However a run is stopped, it ends bit for bit like one that never was."""
 
 import importlib.util
+import logging
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +15,8 @@ from tests.support.runs import assert_identical, assert_same_run, python_environ
 
 NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D", "dqn-atari": "ale_py"}
 QUICK = ("loop", "dqn-compiled", "ppo-host")
+# A kill in mid-save may be reported from here. Any other warning would be a claim that the resume is not exact.
+RECOVERY = "traxel.trainer.checkpoints"
 
 
 def marks_for(case):
@@ -28,14 +32,16 @@ def run_and_signal(case, folder, step, when, *signals):
 
 
 @pytest.mark.parametrize("case", [pytest.param(case, marks=marks_for(case)) for case in CASES])
-def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, messages):
+def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, caplog):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
     assert run_and_signal(case, broken, 80, "saving", signal.SIGKILL).returncode == -signal.SIGKILL
     assert 0 < record_of(broken)["step"] < 96
 
     terminated = run_and_signal(case, broken, 112, "training", signal.SIGTERM)
-    assert (terminated.returncode, "inexact" in terminated.stderr) == (143, False)
-    assert 112 <= record_of(broken)["step"] <= 128
+    stopped_at = record_of(broken)["step"]
+    assert (terminated.returncode, 112 <= stopped_at <= 128) == (143, True)
+    (warning,) = re.findall(rf"^WARNING:(?!{RECOVERY})traxel.*", terminated.stderr, re.MULTILINE)
+    assert str(stopped_at) in warning
 
     assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
     with CASES[case](broken, **SAVING) as trainer:
@@ -43,7 +49,8 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, mess
         trainer.run_until(N_STEPS)
         trainer.reset(unbroken)
         trainer.run_until(N_STEPS)
-    assert "inexact" not in messages.text
+    warnings = [record for record in caplog.records if record.levelno >= logging.WARNING]
+    assert [record.message for record in warnings if not record.name.startswith(RECOVERY)] == []
     assert_same_run(broken, unbroken)
     for label in record_of(unbroken)["best_checkpoints"]:
         assert_same_run(broken / "checkpoints" / label, unbroken / "checkpoints" / label)
