@@ -37,16 +37,19 @@ def large_network_options() -> Options:
     return small_network_options() if jax.__version_info__ < _FIRST_JAX_WITH_QUICK_YNN else {}
 
 
-@functools.cache
 def _usable(flag: str, value: str | int) -> Options:
+    is_ours_to_set = jax.default_backend() == "cpu" and flag not in os.environ.get("XLA_FLAGS", "")
+    return {flag: value} if is_ours_to_set and _is_known(flag, value) else {}
+
+
+@functools.cache
+def _is_known(flag: str, value: str | int) -> bool:
     """Flags come and go between releases, so each is tried first."""
-    if jax.default_backend() != "cpu" or flag in os.environ.get("XLA_FLAGS", ""):
-        return {}
     try:
         jax.jit(lambda: 0, compiler_options={flag: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return {}
-    return {flag: value}
+        return False
+    return True
 
 
 @functools.cache
