@@ -1,21 +1,27 @@
+import functools
 import io
 import signal
 import subprocess
 import sys
+import threading
 import wave
+from concurrent.futures import ThreadPoolExecutor
 
+import fsspec
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from PIL import Image
-from tensorboard.plugins.hparams import metadata
 
 from tests.support import events
 from tests.support.runs import run_python
-from traxel import UsageError
+from traxel import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
 
 pytestmark = pytest.mark.smoke
@@ -124,12 +130,56 @@ def test_audio_is_clipped_16_bit_mono(writer, tmp_path):
         assert np.frombuffer(sound.readframes(9), "<i2").tolist() == [0, 8192, -32767]
 
 
-def test_histogram_drops_and_reports_non_finite_values(writer, tmp_path, caplog):
-    writer.histogram("h", [1, 2, np.nan, np.inf], bins=2)
-    stored = events.read(tmp_path).Histograms("h")[0].histogram_value
+def test_a_histogram_logs_the_share_that_is_not_finite(writer, tmp_path):
+    for step, values in enumerate([[1, 2], [1, 2, np.nan, np.inf], [1, 2]]):
+        writer.histogram("h", values, 2, step)
+    stored = events.read(tmp_path).Histograms("h")[1].histogram_value
     assert (stored.num, stored.min, stored.max, stored.sum, stored.sum_squares) == (2, 1, 2, 3, 5)
     assert (list(stored.bucket_limit), list(stored.bucket)) == ([1.5, 2], [1, 1])
-    assert "dropped 2 non-finite" in caplog.text
+    assert events.scalars(tmp_path) == {"h/non_finite_share": [(1, 0.5), (2, 0)]}
+
+
+def test_a_step_in_the_place_of_bins_is_refused_once_it_would_repeat_a_step(writer, tmp_path):
+    writer.histogram("h", [1, 2], 100)
+    with pytest.raises(UsageError, match=r"'h'.*step 0 already.*`step=`"):
+        writer.histogram("h", [1, 2], 30)
+    writer.scalar("loss", 1.0, step=5)
+    writer.histogram("h", [1, 2], 10)
+    assert [event.step for event in events.read(tmp_path).Histograms("h")] == [0, 5]
+
+
+@pytest.mark.parametrize("step", [0.25, np.float32(0.5), float("nan"), 2**63, "3", [1, 2]])
+def test_a_step_that_is_not_whole_is_refused_and_forgotten(writer, tmp_path, step):
+    writer.scalar("x", 1, step=jnp.float32(2))
+    with pytest.raises(UsageError, match=r"'x'.*whole number"):
+        writer.scalar("x", 2, step)
+    writer.scalar("y", 3)
+    assert events.scalars(tmp_path) == {"x": [(2, 1)], "y": [(2, 3)]}
+
+
+@pytest.mark.parametrize(
+    ("method", "value"),
+    [
+        ("image", np.float32([[0, 0, 0], [0, 80, 255]])),
+        ("image", np.uint16([[0, 9000, 65535]])),
+        ("images", np.full((2, 3, 3), 128.0)),
+        ("video", np.full((2, 3, 3), 128.0)),
+        ("audio", np.float32([0, -9000, 20000])),
+    ],
+)
+def test_media_on_another_scale_are_refused(writer, method, value):
+    with pytest.raises(UsageError, match=r"'x'.*most of it would be clipped"):
+        getattr(writer, method)("x", value)
+
+
+@pytest.mark.parametrize("method", ["scalar", "image", "images", "video", "audio", "histogram"])
+def test_an_error_about_a_value_names_its_tag(writer, method):
+    write = functools.partial(getattr(writer, method), "the tag")
+    for value in (None, {"a": 1.0}, [[1.0], [1.0, 2.0]], np.ones((2, 2, 2), complex)):
+        with pytest.raises(UsageError, match="'the tag'"):
+            write(value)
+    with pytest.raises(UsageError, match=r"'the tag'.*traced"):
+        jax.eval_shape(write, np.ones((2, 2, 2)))
 
 
 @pytest.mark.parametrize(("values", "count"), [([], 0), ([np.nan], 0), ([4, 4], 2), (jnp.ones(3, jnp.bfloat16), 3)])
@@ -158,10 +208,97 @@ def test_text_bytes_tables_and_verbatim(writer, tmp_path):
 
 def test_hparams_take_any_value(writer, tmp_path):
     writer.hparams({"rate": np.float32(0.5), "on": True, "none": None, "widths": (1, 2), "env": {"g": 9}})
-    content = events.read(tmp_path).SummaryMetadata(metadata.SESSION_START_INFO_TAG).plugin_data.content
-    stored = metadata.parse_session_start_info_plugin_data(content).hparams
-    values = {name: getattr(value, value.WhichOneof("kind")) for name, value in stored.items()}
-    assert values == {"rate": 0.5, "on": True, "none": "None", "widths": "[1, 2]", "env.g": 9}
+    widths = {"widths": "[1, 2]", "widths.0": 1, "widths.1": 2}
+    assert events.hparams(tmp_path) == {"rate": 0.5, "on": True, "none": "None", "env.g": 9} | widths
+
+
+def test_each_number_inside_a_value_gets_a_column(writer, tmp_path):
+    values = {
+        "partial": functools.partial(optax.adamw, weight_decay=0.25),
+        "chain": optax.chain(optax.clip_by_global_norm(7.0), optax.sgd(optax.linear_schedule(0.5, 0, 40))),
+        "module": nnx.Sequential(nnx.Dropout(0.125)),
+        "deep": [{"a": [(3, 4)]}],
+    }
+    writer.hparams(values)
+    expected = {"partial.weight_decay": 0.25, "chain.max_norm": 7, "chain.transition_steps": 40, "deep.0.a.0.1": 4}
+    assert events.hparams(tmp_path).items() >= (expected | {"module.layers.0.rate": 0.125}).items()
+
+
+def test_hparams_hold_no_secret(writer, tmp_path):
+    writer.hparams({"api_key": "sesame", "env": {"password": 987654}, "make": functools.partial(dict, password=987654)})
+    assert "sesame" not in str(events.hparams(tmp_path))
+    assert "987654" not in str(events.hparams(tmp_path))
+
+
+def test_later_hparams_replace_earlier_ones(writer, tmp_path):
+    writer.hparams({"rate": 1})
+    writer.scalar("x", 1, step=1)
+    with SummaryWriter(tmp_path) as second:
+        second.hparams({"rate": 2})
+    writer.scalar("x", 2, step=2)  # Its file has been replaced.
+    assert (events.hparams(tmp_path), events.scalars(tmp_path)) == ({"rate": 2}, {"x": [(1, 1), (2, 2)]})
+
+
+@pytest.mark.parametrize("scheme", ["", "local://", "memory://"])
+def test_threads_open_writers_on_one_folder(tmp_path, scheme):
+    together = threading.Barrier(4)
+
+    def write(index):
+        together.wait()
+        with SummaryWriter(f"{scheme}{tmp_path}/log") as writer:
+            writer.scalar(f"x{index}", index)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(write, range(100)))
+    if scheme == "memory://":
+        fsspec.filesystem("memory").get(f"{tmp_path}/log", str(tmp_path / "log"), recursive=True)
+    assert events.scalars(tmp_path / "log") == {f"x{index}": [(0, index)] for index in range(100)}
+
+
+FORK = """
+import os, signal, sys, threading
+from traxel.jaxboard import SummaryWriter
+writer = SummaryWriter(sys.argv[1])
+
+def keep_writing():
+    while True:
+        writer.scalar("parent", 1.0, 0)
+
+threading.Thread(target=keep_writing, daemon=True).start()
+for child in range(10):
+    if os.fork() == 0:
+        signal.alarm(20)
+        writer.scalar(f"child_{child}", child, child)
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+
+
+def test_a_child_writes_though_it_was_forked_while_a_thread_wrote(tmp_path):
+    run_python(FORK, tmp_path)
+    assert events.scalars(tmp_path).items() >= {f"child_{n}": [(n, n)] for n in range(10)}.items()
+
+
+@pytest.mark.parametrize("scheme", ["", "local://"])
+def test_an_exit_handler_writes_and_an_open_writer_loses_nothing(tmp_path, scheme):
+    code = """
+import atexit, sys
+atexit.register(lambda: writer.scalar("x", 2, 2))
+from traxel.jaxboard import SummaryWriter
+writer = SummaryWriter(sys.argv[1])
+writer.scalar("x", 1, 1)
+SummaryWriter(sys.argv[1]).scalar("dropped", 3, 3)
+"""
+    run_python(code, f"{scheme}{tmp_path}/log")
+    assert events.scalars(tmp_path / "log") == {"x": [(1, 1), (2, 2)], "dropped": [(3, 3)]}
+
+
+def test_summaries_that_cannot_be_sent_at_the_close_are_an_error(tmp_path):
+    writer = SummaryWriter(f"local://{tmp_path}/gone/log")
+    writer.scalar("x", 1)
+    (tmp_path / "gone").write_text("a file is in the way")
+    with pytest.raises(RunError, match="Could not write summaries"):
+        writer.close()
 
 
 @pytest.mark.parametrize(
@@ -172,6 +309,8 @@ def test_hparams_take_any_value(writer, tmp_path):
         (lambda w: w.images("x", np.zeros((5, 2, 2)), rows=2, cols=2), "5 images do not fit"),
         (lambda w: w.audio("x", np.zeros((9, 2))), "one channel"),
         (lambda w: w.histogram("x", [1], bins=[2, 1]), "rising edges"),
+        (lambda w: w.histogram("x", [1], 10**6), "from 1 to 100,000"),
+        (lambda w: w.scalar(1.0, "x"), "its tag"),
         (lambda w: w.plot("x", [1, 2]), "Matplotlib figure"),
         (lambda w: (w.close(), w.close(), w.scalar("x", 1)), "closed"),
     ],

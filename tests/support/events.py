@@ -12,6 +12,8 @@ import urllib.request
 from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTHING_SIZE_GUIDANCE, EventAccumulator
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.plugins.hparams import metadata
 
 
 def read(folder):
@@ -37,6 +39,23 @@ def texts(folder, tag):
     return [event.tensor_proto.string_val[0].decode() for event in read(folder).Tensors(tag)]
 
 
+def hparams(folder):
+    """The columns that the HParams tab shows."""
+    content = read(folder).SummaryMetadata(metadata.SESSION_START_INFO_TAG).plugin_data.content
+    stored = metadata.parse_session_start_info_plugin_data(content).hparams
+    return {name: getattr(value, value.WhichOneof("kind")) for name, value in stored.items()}
+
+
+def stored(folder, pattern="*tfevents*"):
+    """The (tag, step, value) of every summary in the files, whatever a later start says of it."""
+    return [
+        (value.tag, event.step, value.simple_value)
+        for path in sorted(Path(folder).glob(pattern))
+        for event in LegacyEventFileLoader(str(path)).Load()
+        for value in event.summary.value
+    ]
+
+
 def wait_for(probe, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := probe()):
@@ -46,9 +65,9 @@ def wait_for(probe, seconds=60):
 
 
 @contextlib.contextmanager
-def tensorboard(logdir, load_fast):
+def tensorboard(logdir, load_fast, *flags):
     """Starts a real server on loopback, and yields a function that asks it for JSON."""
-    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0"]
+    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0", *flags]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with tempfile.NamedTemporaryFile("w+") as log:
         server = subprocess.Popen([*command, f"--load_fast={str(load_fast).lower()}"], stdout=log, stderr=log)

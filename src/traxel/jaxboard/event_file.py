@@ -1,122 +1,203 @@
-"""TensorBoard's event files: their names and the framing of their records."""
+"""Writes event files, in a folder or at a URL."""
 
-import logging
+import abc
+import collections
+import contextlib
+import itertools
 import os
 import re
 import socket
-import struct
 import threading
 import time
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 
-import google_crc32c
-from tensorboard.compat.proto import event_pb2
+from tensorboard.compat.proto.event_pb2 import Event
 
-from traxel.urls import retried, upload
+from traxel.jaxboard.records import PREFIX, event_files, first_record, framed
+from traxel.urls import is_remote, upload
 
-logger = logging.getLogger(__name__)
-
-_PREFIX = "events.out.tfevents."
-_VERSION = "brain.Event:2"
 _LARGE_OBJECT_BYTES = 1 << 20
 _MOST_SECONDS_UNSENT = 60
 
+_serial_numbers = itertools.count()  # Threads may begin files in the same second.
+_locks: "dict[str, threading.RLock]" = collections.defaultdict(threading.RLock)
+_remote_files: "weakref.WeakSet[_RemoteEventFile]" = weakref.WeakSet()
 
-class EventFile:
-    """A new event file that sorts after every other in its folder, as TensorBoard's loaders need.
 
-    Each event goes straight to the operating system, so even a kill loses none.
+class EventFile(abc.ABC):
+    """One writer's events. Each file that it begins sorts after every other in the folder, as TensorBoard needs.
+
+    Attributes:
+      names: Of the files that it has begun.
     """
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._file = (folder / _name(_next_timestamp(folder))).open("xb", buffering=0)
-        self._lock = threading.Lock()
-        self.close = weakref.finalize(self, self._file.close)
-        self.write(event_pb2.Event(file_version=_VERSION))
+        self.folder = folder
+        self.names: list[str] = []
 
-    def write(self, event: event_pb2.Event) -> None:
-        record = _framed(event)
-        with self._lock:
-            n_written = 0
-            try:
-                while n_written < len(record):
-                    n_written += self._file.write(record[n_written:])
-            except OSError:
-                # TensorBoard would read whatever follows half a record as garbage.
-                self._file.truncate(self._file.seek(-n_written, os.SEEK_CUR))
-                raise
+    @property
+    def lock(self) -> "threading.RLock":
+        """Keeps other threads from writing in the folder. It is reentrant, since a signal handler may write."""
+        return _locks[str(self.folder)]
+
+    @abc.abstractmethod
+    def begin(self, records: bytes = b"") -> None:
+        """Goes on in a new file, which appears with all these records or not at all."""
+
+    @abc.abstractmethod
+    def write(self, event: Event) -> None: ...
+
+    @abc.abstractmethod
+    def sync(self) -> None:
+        """Returns once all that was written is stored."""
+
+    @abc.abstractmethod
+    def release(self) -> None:
+        """Leaves nothing open or unsent. An exit handler may still write afterwards."""
+
+    def _name_next(self) -> Path:
+        """The stamp is the time, or later if a quick restart or a clock set back would break the files' order."""
+        names = [*self.names, *(path.name for path in event_files(self.folder))]
+        stamps = [int(stamp[1]) + 1 for name in names if (stamp := re.match(re.escape(PREFIX) + r"(\d+)", name))]
+        writer = f"{socket.gethostname()}.{os.getpid()}.{next(_serial_numbers)}"
+        self.names.append(f"{PREFIX}{max([int(time.time()), *stamps]):010d}.{writer}")
+        return self.folder / self.names[-1]
+
+
+class _LocalEventFile(EventFile):
+    """Each event goes straight to the operating system, so even a kill loses none."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder.resolve())  # The working directory may change.
+        folder.mkdir(parents=True, exist_ok=True)
+        self._open(self._name_next())
+        self._append(first_record())
+
+    def begin(self, records: bytes = b"") -> None:
+        with self.lock:
+            self.folder.mkdir(exist_ok=True)
+            write_whole(path := self._name_next(), first_record() + records)
+            self._file.close()
+            self._open(path)
+
+    def write(self, event: Event) -> None:
+        record = framed(event)
+        with self.lock:
+            # Another writer that rewinds the folder replaces this file.
+            if self._file.closed or os.fstat(self._file.fileno()).st_nlink < self._n_links:
+                self.begin()
+            self._append(record)
 
     def sync(self) -> None:
-        os.fsync(self._file.fileno())
+        # Outside the lock and on a copy of the descriptor, so that the disk never holds up a write.
+        with self.lock:
+            if self._file.closed:
+                return
+            descriptor = os.dup(self._file.fileno())
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def release(self) -> None:
+        with self.lock:
+            self._file.close()
+
+    def _open(self, path: Path) -> None:
+        self._file = path.open("ab", buffering=0)
+        self._n_links = os.fstat(self._file.fileno()).st_nlink
+
+    def _append(self, record: bytes) -> None:
+        n_written = 0
+        try:
+            while n_written < len(record):
+                n_written += self._file.write(record[n_written:])
+        except OSError:
+            # TensorBoard would read whatever follows half a record as garbage.
+            self._file.truncate(self._file.seek(-n_written, os.SEEK_END))
+            raise
 
 
-class RemoteEventFile:
+class _RemoteEventFile(EventFile):
     """An object cannot be appended to, so each `sync` uploads it anew. Once it is large, another is begun."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock, self._n_sent = folder, threading.Lock(), 0
-        self._begin(retried(lambda: _next_timestamp(folder) if folder.is_dir() else int(time.time())))
+        super().__init__(folder)
+        self._most_seconds_unsent: float = _MOST_SECONDS_UNSENT
         self._last_sync = time.monotonic()
+        self._forget_object()
+        self._path: Path | None = self._name_next()
+        _remote_files.add(self)
 
-    def write(self, event: event_pb2.Event) -> None:
-        with self._lock:
-            self._data += _framed(event)
-        if time.monotonic() - self._last_sync > _MOST_SECONDS_UNSENT:
+    def begin(self, records: bytes = b"") -> None:
+        with self.lock:
             self.sync()
+            self._forget_object()
+            self._data += records
+            self.sync()
+
+    def write(self, event: Event) -> None:
+        with self.lock:
+            self._data += framed(event)
+            if time.monotonic() - self._last_sync >= self._most_seconds_unsent:
+                self.sync()
 
     def sync(self) -> None:
-        with self._lock:
+        with self.lock:
             self._last_sync = time.monotonic()
             if len(self._data) > self._n_sent:
-                upload(self._folder / _name(self._timestamp), bytes(self._data))
+                self._path = self._path or self._name_next()
+                upload(self._path, bytes(self._data))
                 self._n_sent = len(self._data)
             if self._n_sent > _LARGE_OBJECT_BYTES:
-                self._begin(self._timestamp + 1)
+                self._forget_object()
 
-    def close(self) -> None:
-        """All up to the last checkpoint is there already, so a failure loses little."""
-        try:
-            self.sync()
-        except OSError as error:
-            logger.warning("The last summaries for %s are lost: %s.", self._folder, error.strerror)
+    def release(self) -> None:
+        self._most_seconds_unsent = 0
+        self.sync()
 
-    def _begin(self, timestamp: int) -> None:
-        self._timestamp, self._data = timestamp, bytearray(_framed(event_pb2.Event(file_version=_VERSION)))
+    def leave_to_parent(self) -> None:
+        """The object is the parent's, and a child may end without running its exit handlers."""
+        self._forget_object()
+        self._most_seconds_unsent = 0
+
+    def _forget_object(self) -> None:
+        self._path, self._data = None, bytearray(first_record())
         self._n_sent = len(self._data)
 
 
-def read_events(folder: Path) -> Iterator[event_pb2.Event]:
-    """Yields the events of a folder's files in order. Each file counts up to its first broken record."""
-    for path in sorted(folder.glob(f"{_PREFIX}*")):
-        with path.open("rb") as file:
-            while len(length := file.read(8)) == 8 and file.read(4) == _checksum(length):
-                payload = file.read(struct.unpack("<Q", length)[0])
-                if file.read(4) != _checksum(payload):
-                    break
-                yield event_pb2.Event.FromString(payload)
+def open_event_file(folder: Path) -> EventFile:
+    return _RemoteEventFile(folder) if is_remote(folder) else _LocalEventFile(folder)
 
 
-def _name(timestamp: int) -> str:
-    return f"{_PREFIX}{timestamp:010d}.{socket.gethostname()}.{os.getpid()}"
+def write_whole(path: Path, data: bytes) -> None:
+    """Replaces the file whole or not at all, and returns once that would survive a power cut."""
+    if is_remote(path):
+        upload(path, data)
+        return
+    # TensorBoard reads any file with "tfevents" in its name.
+    partial = path.with_name(f".{os.getpid()}.{next(_serial_numbers)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
 
 
-def _framed(event: event_pb2.Event) -> bytes:
-    event.wall_time = time.time()
-    payload = event.SerializeToString()
-    length = struct.pack("<Q", len(payload))
-    return length + _checksum(length) + payload + _checksum(payload)
+def _let_child_write() -> None:
+    _locks.clear()  # A thread that held one is not in the child.
+    for file in _remote_files:
+        file.leave_to_parent()
 
 
-def _next_timestamp(folder: Path) -> int:
-    """Returns the time, or later if a quick restart or a clock set back would break the files' order."""
-    stamps = (re.match(re.escape(_PREFIX) + r"(\d+)", path.name) for path in folder.iterdir())
-    return max([int(time.time()), *(int(stamp[1]) + 1 for stamp in stamps if stamp)])
-
-
-def _checksum(data: bytes) -> bytes:
-    """TFRecord's masked CRC-32C."""
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+os.register_at_fork(after_in_child=_let_child_write)

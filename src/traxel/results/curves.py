@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from traxel.errors import UsageError
-from traxel.jaxboard.event_file import read_events
+from traxel.jaxboard.records import read_events
 from traxel.results.groups import has_begun, read_group
 from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints import layout

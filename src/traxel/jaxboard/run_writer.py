@@ -1,0 +1,59 @@
+"""The writers of a run's subfolders, which follow the run back to its checkpoint."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+from traxel.jaxboard.records import event_files, read_events, read_records
+from traxel.jaxboard.writer import SummaryWriter
+
+
+class RunWriter(SummaryWriter):
+    """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`."""
+
+    def __init__(self, run: Path | None, name: str) -> None:
+        super().__init__((run or Path()) / name, run is not None)
+        self._has_rewound = False
+        self._write_event(Event(session_log=_mark(name)))
+
+    def rewind(self, step: int) -> None:
+        """Sets aside what earlier starts logged from `step` on."""
+        self._rewind(step)
+        self._has_rewound = True
+
+    def inherit(self, points: Iterable[tuple[int, str, float]], origin: Path | None) -> None:
+        """Writes (step, tag, value) points, each with the wall time that it has in the folder `origin`, if any."""
+        logged = read_events(origin) if origin else ()
+        with self._explaining_storage_errors():
+            times = {(event.step, value.tag): event.wall_time for event in logged for value in event.summary.value}
+        for step, tag, number in sorted(points):
+            summary = Summary(value=[Summary.Value(tag=tag, simple_value=number)])
+            self._write_event(Event(wall_time=times.get((step, tag)), step=step, summary=summary))
+
+    def _replace_hparams(self) -> None:
+        if self._has_rewound:
+            super()._replace_hparams()
+
+
+def find_run_subfolders(run: Path) -> list[str]:
+    """Returns the names of those that a `RunWriter` of this run has written to."""
+    names: set[str] = set()
+    for path in event_files(run, "*/**/"):
+        name = "/".join(path.parent.parts[len(run.parts) :])
+        if name not in names and _is_marked(path, name):
+            names.add(name)
+    return sorted(names)
+
+
+def _is_marked(path: Path, name: str) -> bool:
+    """The mark follows the file's version. That of the first release is a start with no message."""
+    marks = [_mark(name), SessionLog(status=SessionLog.START)]
+    return any(event and event.session_log in marks for _, event in itertools.islice(read_records(path), 2))
+
+
+def _mark(name: str) -> SessionLog:
+    """TensorBoard ignores it. It tells a run's own subfolders from the user's, and from those of a run inside."""
+    return SessionLog(status=SessionLog.CHECKPOINT, msg=name)
