@@ -178,12 +178,6 @@ def test_idx_files(tmp_path, pack):
         fashion_mnist(tmp_path)
 
 
-def test_random_lookups_get_a_warning(messages):
-    rng = np.random.default_rng(0)
-    batches(Pipeline(range(9), preprocess=lambda n: (rng.normal(size=2), 0)), 1)
-    assert "a resume will be inexact" in messages.text
-
-
 def spoiled(number, example):
     rows = list(zip(*blobs(), strict=True))
     rows[number] = example

@@ -21,6 +21,7 @@ class Collator:
         self._first, self._structure = head[0].leaves, head[0].structure
         alike = [example.leaves for example in head if example.structure == self._structure]
         self._is_sequence = self._find_sequences(alike) if self._boundaries else [False] * len(self._first)
+        self._first_form = self._form(self._first)
 
     def fit(self, example: Example) -> Example:
         """Gives it its bucket's length."""
@@ -28,14 +29,14 @@ class Collator:
         lengths = {
             len(leaf) for leaf, is_sequence in zip(leaves, self._is_sequence, strict=False) if is_sequence and leaf.ndim
         }
-        if structure != self._structure or self._form(leaves) != self._form(self._first) or len(lengths) > 1:
+        if structure != self._structure or self._form(leaves) != self._first_form or len(lengths) > 1:
             fix = (
                 "Buckets need all sequences of one example to be equally long: pad the others in preprocess."
                 if self._boundaries
                 else RAGGED_FIX
             )
             given, first = (
-                tuple(jax.tree.unflatten(tree, [list(leaf.shape) for leaf in each]))
+                tuple(_as_batch(tree, [list(leaf.shape) for leaf in each]))
                 for tree, each in [(structure, leaves), (self._structure, self._first)]
             )
             raise UsageError(f"Example {number} of {self._name} has shapes {given}, but the first has {first}. {fix}")
@@ -52,7 +53,7 @@ class Collator:
         length = max(example.padded_length for example in examples)
         columns = zip(zip(*(example.leaves for example in examples), strict=True), self._is_sequence, strict=True)
         stacked = [_pad(column, length) if is_sequence else np.stack(column) for column, is_sequence in columns]
-        batch: Batch = jax.tree.unflatten(self._structure, stacked)
+        batch = _as_batch(self._structure, stacked)
         if not self._is_sequence[-2]:
             return batch
         is_real = np.arange(length)[None] < np.array([[len(example.leaves[-2])] for example in examples])
@@ -74,6 +75,10 @@ class Collator:
             )
         lead = max(candidates, key=lambda each: len(set(each)))
         return [each == lead for each in lengths]
+
+
+def _as_batch(structure: Any, leaves: Sequence[Any]) -> Batch:
+    return Batch(jax.tree.unflatten(structure, leaves[:-2]), *leaves[-2:])
 
 
 def _pad(sequences: Sequence[npt.NDArray[Any]], length: int) -> npt.NDArray[Any]:

@@ -28,7 +28,7 @@ def fingerprint(arrays: Iterable[npt.NDArray[Any] | FileRows]) -> str:
             checksum = google_crc32c.extend(checksum, str(array.shape).encode())
             for block in _blocks_of(array):
                 checksum = google_crc32c.extend(checksum, block.astype(_narrow(block.dtype), copy=False).tobytes())
-    return f"CRC {checksum:08x}"
+    return f"{checksum:08x}"
 
 
 def _blocks_of(array: npt.NDArray[Any]) -> Iterator[npt.NDArray[Any]]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,10 +17,14 @@ from traxel.supervised.data.pipeline import Pipeline
 
 _DEFAULT_KEYS = {setting: getattr(Pipeline, setting) for setting in ("input_key", "target_key", "weight_key")}
 _MAX_BYTES_COPIED_FOR_PREPROCESS = 2**22  # A larger array is rather a table that all the items refer to.
+_NUMERIC = (np.ndarray, np.generic, int, float)
 
 
 class Example(NamedTuple):
-    """`leaves` are the inputs' arrays, the target and the weight. `padded_length` is 0 without buckets."""
+    """`leaves` are the inputs' arrays, which nest as `structure`, the target and the weight.
+
+    `padded_length` is 0 without buckets.
+    """
 
     number: int
     leaves: list[npt.NDArray[Any]]
@@ -45,7 +50,7 @@ class Reader:
         inputs = input_key if isinstance(input_key, list | tuple) else [input_key]
         return [*inputs, target_key, *filter(None, [weight_key])]
 
-    @property
+    @functools.cached_property
     def has_own_keys(self) -> bool:
         return any(getattr(self.pipeline, setting) != key for setting, key in _DEFAULT_KEYS.items())
 
@@ -56,9 +61,9 @@ class Reader:
         what = f"example {number} of {self.name}"
         example = self.preprocess(number, copy_of(item)) if self.pipeline.preprocess else item
         inputs, target, weight = self.fields_of(what, example)
-        leaves, structure = jax.tree.flatten(Batch(inputs, 0, 0), lambda node: is_list(node) or node is None)
-        leaves[-2:] = target, 1.0 if weight is None else weight
-        return Example(number, [to_numbers(f"The values in {what}", leaf).copy() for leaf in leaves], structure)
+        leaves, structure = jax.tree.flatten(inputs, _is_one_array)
+        leaves += target, 1.0 if weight is None else weight
+        return Example(number, [_own_array(what, leaf) for leaf in leaves], structure)
 
     def preprocess(self, number: int, item: Any) -> Any:
         assert self.pipeline.preprocess
@@ -120,11 +125,24 @@ class Reader:
             ) from error
 
 
+def _is_one_array(node: Any) -> bool:
+    return node is None or is_list(node)
+
+
+def _own_array(what: str, leaf: Any) -> npt.NDArray[Any]:
+    if isinstance(leaf, _NUMERIC) and (array := np.array(leaf)).dtype.kind in "biuf":
+        return array  # The usual case, which is worth its shortcut: it comes for each part of each example.
+    array = to_numbers(f"The values in {what}", leaf)
+    return array if is_list(leaf) else array.copy()
+
+
 def copy_of(item: Any) -> Any:
     """A `preprocess` that works in place would otherwise change the source anew in each pass."""
-    if type(item) in (dict, collections.OrderedDict):
-        return type(item)((key, copy_of(part)) for key, part in item.items())
-    if type(item) is tuple or (type(item) is list and len(item) <= len(Batch._fields)):
-        return type(item)(map(copy_of, item))
-    is_small_array = type(item) is np.ndarray and item.nbytes <= _MAX_BYTES_COPIED_FOR_PREPROCESS
-    return item.copy() if is_small_array or type(item) is list else item
+    kind = type(item)
+    if kind is np.ndarray:
+        return item.copy() if item.nbytes <= _MAX_BYTES_COPIED_FOR_PREPROCESS else item
+    if kind is tuple or (kind is list and len(item) <= len(Batch._fields)):
+        return kind(map(copy_of, item))
+    if kind is dict or kind is collections.OrderedDict:
+        return kind(zip(item, map(copy_of, item.values()), strict=True))
+    return item.copy() if kind is list else item

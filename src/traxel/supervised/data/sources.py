@@ -38,7 +38,7 @@ class Arrays:
         return jax.tree.map(lambda leaf: leaf[indices], self.columns)
 
     def fingerprint(self) -> str:
-        return f"{len(self):,} examples, {fingerprint(jax.tree.leaves(self.columns))}"
+        return fingerprint(jax.tree.leaves(self.columns))
 
 
 class Indexed:
@@ -50,7 +50,7 @@ class Indexed:
     """
 
     def __init__(self, reader: Reader, dataset: Any) -> None:
-        self.reader, self._dataset = reader, dataset
+        self.reader, self._dataset, self._by_position = reader, dataset, by_position(dataset)
         numbers = np.arange(min(N_PEEKED, len(dataset)))
         self._fetch_many: Callable[[list[int]], Iterable[Any]] | None = None
         self.head = list(self.take(numbers))
@@ -73,18 +73,18 @@ class Indexed:
 
     def fingerprint(self) -> str:
         if self.is_random:
-            return f"{len(self):,} examples that differ at each reading"
+            return fingerprint([np.array(len(self))])
         n, is_list = len(self), type(self._dataset) in (list, tuple) and not self.reader.pipeline.preprocess
         is_small = n <= _MOST_OF_A_DATASET and n * self.head[0].nbytes <= MAX_EXAMPLE_BYTES
         n_read = min(n, _MOST_OF_A_LIST if is_list else n if is_small else _N_SAMPLED)
         numbers = np.array([index * (n - 1) // max(n_read - 1, 1) for index in range(n_read)])
         examples = (example for at in range(0, n_read, N_PEEKED) for example in self.take(numbers[at : at + N_PEEKED]))
         columns = self._dataset.arrays if isinstance(self._dataset, Rows) else []
-        return f"{n:,} examples, {fingerprint(itertools.chain(columns, _leaves_of(examples)))}"
+        return fingerprint(itertools.chain([np.array(n)], columns, _leaves_of(examples)))
 
     def _look_up(self, number: int) -> Any:
         try:
-            return by_position(self._dataset)[number]
+            return self._by_position[number]
         except TraxelError:
             raise
         except Exception as error:
@@ -138,7 +138,7 @@ class Stream:
         return not self.is_endless and not any(True for _ in itertools.islice(self._items(), n_examples, None))
 
     def fingerprint(self) -> str:
-        return f"a stream whose first {len(self.head):,} examples have {fingerprint(_leaves_of(self.head))}"
+        return fingerprint(_leaves_of(self.head))
 
     def _items(self) -> Iterator[Any]:
         number = 0
