@@ -247,17 +247,14 @@ class Loop(Trainer):
 
     def _wants_save(self) -> bool:
         is_asked, self._is_save_asked = self._is_save_asked, False
-        return is_asked or self._is_step_named()
+        return is_asked or self._is_step_named(self.step)
 
-    def _is_step_named(self) -> bool:
-        return includes(self._timetable.checkpoint_at, self.step)
+    def _is_step_named(self, step: int) -> bool:
+        return includes(self._timetable.checkpoint_at, step)
 
     def _data_fingerprints(self) -> Mapping[str, str]:
-        return self._fingerprints
-
-    @functools.cached_property
-    def _fingerprints(self) -> dict[str, str]:
-        return {name: examples.fingerprint() for name, examples in self._sets.items()}
+        is_compared = self.output_dir or self._run.resume_from
+        return {name: examples.fingerprint for name, examples in self._sets.items() if is_compared}
 
     def _evaluate(self) -> Scores:
         if not self._evaluations:

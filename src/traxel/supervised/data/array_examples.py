@@ -35,6 +35,7 @@ class ArrayExamples(Examples):
     def is_quick(self) -> bool:
         return self._is_checked and not self.pipeline.augment
 
+    @property
     def fingerprint(self) -> str:
         return self._fingerprint
 

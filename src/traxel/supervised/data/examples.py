@@ -45,6 +45,7 @@ class Examples(abc.ABC):
     def example_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self.first))
 
+    @property
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """Tells these examples from others, wherever their files lie. It reads only a part of large data."""

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -48,6 +49,7 @@ class SingleExamples(Examples):
             n_bytes = pipeline.pool_size * (head[0].nbytes + _BYTES_BESIDE_AN_EXAMPLE)
             check_fits_in_memory(f"A pool of pool_size={pipeline.pool_size:,}", n_bytes, "Lower it.")
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         return self._source.fingerprint()
 
