@@ -17,6 +17,52 @@ def test_every_group_shows_flat_in_the_signature():
     assert defaults == {"gamma": 0.99, "two_towers": True, "n_workers": 0, "save_every_n": None}
 
 
+POSTPONED = """
+from __future__ import annotations
+import dataclasses
+from typing import TYPE_CHECKING
+from traxel import extend
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from traxel.extend import NonNegative
+
+def define():
+    from traxel.extend import Fraction
+
+    @dataclasses.dataclass(frozen=True)
+    class Inner(extend.Settings):
+        gamma: Fraction = 0.9
+        hook: Callable[[], None] | None = None
+
+    @dataclasses.dataclass(frozen=True)
+    class Outer(extend.Settings):
+        inner: Inner
+        weight: {weight} = 1.0
+
+    class Trainer:
+        @extend.flat_settings
+        def __init__(self, env: Callable, *, settings: Outer):
+            self.values = extend.flat_values(settings)
+
+    return Trainer
+"""
+
+
+def test_postponed_annotations_change_nothing():
+    exec(POSTPONED.format(weight="extend.NonNegative"), module := {"__name__": __name__})
+    trainer_class = module["define"]()
+    assert trainer_class(None, gamma=0.5).values == {"gamma": 0.5, "hook": None, "weight": 1.0}
+    for name, value in [("gamma", 7.0), ("weight", -1)]:
+        with pytest.raises(UsageError, match=f"{name} must be a number"):
+            trainer_class(None, **{name: value})
+
+
+def test_a_check_that_only_a_type_checker_imports_is_not_skipped():
+    exec(POSTPONED.format(weight="NonNegative"), module := {"__name__": __name__})
+    with pytest.raises(UsageError, match=r"gives weight the type NonNegative, .* not under TYPE_CHECKING"):
+        module["define"]()
+
+
 def test_a_whole_float_counts_as_an_integer():
     assert repr(checks.check_count("steps", 1e6)) == "1000000"
 

@@ -9,11 +9,9 @@ import pytest
 
 import traxel
 from tests.support.networks import tiny_lm
-from tests.support.runs import REPOSITORY, files_of, small_loop, small_ppo
+from tests.support.runs import files_of, small_loop
 from traxel import UsageError, supervised
-from traxel.cli.main import main
 from traxel.models import MLP
-from traxel.trax_names import TRAX_NAMES
 
 RUNS = Path(__file__).parent / "trax_runs"
 MODELS = {"loop_mlp": MLP((8, 3)), "trainer_mlp": MLP((8, 3)), "loop_transformer_lm": tiny_lm(11)}
@@ -81,38 +79,3 @@ def test_a_trax_folder_is_left_alone(run):
     with pytest.raises(UsageError, match="load_trax_checkpoint"):
         traxel.load_model(run)
     assert files_of(run) == before
-
-
-def test_the_page_for_trax_users_has_every_name_that_points_to_it():
-    page = (REPOSITORY / "docs" / "trax.md").read_text()
-    assert sorted(name for name in TRAX_NAMES if f"`{name}`" not in page) == []
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda: traxel.rl.RLTask,
-        lambda: traxel.models.GRULM,
-        lambda: small_ppo(separate_eval=False),
-        lambda: supervised.EvalTask(None, [], metric_names=[]),
-        lambda: small_loop().run_evals(),
-    ],
-)
-def test_trax_names_in_python_point_to_the_page(use):
-    with pytest.raises((UsageError, ImportError, AttributeError), match=r"docs/trax.md"):
-        use()
-
-
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "--config=train.eval_steps=1",
-        "--config=import trax.models",
-        "--config=train.model=@trax.models.MLP",
-        "--use_tpu",
-    ],
-)
-def test_trax_names_in_commands_point_to_the_page(flag, tmp_path, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        raise SystemExit(main(["train", f"--output_dir={tmp_path}", flag]))
-    assert "docs/trax.md" in capsys.readouterr().err

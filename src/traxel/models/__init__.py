@@ -10,7 +10,6 @@ from traxel.models.transformer import TransformerDecoder, TransformerLM
 from traxel.models.wide_resnet import WideResnet
 from traxel.models.world.continuous import MLPWorldModel, ScaledMLP
 from traxel.models.world.serialized import SerializedModel, SerializedPolicy, TimeSeriesModel
-from traxel.trax_names import missing_names
 
 __all__ = [
     "CNN",
@@ -28,5 +27,3 @@ __all__ = [
     "TransformerLM",
     "WideResnet",
 ]
-
-__getattr__ = missing_names(__name__)

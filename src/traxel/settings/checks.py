@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import os
@@ -12,8 +13,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from traxel.errors import UsageError, suggest
+from traxel.secrets import redact, redact_text
+from traxel.settings import annotations
 from traxel.trax_names import trax_hint
-from traxel.urls import is_remote, open_url
+from traxel.urls import is_remote, is_url, open_url
 
 PathLike = str | os.PathLike[str]
 
@@ -79,6 +82,12 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
+def optional_limit(name: str, value: Any) -> float | None:
+    """An infinite limit is none."""
+    is_none = value is None or (isinstance(value, numbers.Real) and float(value) == math.inf)
+    return None if is_none else check_positive(name, value)
+
+
 def tuple_of(check: Check) -> Check:
     """Accepts a lone value too: `(64)` is a common slip for `(64,)`."""
 
@@ -91,27 +100,38 @@ def tuple_of(check: Check) -> Check:
 
 def local_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not str(value):
-        raise UsageError(f"{name} must be a path, but is {value!r}.")
+        raise UsageError(f"{name} must be a path, but is {redact(value)!r}.")
     if any(ord(character) < 32 for character in str(value)):
         raise UsageError(
-            f"{name} holds a control character: {str(value)!r}. Inside quotes a backslash starts an "
+            f"{name} holds a control character: {redact_text(str(value))!r}. Inside quotes a backslash starts an "
             "escape, so write the path with forward slashes."
         )
-    if "://" in str(value):
-        raise UsageError(f"{name} must be a local path, but is the URL {value!r}.")
-    return Path(value).expanduser()
+    if is_url(value) and str(value).lower().startswith("file:"):
+        return open_url(name, str(value))
+    if is_url(str(value)):
+        raise UsageError(f"{name} must be a local path, but is the URL {redact_text(str(value))!r}.")
+    try:
+        return Path(value).expanduser()
+    except RuntimeError:
+        raise UsageError(
+            f"{name} is {value}, but {Path(value).parts[0]} is no user's home. Write ~/{str(value)[1:]} for a folder "
+            f"in your own, or {Path.cwd() / value} for one here."
+        ) from None
 
 
 def path_or_url(name: str, value: Any) -> Path:
     if is_remote(value):
         return value
-    return open_url(name, value) if isinstance(value, str) and "://" in value else local_path(name, value)
+    return open_url(name, value) if is_url(value) else local_path(name, value)
 
 
 def check_names(owner: str, given: Iterable[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise UsageError(f"{owner} has no setting {name!r}.{suggest(name, known)}{trax_hint(name)}")
+    if unknown := [name for name in given if name not in known]:
+        raise UsageError(
+            "\n".join(
+                f"{owner} has no setting {name!r}.{trax_hint(name, known) or suggest(name, known)}" for name in unknown
+            )
+        )
 
 
 def _is_finite_number(value: Any) -> bool:
@@ -133,6 +153,7 @@ OptionalFunction = Annotated[Callable[..., Any] | None, optional(function)]
 OptionalCount = Annotated[int | None, optional(check_count)]
 OptionalNatural = Annotated[int | None, optional(check_natural)]
 OptionalPositive = Annotated[float | None, optional(check_positive)]
+OptionalLimit = Annotated[float | None, optional_limit]
 OptionalPlace = Annotated[Path | None, optional(path_or_url)]
 OptionalPath = Annotated[Path | None, optional(local_path)]
 
@@ -140,6 +161,11 @@ OptionalPath = Annotated[Path | None, optional(local_path)]
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Base of the settings dataclasses: each field annotated with a `Check` is checked on creation."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if (hints := annotations.evaluated(written := inspect.get_annotations(cls), cls)) != written:
+            cls.__annotations__ = hints
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         check_names(cls.__name__, options, [field.name for field in dataclasses.fields(cls)])

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard, TypeVar
 
+from traxel.settings import annotations
 from traxel.settings.checks import Settings, check_names
 
 Result = TypeVar("Result")
@@ -17,7 +18,8 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     `__init__(self, env, *, ppo: PPOSettings)` is then called as `PPO(env, gamma=0.9)`.
     """
     parameters = inspect.signature(function).parameters.values()
-    groups = {p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY and _is_group(p.annotation)}
+    hints = annotations.evaluated({p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}, function)
+    groups = {name: hint for name, hint in hints.items() if _is_group(hint)}
     fields = [field for group in groups.values() for field in _leaf_fields(group)]
     signature = inspect.Signature(
         [p for p in parameters if p.name not in groups]

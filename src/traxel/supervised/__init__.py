@@ -20,7 +20,6 @@ from traxel.supervised.metrics import (
 )
 from traxel.supervised.tasks import EvalTask, TrainTask
 from traxel.supervised.training import train
-from traxel.trax_names import missing_names
 
 __all__ = [
     "EarlyStopping",
@@ -47,5 +46,3 @@ __all__ = [
     "text_files",
     "train",
 ]
-
-__getattr__ = missing_names(__name__)
