@@ -1,12 +1,16 @@
 """gin as people type it."""
 
+import math
+import re
 from pathlib import Path
 
 import gin
 import pytest
 
 from tests.support.runs import files_of, record_of
+from traxel import UsageError
 from traxel.cli import registry
+from traxel.cli.gin_config import writing
 from traxel.cli.gin_config.reading import read_config
 
 CLEAN = "# Café\ntrain_rl.env_name = 'Café-v0'\nMLP.layer_widths = \\\n\t(1,\n  2)\n"
@@ -24,21 +28,44 @@ def train_rl(traxel, *bindings, file="ppo_cartpole"):
 
 
 @pytest.mark.parametrize(
-    ("data", "warning"),
+    "data",
     [
-        (CLEAN.encode(), ""),
-        (CLEAN.encode("utf-8-sig"), ""),
-        (CLEAN.replace("\n", "\r\n").encode(), ""),
-        (CLEAN.replace("\n", "\r").encode().rstrip(), ""),
-        (CLEAN.encode("utf-16"), "saved.gin is not UTF-8, so it is read as UTF-16"),
-        (CLEAN.encode("cp1252"), "saved.gin is not UTF-8, so it is read as Windows-1252"),
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode().rstrip(),
     ],
 )
-def test_files_as_editors_save_them(traxel, caplog, data, warning):
+def test_files_as_editors_save_them(traxel, data):
     Path("saved.gin").write_bytes(data)
     Path("top.gin").write_text("include 'saved.gin'")
     assert read("top.gin") == {"train_rl.env_name": "Café-v0", "MLP.layer_widths": (1, 2)}
-    assert (warning in caplog.text, bool(caplog.text)) == (True, bool(warning))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (CLEAN.encode("utf-8-sig") + b"# caf\xe9\n", "is not UTF-8: line 6 has the byte 0xe9"),
+        (CLEAN.encode("cp1252"), "is not UTF-8: line 1 has the byte 0xe9"),
+        (CLEAN.encode("utf-16"), "is not UTF-8: line 1"),
+        (TINY.encode("utf-16-le"), "is binary, or UTF-16"),
+    ],
+    ids=["mixed", "cp1252", "utf-16", "utf-16 unmarked"],
+)
+def test_no_encoding_is_guessed(traxel, data, cause):
+    Path("saved.gin").write_bytes(data)
+    with pytest.raises(UsageError, match=f"^saved.gin {cause}.* Save it as UTF-8"):
+        read("saved.gin")
+
+
+@pytest.mark.parametrize("name", ["installed/configs/base.gin", "installed.configs/base.gin"])
+def test_an_include_is_found_in_an_installed_package_of_which_nothing_runs(traxel, monkeypatch, name):
+    Path("site/installed/configs").mkdir(parents=True)
+    Path("site/installed/__init__.py").write_text("raise AssertionError('It ran.')")
+    Path("site/installed/configs/base.gin").write_text("PPO.gamma = 0.5")
+    monkeypatch.syspath_prepend(Path("site").resolve())
+    Path("mine.gin").write_text(f"include '{name}'")
+    assert read("mine.gin") == read(name) == {"PPO.gamma": 0.5}
 
 
 def test_an_include_is_found_beside_its_file_before_the_working_directory(traxel):
@@ -112,7 +139,21 @@ def test_values_whose_quotes_the_shell_ate(traxel, typed, value):
             "PPO.entropy_weight = @cosine_decay_schedule()\ncosine_decay_schedule:\n  init_value=1\n  decay_steps=0",
             "optax.cosine_decay_schedule refuses its bindings",
         ),
+        ("optax.adam.nesterov = %gin.REQUIRED", "line 3: optax.adam.nesterov is %gin.REQUIRED, and nothing gives it"),
+        ("PPO.env_kwargs = {'a': %a}\na = [%gin.REQUIRED]", "line 4: a is %gin.REQUIRED"),
+        ("m0 = 1\n" + "".join(f"m{n + 1} = [%m{n}, %m{n}]\n" for n in range(40)), "m13 grows to more than"),
+        ("".join(f"m{n} = %m{n + 1}\n" for n in range(2000)) + "m2000 = 1", "line 3: m0 nests brackets and references"),
+        ("PPO.env_kwargs = " + "[" * 80 + "]" * 80, "more than 64 deep"),
+        (
+            "PPO.value_clip = @cosine_decay()\ncosine_decay.initial_value = @cosine_decay()",
+            "line 4: cosine_decay.initial_value needs its own value",
+        ),
+        ("PPO.model = @SerializedModel\nSerializedModel.seq_model = @SerializedModel", "needs its own value"),
         # These have no effect.
+        (
+            "PPO.learning_rate = 0.1\nlearning_rate/linear_decay.initial_value = 1e-5",
+            "line 4: learning_rate/linear_decay.initial_value has no effect",
+        ),
         ("optax.sgd.momentum = 0.9", "line 3: optax.sgd.momentum has no effect: this run never calls optax.sgd"),
         ("train.steps = 5", "train.steps has no effect"),
         ("learning_rte/linear_decay.final_value = 1", "in the scope 'learning_rte'. Did you mean 'learning_rate'?"),
@@ -131,23 +172,81 @@ def test_a_mistake_in_the_top_file_is_named_before_a_folder_is_made(traxel, line
     result = train_rl(traxel, file="mine.gin")
     assert (result.status, Path("run").exists()) == (2, False)
     assert message in result.err
-    assert "Traceback" not in result.err
-    assert "In call to configurable" not in result.err
+    assert re.fullmatch(r"traxel: error: .*\n", result.err), result.err
 
 
-def test_an_idle_binding_is_an_error_on_the_command_line_and_a_warning_in_an_include(traxel):
+def test_an_idle_binding_is_an_error_on_the_command_line_and_in_an_include(traxel):
     assert "--config=typo/PPO.gamma=0.5: typo/PPO.gamma has no effect" in train_rl(traxel, "typo/PPO.gamma=0.5").err
-    Path("shared.gin").write_text("typo/PPO.gamma = 0.5")
-    Path("mine.gin").write_text(TINY + "include 'shared.gin'")
+    Path("shared.gin").write_text("PPO.optimizer = @optax.adam\noptax.adam.learning_rate = 1e-5")
+    Path("mine.gin").write_text(TINY + "include 'shared.gin'\nPPO.optimizer = @optax.adam")
     result = train_rl(traxel, file="mine.gin")
-    assert (result.status, "warning: shared.gin, line 1: typo/PPO.gamma has no effect" in result.err) == (0, True)
+    assert (result.status, Path("run").exists()) == (2, False)
+    assert "error: shared.gin, line 2: optax.adam.learning_rate has no effect" in result.err
 
 
 def test_replacing_a_reference_is_no_mistake_of_the_file_that_configured_it(traxel):
-    assert train_rl(traxel, "PPO.learning_rate=0.1", "PPO.optimizer=@optax.sgd").err == ""
-    Path("mine.gin").write_text(TINY + "PPO.gamma = %discount\ndiscount = 0.9")
-    result = train_rl(traxel, "PPO.gamma=0.5", file="mine.gin")
-    assert (result.status, "warning: mine.gin, line 4: discount has no effect" in result.err) == (0, True)
+    Path("mine.gin").write_text(TINY + "PPO.gamma = %discount\ndiscount = 0.9\noptax.adam.nesterov = %gin.REQUIRED")
+    replacements = ["PPO.gamma=0.5", "PPO.learning_rate=0.1", "PPO.optimizer=@optax.sgd", "optax.adam.nesterov=True"]
+    result = train_rl(traxel, *replacements, file="mine.gin")
+    assert (result.status, result.err.count("has no effect")) == (2, 1)
+    assert "error: --config=optax.adam.nesterov=True: optax.adam.nesterov has no effect" in result.err
+
+
+def test_a_binding_may_serve_another_point_of_the_sweep(traxel):
+    Path("shared.gin").write_text("optax.sgd.momentum = 0.5")
+    Path("mine.gin").write_text(TINY + "include 'shared.gin'")
+    sweep = "--sweep=PPO.optimizer=[@optax.adam, @optax.sgd]"
+    result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run", sweep)
+    assert (result.status, result.err) == (0, "")
+
+
+def test_a_binding_that_a_shipped_include_replaces_is_refused(traxel):
+    Path("mine.gin").write_text("PPO.gamma = 0.5\nPPO.n_envs = 8\n" + TINY)
+    pattern = r"traxel: error: mine.gin, line 1: PPO.gamma has no effect: .*ppo_cartpole.gin, line \d+ replaces it.*\n"
+    assert re.fullmatch(pattern, train_rl(traxel, file="mine.gin").err)
+
+
+def test_all_mistakes_come_at_once(traxel):
+    lines = ["PPO.gama = 1", "MLP.layer_widths = (1,", "PPO.n_envs = 2*4", "PP0.model = @MPL", "PPO.gamma = %g"]
+    Path("mine.gin").write_text("\n".join(lines))
+    first, *problems = train_rl(traxel, "PPO.lambda=1", file="mine.gin").err.splitlines()
+    assert first == "traxel: error: The config has 7 problems."
+    places = [*(f"  mine.gin, line {n}" for n in (1, 2, 3, 4, 4)), "  --config=PPO.lambda=1", "  mine.gin, line 5"]
+    assert [problem.partition(": ")[0] for problem in problems] == places
+
+
+def test_a_configurable_may_be_used_inside_itself_under_a_scope(traxel):
+    bindings = ["Controlled.value = @inner/Controlled()", "inner/Controlled.value = 1"]
+    assert list(read(bindings=bindings)) == ["Controlled.value", "inner/Controlled.value"]
+
+
+def test_infinity_reads_back_from_a_runs_config_and_from_the_first_releases(traxel):
+    Path("mine.gin").write_text(
+        "train_rl.env_name = 'Pendulum-v1'\nPPO.n_envs = 1\nPPO.n_interactions_per_epoch = 8\nPPO.n_eval_episodes = 0\n"
+        "train_rl.n_epochs = 1\nPPO.target_kl = 1e999"
+    )
+    assert traxel("train-rl", "--config_file=mine.gin", "--output_dir=run").status == 0
+    written = Path("run/config.gin").read_text()
+    gin.parse_config(written)
+    assert gin.query_parameter("PPO.target_kl") == math.inf
+    for text in (written, written.replace("1e999", "inf")):
+        Path("run/config.gin").write_text(text)
+        result = traxel("train-rl", "--output_dir=run")
+        assert (result.status, result.err, "already finished" in result.out) == (0, "", True)
+
+
+def test_every_literal_is_written_so_that_gin_reads_it(traxel):
+    value = {"range": (-math.inf, math.inf), "inf": "an 'inf' \"inf\"\n", 1: [-2j, b"\xff", (), -0.0]}
+    registry.register_all()
+    key = "", "traxel.rl.PPO", "env_kwargs"
+    gin.parse_config(writing.config_text([], writing.as_bindings({key: value})))
+    assert gin.query_parameter("PPO.env_kwargs") == value
+
+
+def test_a_home_that_nobody_has_is_one_line(traxel):
+    result = traxel("train-rl", "--config_file=ppo_cartpole", "--output_dir=~no_such_user")
+    assert result.status == 2
+    assert re.fullmatch(r"traxel: error: --output_dir is ~no_such_user, .* Write ~/no_such_user .*\n", result.err)
 
 
 def test_what_only_a_reset_calls_is_in_use_and_an_edited_config_is_checked(traxel):
@@ -195,13 +294,11 @@ def make_counter(reward=1.0, **options):
 import own_counter
 train_rl.env_name = @make_counter
 make_counter.reward = %pay
-make_counter.rewrad = 9
 pay = 5
 train_rl.n_epochs = 1
 PPO.n_workers = 1
 """)
     result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run")
     assert result.status == 0, result.err
-    assert "make_counter.rewrad is not a named parameter" in result.err
     assert record_of("run")["history"]["rl"]["rl/avg_return"]["values"].tolist() == [15]
     assert "import own_counter\n" in Path("run/config.gin").read_text()

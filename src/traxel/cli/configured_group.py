@@ -14,9 +14,9 @@ import gin
 from traxel import imports
 from traxel.cli import terminal
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
-from traxel.cli.gin_config import writing
-from traxel.cli.gin_config.bindings import Config, Source
-from traxel.cli.sweeps import read_axes
+from traxel.cli.gin_config import budgets, writing
+from traxel.cli.gin_config.bindings import Config, Source, is_macro
+from traxel.cli.sweeps import as_axis, read_sweeps
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
 from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member, quietly
@@ -53,6 +53,7 @@ class ConfiguredGroup(GroupTraining):
             "--n_seeds", (stored.n_seeds if stored else 1) if flags.n_seeds is None else flags.n_seeds
         )
         config = read_run_config(entry_point, folder, flags.config_file, flags.config)
+        budgets.fit_decays(config, [folder / name for name in stored.folders()] if stored else [])
         first_seed, in_force = _bound_seed(config), config.in_force()
         # gin looks up a macro when it is copied.
         self._own_folders = {
@@ -65,15 +66,18 @@ class ConfiguredGroup(GroupTraining):
             else contextlib.nullcontext
         )
         with self._using_sweeps():
-            axes = read_axes(sweeps, config.imports)
+            self._swept = read_sweeps(sweeps, config)
+        axes = list(map(as_axis, self._swept))
         for choice, *_ in axes:
             if (bound := in_force.get(choice.key)) and bound.source is Source.COMMAND_LINE:
                 raise UsageError(f"{bound.place} would be ignored, because {bound.name} is swept. Leave one out.")
-        swept = {choice.key: choice.name for choice, *_ in axes}
+        # A sweep may be what makes a macro secret. One that is swept needs some value for the config to be read.
+        shown = writing.as_bindings(config.values() | {b.key: b.value for b in self._swept if not is_macro(b.key)})
+        left_out = [b.name for b in self._swept if not is_macro(b.key)]
         self._unwritten_config: str | None = writing.config_text(
             config.imports,
-            writing.as_bindings({key: b.value for key, b in in_force.items() if key not in swept}),
-            [f"{name} is swept: see {MANIFEST}." for name in swept.values()],
+            {name: text for name, text in shown.items() if name not in left_out},
+            [f"{b.name} is swept: see {MANIFEST}." for b in self._swept],
         )
         self._metrics: dict[str, dict[str, float]] = {}
         super().__init__(folder, stored, first_seed, n_seeds, axes, list(sweeps))
@@ -89,6 +93,7 @@ class ConfiguredGroup(GroupTraining):
         ]
         with self._using_sweeps(), quietly(logging.WARNING if self._has_begun else logging.NOTSET):
             config = read_run_config(self._entry_point, self._folder, self._flags.config_file, bindings)
+            config.swept = self._swept
             run = _OpenRun(config, self._entry_point, self._write_config)
             trainer = run.run(self._folder / name)
         return Member(trainer, run.budget, lambda: _bind(point), run.hide_progress, run.close)

@@ -1,17 +1,25 @@
 """One run, as a gin config describes it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from traxel import imports
 from traxel.cli import registry, terminal
-from traxel.cli.gin_config import effects, internals, writing
-from traxel.cli.gin_config.bindings import Config, Source
+from traxel.cli.gin_config import budgets, files, hiding, internals, references, writing
+from traxel.cli.gin_config.bindings import Config, Source, is_macro, name_of
+from traxel.cli.gin_config.effects import Effects
 from traxel.cli.gin_config.errors import in_plain_words
-from traxel.cli.gin_config.reading import add_default, read_config
+from traxel.cli.gin_config.reading import read_binding, read_config
+from traxel.cli.gin_config.user_code import UserCode
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import RunError, UsageError
 from traxel.trainer import Monitor, Trainer
 from traxel.trainer.checkpoints.storage import Storage, storage_at, writable_by_chief
+
+logger = logging.getLogger(__name__)
+
+_ENVIRONMENT_IDS = ("env_name", "train_env", "eval_env")
 
 
 def read_run_config(entry_point: str, output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> Config:
@@ -21,7 +29,13 @@ def read_run_config(entry_point: str, output_dir: Path, config_files: Sequence[s
     _check_command(config, entry_point, list(registry.register_all()))
     if entry_point == "train_rl":
         # Python's default is the plain class, which would see no binding.
-        add_default(config, "train_rl.trainer_class = @PPO")
+        default = read_binding("train_rl.trainer_class = @PPO", Source.TRAXEL, "the default")
+        if default.key not in config.in_force():
+            config.add(default)
+    _import_environments(config)
+    graph, code = references.Graph(config), UserCode(config)
+    referred_to = graph.reachable_from(graph.in_force.values())
+    hiding.require(config, lambda key: not is_macro(key) or key in referred_to or code.may_query(key))
     return config
 
 
@@ -36,28 +50,48 @@ class ConfiguredRun(Monitor):
         self.worker_setup = writing.worker_setup(config)
 
     def run(self, output_dir: Path) -> Trainer:
+        references.check_required(self._config.in_force().values())
         with in_plain_words(self._config):
+            if not any(binding.run_config == output_dir / CONFIG_NAME for binding in self._config.bindings):
+                budgets.fit_decays(self._config, [output_dir])
             return registry.register_all()[self._entry_point](output_dir, monitor=self)
 
     def on_ready(self, trainer: Trainer) -> None:
-        effects.check_effects(self._config, users_own=False)
-        self._values = writing.with_defaults(effects.bindings_to_keep(self._config))
+        self._code = UserCode(self._config)
+        effects = Effects(self._config, self._code)
+        effects.check()
+        self._kept = effects.bindings_to_keep()
+        self._defaults = writing.defaults_beside(self._kept)
+        self._values = self._defaults | {binding.key: binding.value for binding in self._kept}
 
     def bindings(self, trainer: Trainer) -> dict[str, str]:
         return writing.as_bindings(self._values | {self._seed_key: trainer.random_seed})
 
+    def defaults(self, trainer: Trainer) -> Collection[str]:
+        return {name_of(key) for key in self._defaults if key != self._seed_key}
+
     def on_start(self, trainer: Trainer, final_step: int) -> None:
         assert trainer.output_dir is not None
-        effects.check_effects(self._config, users_own=True)
-        text = writing.config_text(self._config.imports, self.bindings(trainer), trainer.changes)
+        Effects(self._config, self._code).check()  # The environments have been reset since, which calls more.
+        bindings = self.bindings(trainer)
+        text = writing.config_text(writing.imports_for(self._config, self._values), bindings, trainer.changes)
         write_config(writable_by_chief(trainer.output_dir), text)
         trainer.write_text("gin_config", text)
         if self._shows_progress:
+            if variables := hiding.variables_for(self._kept, bindings):
+                logger.info("%s holds no secret. To resume from it alone, set %s.", CONFIG_NAME, ", ".join(variables))
             self._display = terminal.ProgressDisplay(trainer, final_step)
 
     def on_progress(self, trainer: Trainer) -> None:
         if self._display:
             self._display.update()
+
+    def report_uncalled(self, trainer: Trainer) -> None:
+        """Only the end of training shows that the user's code did not call what it might have."""
+        if self._display and not trainer.settings.get("n_workers"):
+            for binding in Effects(self._config, self._code).awaited:
+                if binding.source is not Source.TRAXEL:
+                    logger.warning("%s: %s has had no effect: nothing has called it yet.", binding.place, binding.name)
 
     def hide_progress(self) -> None:
         self._shows_progress = False
@@ -78,10 +112,27 @@ def _list_if_possible(folder: Path) -> list[str]:
 def write_config(folder: Storage, text: str) -> None:
     try:
         if CONFIG_NAME in folder.list("") and not (old := folder.read(CONFIG_NAME)).startswith(writing.HEADER.encode()):
-            folder.write(f"{CONFIG_NAME}.original", old)  # The user wrote this one.
+            folder.write(f"{CONFIG_NAME}.original", _without_secrets(old, folder))  # The user wrote this one.
         folder.write(CONFIG_NAME, text.encode())
     except OSError as error:
         raise RunError(f"Cannot write {folder.locate(CONFIG_NAME)}: {error.strerror}. Nothing was trained.") from error
+
+
+def _without_secrets(data: bytes, folder: Storage) -> bytes:
+    text = files.decode(data, folder.locate(CONFIG_NAME))
+    shown = hiding.Hider([text]).in_text(text)
+    return data if shown == text else shown.encode()
+
+
+def _import_environments(config: Config) -> None:
+    """Gymnasium would import the module of an id such as 'my_envs:Maze-v0' without asking who chose it."""
+    graph = references.Graph(config)
+    ids = [binding for key, binding in graph.in_force.items() if key[2] in _ENVIRONMENT_IDS]
+    for binding in graph.with_macros(ids):
+        if binding.run_config:
+            with imports.named_by(binding.run_config):
+                for env in internals.items_in(binding.value):
+                    imports.import_env_module(env)
 
 
 def _check_command(config: Config, entry_point: str, entry_points: list[str]) -> None:

@@ -2,24 +2,34 @@
 
 from collections.abc import Sequence
 
-from traxel.cli.gin_config.bindings import name_of
-from traxel.cli.gin_config.reading import read_config
+from traxel.cli.gin_config import hiding, typos, writing
+from traxel.cli.gin_config.bindings import Binding, Config, Source
+from traxel.cli.gin_config.reading import read_binding
 from traxel.errors import UsageError
 from traxel.groups.grid import Choice
+from traxel.secrets import HIDDEN
 
 
-def read_axes(sweeps: Sequence[str], imports: Sequence[str]) -> list[list[Choice]]:
-    axes: list[list[Choice]] = []
+def read_sweeps(sweeps: Sequence[str], config: Config) -> list[Binding]:
+    """Returns each as one binding of all its values."""
+    read: list[Binding] = []
     for sweep in sweeps:
-        name, _, values = sweep.partition("=")
-        try:
-            listed = read_config([], [*imports, f"values = {values}"]).bindings[-1].value
-            if not isinstance(listed, list | tuple) or not listed:
-                raise UsageError("give a list of values, as in --sweep='PPO.gamma=[0.98, 0.99]'.")
-            keys = [read_config([], [*imports, f"{name} = {value!r}"]).bindings[-1].key for value in listed]
-        except UsageError as error:
-            raise UsageError(f"--sweep={sweep}: {error}") from error
-        if keys[0][2] == "random_seed" or keys[0] in [axis[0].key for axis in axes]:
-            raise UsageError(f"--sweep={sweep}: sweep each setting once, and seeds by --n_seeds.")
-        axes.append([Choice(key, name_of(key), value) for key, value in zip(keys, listed, strict=True)])
-    return axes
+        place = f"--sweep={hiding.Hider.of(config).in_unchecked_text(sweep)}"
+        swept = read_binding(typos.mend(sweep) or sweep, Source.COMMAND_LINE, place)
+        if not isinstance(swept.value, list | tuple) or not swept.value:
+            raise UsageError(f"{place}: give a list of values, as in --sweep='PPO.gamma=[0.98, 0.99]'.")
+        if HIDDEN in writing.as_bindings(config.values() | {swept.key: swept.value})[swept.name]:
+            raise UsageError(
+                f"{place}: a sweep's values name its folders, so none may hold a secret. Bind each secret as a macro, "
+                "such as first_key = '...', and write %first_key in the sweep."
+            )
+        if swept.key[2] == "random_seed" or swept.key in [each.key for each in read]:
+            raise UsageError(f"{place}: sweep each setting once, and seeds by --n_seeds.")
+        for choice in as_axis(swept):
+            read_binding(choice.binding, Source.COMMAND_LINE, place)
+        read.append(swept)
+    return read
+
+
+def as_axis(swept: Binding) -> list[Choice]:
+    return [Choice(swept.key, swept.name, value) for value in swept.value]

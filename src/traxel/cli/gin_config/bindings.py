@@ -2,7 +2,10 @@
 
 import dataclasses
 import enum
+from pathlib import Path
 from typing import Any
+
+import gin
 
 from traxel.cli.gin_config import internals
 
@@ -11,20 +14,22 @@ Key = tuple[str, str, str]
 
 
 class Source(enum.Enum):
-    """Where a binding comes from decides what follows if it has no effect."""
+    """Only the user's own bindings must have an effect."""
 
     COMMAND_LINE = enum.auto()
-    TOP_FILE = enum.auto()
-    INCLUDED_FILE = enum.auto()
+    FILE = enum.auto()
     TRAXEL = enum.auto()  # A shipped config, or the config.gin that a run wrote.
 
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
+    """`run_config` is the `config.gin` of a run, if the binding came with one and so perhaps from a stranger."""
+
     key: Key
     value: Any
     source: Source
     place: str
+    run_config: Path | None = None
 
     @property
     def name(self) -> str:
@@ -33,17 +38,44 @@ class Binding:
 
 @dataclasses.dataclass
 class Config:
-    """Everything that was read, in order: the last binding of a key is the one in force."""
+    """Everything that was read, in order: the last binding of a key is the one in force.
+
+    Attributes:
+      swept: Each axis of the sweep that the run is a part of, as one binding of all its values.
+    """
 
     imports: list[str] = dataclasses.field(default_factory=list)
     bindings: list[Binding] = dataclasses.field(default_factory=list)
+    swept: list[Binding] = dataclasses.field(default_factory=list)
 
     def in_force(self) -> dict[Key, Binding]:
         return {binding.key: binding for binding in self.bindings}
 
+    def values(self) -> dict[Key, Any]:
+        return {binding.key: binding.value for binding in self.bindings}
+
+    def add(self, binding: Binding) -> None:
+        gin.bind_parameter(binding.key, binding.value)
+        self.bindings.append(binding)
+
+    def amend(self, values: dict[Key, Any]) -> None:
+        """Gives bindings in force other values. They keep their places."""
+        for index, binding in enumerate(self.bindings):
+            if binding.key in values:
+                gin.bind_parameter(binding.key, values[binding.key])
+                self.bindings[index] = dataclasses.replace(binding, value=values[binding.key])
+
 
 def name_of(key: Key) -> str:
     scope, configurable, parameter = key
-    if configurable == internals.MACRO:
+    if is_macro(key):
         return scope
     return f"{scope}/{internals.short_name(configurable)}.{parameter}".removeprefix("/")
+
+
+def is_macro(key: Key) -> bool:
+    return key[1] == internals.MACRO
+
+
+def is_users_own(configurable: str) -> bool:
+    return not configurable.startswith(("traxel.", "optax.", "gin."))

@@ -1,126 +1,135 @@
 """Finds the bindings that gin accepted but that change nothing."""
 
-import logging
-from collections.abc import Collection, Iterable
+import difflib
+import functools
+from collections.abc import Collection
 
-from traxel.cli.gin_config import internals
-from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
-from traxel.cli.gin_config.internals import Call
+from traxel.cli.gin_config import internals, references
+from traxel.cli.gin_config.bindings import Binding, Config, Key, Source, is_macro, is_users_own
+from traxel.cli.gin_config.problems import Problems
+from traxel.cli.gin_config.user_code import UserCode, reads_its_kwargs
 from traxel.errors import UsageError, suggest
 
-logger = logging.getLogger(__name__)
+_LIKENESS_OF_A_TYPO = 0.8
+_PASSED_ON_FROM = {"train_env": ["env_name"], "learning_rate": ["lr_schedule_fn", "actor_learning_rate"]}
 
 
-def bindings_to_keep(config: Config) -> list[Binding]:
-    """Returns those in use, and any for the user's own code, which may yet be called."""
-    in_force = config.in_force()
-    used = _used_keys(in_force, internals.calls_so_far())
-    return [binding for key, binding in in_force.items() if key in used or _is_users_own(key)]
+class Effects:
+    """Judges a config by the calls that have been made so far, and by those that the user's code may yet make."""
 
+    def __init__(self, config: Config, code: UserCode) -> None:
+        self._config, self._code = config, code
+        self._graph, self._calls = references.Graph(config), internals.calls_so_far()
+        in_force = self._graph.in_force
+        called = {configurable for _, configurable in self._calls}
+        taken = {self._graph.key_for(call, name) for call, arguments in self._calls.items() for name in arguments}
+        taken |= {key for key in in_force if key not in taken and code.may_query(key)}
+        self._referred_to = self._graph.with_reachable(taken)
+        # What was handed over uncalled, and has not been called yet, will be called during training.
+        used = taken | {key for key in self._referred_to if key[1] not in called or is_macro(key)}
+        self.awaited = [b for key, b in in_force.items() if key not in used and self._may_be_called_later(key)]
+        self._used = used | self._graph.with_reachable(binding.key for binding in self.awaited)
 
-def check_effects(config: Config, *, users_own: bool) -> None:
-    """Refuses or reports idle bindings, either for Traxel's names or for the user's own.
+    def bindings_to_keep(self) -> list[Binding]:
+        """Returns those in use, and any for the user's own code, which may yet be called."""
+        in_force = self._graph.in_force
+        kept = self._used | self._graph.with_reachable(key for key in in_force if is_users_own(key[1]))
+        return [binding for key, binding in in_force.items() if key in kept]
 
-    Traxel's can be judged once the trainer is built. The user's may first be called by an environment's reset.
-    """
-    in_force = config.in_force()
-    calls = internals.calls_so_far()
-    used = _used_keys(in_force, calls)
-    orphaned = _reachable_from((b for b in config.bindings if in_force[b.key] is not b), in_force)
-    mistakes = []
-    for key, binding in in_force.items():
-        if binding.source is Source.TRAXEL or _is_users_own(key) != users_own:
-            continue
-        if key in used:
-            _warn_if_swallowed(binding)
-            continue
-        message = f"{binding.place}: {binding.name} has no effect: {_why_idle(key, calls)}"
-        # A file is not at fault when a later binding replaced the reference that led to it.
-        if binding.source is Source.COMMAND_LINE or (binding.source is Source.TOP_FILE and key not in orphaned):
-            mistakes.append(message)
-        else:
-            logger.warning("%s", message)
-    if mistakes:
-        raise UsageError("\n".join(mistakes))
+    def check(self) -> None:
+        problems = Problems()
+        for key, binding in self._graph.in_force.items():
+            if binding.source is Source.TRAXEL:
+                continue
+            if key in self._used:
+                why = self._why_swallowed(key)
+            else:
+                is_switched_off = binding.source is Source.FILE and key in self._switched_off
+                why = "" if is_switched_off or key in self._for_other_runs else self._why_idle(key)
+            if why:
+                problems.add(binding.place, f"{binding.name} has no effect: {why}")
+        problems.raise_any()
+
+    @functools.cached_property
+    def _for_other_runs(self) -> set[Key]:
+        return self._graph.reachable_from(self._config.swept) - self._referred_to
+
+    @functools.cached_property
+    def _switched_off(self) -> set[Key]:
+        """A file is not at fault when a binding that comes later replaces the reference that led to its own."""
+        position = {binding.key: index for index, binding in enumerate(self._config.bindings)}
+        replaced = [binding for index, binding in enumerate(self._config.bindings) if index < position[binding.key]]
+        reached: set[Key] = set()
+        switched_off: set[Key] = set()
+        for binding in sorted(replaced, key=lambda each: -position[each.key]):
+            new = self._graph.reachable_from([binding], skipped=reached)
+            reached |= new
+            switched_off |= {key for key in new if position[key] < position[binding.key]}
+        return switched_off - self._referred_to
+
+    def _scopes_of(self, configurable: str) -> list[str]:
+        return sorted(scope for scope, called in self._calls if called == configurable)
+
+    def _may_be_called_later(self, key: Key) -> bool:
+        scope, configurable, _ = key
+        if not is_users_own(configurable) or any(_is_within(each, scope) for each in self._scopes_of(configurable)):
+            return False
+        return self._code.may_call(configurable) and (not scope or self._may_be_entered(scope))
+
+    def _may_be_entered(self, scope: str) -> bool:
+        values = [binding.value for binding in self._graph.in_force.values()]
+        named = [reference.config_key[0] for reference in internals.references_in(values)]
+        return any(_is_within(each, scope) for each in named) or self._code.may_enter(scope)
+
+    def _why_swallowed(self, key: Key) -> str:
+        """gin takes any name for a function that has `**kwargs`."""
+        _, configurable, parameter = key
+        known = internals.parameters_of(configurable)
+        if not known or parameter in known or self._code.may_query(key):
+            return ""
+        is_typo = difflib.get_close_matches(parameter, known, cutoff=_LIKENESS_OF_A_TYPO)
+        if reads_its_kwargs(configurable) and (not is_typo or self._code.mentions(parameter)):
+            return ""
+        return f"it goes into **kwargs, where nothing asks for it.{suggest(parameter, known)}"
+
+    def _why_idle(self, key: Key) -> str:
+        scope, configurable, parameter = key
+        name, scopes, calls = internals.short_name(configurable), self._scopes_of(configurable), self._calls
+        if is_macro(key):
+            parameters = {f"{internals.short_name(c)}.{p}" for (_, c), arguments in calls.items() for p in arguments}
+            owners = sorted(each for each in parameters if each.endswith(f".{scope}"))
+            hint = f" Did you mean {' or '.join(owners)}?" if owners else suggest(scope, scopes)
+            return f"nothing in use refers to the macro %{scope}.{hint}"
+        if not scopes and not (is_users_own(configurable) and self._code.may_call(configurable)):
+            return f"this run never calls {name}. Refer to it as @{name}, or remove the binding."
+        matching = [each for each in scopes if _is_within(each, scope)]
+        if not matching:
+            listed = f" It is called in: {', '.join(each or 'no scope' for each in scopes)}." if scopes else ""
+            return f"{name} is never called in the scope {scope!r}.{suggest(scope, scopes) or listed}"
+        if any(parameter in calls[each, configurable] for each in matching):
+            return f"bindings in narrower scopes replace it. Bind {matching[-1]}/{name}.{parameter} instead."
+        owners = [
+            f"{internals.short_name(c)}.{each}"
+            for _, c in calls
+            for each in (parameter, *_PASSED_ON_FROM.get(parameter, ()))
+            if c != configurable and c.startswith("traxel.") and each in internals.parameters_of(c)
+        ]
+        return f"Python passes {parameter} when it calls {name}, and that wins." + (
+            f" Bind {owners[0]} instead." if owners else ""
+        )
 
 
 def check_only_for(config: Config, names: Collection[str]) -> None:
     """Refuses a command-line binding that is neither one of these, such as "train.inputs", nor leads to one."""
-    in_force = config.in_force()
-    roots = [binding for binding in in_force.values() if binding.name in names]
-    used = _reachable_from(roots, in_force) | {binding.key for binding in roots}
-    for key, binding in in_force.items():
-        if binding.source is Source.COMMAND_LINE and key not in used and not _is_users_own(key):
+    graph, code = references.Graph(config), UserCode(config)
+    used = graph.with_reachable(
+        key for key, b in graph.in_force.items() if b.name in names or is_users_own(key[1]) or code.may_query(key)
+    )
+    references.check_required(binding for key, binding in graph.in_force.items() if key in used)
+    for key, binding in graph.in_force.items():
+        if binding.source is Source.COMMAND_LINE and key not in used:
             raise UsageError(f"{binding.place}: {binding.name} has no effect. Only {', '.join(names)} are read here.")
 
 
-def _is_users_own(key: Key) -> bool:
-    return not key[1].startswith(("traxel.", "optax.", "gin."))
-
-
-def _used_keys(in_force: dict[Key, Binding], calls: dict[Call, dict[str, object]]) -> set[Key]:
-    used = {_key_in_force(call, parameter, in_force) for call, arguments in calls.items() for parameter in arguments}
-    # What was handed over uncalled, and has not been called yet, will be called during training.
-    called = {configurable for _, configurable in calls}
-    handed_over = [in_force[key] for key in used if key in in_force]
-    return used | {key for key in _reachable_from(handed_over, in_force) if key[1] not in called}
-
-
-def _key_in_force(call: Call, parameter: str, in_force: dict[Key, Binding]) -> Key:
-    """A call in scope a/b takes a binding from a/b, or else from a, or else from no scope."""
-    scope, configurable = call
-    while scope and (scope, configurable, parameter) not in in_force:
-        scope = scope.rpartition("/")[0]
-    return scope, configurable, parameter
-
-
-def _reachable_from(bindings: Iterable[Binding], in_force: dict[Key, Binding]) -> set[Key]:
-    reached: set[Key] = set()
-    values = [binding.value for binding in bindings]
-    while values:
-        for reference in internals.references_in(values.pop()):
-            call = reference.config_key
-            keys = {_key_in_force(call, key[2], in_force) for key in in_force if key[1] == call[1]}
-            new_keys = (keys & in_force.keys()) - reached
-            reached |= new_keys
-            values += [in_force[key].value for key in new_keys]
-    return reached
-
-
-def _why_idle(key: Key, calls: dict[Call, dict[str, object]]) -> str:
-    scope, configurable, parameter = key
-    name = internals.short_name(configurable)
-    scopes = sorted(called_scope for called_scope, called in calls if called == configurable)
-    if configurable == internals.MACRO:
-        parameters = {f"{internals.short_name(c)}.{p}" for (_, c), arguments in calls.items() for p in arguments}
-        owners = sorted(each for each in parameters if each.endswith(f".{scope}"))
-        hint = f" Did you mean {' or '.join(owners)}?" if owners else suggest(scope, scopes)
-        return f"nothing in use refers to the macro %{scope}.{hint}"
-    if not scopes:
-        return f"this run never calls {name}. Refer to it as @{name}, or remove the binding."
-    matching = [each for each in scopes if f"{each}/".startswith(f"{scope}/") or not scope]
-    if not matching:
-        hint = suggest(scope, scopes) or f" It is called in: {', '.join(each or 'no scope' for each in scopes)}."
-        return f"{name} is never called in the scope {scope!r}.{hint}"
-    if any(parameter in calls[each, configurable] for each in matching):
-        return f"bindings in narrower scopes replace it. Bind {matching[-1]}/{name}.{parameter} instead."
-    instead = {"train_env": "env_name"}.get(parameter, parameter)
-    owners = [
-        f"{internals.short_name(c)}.{instead}"
-        for _, c in calls
-        if c != configurable and c.startswith("traxel.") and instead in internals.parameters_of(c)
-    ]
-    return f"Python passes {parameter} when it calls {name}, and that wins." + (
-        f" Bind {owners[0]} instead." if owners else ""
-    )
-
-
-def _warn_if_swallowed(binding: Binding) -> None:
-    """gin cannot tell a typo from an option that a function reads out of its `**kwargs`."""
-    _, configurable, parameter = binding.key
-    known = internals.parameters_of(configurable)
-    if known and parameter not in known:
-        logger.warning(
-            "%s: %s is not a named parameter, so it goes into **kwargs, where it may be ignored.%s",
-            *(binding.place, binding.name, suggest(parameter, known)),
-        )
+def _is_within(scope: str, outer: str) -> bool:
+    return not outer or f"{scope}/".startswith(f"{outer}/")

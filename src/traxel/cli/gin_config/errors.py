@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from traxel.cli.gin_config import internals
+from traxel.cli.gin_config import hiding, internals
 from traxel.cli.gin_config.bindings import Config
 from traxel.errors import RunError, TraxelError, UsageError, summarize
 
@@ -15,11 +15,11 @@ _MISSING_BINDING = re.compile(
 
 @contextlib.contextmanager
 def in_plain_words(config: Config) -> Iterator[None]:
-    """Strips the call stack that gin appends to messages, and says where a refused value was bound."""
+    """Strips gin's call stack from a message, hides secrets, and says where a refused value was bound."""
     try:
         yield
     except TraxelError as error:
-        message = str(error).partition("\n  In call to configurable")[0]
+        message = hiding.Hider.of(config).in_message(str(error).partition("\n  In call to configurable")[0])
         first_word = message.removeprefix("Each of ").partition(" ")[0].rpartition(".")[2]
         places = [binding.place for key, binding in config.in_force().items() if key[2] == first_word]
         where = f"{places[0]}: " if len(places) == 1 else ""

@@ -1,40 +1,44 @@
-"""Finds gin files and decodes them."""
+"""Finds gin files and reads them."""
 
-import codecs
-import logging
+import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 
 from traxel.cli import shipped
 from traxel.errors import UsageError, suggest
 from traxel.settings.checks import local_path
 
-logger = logging.getLogger(__name__)
-
 MAX_FILE_BYTES = 1 << 20
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_ENCODINGS_BY_MARK = [
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "UTF-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "UTF-16"),
-]
 
-
-def find(name: str, including_file: Path | None, place: str) -> Path:
-    """Looks beside the including file, then in the working directory, then among the shipped configs."""
-    path = local_path(f"{place}: the config file's name", name)
-    beside = [including_file.parent / path] if including_file else []
-    candidates = [*beside, path, shipped.folder() / path, shipped.folder() / f"{path}.gin"]
-    for candidate in candidates:
-        try:
-            if candidate.exists() and not candidate.is_dir():
-                return candidate
-        except OSError:
-            continue
-    looked = ", ".join(dict.fromkeys(str(candidate.absolute().parent) for candidate in [*beside, path]))
+def find(name: str, including_file: Path | None) -> Path:
+    """Looks beside the including file, in the working directory, among the shipped configs, then in packages."""
+    path = local_path("the config file's name", name)
+    nearby = [including_file.parent / path, path] if including_file else [path]
+    candidates = [*nearby, shipped.folder() / path, shipped.folder() / f"{path}.gin"]
+    if found := next(filter(_is_readable, candidates), None) or next(filter(_is_readable, _in_packages(path)), None):
+        return found
+    looked = ", ".join(dict.fromkeys(str(candidate.absolute().parent) for candidate in nearby))
     raise UsageError(
-        f"{place}: there is no config {name!r} in {looked}, or among those that `traxel configs` lists."
-        f"{suggest(path.stem, shipped.names())}"
+        f"there is no config {name!r} in {looked}, in an installed package, or among those that `traxel configs` "
+        f"lists.{suggest(path.stem, shipped.names())}"
     )
+
+
+def _in_packages(path: Path) -> Iterator[Path]:
+    """Takes 'pkg/configs/x.gin' and 'pkg.configs/x.gin', as gin does. Unlike gin, it runs none of the package."""
+    package, *folders = path.parent.as_posix().replace(".", "/").split("/")
+    spec = importlib.util.find_spec(package) if package.isidentifier() and package != "__main__" else None
+    for root in (spec and spec.submodule_search_locations) or ():
+        yield Path(root, *folders, path.name)
+
+
+def _is_readable(path: Path) -> bool:
+    """A pipe will do: `--config_file=<(...)`."""
+    try:
+        return path.exists() and not path.is_dir()
+    except OSError:
+        return False
 
 
 def read_text(path: Path) -> str:
@@ -43,23 +47,21 @@ def read_text(path: Path) -> str:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    return decode(data, str(path))
+
+
+def decode(data: bytes, name: str) -> str:
     if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a gin file. Is it the right file?")
-    text = _decode(data, path)
+        raise UsageError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, the limit for a gin file. Is it the right file?")
+    fix = "Save it as UTF-8: choose that encoding in your editor's Save As, or convert it with iconv."
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(
+            f"{name} is not UTF-8: line {line} has the byte {error.object[error.start]:#x}. {fix}"
+        ) from None
     if "\0" in text:
-        raise UsageError(f"{path} is binary, or UTF-16 without a byte-order mark. Save it as UTF-8.")
+        raise UsageError(f"{name} is binary, or UTF-16. {fix}")
     # Ctrl-Z ends a file that DOS tools wrote.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def _decode(data: bytes, path: Path) -> str:
-    marked = next((encoding for marks, encoding in _ENCODINGS_BY_MARK if data.startswith(marks)), None)
-    for encoding in [marked] if marked else ["utf-8-sig", "Windows-1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if encoding != "utf-8-sig":
-            logger.warning("%s is not UTF-8, so it is read as %s.", path, encoding)
-        return text
-    raise UsageError(f"{path} is neither UTF-8 nor valid {marked or 'Windows-1252'}. Save it as UTF-8.")

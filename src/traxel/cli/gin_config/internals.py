@@ -1,15 +1,39 @@
 """All that Traxel needs from gin beyond its public API. The dependency is pinned to 0.5 for this."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import gin
+from gin import config_parser
 
 MACRO = "gin.macro"
 
+_INFINITY = re.compile(r"-?inf\b")
+
 Call = tuple[str, str]
 """A scope, and a configurable's full name."""
+
+
+class Parser(config_parser.ConfigParser):
+    """Also reads `inf`, which people type, and which the first release wrote into `config.gin`."""
+
+    def parse_value(self) -> Any:
+        token = self.current_token
+        if infinity := _INFINITY.match(token.line, token.start[1]):
+            for _ in range(1 + (token.string == "-")):
+                self._advance()
+            return float(infinity[0])
+        return super().parse_value()
+
+
+def parse_value(text: str) -> Any:
+    return Parser(text, gin.config.ParserDelegate()).parse_value()
+
+
+def module_of(import_line: str) -> str:
+    return Parser(import_line, gin.config.ParserDelegate()).parse_statement().module
 
 
 def full_names() -> list[str]:
@@ -32,9 +56,29 @@ def parameters_of(full_name: str) -> dict[str, inspect.Parameter]:
         return {}
 
 
+def wrapped_and_wrapper(full_name: str) -> tuple[Any, Any]:
+    configurable = gin.config._REGISTRY[full_name]
+    return configurable.wrapped, configurable.wrapper
+
+
+def constructor_of(full_name: str) -> Any:
+    """Returns the function that takes a configurable's arguments."""
+    wrapped = gin.config._REGISTRY[full_name].wrapped
+    return gin.config._find_class_construction_fn(wrapped) if inspect.isclass(wrapped) else wrapped
+
+
 def calls_so_far() -> dict[Call, dict[str, Any]]:
     """Returns, for each call, the arguments that came from a binding or a default and not from Python."""
     return {call: dict(arguments) for call, arguments in gin.config._OPERATIVE_CONFIG.items()}
+
+
+def items_in(value: Any) -> Iterator[Any]:
+    """Yields the value, and all that its brackets hold."""
+    return gin.config._iterate_flattened_values(value)
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, gin.config.ConfigurableReference)
 
 
 def references_in(value: Any) -> Iterator[Any]:

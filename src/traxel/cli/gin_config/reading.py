@@ -1,22 +1,25 @@
 """Reads gin files and command-line bindings, and hands them to gin."""
 
+import contextlib
+import dataclasses
 import logging
 import re
-import tokenize
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import gin
 from gin import config_parser
 
+from traxel import imports, trax_names
 from traxel.cli import shipped
-from traxel.cli.gin_config import files, internals, names, typos, writing
+from traxel.cli.gin_config import files, hiding, internals, names, references, typos, writing
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
-from traxel.errors import UsageError, suggest, summarize
+from traxel.cli.gin_config.parsing import statements
+from traxel.cli.gin_config.problems import Problems
+from traxel.errors import UsageError, summarize
 from traxel.settings.checks import number
-from traxel.trax_names import trax_hint
+from traxel.trainer.checkpoints import layout
 
 logger = logging.getLogger(__name__)
 
@@ -35,151 +38,141 @@ def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config
     gin.clear_config()
     reader = _Reader()
     if own_config:
-        reader.read_file(own_config, Source.TOP_FILE)
+        reader.read_top_file(own_config, is_a_runs=True)
     for name in config_files:
-        reader.read_file(files.find(name, None, "--config_file"), Source.TOP_FILE)
+        if path := reader.find(name, "--config_file"):
+            reader.read_top_file(path, _is_a_runs_config(path))
+    mended = {binding: typos.mend(binding) for binding in bindings}
     for binding in bindings:
-        if mended := typos.mend(binding):
-            logger.info("Reading --config=%s as %s", binding, mended)
-        reader.read_text(mended or binding, Source.COMMAND_LINE, f"--config={binding}")
-    _check_macros(reader.config)
-    return reader.config
+        place = f"--config={hiding.Hider([]).in_unchecked_text(binding)}"
+        reader.read_text(mended[binding] or binding, Source.COMMAND_LINE, place)
+    config = reader.config
+    references.check(config, reader.problems)
+    reader.problems.raise_any()
+    hide = hiding.Hider.of(config).in_text  # Only now is it known which macros are secret.
+    config.bindings = [
+        dataclasses.replace(b, place=hide(b.place)) if b.source is Source.COMMAND_LINE else b for b in config.bindings
+    ]
+    for binding in filter(mended.get, mended):
+        logger.info("Reading %s as %s", hide(f"--config={binding}"), hide(str(mended[binding])))
+    for earlier, later in reader.repeats:
+        old, new = (hide(f"{each.name} = {each.value!r}").partition(" = ")[2] for each in (earlier, later))
+        logger.warning(
+            "%s is bound twice: %s from %s replaces %s from %s.", later.name, new, later.place, old, earlier.place
+        )
+    hiding.reveal(config)
+    return config
 
 
-def add_default(config: Config, binding: str) -> None:
-    """Binds a parameter that the config left unbound."""
-    ((statement, place),) = _parse(binding, "the default", has_lines=False)
-    key = statement.scope, names.resolve_configurable(statement.selector), statement.arg_name
-    if key not in config.in_force():
-        config.bindings.append(_bind(statement, Source.TRAXEL, place))
+def read_binding(text: str, source: Source, place: str) -> Binding:
+    """Checks one binding, and leaves gin's config as it is."""
+    problems = Problems()
+    parsed = [statement for statement, _ in statements(text, place, problems, has_lines=False)]
+    problems.raise_any()
+    with problems.at(place):
+        if len(parsed) != 1 or not isinstance(parsed[0], config_parser.BindingStatement):
+            raise UsageError("give one binding, of the form Name.parameter = value.")
+        key = _checked_key(parsed[0])
+    problems.raise_any()
+    return Binding(key, parsed[0].value, source, place)
 
 
 class _Reader:
+    """Goes on after a mistake, unless all that follows would be refused because of it."""
+
     def __init__(self) -> None:
-        self.config = Config()
+        self.config, self.problems = Config(), Problems()
+        self.repeats: list[tuple[Binding, Binding]] = []
         self._open_files: list[Path] = []
         self._n_files = 0
+        self._run_config: Path | None = None
 
-    def read_file(self, path: Path, source: Source) -> None:
+    def find(self, name: str, place: str) -> Path | None:
+        with self.problems.at(place):
+            return files.find(name, self._open_files[-1] if self._open_files else None)
+        return None
+
+    def read_top_file(self, path: Path, is_a_runs: bool) -> None:
+        first = len(self.config.bindings)
+        self._read_file(path, is_a_runs)
+        in_force = self.config.in_force()
+        for binding in self.config.bindings[first:]:
+            last = in_force[binding.key]
+            if binding.source is Source.FILE and last.source is Source.TRAXEL and _is_lost(binding, last):
+                self.problems.add(
+                    binding.place, f"{binding.name} has no effect: {last.place} replaces it. Move it below the include."
+                )
+
+    def read_text(self, text: str, source: Source, origin: str) -> None:
+        seen_here: dict[Key, Binding] = {}
+        for statement, place in statements(text, origin, self.problems, has_lines=source is not Source.COMMAND_LINE):
+            if isinstance(statement, config_parser.IncludeStatement):
+                if path := self.find(statement.filename, place):
+                    self._read_file(path, _is_a_runs_config(path))
+            elif isinstance(statement, config_parser.ImportStatement):
+                self._import(statement, place)
+            elif isinstance(statement, config_parser.BindingStatement):
+                with self.problems.at(place):
+                    binding = Binding(_checked_key(statement), statement.value, source, place, self._run_config)
+                    self.config.add(binding)
+                    if earlier := seen_here.get(binding.key):
+                        self.repeats.append((earlier, binding))
+                    seen_here[binding.key] = binding
+
+    def _read_file(self, path: Path, is_a_runs: bool) -> None:
         if path.resolve() in map(Path.resolve, self._open_files):
             cycle = " -> ".join(map(str, [*self._open_files, path]))
             raise UsageError(f"These files include each other in a cycle: {cycle}. Remove one include.")
         self._n_files += 1
         if self._n_files > MAX_FILES:
             raise UsageError(f"The config reads more than {MAX_FILES} files, the limit. Merge some.")
-        self._open_files.append(path)
         text = files.read_text(path)
         is_ours = path.resolve().parent == shipped.folder() or writing.is_unedited(text)
-        self.read_text(text, Source.TRAXEL if is_ours else source, str(path))
+        outer = self._run_config
+        self._run_config = outer or (path if is_a_runs else None)
+        self._open_files.append(path)
+        with imports.named_by(path) if is_a_runs else contextlib.nullcontext():
+            self.read_text(text, Source.TRAXEL if is_ours else Source.FILE, str(path))
         self._open_files.pop()
+        self._run_config = outer
 
-    def read_text(self, text: str, source: Source, origin: str) -> None:
-        seen_here: dict[Any, Binding] = {}
-        for statement, place in _parse(text, origin, has_lines=source is not Source.COMMAND_LINE):
-            if isinstance(statement, config_parser.IncludeStatement):
-                including = self._open_files[-1] if self._open_files else None
-                self.read_file(files.find(statement.filename, including, place), Source.INCLUDED_FILE)
-            elif isinstance(statement, config_parser.ImportStatement):
-                _import(statement, place)
-                self.config.imports.append(statement.format())
-            elif isinstance(statement, config_parser.BindingStatement):
-                binding = _bind(statement, source, place)
-                if earlier := seen_here.get(binding.key):
-                    logger.warning(
-                        "%s is bound twice: %r from %s replaces %r from %s.",
-                        *(binding.name, binding.value, place, earlier.value, earlier.place),
-                    )
-                seen_here[binding.key] = binding
-                self.config.bindings.append(binding)
-
-
-def _parse(text: str, origin: str, has_lines: bool) -> Iterator[tuple[Any, str]]:
-    """Parses a statement only when asked for it, since an import may register what the next one names."""
-
-    def place(line_number: int) -> str:
-        return f"{origin}, line {line_number}" if has_lines else origin
-
-    lines = text.split("\n")
-    parser, start = None, 1
-    while True:
-        while start < len(lines) and not lines[start - 1].partition("#")[0].strip():
-            start += 1
-        try:
-            with warnings.catch_warnings(action="ignore"):  # Python warns of escapes in each literal.
-                parser = parser or config_parser.ConfigParser(text + "\n", names.CheckedReferences())
-                statement = parser.parse_statement()
-        except UsageError as error:
-            raise UsageError(f"{place(start)}: {error}") from error
-        except (
-            SyntaxError,
-            ValueError,
-            TypeError,
-            tokenize.TokenError,
-            RecursionError,
-            MemoryError,
-        ) as error:
-            # An open bracket shows only at the file's end, so it is blamed on its statement's first line.
-            at = getattr(error, "lineno", None) or start
-            at = at if at <= len(lines) and lines[at - 1].strip() else min(start, len(lines))
-            line = lines[at - 1].strip()
-            raise UsageError(f"{place(at)}: cannot parse `{line:.200}`. {typos.explain(line[:2000])}") from error
-        if statement is None:
+    def _import(self, statement: Any, place: str) -> None:
+        if statement.module.partition(".")[0] == "trax":
+            self.problems.add(place, trax_names.statement(statement.module, "drop it: Traxel's names need no import"))
             return
-        yield statement, place(statement.location.line_num)
-        start = max(parser.current_token.start[0], 1)
-
-
-def _import(statement: Any, place: str) -> None:
-    if statement.module.startswith("__gin__"):
-        raise UsageError(f"{place}: dynamic registration is not supported. Mark your code @gin.configurable.")
-    if statement.module.partition(".")[0] == "trax":
-        raise UsageError(f"{place}: Traxel's names need no import.{trax_hint(statement.module)}")
-    try:
+        try:
+            if statement.module.startswith("__gin__"):
+                raise UsageError("dynamic registration is not supported. Mark your code @gin.configurable.")
+            imports.import_module(statement.module)
+        except UsageError as error:
+            self.problems.add(place, error)
+            self.problems.raise_any()
+        except ImportError as error:
+            why = f"({summarize(error)}). It must be installed, or in the working directory."
+            self.problems.add(place, f"cannot import {statement.module} {why}")
+            self.problems.raise_any()
         gin.parse_config(statement.format())
-    except ImportError as error:
-        raise UsageError(
-            f"{place}: cannot import {statement.module} ({summarize(error)}). "
-            "It must be installed, or in the working directory."
-        ) from error
+        self.config.imports.append(statement.format())
 
 
-def _bind(statement: Any, source: Source, place: str) -> Binding:
+def _is_a_runs_config(path: Path) -> bool:
+    beside = (path.parent / name for name in (layout.RECORD, layout.KEPT, "group.json"))
+    return path.name == writing.CONFIG_NAME and any(each.exists() for each in beside)
+
+
+def _is_lost(earlier: Binding, later: Binding) -> bool:
+    """References compare equal whatever their scopes, so it goes by the text."""
+    is_same_number = isinstance(earlier.value, int | float) and earlier.value == later.value
+    return not (is_same_number or repr(earlier.value) in (repr(later.value), references.REQUIRED))
+
+
+def _checked_key(statement: Any) -> Key:
     scope, selector, parameter, value, _ = statement
-    try:
-        if isinstance(value, str) and _MANGLED_WINDOWS_PATH.match(value):
-            raise UsageError(f"the path {value!r} holds a control character. Write it with forward slashes.")
-        if parameter:
-            key = scope, names.resolve_configurable(selector), parameter
-            names.check_parameter(*key[1:])
-            _check_optax_range(key, value)
-        else:
-            key = f"{scope}/{selector}".removeprefix("/"), internals.MACRO, "value"
-        gin.bind_parameter(key, value)
-    except ValueError as error:
-        raise UsageError(f"{place}: {error}") from error
-    return Binding(key, value, source, place)
-
-
-def _check_optax_range(key: Key, value: Any) -> None:
-    _, configurable, parameter = key
-    is_literal = isinstance(value, int | float | str)
-    if configurable.startswith("optax.") and parameter in _OPTAX_RANGES and is_literal:
+    if isinstance(value, str) and _MANGLED_WINDOWS_PATH.match(value):
+        raise UsageError(f"the path {value!r} holds a control character. Write it with forward slashes.")
+    if not parameter:
+        return f"{scope}/{selector}".removeprefix("/"), internals.MACRO, "value"
+    configurable = names.resolve_configurable(selector, parameter)
+    if configurable.startswith("optax.") and parameter in _OPTAX_RANGES and isinstance(value, int | float | str):
         _OPTAX_RANGES[parameter](f"{configurable}.{parameter}", value)
-
-
-def _check_macros(config: Config) -> None:
-    bindings = config.in_force().values()
-    macros = {binding.name: binding for binding in bindings if binding.key[1] == internals.MACRO}
-
-    def check(binding: Binding, trail: list[str]) -> None:
-        for name, configurable in (reference.config_key for reference in internals.references_in(binding.value)):
-            if configurable != internals.MACRO:
-                continue
-            if name not in macros:
-                raise UsageError(f"{binding.place}: the macro %{name} is never given a value.{suggest(name, macros)}")
-            if name in trail:
-                raise UsageError(f"{binding.place}: macros refer to each other: {' -> '.join([*trail, name])}.")
-            check(macros[name], [*trail, name])
-
-    for binding in bindings:
-        check(binding, [])
+    return scope, configurable, parameter

@@ -1,48 +1,78 @@
 """Writes the config that a run really uses, so that it can be repeated or resumed from that alone."""
 
+import collections
 import functools
 import itertools
+import re
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import gin
 
-from traxel.cli.gin_config import internals
-from traxel.cli.gin_config.bindings import Binding, Config, Key, name_of
+from traxel import secrets
+from traxel.cli.gin_config import hiding, internals
+from traxel.cli.gin_config.bindings import Binding, Config, Key, is_macro, is_users_own, name_of
 
 CONFIG_NAME = "config.gin"
 HEADER = "# Written by Traxel: the bindings and defaults that this run uses."
 
+_STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+# Python shows an infinity as `inf`, and -1j as `(-0-1j)`. gin reads neither.
+_UNREADABLE = re.compile(rf"{_STRING.pattern}|(?<![\w%@./])inf(?=j?\b)|(?<=\()-0(?=-)")
 
-def with_defaults(bindings: Iterable[Binding]) -> dict[Key, object]:
-    """Adds the defaults of whatever has been called, so that a later change of default cannot alter the run."""
-    values: dict[Key, object] = {binding.key: binding.value for binding in bindings}
-    defaults = {
+
+def defaults_beside(bindings: Iterable[Binding]) -> dict[Key, object]:
+    """Returns the defaults of whatever has been called, so that a later change of default cannot alter the run.
+
+    A secret that is a default stays in the code, where a resume finds it again.
+    """
+    scopes = collections.defaultdict(list)
+    for scope, configurable, parameter in (binding.key for binding in bindings):
+        scopes[configurable, parameter].append(scope)
+    return {
         ("", configurable, parameter): value
         for (scope, configurable), arguments in internals.calls_so_far().items()
         for parameter, value in arguments.items()
         if not configurable.startswith("gin.")
-        and not any(key[1:] == (configurable, parameter) and f"{scope}/".startswith(f"{key[0]}/") for key in values)
+        and not any(not outer or f"{scope}/".startswith(f"{outer}/") for outer in scopes[configurable, parameter])
+        and secrets.redact(value, parameter) == value
     }
-    return defaults | values
+
+
+def imports_for(config: Config, keys: Iterable[Key]) -> list[str]:
+    """Adds the modules of the user's configurables, since one may have come in by an id such as 'my_envs:Maze-v0'."""
+    modules = (internals.wrapped_and_wrapper(key[1])[0].__module__ for key in keys if is_users_own(key[1]))
+    imported = {"__main__", *map(internals.module_of, config.imports)}
+    added = [module for module in modules if module not in imported and module in sys.modules]
+    return list(dict.fromkeys([*config.imports, *(f"import {module}" for module in added)]))
 
 
 def as_bindings(values: Mapping[Key, object]) -> dict[str, str]:
-    """Returns gin's text for each value, with macros first and the rest grouped by configurable."""
+    """Returns the text of each value without its secrets, with macros first and the rest grouped by configurable."""
+    return hiding.in_bindings(_with_secrets(values))
 
-    def order(key: Key) -> tuple[bool, str]:
-        return key[1] != internals.MACRO, name_of(key).lower()
 
-    return {name_of(key): repr(values[key]) for key in sorted(values, key=order)}
+def _with_secrets(values: Mapping[Key, object]) -> dict[str, str]:
+    keys = sorted(values, key=lambda key: (not is_macro(key), name_of(key).lower()))
+    return {name_of(key): repr(values[key]) for key in keys}
 
 
 def config_text(imports: Sequence[str], bindings: Mapping[str, str], notes: Iterable[object] = ()) -> str:
-    comments = [f"# {line}" for note in notes for line in str(note).splitlines()]
-    groups = itertools.groupby(bindings, key=lambda name: name.rpartition(".")[0])
-    blocks = [comments, list(dict.fromkeys(imports))]
-    blocks += [[f"{name} = {bindings[name]}" for name in group] for _, group in groups]
+    def as_lines(names: Iterable[str]) -> list[str]:
+        return [f"{name} = {_readable(bindings[name])}" for name in names]
+
+    # A module may query a macro as it is imported.
+    early = {name: text for name, text in bindings.items() if "." not in name and "@" not in _STRING.sub("", text)}
+    groups = itertools.groupby((name for name in bindings if name not in early), lambda name: name.rpartition(".")[0])
+    comments = [f"# {line}" for note in notes for line in secrets.redact_text(str(note)).splitlines()]
+    blocks = [comments, as_lines(early), list(dict.fromkeys(imports)), *(as_lines(group) for _, group in groups)]
     body = "".join("\n" + "\n".join(block) + "\n" for block in blocks if block)
     return f"{_first_line(body)}\n{body}"
+
+
+def _readable(text: str) -> str:
+    return _UNREADABLE.sub(lambda found: {"inf": "1e999", "-0": ""}.get(found[0], found[0]), text)
 
 
 def is_unedited(text: str) -> bool:
@@ -56,8 +86,8 @@ def _first_line(body: str) -> str:
 
 
 def worker_setup(config: Config) -> Callable[[], object] | None:
-    """Returns what binds the user's own configurables, such as an environment, in a worker process."""
-    if not config.imports:
+    """Returns what gives a worker process the bindings for the user's own code, such as an environment."""
+    values = config.values()
+    if not config.imports and not any(map(is_macro, values)):
         return None
-    text = config_text(config.imports, as_bindings({key: b.value for key, b in config.in_force().items()}))
-    return functools.partial(gin.parse_config, text, skip_unknown=True)
+    return functools.partial(gin.parse_config, config_text(config.imports, _with_secrets(values)), skip_unknown=True)

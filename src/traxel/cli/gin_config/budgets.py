@@ -1,0 +1,69 @@
+"""Fits the decays of a config that Traxel wrote to the run that it is used for."""
+
+import ast
+import contextlib
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
+from traxel.errors import UsageError
+from traxel.settings.checks import PathLike
+from traxel.trainer.checkpoints.reading import read_checkpoint
+
+_BUDGETS = [("", "traxel.supervised.train", "steps"), ("", "traxel.rl.train_rl", "steps")]
+_LENGTHS = ("decay_steps", "warmup_steps")
+# A decay of 100,000 steps ends with a budget of the 99,840 that whole epochs make.
+_ROUNDING = 1.01
+
+
+def fit_decays(config: Config, places: Iterable[PathLike] = ()) -> None:
+    """In a new run, a decay that ends with its config's budget follows the user's. An old run keeps its lengths.
+
+    Args:
+      config: Lengths that the user has bound in it stay as they are.
+      places: Where the run would go on from, besides the config's `resume_from`.
+    """
+    in_force = config.in_force()
+    lengths = [b for key, b in in_force.items() if key[2] in _LENGTHS and b.source is Source.TRAXEL]
+    lengths = [binding for binding in lengths if _is_count(binding.value)]
+    if not lengths:
+        return
+    # gin looks up a macro when it is copied.
+    branches = [copy.deepcopy(b.value) for key, b in in_force.items() if key[2] == "resume_from"]
+    recorded = _recorded_bindings([*places, *branches])
+    config.amend(_following_the_budget(config, lengths) if recorded is None else _as_recorded(recorded, lengths))
+
+
+def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, Any]:
+    budgets = [binding for binding in config.bindings if binding.key in _BUDGETS]
+    planned = [b.value for b in budgets if b.source is Source.TRAXEL and _is_count(b.value)]
+    budget = copy.deepcopy(budgets[-1].value) if budgets else None
+    if not planned or not _is_count(budget) or budget == planned[-1]:
+        return {}
+    spanning = {
+        binding.key[:2]: binding.value
+        for binding in lengths
+        if binding.key[2] == "decay_steps" and any(steps <= binding.value <= _ROUNDING * steps for steps in planned)
+    }
+    return {b.key: int(b.value) * int(budget) // int(spanning[b.key[:2]]) for b in lengths if b.key[:2] in spanning}
+
+
+def _as_recorded(recorded: Mapping[str, str], lengths: list[Binding]) -> dict[Key, Any]:
+    values = {}
+    for binding in lengths:
+        with contextlib.suppress(KeyError, SyntaxError):  # The run had another schedule, or a macro for the length.
+            values[binding.key] = ast.literal_eval(recorded[binding.name])
+    return values
+
+
+def _recorded_bindings(places: Iterable[PathLike | None]) -> Mapping[str, str] | None:
+    for place in filter(None, places):
+        with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
+            if not (record := read_checkpoint(place)).get("is_initial"):
+                return record["bindings"]
+    return None
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) in (int, float) and value >= 1 and value % 1 == 0
