@@ -27,6 +27,7 @@ def test_raw_and_processed_returns_on_a_different_environment(counter):
             "processed_reward_mean": 5,
             "processed_reward_std": 0,
             "length_mean": 5,
+            "n_cut_episodes": 0,
         }
 
 

@@ -43,7 +43,7 @@ def counter(tmp_path_factory):
 
 def test_returns_are_raw_and_the_cap_cuts(counter):
     score = counter.evaluate(Counter, n_episodes=2, env_kwargs={"length": 9, "reward": 2.5}, max_timestep=4)
-    assert score == (10, 0, [10, 10], [4, 4], "Counter")
+    assert score == (10, 0, [10, 10], [4, 4], "Counter", 2)
     with pytest.raises(RunError, match=r"Episode 1 .* not finite"):
         counter.evaluate(lambda: Faulty("reward", at=7))
 
@@ -93,10 +93,21 @@ def test_a_gif_shows_every_state_of_the_first_episodes_in_real_time(counter, tmp
     assert shown(tmp_path / "fast.gif") == [(0, 20), (32, 20), (64, 20)]
 
 
-def test_a_full_gif_says_so(counter, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(video_files, "MAX_GIF_PIXELS", 3 * 15 * 21)
-    counter.evaluate(Drawn, video=tmp_path / "a.gif", env_kwargs={"length": 9})
-    assert (len(shown(tmp_path / "a.gif")), "lacks the last 7 frames" in caplog.text) == (3, True)
+def test_a_gif_is_whole_or_refused(counter, tmp_path, monkeypatch):
+    monkeypatch.setattr(video_files, "MAX_GIF_PIXELS", 4 * 15 * 21)
+    counter.evaluate(Drawn, video=tmp_path / "a.gif")
+    with pytest.raises(UsageError, match=r"A GIF holds 4 frames .* \.mp4"):
+        counter.evaluate(Drawn, video=tmp_path / "b.gif", env_kwargs={"length": 4})
+    assert [(path.name, len(shown(path))) for path in tmp_path.iterdir()] == [("a.gif", 4)]
+
+
+def test_a_video_is_replaced_only_if_that_is_asked_for(counter, tmp_path):
+    counter.evaluate(Drawn, video=tmp_path / "a.gif")
+    with pytest.raises(UsageError, match="overwrite"):
+        counter.evaluate(Drawn, video=tmp_path / "a.gif", env_kwargs={"length": 1})
+    assert len(shown(tmp_path / "a.gif")) == 4
+    counter.evaluate(Drawn, video=tmp_path / "a.gif", env_kwargs={"length": 1}, overwrite=True)
+    assert len(shown(tmp_path / "a.gif")) == 2
 
 
 def test_an_mp4(counter, tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 
 import gymnasium
 import jax
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 import traxel
 from tests.support.envs import Counter, Strict
-from tests.support.runs import files_of, record_of, run_python, small_ppo
+from tests.support.runs import assert_identical, files_of, record_of, run_python, small_ppo
 from traxel import UsageError
 from traxel.rl.batches import stack_observations
 from traxel.rl.features import encode_observations
@@ -42,9 +43,11 @@ def test_each_space(tmp_path, caplog, observation_space, action_space):
         lambda: Strict(copy.deepcopy(observation_space), action_space), tmp_path, learning_rate=0.1
     ) as trainer:
         trainer.run(32)
+        episodes = trainer.state.source
         trainer.reset(tmp_path)
+        assert_identical(trainer.state.source, episodes)
         trainer.run(32)
-    assert "inexact" not in caplog.text
+    assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
     policy = traxel.load_policy(tmp_path)
     assert (policy.observation_space, policy.action_space) == (observation_space, action_space)
     observation_space.seed(0)

@@ -31,15 +31,21 @@ def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
             return conform(space, np.array(observations))
         return map_space(lambda leaf, *values: conform(leaf, np.array(values)), space, *observations)
     except (ValueError, TypeError, LookupError) as error:
-        raise _misfit(space, error) from error
+        raise misfit_error(space, error) from error
 
 
-def copy_observations(space: Space, batch: Any) -> Any:
+def copy_observations(space: Space, batch: Any, n_envs: int) -> Any:
     """Copies a batch that a vector environment made, and may overwrite."""
+
+    def copy(leaf: Space, values: Any) -> Any:
+        if len(values) != n_envs:
+            raise ValueError(f"{len(values)} of them from {n_envs} environments")
+        return conform(leaf, np.array(values))
+
     try:
-        return map_space(lambda leaf, values: conform(leaf, np.array(values)), space, batch)
+        return map_space(copy, space, batch)
     except (ValueError, TypeError, LookupError) as error:
-        raise _misfit(space, error) from error
+        raise misfit_error(space, error) from error
 
 
 def as_batch(space: Space, given: Any, as_array: Callable[[Any], Any] = np.asarray) -> tuple[Any, bool]:
@@ -77,33 +83,50 @@ def as_batch(space: Space, given: Any, as_array: Callable[[Any], Any] = np.asarr
 
 
 def conform(space: Any, batch: Any) -> Any:
-    """Gives an array its space's shape and type. Raises `ValueError` where that would change its meaning."""
+    """Gives an array its space's shape and type. Raises `ValueError` where that would change its meaning.
+
+    A Box's bounds are not held against it, but a value must be one that the space's type can hold.
+    """
     if batch.shape[1:] != space.shape:
-        if [n for n in batch.shape[1:] if n != 1] != [n for n in space.shape if n != 1]:
-            raise ValueError(f"shape {batch.shape[1:]} where {space.shape} is due")
-        batch = batch.reshape(len(batch), *space.shape)
+        batch = in_shape(space, batch)
     dtype = batch_dtype(space)
-    if batch.dtype == dtype:
+    if batch.dtype == dtype == space.dtype:
         return batch
+    if batch.dtype.kind in "SUc":
+        raise ValueError(f"{'complex numbers' if batch.dtype.kind == 'c' else 'text'} where {space.dtype} is due")
+    if not isinstance(batch, np.ndarray):
+        if dtype is not np.float32 and batch.dtype.kind not in "biu":
+            raise ValueError(f"{batch.dtype} where {space.dtype} is due")  # A traced value cannot be looked at.
+        return batch.astype(dtype)
+    exact_type = space.dtype if dtype is np.float32 else np.dtype(dtype)
+    may_change = exact_type.kind != "f" and batch.dtype != exact_type
     with np.errstate(all="ignore"):
-        converted = batch.astype(dtype)
-    if dtype is not np.float32 and isinstance(batch, np.ndarray) and not np.array_equal(converted, batch):
-        raise ValueError(f"{batch[converted != batch][0]} where {space.dtype} is due")
-    return converted
+        if may_change and (is_changed := batch.astype(exact_type) != batch).any():
+            raise ValueError(f"{batch.dtype} {batch[is_changed][0]!s} where {space.dtype} is due")
+        return batch.astype(dtype, copy=False)
+
+
+def in_shape(space: Any, batch: Any) -> Any:
+    """Adds or drops axes of length 1. Raises `ValueError` for any other difference from the space's shape."""
+    if [n for n in batch.shape[1:] if n != 1] != [n for n in space.shape if n != 1]:
+        raise ValueError(f"shape {batch.shape[1:]} where {space.shape} is due")
+    return batch.reshape(len(batch), *space.shape)
 
 
 def no_choice(space: Any, values: Any) -> Any:
-    """Returns where values lie outside a Discrete or MultiDiscrete space."""
+    """Returns where values lie outside a Discrete, MultiDiscrete or MultiBinary space."""
+    if isinstance(space, spaces.MultiBinary):
+        return (values < 0) | (values > 1)
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return (values < space.start) | (values - space.start >= sizes)
 
 
 def check_choices(space: Space, batch: Any) -> None:
-    """Refuses a Discrete or MultiDiscrete value out of range, which one-hot encoding would turn into zeros."""
+    """Refuses a choice out of range, which one-hot encoding would turn into zeros."""
 
     def check(leaf: Any, values: Any) -> None:
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete) and (is_outside := no_choice(leaf, values)).any():
-            raise _misfit(space, f"{values[is_outside][0]} is not in {leaf}")
+        if not isinstance(leaf, spaces.Box) and (is_outside := no_choice(leaf, values)).any():
+            raise misfit_error(space, f"{values[is_outside][0]} is not in {leaf}")
 
     map_space(check, space, batch)
 
@@ -133,5 +156,5 @@ def to_space_type(space: Any, actions: Any) -> Any:
     return converted.clip(space.low, space.high) if space.dtype == np.float64 else converted
 
 
-def _misfit(space: Space, problem: object) -> UsageError:
+def misfit_error(space: Space, problem: object) -> UsageError:
     return UsageError(f"An observation does not fit the space {space}: {problem}. Mend one or the other.")

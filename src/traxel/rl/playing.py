@@ -2,21 +2,26 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from traxel.errors import RunError, UsageError
+from traxel.imports import import_env_module, named_by
 from traxel.rl.collectors.opening import make_evaluator
+from traxel.rl.envs.arguments import check_env_kwargs
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
-from traxel.rl.envs.gymnax_adapter import is_gymnax
-from traxel.rl.envs.opening import EnvSettings, check_env_kwargs, open_env
+from traxel.rl.envs.group import EnvGroup
+from traxel.rl.envs.opening import EnvSettings, is_gymnasium_id, is_same_env, open_env
+from traxel.rl.evaluation import step_cap_for
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.video_files import video_file
+from traxel.rl.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
 from traxel.settings import checks
-from traxel.settings.checks import Count, Natural, OptionalCount, OptionalPath, Settings
+from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import Devices
@@ -51,25 +56,32 @@ class VideoSettings(Settings):
     Attributes:
       video: A .gif or .mp4 file to film the first episodes in.
       n_video_episodes: How many to film; one by default.
+      overwrite: Whether to replace a video that is there.
     """
 
     video: OptionalPath = None
     n_video_episodes: OptionalCount = None
+    overwrite: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.n_video_episodes and not self.video:
-            raise UsageError("n_video_episodes would be ignored. Name a file as video.")
+        for name in "n_video_episodes", "overwrite":
+            if getattr(self, name) and not self.video:
+                raise UsageError(f"{name} would be ignored. Name a file as video.")
 
 
 class Score(NamedTuple):
-    """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode."""
+    """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode.
+
+    `n_cut` counts the episodes that `max_timestep` cut short, whose returns are therefore partial.
+    """
 
     mean: float
     std: float
     returns: list[float]
     lengths: list[int]
     env_name: str
+    n_cut: int = 0
 
 
 def play(
@@ -80,19 +92,31 @@ def play(
     if film.video and settings.env_backend == "compiled":
         raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
     env, env_settings = choose_env(env, record, settings)
-    devices, step_cap = Devices(1), settings.max_timestep or record["settings"]["max_timestep_eval"]
+    # With one environment, the first episodes are the same however many follow, filmed or not.
+    opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
     with contextlib.ExitStack() as cleanup:
-        # With one environment, the first episodes are the same however many follow, filmed or not.
-        opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
-        if not isinstance(opened, CompiledEnv):
-            cleanup.callback(opened.close)
-        check_same_spaces(network, opened, "The environment", "the policy")
+        devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, record, settings))
         if isinstance(opened, FilmedEnv) and film.video:
-            add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second))
+            add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second, film.overwrite))
             opened.film(film.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
-    return score_of(episodes.raw_return, episodes.length, env)
+    return score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))
+
+
+@contextlib.contextmanager
+def as_in_training(
+    env: CompiledEnv | EnvGroup, network: PolicyNetwork, record: Record, settings: PlaySettings
+) -> Iterator[int | None]:
+    """Checks that an environment suits the policy, and gives its wrappers the run's statistics. Yields the step cap.
+
+    The environment is closed at the end.
+    """
+    with contextlib.nullcontext() if isinstance(env, CompiledEnv) else contextlib.closing(env):
+        check_same_spaces(network, env, "The environment", "the policy")
+        check_can_normalize(env, "The environment", statistics_of(record))
+        with normalizing_by(env, statistics_of(record)):
+            yield step_cap_for(env, settings.max_timestep or record["settings"]["max_timestep_eval"])
 
 
 def check_return(index: int, raw_return: float) -> None:
@@ -100,22 +124,36 @@ def check_return(index: int, raw_return: float) -> None:
         raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
 
 
-def score_of(raw_returns: Any, lengths: Any, env: Any) -> Score:
+def score_of(raw_returns: Any, lengths: Any, env: Any, n_cut: int) -> Score:
     returns = np.asarray(raw_returns, np.float64)
     for index, raw_return in enumerate(returns):
         check_return(index, raw_return)
-    return Score(float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env))
+    return Score(
+        float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env), n_cut
+    )
 
 
 def choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
-    kwargs = settings.env_kwargs or {}
-    own = record["blueprint"]["environment"]
-    if env is None or (own and isinstance(env, str) and env == own["id"]):
-        if own is None:
+    """By default it is the one that the run evaluated on. An id of the run's has the arguments that it had there."""
+    kwargs, blueprint = settings.env_kwargs or {}, record["blueprint"]
+    if env is None:
+        if blueprint["environment"] is None:
             raise UsageError(
                 "The run's environment was made by code of your own, so a checkpoint cannot name it. "
                 "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
             )
-        env, kwargs = own["id"], own["kwargs"] | kwargs
-    backend = settings.env_backend or ("gymnasium" if isinstance(env, str) and not is_gymnax(env) else "auto")
+        env = blueprint["environment"]["id"]
+        with named_by(record["path"]):
+            import_env_module(env)
+    known = filter(None, [blueprint["environment"], blueprint.get("train_environment")])
+    if own := next((each for each in known if is_same_env(env, each["id"])), None):
+        kwargs = own["kwargs"] | kwargs
+    elif isinstance(env, str) and is_same_env(env, record["settings"]["env_name"]):
+        missing = [name for name in record["settings"]["env_kwargs"] or {} if name not in kwargs]
+        if missing:
+            raise UsageError(
+                f"The run made {env} with arguments that its checkpoint does not hold: {', '.join(missing)}. "
+                "Give them as env_kwargs."
+            )
+    backend = settings.env_backend or ("gymnasium" if is_gymnasium_id(env) else "auto")
     return env, EnvSettings(env_backend=backend, env_kwargs=kwargs)

@@ -11,11 +11,15 @@ from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
+from traxel.export.contract import Exportable
 from traxel.models.contract import Tree
 from traxel.rl import playing, recording
 from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
+from traxel.rl.envs import wrappers
+from traxel.rl.envs.opening import as_group
 from traxel.rl.networks.heads import rebuild_network
 from traxel.rl.numpy_program import quickest
+from traxel.rl.wrapper_statistics import check_can_normalize, statistics_of
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
@@ -146,6 +150,24 @@ class Policy(Trained):
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
         return recording.record_episodes(self._functions, learner, self._record, env, settings, path, overwrite)
 
+    def sync_normalization(self, env: Any) -> None:
+        """Sets an environment's `NormalizeObservation` and `NormalizeReward` to training's statistics, for good.
+
+        Call it before playing in a loop of your own. `evaluate` and `record` need no such call.
+        """
+        group, statistics = as_group(env, is_owner=False), statistics_of(self._record)
+        if not statistics:
+            raise UsageError(
+                "The run saved no statistics of a NormalizeObservation or NormalizeReward. Leave this out."
+            )
+        check_can_normalize(group, "The environment", statistics)
+        group.set_statistics(dict.fromkeys(group.get_statistics(), wrappers.frozen(statistics)))
+
+    def _exportable(self) -> Exportable:
+        exportable, statistics = super()._exportable(), statistics_of(self._record)
+        own = {"wrapper_statistics": statistics} if statistics else {}
+        return dataclasses.replace(exportable, metadata={**exportable.metadata, **own})
+
     def _take_weights(self, weights: NamedArrays) -> None:
         super()._take_weights(weights)
         self._act_on_one, self._carry, self._n_draws = None, None, itertools.count()
@@ -204,7 +226,8 @@ def load_policy(
 
     Args:
       path: A run's folder, a snapshot, a kept checkpoint, or a `model.pkl`.
-      model: The network's body, in place of the stock one or the export that the run stored.
+      model: The network's body, or the run's subclass of `PolicyAndValue`, in place of the stock one or the export
+        that the run stored.
       step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
       temperature: 0 is greedy, and 1 samples as the policy did in training.
       seed: For sampling. None draws one.
@@ -212,7 +235,7 @@ def load_policy(
     record = find_weights(path, step)
     if record["blueprint"]["kind"] != "policy":
         raise UsageError(f"{path} holds a supervised model. Open it with traxel.load_model.")
-    return Policy(record, model, temperature, seed)
+    return Policy(record | {"path": checks.path_or_url("The run", path).resolve()}, model, temperature, seed)
 
 
 def _n_rows(tree: Tree) -> int:

@@ -5,9 +5,9 @@ import dataclasses
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxtyping import PRNGKeyArray
 
@@ -21,21 +21,32 @@ from traxel.rl.datasets.dump import Dump
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.gymnax_adapter import is_gymnax
-from traxel.rl.envs.opening import DEFAULT_N_ENVS, EnvSettings, blueprint_of_env, is_ready_made, open_env
-from traxel.rl.evaluation import Evaluation, EvaluationSettings
+from traxel.rl.envs.opening import (
+    DEFAULT_N_ENVS,
+    EnvSettings,
+    blueprint_of_env,
+    is_gymnasium_id,
+    is_ready_made,
+    open_env,
+)
+from traxel.rl.envs.wrappers import OBSERVATION_MEAN, Statistics
+from traxel.rl.evaluation import USUAL_STEP_CAP, Evaluation, EvaluationSettings
 from traxel.rl.experience.contract import Experience
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.spaces import check_same_spaces
+from traxel.rl.wrapper_statistics import check_can_normalize, normalized_shape, statistics_of
+from traxel.secrets import redact
 from traxel.seeds import derive_seed
 from traxel.settings.checks import PathLike, Settings
 from traxel.settings.flat import flat_values
 from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.named_arrays import under
 from traxel.trainer.scores import EVAL, Scores
 from traxel.trainer.settings import Budget, RunSettings
@@ -58,6 +69,14 @@ class RLSettings(Settings):
     run: RunSettings
 
 
+class _UnreadEpoch(NamedTuple):
+    start: int
+    end: int
+    reports: list[reports.Report]
+    timings: dict[str, float]
+    check: Callable[[], None] | None
+
+
 class PolicyBasedTrainer(Trainer):
     """Collects and learns, an epoch at a time. A step is one environment step.
 
@@ -76,15 +95,14 @@ class PolicyBasedTrainer(Trainer):
         super().__init__(shared.run)
         if shared.envs.work_beside_workers and not shared.envs.n_workers:
             raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
-        is_gymnasium_id = isinstance(train_env, str) and not is_gymnax(train_env)
-        if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id:
+        if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id(train_env):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
-        self._shared = shared
+        places = check_path("output_dir", output_dir), shared.run.resume_from
+        self._shared = shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
+        self._inherited_statistics: Statistics = {}
         self._open_identities: set[int] = set()
         try:
-            self._body = with_world_models_body(
-                shared.body, [check_path("output_dir", output_dir), shared.run.resume_from]
-            )
+            self._body = with_world_models_body(shared.body, places)
             env, self._problem = self._pose_problem(train_env)
             solution = self._problem.check(self.solve(self._problem))
             self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
@@ -94,12 +112,23 @@ class PolicyBasedTrainer(Trainer):
             self._dump: Dump | None = None
             if env is not None:
                 shape = self._pace.round_size // n_envs, n_envs
-                self._collector = make_collector(env, self._algorithm.actor, self._devices, shape, shared.collection)
+                self._collector = make_collector(
+                    env,
+                    self._algorithm.actor,
+                    self._devices,
+                    shape,
+                    shared.collection,
+                    is_on_policy=solution.replay is None,
+                )
                 if path := shared.collection.trajectory_dump_dir:
                     self._dump = Dump(path, solution.network, n_envs, blueprint_of_env(train_env, shared.envs))
             self._experience = self._make_experience(solution)
-            played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env)
+            played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
             self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
+            environments = {
+                "environment": blueprint_of_env(*played),
+                "train_environment": blueprint_of_env(train_env, shared.envs),
+            }
             backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
             settings = {
                 "env_name": train_env,
@@ -115,7 +144,7 @@ class PolicyBasedTrainer(Trainer):
             self._launch(
                 output_dir,
                 settings=settings,
-                blueprint=lambda: self._own_blueprint() | {"environment": blueprint_of_env(*played)},
+                blueprint=lambda: self._own_blueprint() | environments,
                 vital_settings=solution.vital_settings,
                 eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
                 eval_every_n=shared.evaluation.eval_every_n,
@@ -171,21 +200,26 @@ class PolicyBasedTrainer(Trainer):
                 raise UsageError("eval_env would be ignored, because n_eval_episodes is 0. Raise that.")
             return False
         if train_env is None and eval_env is None:
-            logger.warning("The dataset names no environment that is installed, so there is no evaluation. Give one.")
-            return False
-        if self._collector and is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
+            why, fix = "The dataset names no environment that is installed, so there is no evaluation.", "one"
+        elif self._collector and is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
             why = "Evaluation needs environments of its own, and none can be made from a ready-made train_env."
-            if eval_env is not None or settings != EvaluationSettings():
-                raise UsageError(f"{why} Pass another as eval_env.")
-            logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
-            return False
-        return True
+            fix = "another"
+        else:
+            return True
+        is_asked_for = settings not in (EvaluationSettings(), EvaluationSettings(max_timestep_eval=USUAL_STEP_CAP))
+        if eval_env is not None or is_asked_for:
+            raise UsageError(f"{why} Pass {fix} as eval_env, or set n_eval_episodes=0.")
+        logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
+        return False
 
     def _make_evaluation(self, env: Any, env_settings: EnvSettings) -> Evaluation:
         settings, filmed = self._shared.evaluation, None
         n_rounds = math.ceil(settings.n_eval_episodes / self._problem.n_envs)
         opened = self._open_env(env, env_settings, math.ceil(settings.n_eval_episodes / n_rounds))
         check_same_spaces(self._problem, opened, "eval_env", "train_env" if self._collector else "the dataset")
+        check_can_normalize(opened, "eval_env", self._statistics())
+        if self._collector and normalized_shape(opened) is not None and OBSERVATION_MEAN not in self._statistics():
+            raise UsageError("eval_env has a NormalizeObservation wrapper, and train_env has none. Wrap them alike.")
         if settings.eval_video_steps:
             if not self._run.should_write_summaries:
                 raise UsageError(
@@ -208,11 +242,15 @@ class PolicyBasedTrainer(Trainer):
         if has_world_model and init_checkpoint:
             raise UsageError("init_checkpoint and init_policy_from_world_model_output_dir are both set. Keep one.")
         super()._start_afresh(init_checkpoint)
+        self._inherited_statistics = {}
+        if init_checkpoint and not self._run.init_prefixes and self._statistics():
+            # Weights mean nothing without the statistics that their inputs were normalized by.
+            self._inherited_statistics = statistics_of(find_weights(init_checkpoint))
         if has_world_model:
             self._learner = copy_world_model(self._learner, self._network)
 
     def _start_source(self, record: Record | None) -> None:
-        self._unread: tuple[int, int, list[reports.Report], dict[str, float]] | None = None
+        self._unread: _UnreadEpoch | None = None
         self._is_in_mid_epoch = False
         episodes_go_on = self._start_collector(record)
         self._learner = self._experience.start(self._learner, self.random_seed, record, episodes_go_on)
@@ -234,14 +272,14 @@ class PolicyBasedTrainer(Trainer):
         if self._collector is None:
             return False
         if record is None or not saved:
-            self._collector.start(self.random_seed)
+            self._collector.start(self.random_seed, 0, statistics_of(record) if record else self._inherited_statistics)
             return False
         old = record["settings"]
-        changed = [name for name in _SETTINGS_THAT_END_EPISODES if old[name] != self.settings[name]]
+        changed = [name for name in _SETTINGS_THAT_END_EPISODES if redact(old[name], name) != self.settings[name]]
         if self.settings["env_backend"] == "gymnasium" and old["n_hosts"] != self.settings["n_hosts"]:
             changed.append("the number of hosts")
         if changed:
-            self._collector.start(self.random_seed, int(saved["episode"].max()) + 1)
+            self._collector.start(self.random_seed, int(saved["episode"].max()) + 1, statistics_of(record))
         reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, saved)
         if reason:
             logger.warning("The resume is inexact, and new episodes begin: %s.", reason)
@@ -250,6 +288,16 @@ class PolicyBasedTrainer(Trainer):
     def _source_state(self) -> Tree:
         parts = {"collector": self._collector, "replay": self._experience, "played": self._dump}
         return {name: part.state() for name, part in parts.items() if part}
+
+    def _statistics(self) -> Statistics:
+        return self._collector.statistics() if self._collector else {}
+
+    def _make_record(self) -> Record:
+        """The blueprint is the part that snapshots keep too."""
+        record = super()._make_record()
+        if statistics := self._statistics():
+            record["blueprint"] |= {"wrapper_statistics": statistics}
+        return record
 
     def _logs(self) -> Mapping[str, Log]:
         return {**self._experience.logs(), **({"played": self._dump} if self._dump else {})}
@@ -267,14 +315,19 @@ class PolicyBasedTrainer(Trainer):
             return
         # The device is busy with this epoch while the one before is logged.
         self._settle()
-        self._unread = self.step, self.step + n_steps, parts, self._collector.take_timings() if self._collector else {}
+        timings, check = (
+            (self._collector.take_timings(), self._collector.deferred_check()) if self._collector else ({}, None)
+        )
+        self._unread = _UnreadEpoch(self.step, self.step + n_steps, parts, timings, check)
         self.step += n_steps
         self.epoch += 1
 
     def _settle(self, *, ends_run: bool = False) -> None:
         if self._unread is None:
             return
-        (start, step, parts, timings), self._unread = self._unread, None
+        (start, step, parts, timings, check), self._unread = self._unread, None
+        if check:
+            check()
         report, summaries = reports.join(parts), self._folder.summaries
         reports.check(report, start, step, self._problem.n_envs)
         if self._dump and report.played:
@@ -303,6 +356,18 @@ class PolicyBasedTrainer(Trainer):
             raise UsageError("Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env.")
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
         # Every host plays the same episodes, and the chief's count.
-        scores = hosts.gather(self._evaluation.run(self._learner, seed, self.step, self.writer(EVAL)))[0]
+        scores = hosts.gather(
+            self._evaluation.run(self._learner, self._statistics(), seed, self.step, self.writer(EVAL))
+        )[0]
         self._folder.summaries.write_scalar("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
         return {(EVAL, tag): value for tag, value in scores.items()}
+
+
+def _with_saved_step_cap(settings: EvaluationSettings, places: Sequence[Path | None]) -> EvaluationSettings:
+    """A run that began when 20,000 was the default keeps it, so that its scores stay comparable."""
+    if (
+        settings.max_timestep_eval == "auto"
+        and (saved_settings(*places) or {}).get("max_timestep_eval") == USUAL_STEP_CAP
+    ):
+        return dataclasses.replace(settings, max_timestep_eval=USUAL_STEP_CAP)
+    return settings

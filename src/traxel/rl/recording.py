@@ -1,6 +1,5 @@
 """Writes a loaded policy's episodes as a dataset, with the collectors that training uses."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,12 +13,11 @@ from traxel.rl.collectors.contract import CollectionSettings
 from traxel.rl.collectors.opening import make_collector
 from traxel.rl.datasets.minari_writing import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
-from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.opening import blueprint_of_env, open_env
+from traxel.rl.evaluation import time_limit
 from traxel.rl.networks.base import PolicyNetwork
-from traxel.rl.playing import PlaySettings, Score, check_return, choose_env, score_of
+from traxel.rl.playing import PlaySettings, Score, as_in_training, check_return, choose_env, score_of
 from traxel.rl.replay.cells import Cells
-from traxel.rl.spaces import check_same_spaces
 from traxel.seeds import derive_seed
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.devices import Devices
@@ -41,11 +39,10 @@ def record_episodes(
     check_destination(to, overwrite=overwrite)
     env, env_settings = choose_env(env, record, settings)
     opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
-    n_envs, step_cap = getattr(opened, "n_envs", 1), settings.max_timestep or record["settings"]["max_timestep_eval"]
-    if getattr(opened, "resets_itself", False):
-        step_cap = settings.max_timestep  # Its episodes cannot be cut, so only a cap that was asked for is an error.
+    n_envs = getattr(opened, "n_envs", 1)
     returns: list[float] = []
     lengths: list[int] = []
+    cuts: list[bool] = []
 
     def explore(key: Any, clock: Clock) -> Any:
         return (settings.temperature or 0.0) * actor.draw_noise(key, clock.step.shape)
@@ -65,11 +62,14 @@ def record_episodes(
         is_finite = finite_rows(network.observation_space, episode.observation).all()
         returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
         lengths.append(len(episode.reward) - 1)
+        cuts.append(lengths[-1] == step_cap != time_limit(opened) and not episode.terminated[-1])
         check_return(len(returns) - 1, returns[-1])
         return episode
 
-    with contextlib.nullcontext() if isinstance(opened, CompiledEnv) else contextlib.closing(opened):
-        check_same_spaces(network, opened, "The environment", "the policy")
+    with as_in_training(opened, network, record, settings) as step_cap:
+        if getattr(opened, "resets_itself", False):
+            # Its episodes cannot be cut, so only a cap that was asked for is an error.
+            step_cap = settings.max_timestep
         episodes = map(noted, itertools.islice(episodes_in(pieces()), settings.n_episodes))
         write_minari(
             to,
@@ -78,4 +78,4 @@ def record_episodes(
             blueprint_of_env(env, env_settings),
             overwrite=overwrite,
         )
-    return score_of(returns, lengths, env)
+    return score_of(returns, lengths, env, sum(cuts))

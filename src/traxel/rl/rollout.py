@@ -18,7 +18,7 @@ class Rollout(NamedTuple):
       terminated: The episode is over, and nothing follows `next_observation`.
       truncated: The episode was cut, though more could have followed `next_observation`.
       next_observation: What the action led to: at an episode's end the final one, never the next start.
-      carry: The policy's memory before the first step. It has no time axis.
+      carry: The policy's memory before the first step, for an on-policy learner. It has no time axis.
       collected_by: The weights and model state that acted, if they are older than the learner's. Nor have they.
     """
 

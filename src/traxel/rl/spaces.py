@@ -41,9 +41,13 @@ def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name:
     """Each has the two spaces. The bounds of a Box observation may differ: the network never sees them."""
 
     def form(space: Any) -> Any:
-        return (space.shape, space.dtype == np.uint8) if hasattr(space, "low") else space
+        return (space.shape, space.dtype == np.uint8) if hasattr(space, "low") else choices(space)
 
-    if played.action_space != trained.action_space or (
+    def choices(space: Any) -> Any:
+        """Minari stores every Discrete as int64."""
+        return range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else space
+
+    if choices(played.action_space) != choices(trained.action_space) or (
         map_space(form, played.observation_space) != map_space(form, trained.observation_space)
     ):
         raise UsageError(

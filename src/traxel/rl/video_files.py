@@ -2,18 +2,15 @@
 
 import contextlib
 import fractions
-import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from traxel.errors import import_extra
+from traxel.errors import UsageError, import_extra
 from traxel.jaxboard.animation import Gif
 from traxel.output_files import check_suffix, replacing
-
-logger = logging.getLogger(__name__)
 
 MAX_GIF_PIXELS = 500_000_000
 """A GIF is held in memory until its end, at a byte for each pixel."""
@@ -22,28 +19,27 @@ AddFrame = Callable[[Any], None]
 
 
 @contextlib.contextmanager
-def video_file(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
+def video_file(path: Path, frames_per_second: float, overwrite: bool) -> Iterator[AddFrame]:
     """Yields a function that takes each RGB frame."""
     writing = _writing_gif if check_suffix("video", path, (".gif", ".mp4")) == ".gif" else _writing_mp4
-    with replacing(path) as scratch, writing(scratch, frames_per_second) as add_frame:
+    with replacing(path, overwrite=overwrite) as scratch, writing(scratch, frames_per_second) as add_frame:
         yield add_frame
 
 
 @contextlib.contextmanager
 def _writing_gif(path: Path, frames_per_second: float) -> Iterator[AddFrame]:
-    gif, n_left_out = Gif(frames_per_second), 0
+    gif = Gif(frames_per_second)
 
     def add_frame(frame: Any) -> None:
-        nonlocal n_left_out
-        if len(gif.pictures) * frame[..., 0].size < MAX_GIF_PIXELS:
-            gif.add(frame)
-        else:
-            n_left_out += 1
+        if (len(gif.pictures) + 1) * frame[..., 0].size > MAX_GIF_PIXELS:
+            raise UsageError(
+                f"A GIF holds {len(gif.pictures):,} frames of this size, and the episodes are longer. "
+                "Name an .mp4, which has no limit; or lower n_video_episodes or max_timestep."
+            )
+        gif.add(frame)
 
     yield add_frame
     path.write_bytes(gif.encode())
-    if n_left_out:
-        logger.warning("The GIF is full, and lacks the last %d frames. An .mp4 has no limit.", n_left_out)
 
 
 @contextlib.contextmanager

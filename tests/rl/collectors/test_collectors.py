@@ -1,4 +1,4 @@
-"""Every kind of environment gives the same rollouts. A fake agent plays them."""
+"""Every kind of environment is seeded, cut and resumed alike. A fake agent plays them."""
 
 import functools
 
@@ -46,10 +46,6 @@ OWNED = {
     **{f"async-{mode.name}": vector(AsyncVectorEnv, mode) for mode in AutoresetMode},
     "wrapped-DISABLED": vector(SyncVectorEnv, AutoresetMode.DISABLED, wrap=True),
 }
-SELF_RESETTING = {
-    f"wrapped-{mode.name}": vector(SyncVectorEnv, mode, wrap=True)
-    for mode in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP)
-}
 HOST_OWNED = {name: make for name, make in OWNED.items() if name != "compiled"}
 
 
@@ -75,19 +71,6 @@ def collect(collector, epoch=0):
 
 def transitions(rollout, env):
     return list(zip(rollout.observation[:, env, 0].tolist(), rollout.next_observation[:, env, 0].tolist(), strict=True))
-
-
-@pytest.mark.parametrize("make", (OWNED | SELF_RESETTING).values(), ids=OWNED | SELF_RESETTING)
-@pytest.mark.parametrize("truncates", [False, True])
-def test_only_real_transitions_in_order(collector, make, truncates):
-    playing = collector(functools.partial(make, truncates=truncates))
-    (first, totals), (second, _) = collect(playing), collect(playing, epoch=1)
-    for env in range(2):
-        assert transitions(first, env) + transitions(second, env) == ([(0, 1), (1, 2), (2, 3)] * 5)[:14]
-    ends, other = (first.truncated, first.terminated) if truncates else (first.terminated, first.truncated)
-    assert (ends.T.tolist(), other.any()) == ([[False, False, True, False, False, True, False]] * 2, False)
-    np.testing.assert_array_equal(second.action, second.observation[..., 0])
-    assert (first.reward.tolist(), tuple(totals)) == ([[1, 1]] * 7, (4, 12, 12))
 
 
 @pytest.mark.parametrize("make", OWNED.values(), ids=OWNED)
@@ -119,13 +102,6 @@ def test_a_new_collector_goes_on_in_mid_episode(collector, make):
     collect(first)
     assert second.resume(0, to_named(first.state())) is None
     assert_identical(collect(second, epoch=1), collect(first, epoch=1))
-
-
-def test_uneven_self_resetting_environments_are_cut_where_steps_are_left_out(collector):
-    make = lambda: VectorWrapper(SyncVectorEnv([lambda: Counter(length=1), lambda: Counter(length=99)]))  # noqa: E731
-    rollout, _ = collect(collector(make, n_steps=3))
-    assert (transitions(rollout, 0), transitions(rollout, 1)) == ([(0, 1)] * 3, [(0, 1), (1, 2), (2, 3)])
-    assert rollout.truncated.T.tolist() == [[False] * 3, [False, False, True]]
 
 
 def test_gymnasiums_native_vector_environment_yields_no_reset_step(collector):

@@ -21,7 +21,7 @@ def pump(env, observation):
 
 @pytest.mark.parametrize("name", IDS)
 def test_every_step_matches(name):
-    env, twin = gymnasium.make(name), find_twin(gymnasium.spec(name))
+    env, twin = gymnasium.make(name), find_twin(gymnasium.make(name))
     step = jax.jit(lambda state, action: twin.step(state, action, jax.random.key(0)))
     env.action_space.seed(0)
     n_terminations = 0
@@ -41,7 +41,7 @@ def test_every_step_matches(name):
 
 @pytest.mark.parametrize("name", IDS)
 def test_spaces_limits_and_starts_match(name):
-    env, twin = gymnasium.make(name), find_twin(gymnasium.spec(name))
+    env, twin = gymnasium.make(name), find_twin(gymnasium.make(name))
     assert (twin.observation_space, twin.action_space) == (env.observation_space, env.action_space)
     assert type(twin).max_episode_steps == env.spec.max_episode_steps
     ours = np.asarray(jax.vmap(twin.reset)(jax.random.split(jax.random.key(0), 3000))[1])
@@ -52,6 +52,9 @@ def test_spaces_limits_and_starts_match(name):
 
 
 def test_the_twin_follows_the_registration_and_not_the_id():
-    assert find_twin(gymnasium.spec("CartPole-v0")).max_episode_steps == 200
-    assert find_twin(gymnasium.make("Pendulum-v1", g=3.0).spec) is None
-    assert find_twin(gymnasium.envs.registration.EnvSpec("CartPole-v1", "my_module:Mine")) is None
+    assert find_twin(gymnasium.make("CartPole-v0")).max_episode_steps == 200
+    assert find_twin(gymnasium.make("Pendulum-v1", g=3.0)) is None
+    assert (
+        find_twin(gymnasium.make(gymnasium.envs.registration.EnvSpec("CartPole-v1", "tests.support.envs:Counter")))
+        is None
+    )

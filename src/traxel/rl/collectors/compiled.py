@@ -1,6 +1,7 @@
 """Collection and evaluation in compiled environments, each as one program."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,7 +23,9 @@ from traxel.rl.collectors.contract import (
     RunEpoch,
     round_keys,
 )
+from traxel.rl.envs import misfits
 from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
+from traxel.rl.envs.wrappers import Statistics
 from traxel.rl.quick_random import neighbouring_key
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
@@ -31,9 +34,11 @@ from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
 from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
+_LONGEST_EPISODE = np.iinfo(np.int32).max
+
 
 class Play(NamedTuple):
-    """A batch of environments in mid-episode."""
+    """A batch of environments in mid-episode. `misfit` notes each one's first observation outside the space."""
 
     env_state: Tree
     observation: Tree
@@ -41,6 +46,7 @@ class Play(NamedTuple):
     episode: Array
     length: Array
     raw_return: Array
+    misfit: Tree
 
     @property
     def split_fields(self) -> tuple[str, ...]:
@@ -52,19 +58,21 @@ class Player:
 
     def __init__(self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool) -> None:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
-        limits = (env.max_episode_steps, step_cap, np.iinfo(np.int32).max)
+        limits = (env.max_episode_steps, step_cap, _LONGEST_EPISODE)
         self._max_length = min(int(limit) for limit in limits if limit)
 
     def begin(self, key: PRNGKeyArray, episode: Array) -> Play:
         keys = jax.vmap(neighbouring_key, (None, 0, 0))(key, jnp.arange(self._n_envs), episode)
-        env_state, observation = reset_batch(self._env, keys)
+        env_state, observation, misfit = reset_batch(self._env, keys)
         length, raw_return = jnp.zeros(self._n_envs, jnp.int32), jnp.zeros(self._n_envs, jnp.float32)
-        return Play(env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return)
+        return Play(
+            env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return, misfit
+        )
 
     def step(self, learner: Learner, play: Play, noise: Array, key: PRNGKeyArray) -> tuple[Play, Rollout]:
         """Takes one step and resets nothing. The rollout has no time axis."""
         action, carry = self._actor.act(learner.weights, learner.model_state, play.carry, play.observation, noise)
-        result = step_batch(self._env, play.env_state, action.in_space, jax.random.split(key, self._n_envs))
+        result, misfit = step_batch(self._env, play.env_state, action.in_space, jax.random.split(key, self._n_envs))
         length = play.length + 1
         # Clipping must not hide an infinite reward from the check for such.
         clipped = jnp.where(jnp.isinf(result.reward), result.reward, jnp.clip(result.reward, -1, 1))
@@ -76,8 +84,8 @@ class Player:
             result.truncated | (length >= self._max_length),
             result.observation,
         )
-        raw_return = play.raw_return + result.reward
-        return Play(result.state, result.observation, carry, play.episode, length, raw_return), transition
+        raw_return, misfit = play.raw_return + result.reward, misfits.earlier(play.misfit, misfit)
+        return Play(result.state, result.observation, carry, play.episode, length, raw_return, misfit), transition
 
     def play_round(
         self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
@@ -85,7 +93,8 @@ class Player:
         """`chances` are the policy's noise and a key for the environments, for each step."""
 
         def restart(play: Play, done: Array) -> Play:
-            return select_rows(done, self.begin(as_key(episodes_key), play.episode + 1), play)
+            restarted = select_rows(done, self.begin(as_key(episodes_key), play.episode + 1), play)
+            return restarted._replace(misfit=misfits.earlier(play.misfit, restarted.misfit))
 
         def take_step(play: Play, inputs: tuple[Array, PRNGKeyArray]) -> tuple[Play, Tree]:
             play, transition = self.step(learner, play, *inputs)
@@ -115,27 +124,31 @@ class CompiledCollector(Collector):
                 "async_mode is for host environments, and this one is compiled with the update. Leave it out."
             )
         super().__init__(devices, shape)
-        self._actor = actor
+        self._actor, self._observation_space = actor, env.observation_space
         self._player = Player(env, actor, shape[1], settings.max_timestep, settings.clip_rewards)
         self._begin = devices.jit(lambda key, episode: self._player.begin(as_key(key), episode))
         self._one_round = devices.jit(self._draw_and_play)
 
-    def start(self, seed: int, first_episode: int = 0) -> None:
+    def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
         self.seed = seed
         self._play: Play = self._begin(derive_key(seed, "episodes"), np.full(self.shape[1], first_episode, np.int32))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.start(seed, int(saved["episode"].max()) + 1)
-        if mismatches(self._play, saved):
+        if mismatches(self.state(), saved):
             return "the environment's state has another form now"
         self._play = self.devices.place(from_named(self._play, saved))
         return None
 
     def state(self) -> Tree:
-        return self._play
+        return self._play._replace(misfit=())
+
+    def deferred_check(self) -> Callable[[], None]:
+        return functools.partial(misfits.check, self._observation_space, self._play.misfit)
 
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         self._play, *played = self._one_round(learner, self._play, self._keys(epoch, round_index), clock)
+        self.deferred_check()()
         return tuple(played)
 
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
@@ -212,15 +225,17 @@ class CompiledEvaluator(Evaluator):
         actor: Actor,
         devices: Devices,
         n_episodes: int,
-        step_cap: int,
+        step_cap: int | None,
         clip_rewards: bool,
     ) -> None:
         self._actor, self._n_episodes, self._observation_space = actor, n_episodes, env.observation_space
-        self._player = Player(env, actor, n_episodes, step_cap, clip_rewards)
+        self._step_cap = min(step_cap or _LONGEST_EPISODE, _LONGEST_EPISODE)
+        self._player = Player(env, actor, n_episodes, None, clip_rewards)
         self._play_compiled = devices.jit(self._play_all)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
-        played = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
+        played, misfit = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
+        misfits.check(self._observation_space, misfit)
         return Episodes(*jax.device_get(played))
 
     def _play_all(self, learner: Learner, key: KeyData, temperature: Array) -> Tree:
@@ -242,5 +257,7 @@ class CompiledEvaluator(Evaluator):
 
         zeros = jnp.zeros(self._n_episodes, jnp.int32)
         start = self._player.begin(episodes_key, zeros), zeros.astype(jnp.float32), zeros.astype(bool)
-        play, processed_return, _ = jax.lax.while_loop(lambda carried: ~carried[2].all(), take_step, start)
-        return play.raw_return, processed_return, play.length
+        play, processed_return, is_over = jax.lax.while_loop(
+            lambda carried: ~carried[2].all() & (carried[0].length.max() < self._step_cap), take_step, start
+        )
+        return (play.raw_return, processed_return, play.length, ~is_over), play.misfit

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from traxel.models.contract import Tree
 from traxel.rl.collectors.packing import Packed
+from traxel.rl.envs.wrappers import Statistics
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
@@ -68,8 +69,8 @@ class Collector(abc.ABC):
         self.devices, self.shape = devices, shape
 
     @abc.abstractmethod
-    def start(self, seed: int, first_episode: int = 0) -> None:
-        """Begins a new episode in every environment."""
+    def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
+        """Begins a new episode in every environment. Wrappers start from `statistics`, or as they were made."""
 
     @abc.abstractmethod
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
@@ -82,6 +83,14 @@ class Collector(abc.ABC):
     @abc.abstractmethod
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         """Plays one round. Those of an epoch come in order."""
+
+    def statistics(self) -> Statistics:
+        """Returns those of the normalizing wrappers, pooled over the environments."""
+        return {}
+
+    def deferred_check(self) -> Callable[[], None]:
+        """Returns a function that waits for the rounds so far, and raises what compiled code could not."""
+        return lambda: None
 
     def take_timings(self) -> dict[str, float]:
         """Returns the seconds by tag since the last call."""
@@ -126,11 +135,15 @@ def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:
 
 
 class Episodes(NamedTuple):
-    """One entry for each episode played. One with an observation that is not finite has a raw return of NaN."""
+    """One entry for each episode played. One with an observation that is not finite has a raw return of NaN.
+
+    `is_cut` marks those that the step cap ended, and not the environment.
+    """
 
     raw_return: npt.NDArray[np.floating[Any]]
     processed_return: npt.NDArray[np.floating[Any]]
     length: npt.NDArray[np.integer[Any]]
+    is_cut: npt.NDArray[np.bool_]
 
 
 class Evaluator(abc.ABC):

@@ -1,6 +1,7 @@
 """Collection and evaluation in environments that run on the host."""
 
 import collections
+import itertools
 import math
 import time
 from typing import Any
@@ -13,10 +14,12 @@ from traxel.models.contract import Tree
 from traxel.rl.algorithms.contract import Actor
 from traxel.rl.batches import check_choices, finite_rows
 from traxel.rl.collectors import host_resume
+from traxel.rl.collectors.backlog import Backlog
 from traxel.rl.collectors.contract import CollectionSettings, Collector, Episodes, Evaluator
 from traxel.rl.collectors.host_actor import HostActor
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
-from traxel.rl.envs.group import EnvGroup, Mask
+from traxel.rl.envs.group import EnvGroup
+from traxel.rl.envs.wrappers import Statistics, pooled
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.devices import Devices
@@ -25,6 +28,8 @@ from traxel.trainer.schedules import Clock
 from traxel.trainer.state import Learner
 
 _NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.
+# Chance leaves an environment a few dozen steps ahead. Only one whose episodes are always longer gets this far.
+MAX_STEPS_AHEAD = 1000
 
 
 class HostCollector(Collector):
@@ -32,10 +37,19 @@ class HostCollector(Collector):
 
     That call returns before its work is done. So in `async_mode`, acting with the weights from before it is all
     that it takes for the two to overlap.
+
+    Where a reset takes a step, some environments play more transitions than a round holds, and those wait for the
+    next. A learner that `is_on_policy` has changed the policy by then, so for it they are dropped.
     """
 
     def __init__(
-        self, envs: EnvGroup, actor: Actor, devices: Devices, shape: tuple[int, int], settings: CollectionSettings
+        self,
+        envs: EnvGroup,
+        actor: Actor,
+        devices: Devices,
+        shape: tuple[int, int],
+        settings: CollectionSettings,
+        is_on_policy: bool,
     ) -> None:
         super().__init__(devices, shape)
         if envs.resets_itself and settings.max_timestep:
@@ -43,15 +57,27 @@ class HostCollector(Collector):
                 "max_timestep cannot cut the episodes of a vector environment that resets itself. "
                 "Give it a time limit of its own, or pass an id or a function that makes one environment."
             )
+        if envs.has_reset_steps and is_on_policy and settings.trajectory_dump_dir:
+            raise UsageError(
+                "trajectory_dump_dir would get broken episodes, since an on-policy trainer leaves out steps of a "
+                "vector environment whose resets take a step. Pass an id or a function that makes one environment."
+            )
         self._n_steps, self._n_envs = shape
+        self._backlog = Backlog(self._n_envs, 0 if is_on_policy else MAX_STEPS_AHEAD)
+        self._knows_first_carry = is_on_policy or not envs.has_reset_steps
+        self._initial_statistics = envs.get_statistics()
         self._is_async = settings.async_mode
         self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
         self._log = host_resume.ActionLog(0 if envs.resets_itself else settings.max_resume_steps)
         self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
 
-    def start(self, seed: int, first_episode: int = 0) -> None:
+    def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
         self.seed = seed
+        self._backlog.clear()
+        self._episodes.envs.set_statistics(
+            {index: initial | (statistics or {}) for index, initial in self._initial_statistics.items()}
+        )
         self._episodes.start(seed, first_episode)
         self._log.rows = []
         self._previous: NamedArrays = {}
@@ -59,6 +85,7 @@ class HostCollector(Collector):
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.seed = seed
+        self._backlog.clear()
         self._previous = under("previous", saved) if self._is_async else {}
         restarted, reason = host_resume.restore(self._episodes, self._log, seed, saved)
         self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
@@ -80,7 +107,8 @@ class HostCollector(Collector):
         elif not round_index:
             self._acting = from_named(network, self._previous or to_named(network))
             self._actor.take_weights(*self._acting)
-        first_carry, now = self._actor.carry, self._time("waiting_for_learner", now)
+        first_carry = self._actor.carry if self._knows_first_carry else ()
+        now = self._time("waiting_for_learner", now)
         rollout, ended = self._collect()
         now = self._time("trajectory_collection", now)
         if self._is_async:
@@ -96,6 +124,9 @@ class HostCollector(Collector):
         )
         return rollout._replace(carry=jax.tree.map(np.asarray, first_carry)), totals
 
+    def statistics(self) -> Statistics:
+        return pooled(self._episodes.envs.get_statistics().values()) if self._initial_statistics else {}
+
     def take_timings(self) -> dict[str, float]:
         timings, self._timings = self._timings, collections.defaultdict(float)
         return timings
@@ -108,25 +139,33 @@ class HostCollector(Collector):
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
         steps: list[tuple[Any, ...]] = []
         ended: list[EndedEpisode] = []
-        resets: dict[int, Mask] = {}
-        most_resets = 0
+        resets: dict[int, Any] = {}
+        n_due, n_steps = self._n_steps - self._backlog.lengths, self._n_steps
         # A step on which an environment only resets is no transition, so more are taken to make up.
-        while len(steps) < self._n_steps + most_resets:
+        while len(steps) < n_steps:
             observation = self._episodes.observation
             sample, actions = self._actor.act(observation)
             result, newly_ended = self._episodes.step(actions)
             self._actor.forget_after(result)
             if result.is_reset is not None:
                 resets[len(steps)] = result.is_reset
-                most_resets = int(np.sum(list(resets.values()), axis=0).max())
+                n_due += result.is_reset
+                n_steps = int(n_due.max())
             self._log.rows.append(actions)
             ended += newly_ended
             steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
         self._log.trim(self._episodes.length)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
-        check_choices(self._episodes.envs.observation_space, rollout.observation)
+        for observations in rollout.observation, rollout.next_observation:
+            check_choices(self._episodes.envs.observation_space, observations)
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
-        return _without_resets(rollout, resets, self._n_steps) if resets else rollout, ended
+        if not self._episodes.envs.has_reset_steps:
+            return rollout, ended
+        is_transition = np.ones(rollout.reward.shape, bool)
+        for time_index, is_reset in resets.items():
+            is_transition[time_index] = ~is_reset
+        self._backlog.add(rollout, is_transition)
+        return self._backlog.take(self._n_steps), ended
 
 
 class HostEvaluator(Evaluator):
@@ -138,7 +177,7 @@ class HostEvaluator(Evaluator):
         actor: Actor,
         devices: Devices,
         n_episodes: int,
-        step_cap: int,
+        step_cap: int | None,
         clip_rewards: bool,
     ) -> None:
         self._n_episodes, self._step_cap = n_episodes, step_cap
@@ -157,12 +196,14 @@ class HostEvaluator(Evaluator):
         return Episodes(*map(np.concatenate, zip(*rounds, strict=True)))
 
     def _play_round(self, n_wanted: int) -> Episodes:
-        played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64))
-        is_running = np.ones(n_wanted, bool)
-        for _ in range(self._step_cap):
+        space, is_running = self._episodes.envs.observation_space, np.ones(n_wanted, bool)
+        played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64), is_cut=is_running)
+        check_choices(space, self._episodes.observation)
+        for _ in itertools.islice(itertools.count(), self._step_cap):
             observation = self._episodes.observation
-            self._episodes.raw_return[~finite_rows(self._episodes.envs.observation_space, observation)] = np.nan
+            self._episodes.raw_return[~finite_rows(space, observation)] = np.nan
             result, ended = self._episodes.step(self._actor.act(observation)[1])
+            check_choices(space, result.observation)
             self._actor.forget_after(result)
             played.processed_return[is_running] += result.reward[:n_wanted][is_running]
             played.length[is_running] += 1
@@ -180,13 +221,3 @@ def _stack(column: tuple[Tree, ...]) -> Tree:
     if isinstance(column[0], np.ndarray):
         return np.array(column)
     return jax.tree.map(lambda *leaves: np.array(leaves), *column)
-
-
-def _without_resets(rollout: Rollout, resets: dict[int, Mask], n_steps: int) -> Rollout:
-    """Keeps each environment's first `n_steps` transitions. Where more were taken, the last is a cut."""
-    is_reset = np.zeros(rollout.reward.shape, bool)
-    is_reset[list(resets)] = list(resets.values())
-    times = np.argsort(is_reset, axis=0, kind="stable")[:n_steps]
-    kept = jax.tree.map(lambda leaf: leaf[times, np.arange(times.shape[1])], rollout)
-    kept.truncated[-1] |= (~is_reset).sum(axis=0) > n_steps
-    return kept

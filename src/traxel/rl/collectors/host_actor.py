@@ -32,9 +32,13 @@ class HostActor:
         self._act_compiled = jax.jit(self._act_purely)
         self._refresh = actor.refresh and jax.jit(actor.refresh)
         self._forget = jax.jit(actor.forget)
-        self._block_shape = shape = noise_block_steps, envs.n_envs
+        shape = noise_block_steps, envs.n_envs
+        # The clock counts the steps of all hosts, so exploration is drawn for all, and this host takes its share.
+        n_clocked = envs.n_envs * (devices.n_hosts if actor.explore else 1)
+        own = devices.own_rows(n_clocked) if actor.explore else slice(None)
+        self._block_shape = block = noise_block_steps, n_clocked
         self._draw = jax.jit(lambda key: actor.draw_noise(as_key(key), shape))
-        self._draw_collecting = jax.jit(lambda key, clock: actor.collecting_noise(as_key(key), shape, clock))
+        self._draw_collecting = jax.jit(lambda key, clock: actor.collecting_noise(as_key(key), block, clock)[:, own])
         self._program: NumpyProgram | None = None
         self.carry: Tree = jax.device_put(actor.initial_carry(envs.n_envs), self._device)
         self._has_memory = bool(jax.tree.leaves(self.carry))

@@ -8,6 +8,7 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.rl.batches import replace_rows
 from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
+from traxel.rl.envs.wrappers import Statistics
 from traxel.seeds import derive_seed
 
 
@@ -26,6 +27,7 @@ class HostEpisodes:
       episode_seed: What each was last reset with.
       length: Steps so far in each episode.
       raw_return: Reward so far in each episode.
+      first_statistics: Those of the normalizing wrappers just before each episode's reset, by environment.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class HostEpisodes:
         self.episode = np.full(n_envs, first_episode, np.int64)
         self.episode_seed = np.array([derive_seed(seed, "episodes", i, first_episode) for i in range(n_envs)])
         self.length, self.raw_return = np.zeros(n_envs, np.int64), np.zeros(n_envs, np.float64)
+        self.first_statistics: dict[int, Statistics] = self.envs.get_statistics()
         self.observation = self.envs.reset(np.ones(n_envs, bool), self.episode_seed)
 
     def step(self, actions: npt.NDArray[Any]) -> tuple[GroupStep, list[EndedEpisode]]:
@@ -72,5 +75,11 @@ class HostEpisodes:
             self.episode[index] += 1
             self.episode_seed[index] = derive_seed(self.seed, "episodes", index, int(self.episode[index]))
             self.length[index] = self.raw_return[index] = 0
+        if self.first_statistics and not self.envs.resets_itself:
+            self.first_statistics |= of_masked(self.envs.get_statistics(), mask)
         rows = self.envs.reset(mask, self.episode_seed)
         self.observation = replace_rows(self.envs.observation_space, self.observation, mask, rows)
+
+
+def of_masked(statistics: dict[int, Statistics], mask: Mask) -> dict[int, Statistics]:
+    return {index: statistics[index] for index in mask.nonzero()[0].tolist() if index in statistics}

@@ -1,6 +1,7 @@
 """Brings host environments back to mid-episode, by playing each episode's seed and actions again.
 
-Pickling an environment is silently wrong for MuJoCo, Box2D and Atari. Replay suits them all.
+Pickling an environment is silently wrong for MuJoCo, Box2D and Atari. Replay suits them all. The statistics of
+normalizing wrappers outlive episodes, so they are saved as they were when each episode began, and as they are now.
 """
 
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.rl.batches import replace_rows
-from traxel.rl.collectors.host_episodes import HostEpisodes
-from traxel.rl.envs.group import Mask
-from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
+from traxel.rl.collectors.host_episodes import HostEpisodes, of_masked
+from traxel.rl.envs.group import WHOLE_GROUP, Mask
+from traxel.rl.envs.wrappers import Statistics
+from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, under
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")
 
@@ -31,25 +33,39 @@ class ActionLog:
 
 def snapshot(episodes: HostEpisodes, log: ActionLog) -> dict[str, Any]:
     counters = {name: getattr(episodes, name) for name in _COUNTERS}
-    return counters | {"observation": episodes.observation, "actions": np.array(log.rows)}
+    statistics = {"statistics": episodes.envs.get_statistics(), "first_statistics": episodes.first_statistics}
+    return (
+        counters
+        | {"observation": episodes.observation, "actions": np.array(log.rows)}
+        | {name: each for name, each in statistics.items() if each}
+    )
 
 
 def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArrays) -> tuple[Mask, str | None]:
     """Returns which environments had to begin a new episode instead, and why."""
+    envs, statistics = episodes.envs, _saved_statistics("statistics", saved)
+    envs.set_statistics(statistics)
     episodes.start(seed, int(saved["episode"].max()) + 1)
     log.rows = []
     template = {"observation": episodes.observation}
     stored = {name: array for name, array in saved.items() if name.partition("/")[0] == "observation"}
-    if episodes.envs.resets_itself:
-        return np.ones(episodes.envs.n_envs, bool), "the vector environment resets itself, so it cannot be replayed"
-    if mismatches(template, stored):
-        return np.ones(episodes.envs.n_envs, bool), "the observations have another form now"
+    obstacles = {
+        "the vector environment resets itself, so it cannot be replayed": envs.resets_itself,
+        "the observations have another form now": mismatches(template, stored),
+        "the normalizing wrappers are not those whose statistics were saved": _names(statistics)
+        != _names(episodes.first_statistics),
+        "a wrapper's statistics mix all the environments, so they cannot be replayed": WHOLE_GROUP in statistics,
+    }
+    if reason := next((reason for reason, holds in obstacles.items() if holds), None):
+        return np.ones(envs.n_envs, bool), reason
 
+    episodes.first_statistics = _saved_statistics("first_statistics", saved)
     for name in _COUNTERS:
         setattr(episodes, name, saved[name].copy())
     log.rows = list(saved["actions"])
     is_too_long = episodes.length > len(log.rows)
     differs = _replay(episodes, log.rows, from_named(template, stored)["observation"]) & ~is_too_long
+    envs.set_statistics(statistics)
     if not (failed := is_too_long | differs).any():
         return failed, None
     episodes.restart(failed)
@@ -59,6 +75,15 @@ def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArray
             "numbers from the seed that `reset` is given, or try new_env_per_episode=True"
         )
     return failed, f"the episode in environment {is_too_long.argmax()} is longer than max_resume_steps"
+
+
+def _saved_statistics(name: str, saved: NamedArrays) -> dict[int, Statistics]:
+    arrays = under(name, saved)
+    return {int(index): under(index, arrays) for index in {name.partition("/")[0] for name in arrays}}
+
+
+def _names(statistics: dict[int, Statistics]) -> dict[int, set[str]]:
+    return {index: set(each) for index, each in statistics.items()}
 
 
 def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: Any) -> Mask:
@@ -71,6 +96,8 @@ def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: A
     observation, done = episodes.observation, np.zeros(envs.n_envs, bool)
     for n_left in range(len(actions), -1, -1):
         if (to_reset := done | (episodes.length == n_left)).any():
+            if episodes.first_statistics:
+                envs.set_statistics(of_masked(episodes.first_statistics, to_reset))
             rows = envs.reset(to_reset, episodes.episode_seed)
             observation = replace_rows(envs.observation_space, observation, to_reset, rows)
             returns[to_reset] = 0

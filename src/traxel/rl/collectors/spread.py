@@ -5,6 +5,7 @@ import numpy as np
 
 from traxel.models.contract import Tree
 from traxel.rl.collectors.contract import Collector
+from traxel.rl.envs.wrappers import Statistics, pooled
 from traxel.rl.rollout import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer import hosts
@@ -21,9 +22,9 @@ class SpreadCollector(Collector):
         super().__init__(devices, shape)
         self._own = own
 
-    def start(self, seed: int, first_episode: int = 0) -> None:
+    def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
         self.seed = seed
-        self._own.start(derive_seed(seed, "host", hosts.index()), first_episode)
+        self._own.start(derive_seed(seed, "host", hosts.index()), first_episode, statistics)
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.seed = seed
@@ -43,6 +44,9 @@ class SpreadCollector(Collector):
         return rollout._replace(carry=carry, collected_by=own.collected_by), jax.tree.map(
             lambda *x: sum(x), *all_totals
         )
+
+    def statistics(self) -> Statistics:
+        return pooled(hosts.gather(self._own.statistics()))
 
     def take_timings(self) -> dict[str, float]:
         return self._own.take_timings()

@@ -24,17 +24,27 @@ def register_games() -> None:
 
 
 def make_atari(
-    env_id: str, frameskip: int = _FRAME_SKIP, max_episode_steps: int | None = None, **options: Any
+    env_id: str,
+    frameskip: int | None = None,
+    max_episode_steps: int | None = None,
+    preprocessing: bool = True,
+    **options: Any,
 ) -> gymnasium.Env[Any, Any]:
     """Returns whole games with raw rewards, seen as single grey frames of 84x84.
 
     Each step repeats its action for `frameskip` frames and shows the brighter of the last two. A game starts with up
-    to 30 frames of doing nothing. Whether actions stick is up to the id. The other options are ALE's.
+    to 30 frames of doing nothing, if it has that action. Whether actions stick is up to the id. The other options
+    are ALE's. Without `preprocessing`, it is ALE's game just as Gymnasium makes it.
     """
     register_games()
+    if not preprocessing:
+        options |= {} if frameskip is None else {"frameskip": frameskip}
+        return gymnasium.make(env_id, max_episode_steps, **{"disable_env_checker": True, **options})
+    frameskip = _FRAME_SKIP if frameskip is None else frameskip
     if options.get("obs_type", "grayscale") != "grayscale":
-        raise UsageError("An Atari id gives grey frames. For another obs_type, pass a function that makes the game.")
+        raise UsageError("An Atari id gives grey frames. For another obs_type, add 'preprocessing': False.")
     game = gymnasium.make(env_id, **{"obs_type": "grayscale", "disable_env_checker": True, **options}, frameskip=1)
-    env = AtariPreprocessing(game, noop_max=_MOST_NO_OPS, frame_skip=frameskip)
+    can_wait = game.get_wrapper_attr("get_action_meanings")()[0] == "NOOP"
+    env = AtariPreprocessing(game, noop_max=_MOST_NO_OPS if can_wait else 0, frame_skip=frameskip)
     env.metadata = {**game.metadata, "render_fps": 60 / frameskip}
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env

@@ -1,15 +1,16 @@
 """Compiled twins of Gymnasium's classic-control environments. Each state is Gymnasium's `state` vector."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.rl.envs.compiled import CompiledEnv, EnvStep
+from traxel.rl.envs.originals import is_original
 
 
 def _box(high: list[float], low: list[float] | None = None) -> spaces.Box:
@@ -166,9 +167,12 @@ _TWINS: dict[str, type[CompiledEnv]] = {
 TWIN_NAMES = ", ".join(twin.__name__ for twin in _TWINS.values())
 
 
-def find_twin(spec: EnvSpec) -> CompiledEnv | None:
+def find_twin(env: Any) -> CompiledEnv | None:
     """Goes by entry point and not by id, so that an id registered anew never gets the wrong twin."""
+    spec = env.spec
     if spec.entry_point not in _TWINS or spec.kwargs or spec.additional_wrappers:
+        return None
+    if not is_original(type(env.unwrapped), spec.entry_point):
         return None
     twin = _TWINS[spec.entry_point]()
     twin.max_episode_steps = spec.max_episode_steps

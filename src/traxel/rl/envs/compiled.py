@@ -9,9 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.models.contract import Tree
-from traxel.rl.batches import conform
 from traxel.rl.distributions import distribution_for
-from traxel.rl.spaces import Space, check_spaces, map_space
+from traxel.rl.envs import misfits
+from traxel.rl.spaces import Space, check_spaces
 from traxel.settings import checks
 
 
@@ -46,25 +46,34 @@ class CompiledEnv(abc.ABC):
     def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
         """Takes one action. It never resets: the final observation is needed for bootstrapping."""
 
+    def _time_limit(self) -> int | None:
+        """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
+        return self.max_episode_steps
 
-def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree]:
-    def reset(key: PRNGKeyArray) -> tuple[Tree, Tree]:
+
+def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:
+    """Returns the states, the observations and their misfits."""
+
+    def reset(key: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:
         state, observation = env.reset(key)
-        return state, _conform(env.observation_space, observation)
+        return state, *misfits.conform(env.observation_space, observation)
 
     return jax.vmap(reset)(keys)
 
 
-def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArray) -> EnvStep:
-    def step(state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
+def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArray) -> tuple[EnvStep, Tree]:
+    """Also returns the observations' misfits."""
+
+    def step(state: Tree, action: Array, key: PRNGKeyArray) -> tuple[EnvStep, Tree]:
         result = EnvStep(*env.step(state, action, key))
+        observation, misfit = misfits.conform(env.observation_space, result.observation)
         return EnvStep(
             result.state,
-            _conform(env.observation_space, result.observation),
+            observation,
             jnp.asarray(result.reward, jnp.float32).reshape(()),
             jnp.asarray(result.terminated).astype(bool).reshape(()),
             jnp.asarray(result.truncated).astype(bool).reshape(()),
-        )
+        ), misfit
 
     return jax.vmap(step)(states, actions, keys)
 
@@ -82,11 +91,12 @@ def check_compiled_env(env: CompiledEnv) -> None:
         keys = jax.random.split(jax.random.key(0), 1)
         parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
         actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
-        states, _ = reset_batch(env, keys)
-        return states, step_batch(env, states, actions, keys).state
+        states, _, misfit = reset_batch(env, keys)
+        result, later_misfit = step_batch(env, states, actions, keys)
+        return (states, result.state), misfits.earlier(misfit, later_misfit)
 
     try:
-        states = jax.eval_shape(reset_and_step)
+        states, misfit = jax.eval_shape(reset_and_step)
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(
             f"{name} does not follow the CompiledEnv protocol ({summarize(error)}). `reset` must return "
@@ -95,7 +105,5 @@ def check_compiled_env(env: CompiledEnv) -> None:
     first, second = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape[1:])}", states)
     if first != second:
         raise UsageError(f"{name} must keep its state's form, but `reset` gives {first} and `step` {second}.")
-
-
-def _conform(space: Space, observation: Tree) -> Tree:
-    return map_space(lambda leaf, x: conform(leaf, jnp.asarray(x)[None])[0], space, observation)
+    if jax.tree.leaves(misfit):
+        misfits.check(env.observation_space, jax.jit(lambda: reset_and_step()[1])())

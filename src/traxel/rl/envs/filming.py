@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy.typing as npt
@@ -12,8 +12,8 @@ from traxel.errors import UsageError, install_hint, summarize
 from traxel.jaxboard.media import to_rgb
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
-from traxel.rl.envs.gymnax_adapter import is_gymnax
-from traxel.rl.envs.opening import EnvSettings, is_ready_made, open_env
+from traxel.rl.envs.opening import EnvSettings, is_gymnasium_id, is_ready_made, open_env
+from traxel.rl.envs.wrappers import Statistics
 
 _DEFAULT_FRAME_RATE = 30
 
@@ -24,7 +24,7 @@ class FilmedEnv(EnvGroup):
     n_envs = 1
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
-        if (isinstance(env, str) and not is_gymnax(env)) or _takes_render_mode(env):
+        if is_gymnasium_id(env) or _takes_render_mode(env):
             settings = dataclasses.replace(
                 settings, env_kwargs={**(settings.env_kwargs or {}), "render_mode": "rgb_array"}
             )
@@ -58,6 +58,15 @@ class FilmedEnv(EnvGroup):
         result = self._group.step(actions)
         self._take_frame()
         return result
+
+    def time_limit(self) -> int | None:
+        return self._group.time_limit()
+
+    def get_statistics(self) -> dict[int, Statistics]:
+        return self._group.get_statistics()
+
+    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
+        self._group.set_statistics(statistics)
 
     def close(self) -> None:
         self._group.close()

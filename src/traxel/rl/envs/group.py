@@ -1,7 +1,8 @@
 """Host environments that are stepped together, and the plainest such group: a list in this process."""
 
 import abc
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,11 +11,17 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.rl.batches import stack_observations, to_space_type
+from traxel.rl.envs import wrappers
 from traxel.rl.envs.old_api import OldApiAdapter, as_gymnasium
+from traxel.rl.envs.step_results import as_flags, as_rewards
+from traxel.rl.envs.wrappers import Statistics
 from traxel.rl.spaces import Space
 
 Mask = npt.NDArray[np.bool_]
 Seeds = npt.NDArray[np.int64]
+
+WHOLE_GROUP = -1
+"""In place of an environment's index, for the statistics of a wrapper around all of them."""
 
 
 class GroupStep(NamedTuple):
@@ -39,6 +46,7 @@ class EnvGroup(abc.ABC):
 
     Attributes:
       resets_itself: The group cannot be told when, or with which seed, to reset one environment.
+      has_reset_steps: Each reset of its own takes a step, which is no transition.
       identities: Tell whether two groups step the very same object.
     """
 
@@ -46,6 +54,7 @@ class EnvGroup(abc.ABC):
     observation_space: Space
     action_space: Space
     resets_itself = False
+    has_reset_steps = False
     identities: frozenset[int] = frozenset()
 
     @abc.abstractmethod
@@ -54,6 +63,27 @@ class EnvGroup(abc.ABC):
 
     @abc.abstractmethod
     def step(self, actions: npt.NDArray[Any]) -> GroupStep: ...
+
+    @abc.abstractmethod
+    def time_limit(self) -> int | None:
+        """Returns a length that no episode passes, if the environments declare one."""
+
+    @abc.abstractmethod
+    def get_statistics(self) -> dict[int, Statistics]:
+        """Returns those of the normalizing wrappers, by the index of each environment that has any."""
+
+    @abc.abstractmethod
+    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None: ...
+
+    @contextlib.contextmanager
+    def normalizing_by(self, statistics: Statistics) -> Iterator[None]:
+        """In the block, every environment's wrappers hold these statistics, and do not update them."""
+        own = self.get_statistics()
+        self.set_statistics(dict.fromkeys(own, wrappers.frozen(statistics)))
+        try:
+            yield
+        finally:
+            self.set_statistics(own)
 
     @abc.abstractmethod
     def close(self) -> None:
@@ -89,8 +119,10 @@ class LocalEnvs(EnvGroup):
         observations = []
         for index in np.flatnonzero(mask).tolist():
             if self._renew is not None:
+                statistics = wrappers.read_statistics(self._envs[index])
                 self._envs[index].close()
                 self._envs[index] = as_gymnasium(self._renew())
+                wrappers.write_statistics(self._envs[index], statistics)
             observation, info = self._envs[index].reset(seed=int(seeds[index]))
             observations.append(observation)
             if isinstance(info, dict) and "lives" in info:
@@ -105,15 +137,29 @@ class LocalEnvs(EnvGroup):
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         return GroupStep(
             stack_observations(self.observation_space, observations),
-            _stack_scalars("reward", rewards, np.float64),
-            _stack_scalars("terminated flag", terminated, np.bool_),
-            _stack_scalars("truncated flag", truncated, np.bool_),
+            as_rewards(rewards, self.n_envs),
+            as_flags("terminated flag", terminated, self.n_envs),
+            as_flags("truncated flag", truncated, self.n_envs),
             lost_life=self._lost_lives(infos) if self._lives else None,
         )
 
+    def time_limit(self) -> int | None:
+        return wrappers.time_limit_of(self.first)
+
+    def get_statistics(self) -> dict[int, Statistics]:
+        return {index: found for index, env in enumerate(self._envs) if (found := wrappers.read_statistics(env))}
+
+    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
+        for index, env in enumerate(self._envs):
+            if index in statistics:
+                wrappers.write_statistics(env, statistics[index])
+
     def _lost_lives(self, infos: Sequence[Any]) -> Mask:
         before = self._lives
-        self._lives = {index: infos[index].get("lives", lives) for index, lives in before.items()}
+        self._lives = {
+            index: infos[index].get("lives", lives) if isinstance(infos[index], dict) else lives
+            for index, lives in before.items()
+        }
         return np.array([self._lives.get(index, 0) < before.get(index, 0) for index in range(self.n_envs)])
 
     def close(self) -> None:
@@ -123,15 +169,8 @@ class LocalEnvs(EnvGroup):
 
 
 def identities_of(envs: Sequence[Any]) -> frozenset[int]:
-    return frozenset(id(getattr(env, "unwrapped", env)) for env in envs)
-
-
-def _stack_scalars(name: str, values: Sequence[Any], dtype: type) -> npt.NDArray[Any]:
-    try:
-        stacked: npt.NDArray[Any] = np.array(values, dtype)
-        return stacked if stacked.ndim == 1 else stacked.reshape(len(values))
-    except (ValueError, TypeError):
-        # Some environments return an array of one number on some steps and a float on others.
-        if any(np.size(value) != 1 for value in values):
-            raise UsageError(f"The environment's {name} must be one number, but is {values[0]!r}.") from None
-        return np.array([np.ravel(value)[0] for value in values], dtype)
+    """Refuses a group in which one environment would be stepped as several."""
+    identities = frozenset(id(getattr(env, "unwrapped", env)) for env in envs)
+    if len(identities) < len(envs):
+        raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
+    return identities

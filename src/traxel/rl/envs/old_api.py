@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 
 from traxel.errors import UsageError, summarize
+from traxel.rl.envs.step_results import in_new_api, refuse_if_unreadable
 from traxel.rl.spaces import build_space, describe_space
 
 
@@ -50,14 +51,11 @@ class OldApiAdapter(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> Any:
         try:
             result = self.env.step(action)
-        except ValueError as error:
+        except Exception as error:
             _refuse_if_hidden(error, "(expected 5, got 4)")
+            refuse_if_unreadable(error)
             raise
-        if len(result) == 5:
-            return result
-        observation, reward, done, info = result
-        was_cut = bool(done and info and info.get("TimeLimit.truncated"))
-        return observation, reward, bool(done) and not was_cut, was_cut, info
+        return result if type(result) is tuple and len(result) == 5 else in_new_api(result)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

@@ -4,38 +4,36 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from traxel.errors import UsageError, install_hint, suggest, summarize
+from traxel.imports import import_env_module
 from traxel.rl.envs import atari
+from traxel.rl.envs.arguments import check_env_kwargs, fail_to_make, with_secrets
 from traxel.rl.envs.classic_control import TWIN_NAMES, find_twin
 from traxel.rl.envs.compiled import CompiledEnv, check_compiled_env
-from traxel.rl.envs.group import EnvGroup, LocalEnvs, identities_of
+from traxel.rl.envs.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.gymnax_adapter import GymnaxEnv, is_gymnax
 from traxel.rl.envs.vector import VectorEnvs
 from traxel.rl.envs.workers import WorkerEnvs
 from traxel.rl.spaces import check_spaces
+from traxel.secrets import redact, redact_text
 from traxel.settings import checks
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPositive, Settings
 from traxel.settings.describe import is_plain
 
 DEFAULT_N_ENVS = 8
+MAX_N_ENVS = 1 << 20
+MAX_N_HOST_ENVS = 1 << 16
+MAX_N_WORKERS = 1 << 10
 
 # These keep physics state from one episode to the next, so only a new one replays exactly.
 _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
 _NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
-
-
-def check_env_kwargs(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise UsageError(f"{name} must be a dict of arguments for the environment, but is {value!r}.")
-    return dict(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,16 +58,37 @@ class EnvSettings(Settings):
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
 
-    def for_evaluation(self, eval_env: Any) -> "EnvSettings":
-        """Evaluation runs in this process, on Gymnasium's own environment if training does."""
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, most in ("n_envs", MAX_N_ENVS), ("n_workers", MAX_N_WORKERS):
+            if (getattr(self, name) or 0) > most:
+                raise UsageError(f"{name} is {getattr(self, name):,}, and may be at most {most:,}. Lower it.")
+
+    def for_evaluation(self, eval_env: Any, train_env: Any = None) -> "EnvSettings":
+        """Evaluation runs in this process, on Gymnasium's own environment if training does.
+
+        The arguments go to `eval_env` if it names what `train_env` does, or is the run's only environment.
+        """
         backend = "gymnasium" if self.n_workers else self.env_backend
-        if eval_env is None:
+        if eval_env is None or is_same_env(eval_env, train_env):
             return dataclasses.replace(self, n_envs=None, n_workers=0, env_backend=backend)
         is_made = is_ready_made(eval_env) or isinstance(eval_env, CompiledEnv)
         return EnvSettings(
-            env_backend="gymnasium" if backend == "gymnasium" and isinstance(eval_env, str) else "auto",
+            env_backend="gymnasium" if backend == "gymnasium" and is_gymnasium_id(eval_env) else "auto",
+            env_kwargs=self.env_kwargs if train_env is None else None,
             new_env_per_episode=self.new_env_per_episode and not is_made,
         )
+
+
+def is_gymnasium_id(env: Any) -> bool:
+    return isinstance(env, str) and not is_gymnax(env)
+
+
+def is_same_env(first: Any, second: Any) -> bool:
+    """Whether they are one id, with or without the module that registers it, or one function."""
+    if is_gymnasium_id(first) and is_gymnasium_id(second):
+        return first.rpartition(":")[2] == second.rpartition(":")[2]
+    return (isinstance(first, str) or callable(first)) and first == second
 
 
 def is_ready_made(env: Any) -> bool:
@@ -78,9 +97,9 @@ def is_ready_made(env: Any) -> bool:
 
 
 def blueprint_of_env(env: Any, settings: EnvSettings) -> dict[str, Any] | None:
-    """Returns an id and its arguments, or None if plain data cannot say how to make the environment."""
+    """Returns an id and its arguments with secrets hidden, or None if plain data cannot say how to make it."""
     kwargs = settings.env_kwargs or {}
-    return {"id": str(env), "kwargs": kwargs} if isinstance(env, str) and is_plain(kwargs) else None
+    return {"id": str(env), "kwargs": redact(kwargs)} if isinstance(env, str) and is_plain(kwargs) else None
 
 
 def open_env(
@@ -100,7 +119,7 @@ def open_env(
         _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
         check_compiled_env(first)
         return first
-    group = _as_group(first, is_owner=factory is not None)
+    group = as_group(first, is_owner=factory is not None)
     check_spaces(group.observation_space, group.action_space)
     if factory is None or not isinstance(group, LocalEnvs):
         _refuse_settings(settings, _NEED_A_FACTORY, "a ready-made or vector environment")
@@ -113,8 +132,14 @@ def open_env(
     kinds = type(getattr(first, "unwrapped", first)).__mro__
     should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
     n_envs = settings.n_envs or default_n_envs
+    if n_envs > MAX_N_HOST_ENVS:
+        group.close()
+        raise UsageError(
+            f"n_envs is {n_envs:,}, and at most {MAX_N_HOST_ENVS:,} environments are made one by one. "
+            "Lower it, or give a compiled or a vector environment."
+        )
     if not settings.n_workers:
-        return LocalEnvs(_make_more(first, factory, n_envs), factory if should_renew else None)
+        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory if should_renew else None)
     group.close()
     return WorkerEnvs(
         factory,
@@ -130,18 +155,17 @@ def open_env(
 
 def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any] | None]:
     """Returns one environment, and a function that makes more if that is possible."""
-    kwargs = settings.env_kwargs or {}
+    kwargs = with_secrets(settings.env_kwargs or {})
     if isinstance(env, str) and is_gymnax(env):
         return GymnaxEnv(env, **kwargs), None
     if isinstance(env, str) and atari.is_atari(env):
         atari.register_games()
         factory = functools.partial(atari.make_atari, env, **kwargs)
-        with _explaining_id(env):
+        with _explaining_id(env, kwargs):
             return factory(), factory
     if isinstance(env, str):
-        if ":" in env and not {"", str(Path.cwd())} & set(sys.path):
-            sys.path.append(str(Path.cwd()))
-        with _explaining_id(env):
+        import_env_module(env)
+        with _explaining_id(env, kwargs):
             first: Any = gymnasium.make(env, **kwargs)
         if twin := _choose_twin(first, settings):
             first.close()
@@ -154,45 +178,38 @@ def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any]
         try:
             return factory(), factory
         except TypeError as error:
-            raise UsageError(f"Cannot make the environment ({summarize(error)}). Check env_kwargs.") from error
+            fail_to_make("the environment", error, "Check env_kwargs.", factory.keywords)
     _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
     return env, None
 
 
-def _as_group(env: Any, is_owner: bool) -> EnvGroup:
+def as_group(env: Any, is_owner: bool) -> EnvGroup:
     if isinstance(env, VectorEnv):
         return VectorEnvs(env, is_owner)
     is_env = all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space"))
     if not is_env or hasattr(env, "num_envs"):
         raise UsageError(
-            f"{env!r} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium environment "
-            "or vector environment, a CompiledEnv, or a function that returns one of these."
+            f"{redact_text(repr(env))} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium "
+            "environment or vector environment, a CompiledEnv, or a function that returns one of these."
         )
     return LocalEnvs([env], is_owner=is_owner)
-
-
-def _make_more(first: Any, factory: Callable[[], Any], n_envs: int) -> list[Any]:
-    envs = [first, *(factory() for _ in range(n_envs - 1))]
-    if len(identities_of(envs)) < n_envs:
-        raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
-    return envs
 
 
 def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
     needs_host = settings.n_workers or settings.new_env_per_episode
     if settings.env_backend == "gymnasium" or (settings.env_backend == "auto" and needs_host):
         return None
-    twin = find_twin(env.spec)
+    twin = find_twin(env)
     if twin is None and settings.env_backend == "compiled":
         raise UsageError(
-            f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments. "
-            "Set env_backend to 'auto' or 'gymnasium'."
+            f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments from "
+            "Gymnasium's own, unchanged class. Set env_backend to 'auto' or 'gymnasium'."
         )
     return twin
 
 
 @contextlib.contextmanager
-def _explaining_id(env_id: str) -> Iterator[None]:
+def _explaining_id(env_id: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -201,20 +218,15 @@ def _explaining_id(env_id: str) -> Iterator[None]:
         extras = [extra for extra in ("box2d", "mujoco") if extra in str(error).lower()]
         fix = install_hint(extras[0]) if extras else f"{summarize(error)}."
         raise UsageError(f"The environment {env_id!r} needs a package that is missing. {fix}") from error
-    except gymnasium.error.Error as error:
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         hint = suggest(env_id.rpartition(":")[2], gymnasium.registry)
         raise UsageError(
             f"Gymnasium has no environment {env_id!r}.{hint or f' {summarize(error)}.'} "
             "For one of your own, name the module that registers it: 'my_module:MyEnv-v0'."
         ) from error
     except Exception as error:
-        is_import = isinstance(error, ImportError)
-        fix = (
-            "Its module must be installed, or in the working directory."
-            if is_import
-            else "Check env_kwargs and the id."
-        )
-        raise UsageError(f"Cannot make the environment {env_id!r} ({summarize(error)}). {fix}") from error
+        fix = "Install what it needs." if isinstance(error, ImportError) else "Check env_kwargs and the id."
+        fail_to_make(f"the environment {env_id!r}", error, fix, kwargs)
 
 
 def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:

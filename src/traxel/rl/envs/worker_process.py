@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from traxel.errors import UsageError
 from traxel.rl.envs.board import Board
 from traxel.rl.envs.group import LocalEnvs
 from traxel.rl.spaces import map_space
 
 
 def serve(connection: Connection) -> None:
-    """Answers each (method, arguments) with (True, result) or (False, traceback), until the pipe closes."""
+    """Answers each (method, arguments) with (True, result) or (False, error), until the pipe closes."""
     try:
         # The functions are pickled twice over, since their imports need the path first.
         sys.path[:], pickled_functions, should_renew, memory, n_envs, rows = connection.recv()
@@ -35,9 +36,9 @@ def serve(connection: Connection) -> None:
             if method == "close":
                 return
             connection.send((True, result))
-    except Exception:
+    except Exception as error:
         if not connection.closed:
-            _report(connection, traceback.format_exc())
+            _report(connection, error if type(error) is UsageError else traceback.format_exc())
 
 
 def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -60,7 +61,7 @@ def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: t
     return result.lost_life is not None
 
 
-def _report(connection: Connection, error: str) -> None:
+def _report(connection: Connection, error: UsageError | str) -> None:
     try:
         connection.send((False, error))
     except OSError:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -20,7 +20,9 @@ from traxel.rl.batches import to_space_type
 from traxel.rl.envs import worker_process
 from traxel.rl.envs.board import Board
 from traxel.rl.envs.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
+from traxel.rl.envs.wrappers import Statistics
 from traxel.rl.spaces import Space, map_space
+from traxel.secrets import redact_text
 
 _SECONDS_TO_START = 120
 _SECONDS_TO_CLOSE = 2
@@ -67,8 +69,6 @@ class WorkerEnvs(EnvGroup):
         self._start()
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
-        if not self._workers:  # They were stopped after a failure, and the trainer has been reset since.
-            self._start()
         requests = {i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()}
         return self._join(self._call("reset", requests))
 
@@ -81,6 +81,22 @@ class WorkerEnvs(EnvGroup):
         return GroupStep(
             observation, board.reward.copy(), *flags, lost_life=board.lost_life.copy() if has_lives else None
         )
+
+    def time_limit(self) -> int | None:
+        return self._call("time_limit", {0: ()})[0]
+
+    def get_statistics(self) -> dict[int, Statistics]:
+        answers = zip(
+            self._shares, self._call("get_statistics", dict.fromkeys(range(len(self._shares)), ())), strict=True
+        )
+        return {int(share.start) + index: each for share, answer in answers for index, each in answer.items()}
+
+    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
+        in_shares = (
+            {index - share.start: each for index, each in statistics.items() if share.start <= index < share.stop}
+            for share in self._shares
+        )
+        self._call("set_statistics", {i: (own,) for i, own in enumerate(in_shares) if own})
 
     def close(self) -> None:
         self._stop_at_exit()
@@ -99,6 +115,9 @@ class WorkerEnvs(EnvGroup):
                 worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
 
     def _call(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
+        # They were stopped after a failure, and the trainer has been reset since.
+        if not self._workers and method != "step" and self._stop_at_exit.alive:
+            self._start()
         with self._stopping_on_failure():
             asked = [index for index in requests if index < self._n_workers]
             for index in asked:
@@ -160,7 +179,7 @@ class _Worker:
                 f"{self._name} died with status {self.process.returncode}. Set n_workers=0 to debug the environment."
             ) from None
         if not is_result:
-            raise RunError(f"{self._name} failed:\n{answer}")
+            raise answer if isinstance(answer, UsageError) else RunError(f"{self._name} failed:\n{redact_text(answer)}")
         return answer
 
 
