@@ -8,7 +8,8 @@ QUICK_EXTRAS := examples,offline,plot,remote,safetensors,test,tokenizers,video
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest -q -n auto --maxprocesses 4
 
-# Python 3.11 resolves an older JAX than later versions do, so a smoke set runs on the other side of that line.
+# Python 3.11 resolves an older JAX than later versions do, so a smoke set, with NNX and every export,
+# runs on the other side of that line.
 SECOND_PYTHON ?= $(shell $(PYTHON) scripts/second_python.py)
 
 .PHONY: demo test lint test-all test-slow test-second-python benchmark clean
@@ -54,7 +55,7 @@ $(BIN)/python:
 .venv-second/.test: pyproject.toml setup.py constraints.txt
 	@test -n "$(SECOND_PYTHON)"
 	"$(SECOND_PYTHON)" -m venv .venv-second
-	.venv-second/bin/python -m pip install -q --no-compile -c constraints.txt -e '.[$(QUICK_EXTRAS)]'
+	.venv-second/bin/python -m pip install -q --no-compile -c constraints.txt -e '.[$(QUICK_EXTRAS),onnx,tensorflow]'
 	touch $@
 
 # PyTorch goes first, so that the peers find it there and do not ask for another build.

@@ -13,8 +13,10 @@ import pytest
 from flax import linen, nnx
 from gymnasium import spaces
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 import traxel
+from tests.export import run_exports
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
 from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo
@@ -22,7 +24,7 @@ from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
 from traxel.export import onnx
 from traxel.export.contract import named_leaves
-from traxel.models import NatureCNN
+from traxel.models import MLP, NatureCNN, TransformerLM
 
 RNG = np.random.default_rng(0)
 NESTED = spaces.Dict(
@@ -211,18 +213,76 @@ class Dropping(nnx.Module):
         return self.dropout(self.layer(x.reshape(x.shape[0], -1)))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("network", [Pooled, Dropping, lambda: NatureCNN((2,), (2,), (2,), 3)])
-def test_onnx_of_ordinary_networks(tmp_path, network):
-    import onnxruntime
+class Halving(linen.Module):
+    """JAX cannot differentiate a loop whose length depends on the data."""
 
-    images = RNG.normal(size=(5, 4, 4, 1)).astype(np.float32)
-    with supervised.Loop(network, supervised.TrainTask((images, np.arange(5) % 3)), None, tmp_path) as loop:
-        loop.save()
-    model = traxel.load_model(tmp_path, network)
-    model.export(tmp_path / "a.onnx")
-    (outputs,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"inputs": images})
-    np.testing.assert_allclose(outputs, model(images), atol=1e-5)
+    @linen.compact
+    def __call__(self, x, train=False):
+        x = linen.Dense(3)(x.reshape(x.shape[0], -1))
+        return x if train else jax.lax.while_loop(lambda x: abs(x).max() > 100, lambda x: x / 2, x)
+
+
+IMAGES = RNG.normal(size=(5, 4, 4, 1)).astype(np.float32), np.arange(5) % 3
+TOKENS = (RNG.integers(1, 3, (5, 4), np.int32),) * 2
+
+
+def trained_model(folder, network, examples=IMAGES):
+    with supervised.Loop(network, supervised.TrainTask(examples, batch_size=5), None, folder, random_seed=0) as loop:
+        loop.run(1)
+    return traxel.load_model(folder, network)
+
+
+def assert_export_matches(model, path, inputs):
+    model.export(path)
+    outputs = getattr(run_exports, path.suffix[1:])(path)({"inputs": inputs})
+    np.testing.assert_allclose(outputs["outputs"], model(inputs), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.smoke
+@pytest.mark.parametrize(
+    ("network", "examples"),
+    [(lambda: MLP((4, 3), "relu"), IMAGES), (lambda: TransformerLM(3, 8, 8, 1, 2, 4), TOKENS), (Dropping, IMAGES)],
+    ids=["relu", "transformer", "nnx"],
+)
+def test_every_format_works_with_the_installed_libraries(tmp_path, network, examples):
+    model = trained_model(tmp_path, network, examples)
+    for format in ("onnx", "savedmodel", "stablehlo"):
+        assert_export_matches(model, tmp_path / f"a.{format}", examples[0])
+    model.export(tmp_path / "a.safetensors")
+    np.testing.assert_equal(load_file(tmp_path / "a.safetensors"), model.weights | model.model_state)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [Pooled, lambda: NatureCNN((2,), (2,), (2,), 3)])
+def test_onnx_of_convolutional_networks(tmp_path, network):
+    assert_export_matches(trained_model(tmp_path, network), tmp_path / "a.onnx", IMAGES[0])
+
+
+@pytest.mark.slow
+def test_onnx_is_checked_at_full_precision_where_products_are_rounded(tmp_path):
+    model = trained_model(tmp_path, lambda: MLP((64, 64, 3), "tanh"))
+    with jax.default_matmul_precision("BF16_BF16_F32"):  # As on a TPU.
+        rounded = model(IMAGES[0])
+        model.export(tmp_path / "a.onnx")
+    outputs = run_exports.onnx(tmp_path / "a.onnx")({"inputs": IMAGES[0]})["outputs"]
+    np.testing.assert_allclose(outputs, model(IMAGES[0]), atol=1e-5)
+    assert abs(outputs - rounded).max() > 1e-3
+
+
+@pytest.mark.slow
+def test_a_savedmodel_with_no_gradient_has_no_trainable_variables(tmp_path):
+    import tensorflow as tf
+
+    assert_export_matches(trained_model(tmp_path, Halving), tmp_path / "a.savedmodel", IMAGES[0])
+    loaded = tf.saved_model.load(str(tmp_path / "a.savedmodel"))
+    assert (len(loaded.variables), len(loaded.trainable_variables)) == (2, 0)
+
+
+def test_libraries_that_do_not_fit_are_blamed_and_not_the_network(cases, tmp_path, monkeypatch):
+    monkeypatch.delattr("safetensors.numpy.save")
+    with pytest.raises(UsageError, match=r"libraries that write safetensors.*Install Traxel again"):
+        cases["discrete"].trained.export(tmp_path / "a.safetensors")
 
 
 @pytest.mark.slow

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.export import onnx, safetensors, savedmodel, stablehlo
 from traxel.export.contract import Exportable
@@ -48,6 +50,12 @@ def write(exportable: Exportable, to: str | os.PathLike[str], name: str, overwri
             FORMATS[name].write(exportable, path)
         except (TraxelError, OSError):
             raise
+        except (AttributeError, ImportError) as error:
+            # JAX has traced the network already, so it is one library that misses a name in another.
+            raise UsageError(
+                f"The libraries that write {name} do not work with JAX {jax.__version__} ({summarize(error)}). "
+                "Install Traxel again with the format's extra, so that pip chooses versions that fit."
+            ) from error
         except Exception as error:
             others = " or ".join(other for other in FORMATS if other != name)
             raise UsageError(f"This network has no {name} form ({summarize(error)}). Try {others}.") from error

@@ -86,7 +86,9 @@ def _check(exportable: Exportable, session: Any) -> None:
     rng = np.random.default_rng(0)
     for batch_size in _CHECKED_BATCH_SIZES:
         inputs: Arrays = {name: _like(x.repeat(batch_size, axis=0), rng) for name, x in exportable.examples.items()}
-        expected = jax.jit(exportable.function)(exportable.weights, inputs)
+        # By default, accelerators round what they multiply by more than the tolerance.
+        with jax.default_matmul_precision("highest"):
+            expected = jax.jit(exportable.function)(exportable.weights, inputs)
         for name, output in zip(exportable.output_names, session.run(None, inputs), strict=True):
             wanted = np.asarray(expected[name], np.float64)
             tolerance = 1e-3 * max(np.abs(np.nan_to_num(wanted)).max(initial=0), 1)

@@ -38,7 +38,7 @@ def write(exportable: Exportable, path: Path) -> None:
         )
 
     variables = {
-        name: tf.Variable(array, trainable=_is_float(array), name=name or None)
+        name: tf.Variable(array, trainable=has_gradient and _is_float(array), name=name or None)
         for name, array in exportable.weights.items()
     }
     specs = [tf.TensorSpec((None, *x.shape[1:]), x.dtype, name) for name, x in exportable.examples.items()]
@@ -69,6 +69,6 @@ def _is_differentiable(exported: Any) -> bool:
     try:
         exported.vjp()
     except Exception as error:
-        logger.warning("The SavedModel cannot be trained: JAX finds no gradient (%s).", summarize(error))
+        logger.info("The SavedModel has no trainable variables, since JAX finds no gradient (%s).", summarize(error))
         return False
     return True
