@@ -1,5 +1,6 @@
 """Traxel works when it is installed away from its checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -32,7 +33,8 @@ def test_the_quick_start(tmp_path, source):
         git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
         for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
             run(*git, *arguments, cwd=checkout)
-        package = f"git+{checkout.as_uri()}"
+        as_typed = re.search(r'"(traxel\[\w+\] @ git\+file:[^"]+)"', (REPOSITORY / "README.md").read_text())[1]
+        package = as_typed.replace("/path/to/traxel", str(checkout))
     run(sys.executable, "-m", "venv", venv, cwd=tmp_path)
     run(venv / "bin/python", "-m", "pip", "install", "--no-deps", package, cwd=tmp_path)
     shutil.rmtree(checkout)
