@@ -9,12 +9,14 @@ import subprocess
 import sys
 
 import fsspec
+import gin
 import optax
 import pytest
 
 from tests.support import events
 from tests.support.runs import files_of, python_environment, small_loop, small_ppo
 from traxel import RunError, UsageError, models, supervised
+from traxel.cli.main import main
 from traxel.jaxboard import SummaryWriter
 
 
@@ -122,6 +124,20 @@ def test_hparams_have_a_column_for_each_number_given_in_python(tmp_path):
     expected = {"optimizer.weight_decay": 0.25, "learning_rate.transition_steps": 40, "model.dropout": 0.1}
     expected |= {"model.layer_widths.0": 8, "callbacks.0.EarlyStopping.patience": 7}
     assert events.hparams(tmp_path / "eval").items() >= expected.items()
+
+
+def test_hparams_have_a_column_for_each_number_bound_in_gin(tmp_path):
+    bindings = ["train.steps=1", "train.optimizer=@optax.adamw", "epsilon=0.125", "optax.adamw.eps=%epsilon"]
+    flags = ["--config_file=mlp_digits", f"--output_dir={tmp_path}", *(f"--config={each}" for each in bindings)]
+    try:
+        assert main(["train", *flags, "--sweep=optax.adamw.weight_decay=[0.01, 0.5]"]) == 0
+    finally:
+        gin.clear_config()
+    shown = [events.hparams(folder) for folder in sorted(tmp_path.glob("*/*/eval"))]
+    assert [(each["optax.adamw.weight_decay"], each["optax.adamw.eps"]) for each in shown] == [
+        (0.01, 0.125),
+        (0.5, 0.125),
+    ]
 
 
 KILLED_PPO = """

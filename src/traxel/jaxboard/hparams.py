@@ -59,7 +59,7 @@ def _parts(value: Any) -> Mapping[Any, Any]:
     if dataclasses.is_dataclass(value):
         return arguments_of(value)
     # Any other model or schedule, such as an NNX module, keeps its arguments as attributes.
-    attributes = getattr(value, "__dict__", {}) if callable(value) else {}
+    attributes = getattr(value, "__dict__", {}) if callable(value) and not hasattr(value, "__wrapped__") else {}
     return {key: part for key, part in attributes.items() if not key.startswith("_")}
 
 

@@ -4,6 +4,7 @@ TensorBoard's default loader ignores `SessionLog.START`, so what a dead run logg
 """
 
 import math
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -50,7 +51,8 @@ def rewind(file: EventFile, step: int) -> None:
         first_moved = _first_step_to_repeat(entries, dead, step)
         moved = {each for each in entries if each.tag and each.step >= first_moved and each not in dead}
         kept, records_moved, records_dead = _split_files(dead, moved)
-        write_whole(file.folder / f"abandoned.{step}.{zlib.crc32(records_dead):08x}", first_record() + records_dead)
+        name = f"abandoned.{int(time.time())}.{zlib.crc32(records_dead):08x}"
+        write_whole(file.folder / name, first_record() + records_dead)
         # The Python loader takes a folder's first start for no restart.
         file.begin(2 * framed(start_event(first_moved)) + records_moved)
         for path, records in kept.items():
