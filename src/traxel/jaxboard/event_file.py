@@ -33,13 +33,13 @@ class EventFile(abc.ABC):
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._lock_name = folder, str(folder)
         self.names: list[str] = []
 
     @property
     def lock(self) -> "threading.RLock":
         """Keeps other threads from writing in the folder. It is reentrant, since a signal handler may write."""
-        return _locks[str(self.folder)]
+        return _locks[self._lock_name]
 
     @abc.abstractmethod
     def begin(self, records: bytes = b"") -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 from tensorboard.compat.proto import tensor_pb2, types_pb2
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
+from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from traxel.errors import RunError, TraxelError, UsageError
 from traxel.jaxboard import media, rewinding
@@ -167,10 +167,11 @@ class SummaryWriter:
         self._require_open(tag)
         try:
             step = self._step if step is None else _check_step("The step", step)
-            value = Summary.Value(tag=tag.encode(errors="replace"), **encode())
+            event = Event(step=step)
+            event.summary.value.add(tag=tag.encode(errors="replace"), **encode())
         except UsageError as error:
             raise _about(tag, error) from error
-        self._write_event(Event(step=step, summary=Summary(value=[value])))
+        self._write_event(event)
         self._step = step
         return step
 

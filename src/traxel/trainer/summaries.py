@@ -35,7 +35,7 @@ class Summaries:
         self.history = history
         self.has_written = False
         self._folder, self._start_step = folder, start_step
-        self._origin = origin.parent.parent if origin and origin.parent.name == layout.KEPT else origin
+        self._origin = origin and _run_of(origin)
         self._has_rewound = False
         self._writers: dict[str, RunWriter] = {}
         self._opening = threading.RLock()
@@ -136,6 +136,11 @@ class Summaries:
             points = [(step, tag, value) for tag in tags for step, value in self.history.get(name, tag)]
             writer.inherit(points, self._origin and self._origin / name)
         return writer
+
+
+def _run_of(checkpoint: Path) -> Path:
+    folder = checkpoint.parent if checkpoint.name == layout.RECORD else checkpoint
+    return folder.parent.parent if folder.parent.name == layout.KEPT else folder
 
 
 def _is_in_other_run(run: Path, name: str) -> bool:
