@@ -18,6 +18,7 @@ from traxel.settings.checks import PathLike
 from traxel.trainer.blueprints import is_stock, needs_model
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches
+from traxel.trainer.restoring import upgraded
 
 _ENTRIES_FOR_INFERENCE = ("step", "settings", "blueprint", "weights", "model_state")
 _ENV_SETTINGS = ("env_name", "eval_env")
@@ -37,9 +38,10 @@ class Trained(abc.ABC):
         self.training_step: int = record["step"]
         self.settings: dict[str, Any] = redact(record["settings"])  # An older Traxel stored secrets.
         self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
-        if problems := mismatches(self._template, record["weights"]) + mismatches(state, record["model_state"]):
+        stored_state = self._record["model_state"] = upgraded(state, record["model_state"])
+        if problems := mismatches(self._template, record["weights"]) + mismatches(state, stored_state):
             raise UsageError(f"The model does not fit the run:{list_some(problems)}\nPass the one that was trained.")
-        self._state = from_named(state, record["model_state"])
+        self._state = from_named(state, stored_state)
         self._take_weights(record["weights"])
 
     @property
