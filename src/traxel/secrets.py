@@ -17,7 +17,7 @@ _AS_LAST_WORD = frozenset(
 # `obs_key` names an entry of a dict, and `pad_token` is a part of a vocabulary.
 _HARMLESS_KINDS = frozenset(
     """action bos cls end eos goal image info input inputs label labels mask obs observation pad prng random reward
-    rng sep sort start state stop target targets text unk weights""".split()  # noqa: SIM905
+    rng sep sort start state stop target targets text unk weight weights""".split()  # noqa: SIM905
 )
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

@@ -30,14 +30,15 @@ from tests.support.runs import (
 )
 from traxel import RunError, UsageError
 from traxel.models import MLP
-from traxel.trainer.checkpoints import encoding, storage
+from traxel.trainer.checkpoints import encoding
+from traxel.trainer.checkpoints.storage import LocalStorage
 
 SAMPLE = encoding.encode({"step": 3, "weights": {"w": np.arange(4, dtype=np.float32)}})
 WIDE = MLP((512, 256, 3))  # Adam's slots for it are large enough for a side file.
 
 
 def kept(folder):
-    return sorted(path.name for path in Path(folder).glob("checkpoints/*/"))
+    return sorted(path.name for path in Path(folder).glob("checkpoints/*/") if path.name != "best")
 
 
 def signed(content):
@@ -130,18 +131,10 @@ def test_the_best_checkpoint_is_the_last_resort(tmp_path):
         assert loop.step == 5
 
 
-def test_a_start_over_old_curves_is_not_silent(run, caplog):
-    for folder in ("checkpoints", "snapshots"):
-        shutil.rmtree(run / folder)
-    (run / "model.pkl").unlink()
-    small_loop(run).close()
-    assert "has curves but no checkpoint" in caplog.text
-
-
-def test_going_back_by_hand_destroys_nothing(run, caplog):
+def test_going_back_by_hand_destroys_nothing(run, messages):
     shutil.copytree(run / "checkpoints" / "10", run, dirs_exist_ok=True)
     with small_loop(run, model=WIDE) as loop:
-        assert (loop.step, "use resume_from" in caplog.text) == (20, True)
+        assert (loop.step, "use resume_from" in messages.text) == (20, True)
     with pytest.raises(UsageError, match="is a kept checkpoint"):
         small_loop(run / "checkpoints" / "10", model=WIDE)
 
@@ -156,10 +149,12 @@ def test_only_own_files_are_deleted_and_only_whole_saves_count(run):
     assert list(files_of(run / "checkpoints" / "10")) == list(files_of(run / "checkpoints" / "7")) == ["notes.txt"]
 
 
-def test_a_past_step_can_be_made_permanent(run, caplog):
-    with small_loop(run, model=WIDE, n_checkpoints_to_keep=1, checkpoints_at=[3, 10]) as loop:
+def test_a_past_step_can_be_made_permanent_if_it_is_there(run):
+    with pytest.raises(UsageError, match=r"names step 3, which is past.*one of \[10, 20\]"):
+        small_loop(run, model=WIDE, checkpoints_at=[3, 10])
+    with small_loop(run, model=WIDE, n_checkpoints_to_keep=1, checkpoints_at=[10]) as loop:
         loop.run(5)
-    assert (kept(run), "names step 3, which is past" in caplog.text) == (["10", "25"], True)
+    assert kept(run) == ["10", "25"]
 
 
 def test_inference_needs_no_side_file(run):
@@ -228,20 +223,20 @@ def test_each_file_is_on_disk_before_it_gets_its_name(tmp_path, monkeypatch):
     calls, sync, replace = [], os.fsync, Path.replace
     monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append(os.fstat(descriptor).st_ino) or sync(descriptor))
     monkeypatch.setattr(Path, "replace", lambda path, target: calls.append("rename") or replace(path, target))
-    storage.LocalStorage(tmp_path).write("file", b"content")
+    LocalStorage(tmp_path).write("file", b"content")
     assert calls == [(tmp_path / "file").stat().st_ino, "rename", tmp_path.stat().st_ino]
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(tmp_path, monkeypatch):
-    write, has_gone_on, waits = storage.LocalStorage.write, threading.Event(), []
+    write, has_gone_on, waits = LocalStorage.write, threading.Event(), []
 
     class Watch(traxel.trainer.Monitor):
         def on_progress(self, trainer):
             if trainer.step == 9:
                 has_gone_on.set()
 
-    monkeypatch.setattr(storage.LocalStorage, "write", lambda *args: waits.append(has_gone_on.wait(30)) or write(*args))
     with small_loop(tmp_path / "slow", monitor=Watch()) as loop:
+        monkeypatch.setattr(LocalStorage, "write", lambda *args: waits.append(has_gone_on.wait(30)) or write(*args))
         loop.run(10)
     with small_loop(tmp_path / "short") as loop:
         loop.run(5)

@@ -64,13 +64,19 @@ def test_ppo_goes_on_with_other_environments(tmp_path, caplog, changed):
     assert "The resume is inexact, and new episodes begin" in caplog.text
 
 
-def test_a_larger_budget_moves_no_schedule_and_a_spent_one_is_named(tmp_path, caplog):
-    for budget, is_spent in [(40, False), (100, False), (200, True)]:
+def test_a_larger_budget_moves_no_schedule_and_one_past_its_end_is_refused(tmp_path):
+    for budget in (40, 100):
         with small_loop(tmp_path, task={"learning_rate": linear_decay(1e-3, 100)}) as loop:
             loop.run_until(budget)
-        assert ("decayed to zero by step 100" in caplog.text) == is_spent
     rates = dict(loop.history.get("train", "training/learning_rate"))
-    assert [rates[step] for step in (40, 45, 100, 150)] == pytest.approx([6e-4, 5.5e-4, 0, 0])
+    assert [rates[step] for step in (40, 45, 100)] == pytest.approx([6e-4, 5.5e-4, 0])
+    before = files_of(tmp_path)
+    with (
+        pytest.raises(UsageError, match="decayed to zero by step 100"),
+        small_loop(tmp_path, task={"learning_rate": linear_decay(1e-3, 100)}) as loop,
+    ):
+        loop.run_until(200)
+    assert files_of(tmp_path) == before
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import uuid
 import fsspec
 import numpy as np
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import traxel
@@ -28,7 +29,7 @@ from traxel import RunError, UsageError
 
 @pytest.fixture
 def url(monkeypatch):
-    monkeypatch.setattr("traxel.trainer.checkpoints.remote.LEASE_SECONDS", 0.6)
+    monkeypatch.setattr("traxel.trainer.checkpoints.lease.LEASE_SECONDS", 0.6)
     return f"memory://{uuid.uuid4().hex}/run"
 
 
@@ -76,7 +77,41 @@ def test_passing_errors_are_retried(url, monkeypatch):
     with small_loop(url) as loop:
         loop.run(1)
         np.testing.assert_allclose(traxel.load_model(url)(blobs(2)[0]), loop.predict(blobs(2)[0]), atol=1e-6)
-    assert len(failed) == 3
+    assert len(failed) == 4
+
+
+class RealFolders(LocalFileSystem):
+    """As SFTP: a file needs its folder, and a folder outlasts its files."""
+
+    protocol = "realfolders"
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("realfolders://"))
+
+
+@pytest.mark.filterwarnings("ignore:UPath 'realfolders'")
+@pytest.mark.parametrize("prefix", ["file://localhost", "file:", "file://", "local://", "realfolders://"])
+def test_a_url_of_a_real_folder_trains_in_that_folder(tmp_path, monkeypatch, prefix):
+    fsspec.register_implementation("realfolders", RealFolders, clobber=True)
+    monkeypatch.chdir(tmp_path)
+    with small_loop(f"{prefix}{tmp_path}/data/run", save_every_n=1, n_checkpoints_to_keep=1) as loop:
+        loop.run(10)
+    run = tmp_path / "data" / "run"
+    assert [path.name for path in (*tmp_path.iterdir(), *run.glob("checkpoints/[0-9]*"))] == ["data", "10"]
+    assert [step for step, _ in events.scalars(run / "eval")["metrics/loss"]] == [5, 10]
+    assert traxel.load_model(run).training_step == 10
+
+
+def test_a_file_url_of_another_machine_is_refused():
+    with pytest.raises(UsageError, match="'runs' would be another machine"):
+        traxel.load_model("file://runs/a")
+
+
+def test_the_credentials_of_a_url_are_not_printed():
+    with pytest.raises(UsageError, match="nothing://<hidden>@bucket") as refusal:
+        traxel.load_model("nothing://ann:s3cret@bucket/run")
+    assert "s3cret" not in str(refusal.value)
 
 
 def test_an_unknown_kind_of_url_is_refused():

@@ -1,4 +1,3 @@
-import pickle
 import re
 import shutil
 import threading
@@ -97,8 +96,9 @@ def test_the_best_step(tmp_path, caplog):
         loop.run(20)
         losses = [loss for _, loss in loop.history.get("eval", "metrics/loss")]
     assert losses == sorted(losses)
+    shutil.rmtree(tmp_path / "a" / "checkpoints" / "best")  # The first release kept none.
     assert traxel.load_model(tmp_path / "a", step="best").training_step == 15
-    assert "Step 5 had" in caplog.text
+    assert "The weights of step 5" in caplog.text
     with small_loop(tmp_path / "b", task=misleading, n_checkpoints_to_keep=1, checkpoint_lowest="loss") as loop:
         loop.run(20)
     assert [traxel.load_model(tmp_path / "b", step=step).training_step for step in ("best", "lowest", 5)] == [5] * 3
@@ -144,7 +144,7 @@ def test_the_same_command_makes_up_for_a_snapshot_that_was_not_written(tmp_path,
     write = LocalStorage.write
 
     def fail_for_snapshots(storage, name, data):
-        if pickle.loads(data or pickle.dumps({})).get("is_snapshot"):
+        if storage.root.name == "snapshots":
             raise OSError(28, "No space left on device")
         write(storage, name, data)
 

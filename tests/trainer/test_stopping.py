@@ -2,6 +2,8 @@
 
 import functools
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ import pytest
 from tests.support.compiled_envs import CompiledCounter, Probe
 from tests.support.envs import Counter, Faulty
 from tests.support.resumable import Saboteur
-from tests.support.runs import assert_identical, record_of, small_loop, small_ppo
+from tests.support.runs import assert_identical, python_environment, record_of, small_loop, small_ppo
 from traxel import RunError, UsageError
 
 
@@ -102,6 +104,66 @@ def test_a_supervised_run_that_diverges_keeps_its_checkpoint(tmp_path, first_ste
             loop.run(100)
         loop.reset(tmp_path)
         assert loop.step == (13 if first_step == 14 else 10)
+
+
+class OnceHuge(Counter):
+    def __init__(self, source):
+        super().__init__(length=99)
+        self.source = source
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        scale = 1e30 if self.count == 20 else 1
+        return (observation * scale, reward, *rest) if self.source == "observation" else (observation, scale, *rest)
+
+
+@pytest.mark.parametrize("source", ["observation", "reward"])
+def test_statistics_that_overflow_are_never_saved(tmp_path, source):
+    settings = {f"normalize_{source}s": True, "save_every_n": 1}
+    with (
+        small_ppo(functools.partial(OnceHuge, source), tmp_path, **settings) as trainer,
+        pytest.raises(RunError, match=r"step 48: .* is not finite.*huge observation"),
+    ):
+        trainer.run(160)
+    assert record_of(tmp_path)["step"] == 32
+
+
+def test_what_starts_infinite_may_stay_so(tmp_path):
+    def with_best_loss(learning_rate):
+        return optax.chain(optax.sgd(learning_rate), optax.contrib.reduce_on_plateau(accumulation_size=99))
+
+    with small_loop(tmp_path, task={"optimizer": with_best_loss}) as loop:
+        loop.run(1)
+    assert [slot for name, slot in record_of(tmp_path)["slots"].items() if name.endswith("best_value")] == [jnp.inf]
+
+
+HANGS = """
+import ctypes, sys
+from tests.support.envs import Counter
+from tests.support.runs import small_ppo
+
+class Hangs(Counter):
+    def step(self, action):
+        print(flush=True)
+        lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+        libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)  # In C, where no handler runs.
+
+small_ppo(Hangs).run(16)
+"""
+
+
+@pytest.mark.slow
+def test_a_second_sigterm_ends_a_run_that_hangs():
+    with subprocess.Popen([sys.executable, "-c", HANGS], env=python_environment(), stdout=subprocess.PIPE) as run:
+        try:
+            assert run.stdout.readline()
+            run.terminate()
+            with pytest.raises(subprocess.TimeoutExpired):
+                run.wait(1)
+            run.terminate()
+            assert run.wait(60) == 143
+        finally:
+            run.kill()
 
 
 def test_a_policy_that_diverges_keeps_its_checkpoint(tmp_path):

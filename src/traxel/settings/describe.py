@@ -2,10 +2,14 @@
 
 import contextlib
 import dataclasses
+import fnmatch
 import functools
+import glob
 import inspect
 import math
 import os
+import re
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,7 +18,10 @@ import numpy as np
 from traxel.secrets import redact
 from traxel.urls import is_remote
 
-_MAX_DEPTH = 4
+_MAX_DEPTH = 8
+_MAX_PLAIN_DEPTH = 4
+_MAX_ITEMS_SHOWN = 16
+_BARE_TYPE = re.compile("'(?:list|tuple|dict|set|frozenset|range|ndarray)'")
 _MAX_CLOSURE_DEPTH = 8
 _MAX_CAPTURED_ITEMS = 8
 _FLAX_BOOKKEEPING = ("parent", "name")
@@ -22,10 +29,31 @@ _FLAX_BOOKKEEPING = ("parent", "name")
 
 def describe(value: Any) -> Any:
     """Returns numbers, text, lists and dicts as they are, and anything else as a line of text. Secrets are hidden."""
-    return redact(_describe(value, 0))
+    return redact(_describe(value, 0, None))
 
 
-def _describe(value: Any, depth: int) -> Any:
+def is_described_by(value: Any, stored: Any) -> bool:
+    """Whether a checkpoint's description could be of this value, though an earlier release wrote it.
+
+    That one lacks the fields that were added since, and may give only the type of what it could not describe.
+    """
+    return _matches(stored, redact(_describe(value, 0, repr(stored))))
+
+
+def _matches(stored: Any, new: Any) -> bool:
+    if isinstance(stored, list) and isinstance(new, list):
+        return len(stored) == len(new) and all(map(_matches, stored, new))
+    if isinstance(stored, dict) and isinstance(new, dict):
+        return stored.keys() == new.keys() and all(_matches(stored[key], new[key]) for key in stored)
+    if isinstance(stored, str) and _BARE_TYPE.fullmatch(repr(stored)):
+        return stored == new or not str(new).isidentifier()
+    if isinstance(stored, str) and isinstance(new, str):
+        return fnmatch.fnmatchcase(new, "*".join(map(glob.escape, _BARE_TYPE.split(stored))))
+    return repr(stored) == repr(new)
+
+
+def _describe(value: Any, depth: int, stored: str | None) -> Any:
+    """With `stored`, it leaves out the fields that this text lacks and that have their defaults."""
     if isinstance(value, np.generic):
         return value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -34,22 +62,42 @@ def _describe(value: Any, depth: int) -> Any:
         return str(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, range):
+        return repr(value)
+    if isinstance(value, np.ndarray):  # A JAX array is more often a module's first weights than a setting.
+        return _describe_array(value)
     if depth < _MAX_DEPTH:
-        if type(value) in (list, tuple):
-            return [_describe(item, depth + 1) for item in value]
+        if type(value) in (list, tuple, set, frozenset):
+            items = [_describe(item, depth + 1, stored) for item in value]
+            return items if type(value) in (list, tuple) else sorted(items, key=repr)
         if isinstance(value, Mapping):
-            return {str(key): _describe(item, depth + 1) for key, item in value.items()}
-        if arguments := _telling_parts(value):
-            listed = ", ".join(f"{key}={_describe(item, depth + 1)!r}" for key, item in arguments.items())
-            return f"{_name_of(value)}({listed})"
+            return {str(key): _describe(item, depth + 1, stored) for key, item in value.items()}
+        if arguments := parts_of(value):
+            added = _defaults_missing_from(stored, value) if stored else ()
+            parts = {key: redact(_describe(item, depth + 1, stored), key) for key, item in arguments.items()}
+            return f"{_name_of(value)}({', '.join(f'{key}={parts[key]!r}' for key in parts if key not in added)})"
     return _name_of(value)
+
+
+def _describe_array(array: Any) -> Any:
+    if array.dtype.kind not in "biuf":
+        return "ndarray"
+    if array.size <= _MAX_ITEMS_SHOWN:
+        return array.tolist()
+    return f"{array.dtype}{list(array.shape)} with CRC {zlib.crc32(np.ascontiguousarray(array)):08x}"
+
+
+def _defaults_missing_from(stored: str, value: Any) -> list[str]:
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    missing = [field for field in fields if not re.search(rf"\b{field.name}=", stored)]
+    return [field.name for field in missing if describe(getattr(value, field.name, None)) == describe(field.default)]
 
 
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether a checkpoint can hold the value itself."""
     if type(value) in (list, tuple, dict):
         items = [*value, *value.values()] if type(value) is dict else value
-        return depth < _MAX_DEPTH and all(is_plain(item, depth + 1) for item in items)
+        return depth < _MAX_PLAIN_DEPTH and all(is_plain(item, depth + 1) for item in items)
     return value is None or type(value) in (bool, int, float, str)
 
 
@@ -59,7 +107,7 @@ def arguments_of(instance: Any) -> dict[str, Any]:
     return {name: getattr(instance, name, None) for name in names}
 
 
-def _telling_parts(value: Any) -> Mapping[str, Any]:
+def parts_of(value: Any) -> Mapping[str, Any]:
     if isinstance(value, functools.partial):
         return value.keywords
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

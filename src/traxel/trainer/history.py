@@ -48,15 +48,14 @@ class History:
     def metrics_for_mode(self, mode: str) -> list[str]:
         return sorted(self._curves.get(mode, {}))
 
-    def to_dict(self) -> dict[str, Any]:
-        """Returns `{mode: {tag: {"steps": array, "values": array}}}`, as `model.pkl` holds it."""
-        return {
-            mode: {
-                tag: {"steps": np.array(steps, np.int64), "values": np.array(values, np.float64)}
-                for tag, (steps, values) in sorted(curves.items())
-            }
-            for mode, curves in sorted(self._curves.items())
-        }
+    def to_dict(self, n_skipped: Mapping[tuple[str, ...], int] | None = None) -> dict[str, Any]:
+        """Returns `{mode: {tag: {"steps": array, "values": array}}}`, without each curve's first `n_skipped`."""
+        stored: dict[str, Any] = {mode: {} for mode in self.modes}
+        for mode, curves in self._curves.items():
+            for tag, (steps, values) in sorted(curves.items()):
+                rest = slice((n_skipped or {}).get((mode, tag), 0), None)
+                stored[mode][tag] = {"steps": np.array(steps[rest], np.int64), "values": np.array(values[rest])}
+        return stored
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:

@@ -1,6 +1,6 @@
 """How a front end follows a run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ class Monitor:
     def bindings(self, trainer: "Trainer") -> dict[str, str]:
         """Returns the front end's names and values for the settings, to word changes on resume."""
         return {}
+
+    def defaults(self, trainer: "Trainer") -> Collection[str]:
+        """Returns the names among `bindings` that the user did not bind. One that a checkpoint lacks is no change."""
+        return ()
 
     def train(self, trainer: "Trainer", steps: int | None, n_epochs: int | None) -> None:
         """`train` and `train_rl` hand over the trainer that they have built, to be run and closed."""

@@ -15,15 +15,15 @@ def _check_prefixes(name: str, value: Any) -> dict[str, str]:
     pairs = {prefix: prefix for prefix in map(str, listed)} if isinstance(listed, list | tuple) else listed
     if not pairs or not isinstance(pairs, Mapping) or not all(type(x) is str for x in (*pairs, *pairs.values())):
         raise UsageError(
-            f"{name} must be a list of name prefixes, or a dict from the checkpoint's prefixes to this "
-            f"model's, but is {value!r}."
+            f"{name} must be a list of name prefixes or patterns, or a dict from the checkpoint's prefixes to "
+            f"this model's, but is {value!r}."
         )
     return {old.strip("/"): new.strip("/") for old, new in pairs.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class SaveSettings(checks.Settings):
-    """When to save, and what to keep. A run also saves after its first epoch, at its end and on a signal.
+    """When to save, and what to keep. A run also saves at its start and end, after its first epoch and on a signal.
 
     Attributes:
       should_save_checkpoints: If false, a checkpoint in the folder is restored but none is written.
@@ -84,6 +84,7 @@ class RunSettings(checks.Settings):
       init_checkpoint: A run or checkpoint whose weights a new run starts from, at step 0.
       init_prefixes: Limits the copied weights to these name prefixes; a dict renames them too.
       resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
+      allow_new_data: Lets a run go on with other data than its checkpoint's. The change is recorded.
       monitor: Is told how the run goes.
     """
 
@@ -96,6 +97,7 @@ class RunSettings(checks.Settings):
     init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
     resume_from: checks.OptionalPlace = None
     monitor: Monitor | None = None
+    allow_new_data: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

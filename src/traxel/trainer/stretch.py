@@ -34,12 +34,12 @@ class Stretch:
         self._on_turn = on_turn
         on_turn()
         trainer._require_usable()
+        if ends_run:
+            trainer._check_budget(budget)
         if not self.is_over:
-            final_step = trainer._final_step(budget)
-            for watch in trainer._watches if ends_run else ():
-                watch.warn_if_spent(trainer.step, final_step, trainer._bindings)
-            trainer._monitor.on_start(trainer, final_step)
+            trainer._monitor.on_start(trainer, trainer._final_step(budget))
             trainer._write_notes()
+            trainer._folder.summaries.rewind()
         elif ends_run and trainer._owes_ending:  # `train_epoch` has brought it this far.
             self._report(ended_epoch=None)
             trainer._start_save(with_snapshot=True)
@@ -69,11 +69,13 @@ class Stretch:
         """Evaluating comes before saving, so that a checkpoint holds all that was logged at its step."""
         trainer = self.trainer
         previous_step, previous_epoch = trainer.step, trainer.epoch
+        trainer._has_unsaved_steps, trainer._training_has_changed = True, False
         trainer._advance()
         ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
         self._report(ended_epoch)
         plan, is_writing = trainer._plan, trainer._folder.background.is_busy()
-        is_due = plan.note_progress(previous_step, trainer.step, ended_epoch, is_writing)
+        is_named = trainer._is_step_named(trainer.step)
+        is_due = plan.note_progress(previous_step, trainer.step, ended_epoch, is_writing, is_named)
         return Wish(
             trainer._wants_save() or is_due,
             self._is_last or plan.is_snapshot_due(previous_step, trainer.step, is_writing),

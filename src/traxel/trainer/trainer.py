@@ -3,17 +3,20 @@
 import abc
 import contextlib
 import functools
+import inspect
 import logging
+import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from types import EllipsisType
+from typing import Any, Self
 
 import jax
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from traxel._version import __version__
-from traxel.errors import UsageError, non_finite_error
+from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.models.contract import Tree
 from traxel.seeds import derive_key, draw_seed
@@ -21,27 +24,29 @@ from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
-from traxel.trainer import hosts
-from traxel.trainer.changes import Change, find_changes
+from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer import hosts, resuming
+from traxel.trainer.changes import OF_THE_START, Change, Given, find_changes
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
 from traxel.trainer.compiling import run_once_options
 from traxel.trainer.control import Controls
+from traxel.trainer.decay_watch import DecayWatch
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.driving import drive
+from traxel.trainer.finiteness import refuse_non_finite
 from traxel.trainer.history import History
 from traxel.trainer.monitor import Monitor
-from traxel.trainer.named_arrays import NamedArrays, to_named
+from traxel.trainer.named_arrays import NamedArrays, leaves_by_name, list_some, mismatches, to_named
 from traxel.trainer.restoring import restore_learner
 from traxel.trainer.run_folder import RunFolder
-from traxel.trainer.schedules import Clock, DecayWatch, Moving, is_constant
-from traxel.trainer.scores import Curve, Scores, name_of
-from traxel.trainer.settings import Budget, RunSettings
+from traxel.trainer.schedules import Clock, Moving, is_constant
+from traxel.trainer.scores import Curve, Scores, main_curve, name_of
+from traxel.trainer.settings import Budget, RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.stretch import Stretch
 from traxel.trainer.warm_start import warm_start
-from traxel.trax_names import trax_hint
 
 logger = logging.getLogger(__name__)
 
@@ -67,23 +72,30 @@ class Trainer(abc.ABC):
     def __init__(self, run: RunSettings, splits_learner: bool = False) -> None:
         self._run = run
         self._devices = Devices(run.n_devices, spans_hosts=True, splits_learner=splits_learner)
+        self._splits_learner = splits_learner
         self._monitor = run.monitor or Monitor()
         self._resources = contextlib.ExitStack()
         self._folder = RunFolder.nowhere()
-        self._why_unusable: str | None = None
+        self._why_unusable: str | None = "has no run yet"
         self._is_closed = False
         self.stop_reason: str | None = None
 
-    def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
+    def reset(self, output_dir: PathLike | EllipsisType | None = ..., init_checkpoint: PathLike | None = None) -> None:
         """Moves to `output_dir`: restores its `model.pkl`, or else initializes. Nothing compiles again.
 
+        What is unsaved is saved first, unless the folder is the same: then the run goes back to its last checkpoint.
+
         Args:
-          output_dir: The run's folder, or None to write no files.
+          output_dir: The run's folder, or None to write no files. By default it is the present one.
           init_checkpoint: A run or checkpoint whose weights a new run starts from.
         """
         if self._is_closed:
             raise UsageError("This trainer is closed. Make a new one.")
-        self._open(check_path("output_dir", output_dir), check_path("init_checkpoint", init_checkpoint), None)
+        path = self.output_dir if output_dir is ... else check_path("output_dir", output_dir)
+        start = check_path("init_checkpoint", init_checkpoint)
+        if not self._folder.is_at(path):
+            self._save_before_leaving()
+        self._open(path, start, None)
 
     def run(self, n_steps: int) -> None:
         """Trains for that many more steps (RL rounds up to whole epochs), then evaluates, saves and snapshots."""
@@ -115,23 +127,27 @@ class Trainer(abc.ABC):
         hosts.wait_for_all()
 
     def close(self) -> None:
-        """Closes the writers and environments and frees the folder. It does not save."""
-        self._is_closed, self._why_unusable = True, "is closed. Make a new one"
-        with self._resources:
-            self._folder.close()
+        """Saves what is unsaved, closes the writers and environments, and frees the folder."""
+        try:
+            # A host that fails alone would wait for the others for good.
+            if hosts.count() == 1 or sys.exception() is None:
+                self._save_before_leaving()
+        finally:
+            self._why_unusable = "is closed. Make a new one"
+            self._is_closed = True
+            with self._resources:
+                self._folder.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """After an error, the last checkpoint stands."""
+        if error is not None and not self._is_closed:
+            self._why_unusable = "has failed"
+            if isinstance(error, UsageError):
+                self._folder.withdraw_start()
         self.close()
-
-    if not TYPE_CHECKING:  # A type checker would then accept any name.
-
-        def __getattr__(self, name: str) -> Any:
-            if hint := trax_hint(name):
-                raise AttributeError(f"{type(self).__name__} has no {name}.{hint}")
-            return object.__getattribute__(self, name)
 
     def writer(self, mode: str) -> SummaryWriter:
         """Returns the trainer's one writer for the subfolder `mode`."""
@@ -221,26 +237,59 @@ class Trainer(abc.ABC):
           output_dir: The run's folder, if any.
           settings: The subclass's own, by the names that users give them.
           blueprint: Returns plain data from which the network can be rebuilt. It is called at the first save.
-          vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
+          vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
           eval_curves: What `_evaluate` returns; none if the run does not evaluate.
           eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
         """
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
-        self.settings: dict[str, Any] = describe({"trainer": type(self).__name__, **settings, **own})
+        self._given_values = {"trainer": type(self).__name__, **settings, **own}
+        self.settings: dict[str, Any] = describe(self._given_values)
         self._blueprint = functools.cache(blueprint)
         self._watches = [
             DecayWatch(name, value) for name, value in vital_settings.items() if value and not is_constant(value)
         ]
         self._eval_curves, self._eval_every_n = eval_curves, eval_every_n
         self._best_curves = find_best_curves(self._run.saving, eval_curves)
+        # A curve that has a checkpoint of its own needs no second copy of the weights.
+        main = main_curve(eval_curves)
+        self._main_curve = (
+            None if main and self._best_curves.get("highest" if main[1] else "lowest") == main[0] else main
+        )
         self._controls = Controls(settings, eval_curves)
         initialize = self._devices.jit(lambda key_data: self._init_learner(as_key(key_data)))
         self._shapes: Learner = jax.eval_shape(initialize, derive_key(0, "weights"))
+        self._check_size()
         is_small = sum(leaf.size for leaf in jax.tree.leaves(self._shapes.weights)) <= _MOST_WEIGHTS_MADE_UNOPTIMIZED
         self._initialize = self._devices.jit(initialize, compiler_options=run_once_options() if is_small else None)
         self._check_shapes(self._shapes)
         self._monitor.on_ready(self)
         self._open(check_path("output_dir", output_dir), self._run.init_checkpoint, self._run.resume_from)
+
+    def _check_size(self) -> None:
+        leaves = leaves_by_name(self._shapes.weights)
+        largest = max(leaves, key=lambda name: math.prod(leaves[name].shape), default=None)
+        n_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._shapes))
+        limit = (self._devices.first.memory_stats() or {}).get("bytes_limit")
+        check_fits_in_memory(
+            f"The model, {self.settings.get('model')}, with its optimizer's state",
+            n_bytes,
+            f"Make it smaller: its largest array is {largest}, of shape {leaves[largest].shape if largest else ()}.",
+            limit and limit * (self.n_devices if self._splits_learner else 1),
+        )
+
+    def _check_budget(self, budget: Budget) -> None:
+        """Refuses, before anything is written, to end a run with a result that is not what its settings say."""
+        if not (self.stop_reason or budget.is_spent(self.step, self.epoch)):
+            final_step = self._final_step(budget)
+            for watch in self._watches:
+                watch.check(self.step, min(final_step, budget.steps or final_step), self._bindings)
+        elif self._training_has_changed:
+            listed = list_some([str(change) for change in self._new_changes if change.bears_on_training])
+            raise UsageError(
+                f"The run in {self.output_dir} is finished, so it would never train with these settings, "
+                f"and nothing was changed:{listed}\n"
+                "Raise the budget to go on with them; or choose a new output_dir; or go back to the run's own."
+            )
 
     def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
         """May refuse a model that does not suit the data, before any file is touched."""
@@ -257,8 +306,8 @@ class Trainer(abc.ABC):
         """May ask for a save at this step, beside those that the settings make due."""
         return False
 
-    def _is_step_named(self) -> bool:
-        """Whether the user has named this step, so that it is saved and kept for good."""
+    def _is_step_named(self, step: int) -> bool:
+        """Whether the user has named the step, so that it is saved and kept for good."""
         return False
 
     def _data_fingerprints(self) -> Mapping[str, str]:
@@ -275,62 +324,103 @@ class Trainer(abc.ABC):
         self._why_unusable = "could not open its folder. Call reset with another"
         self._folder.close()
         try:
-            self._folder = RunFolder(path, self._run, resume_from)
+            self._folder = RunFolder(path, self._run, resume_from, self._main_curve)
         except OSError as error:
             raise UsageError(f"Cannot open {path}: {error.strerror}. Nothing was changed.") from error
         try:
-            record = self._folder.take_record()
-            seeds = [self._run.random_seed, record and record["settings"]["random_seed"], draw_seed()]
-            self.random_seed: int = hosts.gather(next(seed for seed in seeds if isinstance(seed, int)))[0]
-            if len(set(hosts.gather(record and record["step"]))) > 1:
-                raise UsageError(
-                    f"The hosts see different checkpoints in {path}. Give a folder that all of them share."
-                )
-            start = {"random_seed": self.random_seed, "init_checkpoint": init_checkpoint, "resume_from": resume_from}
-            self.settings |= describe(start)
-            self._bindings = self._monitor.bindings(self)
-            if record is None:
-                self._start_afresh(init_checkpoint)
-            else:
-                self._restore(record, resume_from if self._folder.is_new_branch else path)
-                if init_checkpoint:
-                    logger.info("init_checkpoint only starts a new run, so it is not applied now.")
-            self._learner: Learner = self._devices.place(self._learner)
-            self._start_source(record)
+            self._take_up(self._folder.take_record(), init_checkpoint, resume_from)
         except BaseException:
             self._folder.close()
             raise
+        self._why_unusable = None
+
+    def _take_up(self, stored: Record | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
+        """An initial checkpoint binds nothing but the seed, so a run that failed at once can be put right."""
+        seeds = [self._run.random_seed, stored and stored["settings"]["random_seed"], draw_seed()]
+        self.random_seed: int = hosts.gather(next(seed for seed in seeds if isinstance(seed, int)))[0]
+        if len(set(hosts.gather(stored and stored["step"]))) > 1:
+            raise UsageError(
+                f"The hosts see different checkpoints in {self.output_dir}. Give a folder that all of them share."
+            )
+        start = {"init_checkpoint": init_checkpoint, "init_prefixes": init_checkpoint and self._run.init_prefixes}
+        self._note_settings(start | {"random_seed": self.random_seed, "resume_from": resume_from})
+        self._bindings, self._fingerprints = self._monitor.bindings(self), dict(self._data_fingerprints())
+        self.changes: list[Change] = []
+        self._new_changes: list[Change] = []
+        self._losses: list[dict[str, Any]] = []
+        self._has_notes_to_write, self._owes_ending, self._has_unsaved_steps = True, False, False
+        record = None if stored and stored["is_initial"] else stored
+        has_start = record is not None or (stored is not None and self._starts_as(stored, start))
+        if stored and has_start:
+            self._restore(stored, resume_from if self._folder.is_new_branch else None, init_checkpoint)
+        else:
+            self._start_afresh(init_checkpoint)
+        self._training_has_changed = any(change.bears_on_training for change in self._new_changes)
+        self._learner: Learner = self._devices.place(self._learner)
         self._plan = SavePlan(self._run, self._best_curves, record)
         if record:
-            self._plan.pin_past_steps(record, self._folder.kept_steps)
-        self._has_notes_to_write, self._owes_ending = True, False
-        self._why_unusable = None
+            self._plan.pin_past_steps(record, self._folder.kept_steps, self._is_step_named)
+        first_arrays = None if has_start or not self._folder.checkpoints else self._arrays(Learner._fields)
+        self._start_source(record)
+        if first_arrays:
+            self._folder.save_initial(self._run_entries() | first_arrays | {"source": {}} | self._own_record())
+        elif self._folder.is_new_branch and self._folder.checkpoints:
+            self._folder.start_save(self._make_record(), self._logs())
+            self._folder.background.wait()
+
+    def _note_settings(self, values: Mapping[str, Any]) -> None:
+        self._given_values |= values
+        self.settings |= describe(values)
+
+    def _starts_as(self, initial: Record, start: Mapping[str, Any]) -> bool:
+        """Whether the first weights that the folder holds, which may be another run's, are those for these settings."""
+        is_other_start = start["init_checkpoint"] and any(initial["settings"][n] != self.settings[n] for n in start)
+        return not (
+            is_other_start
+            or initial["fingerprints"] != self._fingerprints
+            or any(change.bears_on_training for change in find_changes(initial, self._given()))
+            or any(mismatches(tree, initial[section]) for section, tree in self._shapes._asdict().items())
+        )
+
+    def _given(self) -> Given:
+        parameters = inspect.signature(type(self).__init__).parameters.values()
+        defaults = flat_values(RunSettings(SaveSettings(), SnapshotSettings())) | {
+            p.name: p.default for p in parameters
+        }
+        return Given(self._given_values, defaults, self._bindings, self._monitor.defaults(self))
 
     def _fresh_learner(self) -> Learner:
         return self._initialize(derive_key(self.random_seed, "weights"))
 
     def _start_afresh(self, init_checkpoint: Path | None) -> None:
         self.step, self.epoch = 0, 0
-        self.changes: list[Change] = []
-        self._training_has_changed = False
         self._learner = self._fresh_learner()
         if init_checkpoint:
             self._learner = warm_start(self._learner, init_checkpoint, self._run.init_prefixes)
 
-    def _restore(self, record: Record, place: Path | None) -> None:
+    def _restore(self, record: Record, origin: Path | None, init_checkpoint: Path | None) -> None:
+        place = origin or self.output_dir
         self._learner = restore_learner(record, self._shapes, self._fresh_learner, place)
         self.step, self.epoch = record["step"], record["epoch"]
+        self._note_settings({n: record["settings"][n] for n in OF_THE_START if not (origin and n == "resume_from")})
+        new_data = resuming.data_changes(record, self._fingerprints, self._run.allow_new_data)
         logger.info("Restored step %d from %s.", self.step, place)
-        new_changes = find_changes(record, self.settings, self._bindings)
-        self.changes = [Change(**change) for change in record["changes"]] + new_changes
-        self._training_has_changed = any(change.bears_on_training for change in new_changes)
-        for change in new_changes:
+        if record["is_initial"]:
+            return
+        if init_checkpoint:
+            logger.info("init_checkpoint only starts a new run, so it is not applied now.")
+        self._new_changes = find_changes(record, self._given()) + new_data
+        self.changes = [Change(**change) for change in record["changes"]] + self._new_changes
+        for change in self._new_changes:
             logger.warning("%s", change)
-        if record["n_devices"] != self.n_devices:
-            logger.warning(
-                "The resume is inexact: rounding differs between the checkpoint's %d devices and these %d.",
-                *(record["n_devices"], self.n_devices),
-            )
+        resuming.report_inexactness(record, self.n_devices)
+        self._losses = [*record["losses"], *resuming.report_losses(record)]
+
+    def _save_before_leaving(self) -> None:
+        if self._why_unusable is None:
+            if self._has_unsaved_steps and self._folder.checkpoints:
+                self.save()
+            self._folder.background.try_again()
 
     def _train(self, budget: Budget, *, ends_run: bool) -> None:
         drive([Stretch(self, budget, ends_run)])
@@ -338,9 +428,8 @@ class Trainer(abc.ABC):
     def _write_notes(self) -> None:
         if self._has_notes_to_write:
             # The HParams tab shows only the metrics of the folder that holds the settings.
-            self._folder.write_notes(
-                self.settings, self.changes, self._eval_curves[0][0] if self._eval_curves else "train"
-            )
+            mode = self._eval_curves[0][0] if self._eval_curves else "train"
+            self._folder.write_notes(self._given_values, self._bindings, self.changes, mode)
             self._has_notes_to_write = False
 
     def _is_evaluation_due(self, ended_epoch: int | None) -> bool:
@@ -353,41 +442,49 @@ class Trainer(abc.ABC):
             self._folder.summaries.log(folder, self.step, {tag: value})
         self._plan.note_evaluation(self.step, scores)
         self._controls.update(self.step, self._folder.summaries)
+        if best := self._folder.best_weights:
+            best.note_evaluation(scores, lambda: self._run_entries() | self._arrays(["weights", "model_state"]))
         return scores
 
     def _start_save(self, with_snapshot: bool = False, is_joint: bool = False) -> None:
         self._settle()
+        self._folder.background.wait()
         best_labels = self._plan.note_save(with_snapshot)
         if self._folder.keeps(with_snapshot):
             self._write_notes()
-            self._folder.start_save(self._make_record(), self._logs(), best_labels, with_snapshot, is_joint)
+            record, self._has_unsaved_steps = self._make_record(), False
+            self._folder.start_save(record, self._logs(), best_labels, with_snapshot, is_joint)
 
     def _make_record(self) -> Record:
-        arrays = {section: to_named(tree) for section, tree in self._learner._asdict().items()}
-        _refuse_non_finite(arrays["weights"], self.step)
+        arrays = self._arrays(Learner._fields) | {"source": to_named(self._source_state())}
+        return self._run_entries() | arrays | self._own_record()
+
+    def _run_entries(self) -> Record:
         return {
             "traxel_version": __version__,
+            "libraries": resuming.libraries(),
             "step": self.step,
             "epoch": self.epoch,
             "n_devices": self.n_devices,
             "settings": dict(self.settings),
             "bindings": self._bindings,
+            "fingerprints": self._fingerprints,
             "changes": [change._asdict() for change in self.changes],
+            "losses": self._losses,
             "blueprint": dict(self._blueprint()),
             "permanent_steps": list(self._plan.permanent_steps),
             "best_checkpoints": dict(self._plan.best),
-            "history": self.history.to_dict(),
-            "source": to_named(self._source_state()),
-            **arrays,
-            **self._own_record(),
+            **self._folder.recent_history(),
         }
+
+    def _arrays(self, sections: Sequence[str]) -> dict[str, NamedArrays]:
+        def copy(learner: Learner) -> dict[str, NamedArrays]:
+            return {section: to_named(getattr(learner, section)) for section in sections}
+
+        arrays = copy(self._learner)
+        refuse_non_finite(arrays, self.step, lambda: copy(self._fresh_learner()))
+        return arrays
 
     def _require_usable(self) -> None:
         if self._why_unusable:
             raise UsageError(f"This trainer {self._why_unusable}.")
-
-
-def _refuse_non_finite(weights: NamedArrays, step: int) -> None:
-    for name, array in weights.items():
-        if not np.isfinite(array).all():
-            raise non_finite_error(f"the weight {name}", step, "Try a lower learning rate.")

@@ -1,5 +1,6 @@
 """Writes files while training goes on."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,8 +16,8 @@ class SaveError(RunError):
 
 def failed_save(step: int, place: str, error: OSError) -> SaveError:
     return SaveError(
-        f"Could not save step {step} in {place}: {error.strerror}. The last checkpoint is whole: "
-        "once the folder can be written again, the run resumes from it."
+        f"Could not save step {step} in {place}: {error.strerror}. Nothing that was saved before is harmed: "
+        "once the folder can be written again, the same command goes on."
     )
 
 
@@ -51,6 +52,12 @@ class BackgroundWriter:
         writing, self._writing = self._writing, None
         if writing is not None:
             writing.result()
+
+    def try_again(self) -> None:
+        """Gives writes whose failure was reported already one more chance."""
+        self.wait()
+        with contextlib.suppress(RunError):
+            self._write_all()
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, summarize
 from traxel.trainer.checkpoints.unpickling import unpickle
 
 FORMAT_VERSION = 1
@@ -48,11 +48,12 @@ def decode(data: bytes, name: str) -> Record:
     _check_header(body, name)
     try:
         record: Record = unpickle(body)
-    except pickle.UnpicklingError as error:
-        raise UsageError(f"{name} is not a Traxel checkpoint: {error}. Nothing in it was run.") from error
-    for path, dtype in record.pop("dtypes").items():
-        section, _, array_name = path.partition("/")
-        record[section][array_name] = record[section][array_name].view(jnp.dtype(dtype))
+        for path, dtype in record.pop("dtypes").items():
+            section, _, array_name = path.partition("/")
+            record[section][array_name] = record[section][array_name].view(jnp.dtype(dtype))
+    except Exception as error:  # Anyone can sign a pickle, and a malformed one may raise anything.
+        reason = error if isinstance(error, pickle.UnpicklingError) else summarize(error)
+        raise UsageError(f"{name} is not a Traxel checkpoint: {reason}. Nothing in it was run.") from error
     return record
 
 
@@ -66,7 +67,7 @@ def _check_header(body: bytes, name: str) -> None:
     with contextlib.suppress(ValueError):
         values = (value for op, value, _ in pickletools.genops(body) if op.stack_after and value is not None)
         header = list(itertools.islice(values, 4))
-    if header[:3] != ["format", _FORMAT, "format_version"]:
+    if len(header) < 4 or header[:3] != ["format", _FORMAT, "format_version"]:
         raise _foreign(name)
     if header[3] != FORMAT_VERSION:
         raise UsageError(

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from traxel.errors import UsageError
 from traxel.settings import checks
@@ -66,7 +65,8 @@ def _read_latest(place: Path) -> Record:
                 return record
         raise
     # A run that went on without checkpoints has later snapshots.
-    own = [] if latest.get("is_snapshot") or not (place / layout.KEPT).is_dir() else stored_copies(place, latest)
+    is_run = latest["is_initial"] or (not latest.get("is_snapshot") and (place / layout.KEPT).is_dir())
+    own = stored_copies(place, latest) if is_run else []
     for step, folder in sorted(own, reverse=True):
         if (
             step > latest["step"]
@@ -88,7 +88,9 @@ def _read_if_whole(folder: Path) -> Record | None:
 
 
 def _read_step(place: Path, latest: Record, step: int) -> Record:
-    copies = stored_copies(place, latest)
+    copies, best = stored_copies(place, latest), place / layout.kept_folder(layout.BEST_WEIGHTS)
+    if step not in dict(copies) and (record := _read_if_whole(best)):
+        copies.append((record["step"], best))
     for folder in [folder for stored, folder in copies if stored == step]:
         if (record := _read_if_whole(folder)) and record["step"] == step:
             return record
@@ -109,24 +111,32 @@ def _read_best(place: Path, latest: Record, label: str) -> Record:
         )
     if label != "best":
         raise UsageError(f"{place} was trained without checkpoint_{label}. Give 'best' as the step.")
-    step = _best_stored_step(place, latest)
-    return latest if step == latest["step"] else _read_step(place, latest, step)
+    return _read_best_stored(place, latest)
 
 
-def _best_stored_step(place: Path, latest: Record) -> Any:
-    """Without a best checkpoint, the best among the steps that were both evaluated and kept."""
+def _read_best_stored(place: Path, latest: Record) -> Record:
+    """The best among the run's best weights and the steps that were both evaluated and kept. Of equals, the latest."""
     history = History.from_dict(latest["history"])
     curve, is_high = main_curve(evaluated_curves(history)) or (("", ""), True)
-    scores = dict(history.get(*curve))
-    ranked = sorted(scores, key=lambda step: (scores[step] if is_high else -scores[step], step), reverse=True)
-    stored = {latest["step"], *(step for step, _ in stored_copies(place, latest))}
-    best = next((step for step in ranked if step in stored), None)
-    fix = f"train with checkpoint_{'highest' if is_high else 'lowest'}"
-    if best is None:
-        raise UsageError(f"No step that {place} keeps has an evaluation return or loss. To keep the best, {fix}.")
-    if scores[best] != scores[ranked[0]]:
-        logger.warning(
-            "Step %d is the best that was kept, with %s %.4g. Step %d had %.4g; to keep such a one, %s.",
-            *(best, name_of(curve), scores[best], ranked[0], scores[ranked[0]], fix),
+    sign, stored = 1 if is_high else -1, {latest["step"], *(step for step, _ in stored_copies(place, latest))}
+    ranked = sorted(((sign * value, step) for step, value in history.get(*curve)), reverse=True)
+    best = next((point for point in ranked if point[1] in stored), None)
+    kept = _read_if_whole(place / layout.kept_folder(layout.BEST_WEIGHTS))
+    if (
+        kept
+        and kept.get("best", {}).get("metric") == name_of(curve)
+        and (not best or sign * kept["best"]["value"] > best[0])
+    ):
+        record, best = kept, (sign * kept["best"]["value"], kept["step"])
+    elif best is None:
+        raise UsageError(
+            f"No step that {place} keeps has an evaluation return or loss, so none is the best. Leave step out."
         )
-    return best
+    else:
+        record = latest if best[1] == latest["step"] else _read_step(place, latest, best[1])
+    if ranked[0][0] > best[0]:
+        logger.warning(
+            "Step %d is the best that is left, with %s %.4g. The weights of step %d, which had %.4g, are gone.",
+            *(best[1], name_of(curve), sign * best[0], ranked[0][1], sign * ranked[0][0]),
+        )
+    return record

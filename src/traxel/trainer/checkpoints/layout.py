@@ -9,7 +9,10 @@ from traxel.trainer.checkpoints.storage import Storage
 RECORD = "model.pkl"
 KEPT = "checkpoints"
 SNAPSHOTS = "snapshots"
+SEGMENTS = "segments"
+SET_ASIDE = "set_aside"
 BEST_LABELS = ("highest", "lowest")
+BEST_WEIGHTS = "best"
 SAVED_MARK = ".saved"
 """Lies in `KEPT` once a save has ended, to tell lost checkpoints from a kill during the first save."""
 
@@ -17,7 +20,7 @@ _OWN_FILE = re.compile(r"\.?(model|[a-z]+-[0-9a-f]{16})\.pkl(\.partial)?")
 
 
 def kept_folder(label: int | str) -> str:
-    """`label` is a step, or one of `BEST_LABELS`."""
+    """`label` is a step, one of `BEST_LABELS`, or `BEST_WEIGHTS`."""
     return f"{KEPT}/{label}"
 
 
@@ -36,9 +39,13 @@ def kept_steps(storage: Storage, parent: str = KEPT) -> list[int]:
     return [step for step in steps if RECORD in storage.list(posixpath.join(parent, str(step)))]
 
 
+def own_files(storage: Storage, folder: str) -> list[str]:
+    return list(filter(_OWN_FILE.fullmatch, storage.list(folder)))
+
+
 def clear(storage: Storage, folder: str, but: Sequence[str] = ()) -> None:
     """Deletes the files that Traxel wrote, the record first, and the folder if that empties it."""
-    for name in sorted(filter(_OWN_FILE.fullmatch, storage.list(folder)), key=lambda name: name != RECORD):
+    for name in sorted(own_files(storage, folder), key=lambda name: name != RECORD):
         if name not in but:
             storage.delete(f"{folder}/{name}")
     if not storage.list(folder):

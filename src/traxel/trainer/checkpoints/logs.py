@@ -5,18 +5,21 @@ So a save costs what is new since the one before.
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
+import numpy as np
+
+from traxel.errors import RunError
+from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.background import failed_save
 from traxel.trainer.checkpoints.encoding import checksum_of, encode
 from traxel.trainer.checkpoints.storage import Storage
 from traxel.trainer.named_arrays import NamedArrays
 
 Segment = dict[str, Any]
-"""A file's `name` and `sha256`, and the `start` and `end` of its rows."""
+"""A file's `name` and `sha256`, and the `start` and `end` of its rows. One that `is_lost` stays listed as a gap."""
 
-FOLDER = "segments"
 _OWN_FILE = re.compile(r"\.?[a-z]+-\d+-[0-9a-f]{16}\.pkl(\.partial)?")
 
 
@@ -27,11 +30,14 @@ class Log(Protocol):
         """Returns the rows that a resume needs."""
 
     def read(self, start: int) -> Iterator[NamedArrays]:
-        """Yields copies of the rows from `start` on, in pieces that are small beside the machine's memory."""
+        """Yields copies of the rows from `start` on, in pieces that are small beside the machine's memory.
+
+        It yields nothing if it no longer holds `start`.
+        """
 
 
 class SegmentWriter:
-    """Keeps one log's list of segments. All but `claim` runs on the thread that writes."""
+    """Keeps one log's list of segments. `write` and `listing` run on the thread that writes."""
 
     def __init__(self, storage: Storage, name: str, segments: Iterable[Segment]) -> None:
         self.storage, self._name = storage, name
@@ -45,14 +51,30 @@ class SegmentWriter:
             start, self._claimed_end = self._claimed_end, self._claimed_end + n_rows(rows)
             yield start, rows
 
+    def reclaim(self, log: Log, missing: Collection[str]) -> Iterator[tuple[int, NamedArrays]]:
+        """Yields again the rows of the segments whose files are missing."""
+        first_row = log.span().start
+        needed = [s for s in self.segments if s["name"] in missing and s["end"] > first_row and not s.get("is_lost")]
+        for segment in needed:
+            start = max(segment["start"], first_row)
+            if (rows := _read_rows(log, start, segment["end"] - start)) is None:
+                path = self.storage.locate(f"{layout.SEGMENTS}/{segment['name']}")
+                raise RunError(
+                    f"{path} was deleted while the run was training, and its rows are no longer in memory. "
+                    "The same command goes on without them, unless you put it back."
+                )
+            yield start, rows
+
     def write(self, step: int, start: int, rows: NamedArrays) -> None:
         data = encode({"source": rows})
         name = f"{self._name}-{start}-{checksum_of(data)[:16]}.pkl"
         try:
-            self.storage.write(f"{FOLDER}/{name}", data)
+            self.storage.write(f"{layout.SEGMENTS}/{name}", data)
         except OSError as error:
             raise failed_save(step, self.storage.locate(""), error) from error
-        self.segments.append({"name": name, "sha256": checksum_of(data), "start": start, "end": start + n_rows(rows)})
+        written = {"name": name, "sha256": checksum_of(data), "start": start, "end": start + n_rows(rows)}
+        others = [segment for segment in self.segments if segment["end"] != written["end"]]
+        self.segments = sorted([*others, written], key=lambda segment: segment["end"])
 
     def listing(self, span: range) -> list[Segment]:
         self.segments = [segment for segment in self.segments if segment["end"] > span.start]
@@ -63,9 +85,18 @@ def n_rows(rows: NamedArrays) -> int:
     return len(next(iter(rows.values())))
 
 
+def _read_rows(log: Log, start: int, count: int) -> NamedArrays | None:
+    pieces = []
+    for rows in log.read(start):
+        pieces.append(rows)
+        if sum(map(n_rows, pieces)) >= count:
+            return {name: np.concatenate([piece[name] for piece in pieces])[:count] for name in rows}
+    return None
+
+
 def located(logs: Mapping[str, list[Segment]], run_folder: str) -> dict[str, list[Segment]]:
     """Gives each segment its path from a record's own folder, in which the run's is `run_folder`."""
-    return {name: [s | {"name": f"{run_folder}{FOLDER}/{s['name']}"} for s in logs[name]] for name in logs}
+    return {name: [s | {"name": f"{run_folder}{layout.SEGMENTS}/{s['name']}"} for s in logs[name]] for name in logs}
 
 
 def file_names(logs: Mapping[str, list[Segment]]) -> set[str]:
@@ -73,4 +104,4 @@ def file_names(logs: Mapping[str, list[Segment]]) -> set[str]:
 
 
 def own_files(storage: Storage) -> list[str]:
-    return list(filter(_OWN_FILE.fullmatch, storage.list(FOLDER)))
+    return list(filter(_OWN_FILE.fullmatch, storage.list(layout.SEGMENTS)))

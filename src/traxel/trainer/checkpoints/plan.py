@@ -1,15 +1,13 @@
 """Decides when a save is due, and remembers which checkpoints must stay."""
 
-import logging
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from traxel.errors import UsageError
 from traxel.trainer.scores import Curve, Scores, find_curve, name_of
 from traxel.trainer.settings import RunSettings, SaveSettings
-
-logger = logging.getLogger(__name__)
 
 
 def find_best_curves(settings: SaveSettings, eval_curves: Sequence[Curve]) -> dict[str, Curve]:
@@ -48,14 +46,19 @@ class SavePlan:
         redone_step = record["step"] if record and record.get("is_fallback") else None
         self._new_best = [label for label, best in self.best.items() if best["step"] == redone_step]
 
-    def pin_past_steps(self, record: Mapping[str, Any], kept_steps: Sequence[int]) -> None:
-        """Handles steps that were added to `checkpoints_at` after the run had passed them."""
+    def pin_past_steps(
+        self, record: Mapping[str, Any], kept_steps: Sequence[int], is_named: Callable[[int], bool]
+    ) -> None:
+        """Handles steps that the user has named after the run had passed them."""
+        self.permanent_steps += [step for step in kept_steps if step not in self.permanent_steps and is_named(step)]
         added = set(self._settings.checkpoints_at).difference(record["settings"]["checkpoints_at"])
         for step in sorted(step for step in added if step <= record["step"]):
-            if step in kept_steps:
-                self.permanent_steps.append(step)
-            else:
-                logger.warning("checkpoints_at names step %d, which is past and not among %s.", step, kept_steps)
+            if step not in kept_steps:
+                raise UsageError(
+                    f"checkpoints_at names step {step}, which is past and has no checkpoint to keep. "
+                    f"Leave it out, or name one of {list(kept_steps)}."
+                )
+            self.permanent_steps.append(step)
 
     def note_evaluation(self, step: int, scores: Scores) -> None:
         for label, curve in self._best_curves.items():
@@ -66,10 +69,12 @@ class SavePlan:
                 self.best[label] = {"metric": name_of(curve), "value": scores[curve], "step": step}
                 self._new_best.append(label)
 
-    def note_progress(self, previous_step: int, step: int, ended_epoch: int | None, is_writing: bool) -> bool:
+    def note_progress(
+        self, previous_step: int, step: int, ended_epoch: int | None, is_writing: bool, is_named: bool
+    ) -> bool:
         """Returns whether a save is due here. One that is due by the clock waits until no other is being written."""
         settings = self._settings
-        is_permanent = any(previous_step < wanted <= step for wanted in settings.checkpoints_at)
+        is_permanent = is_named or any(previous_step < wanted <= step for wanted in settings.checkpoints_at)
         if is_permanent:
             self.permanent_steps.append(step)
         every_n = settings.save_every_n

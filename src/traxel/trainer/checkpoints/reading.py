@@ -8,13 +8,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.secrets import redact_text
 from traxel.settings.checks import PathLike, path_or_url
-from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints import history_log, layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
+from traxel.trainer.checkpoints.record import checked
 from traxel.trainer.checkpoints.storage import Storage, storage_at
 from traxel.trainer.named_arrays import NamedArrays
 
 logger = logging.getLogger(__name__)
+
+_TO_THE_RUN = "../../"
 
 
 class NoCheckpointError(UsageError):
@@ -22,17 +26,23 @@ class NoCheckpointError(UsageError):
 
 
 def read_checkpoint(path: PathLike, *, with_side_files: bool = False) -> Record:
-    """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file."""
+    """Reads a run's folder, a kept checkpoint's folder, or one `model.pkl`. Weights need no side file.
+
+    With the side files, each segment that is damaged or missing is marked `is_lost`, and named in `lost_files`.
+    """
     place = path_or_url("The checkpoint", path)
     if place.is_file():
-        return _read(storage_at(place.parent), place.name, with_side_files)
+        storage = storage_at(place.parent)
+        return _with_logs(_read(storage, place.name, with_side_files), with_side_files)
     record = _read_first_whole(storage_at(place), with_side_files)
     if record is None:
         reason = f"it holds no {layout.RECORD}" if place.exists() else "it does not exist"
         below = [str(path.parent) for path in itertools.islice(place.glob(f"*/{layout.RECORD}"), 3)]
         such_as = f", such as {' or '.join(sorted(below))}" if below else ""
-        raise NoCheckpointError(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run{such_as}.")
-    return record
+        raise NoCheckpointError(
+            redact_text(f"There is no checkpoint at {place}: {reason}. Give the output_dir of a run{such_as}.")
+        )
+    return _with_logs(record, with_side_files)
 
 
 def saved_settings(*places: PathLike | None) -> dict[str, Any] | None:
@@ -42,7 +52,7 @@ def saved_settings(*places: PathLike | None) -> dict[str, Any] | None:
     """
     for place in filter(None, places):
         with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
-            if not (record := read_checkpoint(place)).get("is_initial"):
+            if not (record := read_checkpoint(place))["is_initial"]:
                 return record["settings"]
     return None
 
@@ -54,28 +64,68 @@ def read_latest(storage: Storage) -> Record | None:
     from behind it would overwrite it.
     """
     record = _read_first_whole(storage, with_side_files=True)
-    if record is None or record["is_fallback"]:
-        return record
-    for step in reversed([step for step in layout.kept_steps(storage) if step > record["step"]]):
-        name = f"{layout.kept_folder(step)}/{layout.RECORD}"
-        with contextlib.suppress(DamagedFileError):
-            ahead = _read(storage, name, with_side_files=True)
-            logger.warning(
-                "%s is ahead of %s (step %d), so the run goes on from it. To go back, use resume_from.",
-                *(storage.locate(name), layout.RECORD, record["step"]),
-            )
-            return ahead | {"is_fallback": True}
-    return record
+    if record and not record["is_fallback"]:
+        for name in _kept_records(storage, after=-1 if record["is_initial"] else record["step"]):
+            with contextlib.suppress(DamagedFileError):
+                ahead = _read(storage, name, with_side_files=True)
+                logger.info(
+                    "%s is ahead of %s (step %d), so the run goes on from it. To go back, use resume_from.",
+                    *(storage.locate(name), layout.RECORD, record["step"]),
+                )
+                record = ahead | {"is_fallback": True}
+                break
+    return record and _with_logs(record, with_side_files=True)
+
+
+def read_record(storage: Storage, name: str) -> Record:
+    """Reads one file, and none that it names."""
+    return checked(decode(_read_bytes(storage, name), storage.locate(name)), storage.locate(name))
+
+
+def read_log(record: Record, name: str, first_row: int = 0) -> Iterator[tuple[int, NamedArrays]]:
+    """Yields the whole pieces of a log that reach `first_row`, each with its own first row."""
+    for segment in record["logs"].get(name, []):
+        if segment["end"] > first_row and not segment.get("is_lost"):
+            yield segment["start"], _read_named(*record["read_from"], segment)["source"]
+
+
+def find_damage(path: PathLike, checked: dict[str, str | None]) -> tuple[Record, list[str]]:
+    """Returns a `model.pkl`, and what is wrong with the files that it names.
+
+    Args:
+      path: The file.
+      checked: The problem of each file that was read already, or None. Calls that share it read a segment once.
+    """
+    place = path_or_url("The checkpoint", path)
+    storage = storage_at(place.parent)
+    record = read_record(storage, place.name)
+    problems = []
+    for entry in [*record["side_files"].values(), *itertools.chain(*record.get("logs", {}).values())]:
+        key = posixpath.normpath(f"{storage.root}/{_path_of(storage, '', entry)}")
+        if key not in checked:
+            checked[key] = _problem_of(storage, "", entry)
+        problems.append(checked[key])
+    return record, list(filter(None, problems))
+
+
+def _kept_records(storage: Storage, after: int = -1) -> Iterator[str]:
+    """Yields the names of those later than a step, newest first."""
+    steps = {f"{layout.kept_folder(step)}/{layout.RECORD}": step for step in layout.kept_steps(storage)}
+    for folder in map(layout.kept_folder, layout.BEST_LABELS):
+        if layout.RECORD in storage.list(folder):
+            name = f"{folder}/{layout.RECORD}"
+            steps[name] = 0  # If it is damaged, it is still named among the problems.
+            with contextlib.suppress(DamagedFileError):
+                steps[name] = read_record(storage, name)["step"]
+    yield from sorted((name for name in steps if steps[name] > after), key=lambda name: -steps[name])
 
 
 def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
-    labels: list[int | str] = [*reversed(layout.kept_steps(storage)), *layout.BEST_LABELS]
-    folders = map(layout.kept_folder, labels)
-    kept = [f"{folder}/{layout.RECORD}" for folder in folders if layout.RECORD in storage.list(folder)]
-    if not kept and layout.RECORD not in storage.list("") and layout.SAVED_MARK not in storage.list(layout.KEPT):
+    has_saved = layout.RECORD in storage.list("") or layout.SAVED_MARK in storage.list(layout.KEPT)
+    if not has_saved and not any(_kept_records(storage)):
         return None
     problems: list[str] = []
-    for name in [layout.RECORD, *kept]:
+    for name in itertools.chain([layout.RECORD], _kept_records(storage)):
         try:
             record = _read(storage, name, with_side_files)
         except DamagedFileError as error:
@@ -94,32 +144,50 @@ def _read_first_whole(storage: Storage, with_side_files: bool) -> Record | None:
 
 
 def _read(storage: Storage, name: str, with_side_files: bool) -> Record:
-    record = decode(_read_bytes(storage, name), storage.locate(name))
+    record = read_record(storage, name)
     if with_side_files and record.get("is_snapshot"):
         raise UsageError(
             f"{storage.locate(name)} is a snapshot, which holds no optimizer, so no run can go on from it. "
             "Give it as init_checkpoint, with a new output_dir."
         )
     side_files, folder = record.pop("side_files"), posixpath.dirname(name)
-    if with_side_files:
-        for section, side_file in side_files.items():
-            record[section] = _read_named(storage, folder, side_file)[section]
-        for segment in itertools.chain(*record["logs"].values()):
-            _read_named(storage, folder, segment)
-        record["read_from"] = storage, folder
-    return record
+    for section, side_file in side_files.items() if with_side_files else ():
+        record[section] = _read_named(storage, folder, side_file)[section]
+    return record | {"read_from": (storage, folder)}
 
 
-def read_log(record: Record, name: str, first_row: int = 0) -> Iterator[tuple[int, NamedArrays]]:
-    """Yields the pieces of a log that reach `first_row`, each with its own first row. It needs the side files."""
-    storage, folder = record["read_from"]
-    for segment in record["logs"].get(name, []):
-        if segment["end"] > first_row:
-            yield segment["start"], _read_named(storage, folder, segment)["source"]
+def _with_logs(record: Record, with_side_files: bool) -> Record:
+    """Completes the history. A lost segment costs its own rows, and not the checkpoint."""
+    if record.get("is_snapshot"):
+        return record
+    record["lost_files"] = []
+    for name, segments in record["logs"].items():
+        for segment in segments if with_side_files or name == history_log.NAME else ():
+            storage, folder = record["read_from"]
+            if not segment.get("is_lost") and (problem := _problem_of(storage, folder, segment)):
+                segment["is_lost"] = True
+                record["lost_files"].append((name, segment, problem))
+    record["logged_points"] = [rows for _, rows in read_log(record, history_log.NAME)]
+    return record | {"history": history_log.whole_history(record, record["logged_points"])}
+
+
+def _problem_of(storage: Storage, folder: str, entry: Mapping[str, Any]) -> str | None:
+    try:
+        _read_named(storage, folder, entry)
+    except DamagedFileError as error:
+        return str(error)
+    return None
+
+
+def _path_of(storage: Storage, folder: str, entry: Mapping[str, Any]) -> str:
+    """Only a kept checkpoint may look above its own folder. Elsewhere, the record is a copy of one."""
+    is_kept = (storage.root / folder).parent.name in (layout.KEPT, layout.SET_ASIDE)
+    name = entry["name"] if is_kept else entry["name"].removeprefix(_TO_THE_RUN)
+    return posixpath.normpath(posixpath.join(folder, name))
 
 
 def _read_named(storage: Storage, folder: str, entry: Mapping[str, Any]) -> Record:
-    name = posixpath.normpath(posixpath.join(folder, entry["name"]))
+    name = _path_of(storage, folder, entry)
     data = _read_bytes(storage, name)
     if checksum_of(data) != entry["sha256"]:
         raise DamagedFileError(f"{storage.locate(name)} is damaged: its checksum is wrong")

@@ -1,155 +1,65 @@
-"""An object store as a place for checkpoints."""
+"""A store that fsspec reaches, as a place for checkpoints."""
 
 import contextlib
-import json
-import logging
-import os
 import posixpath
-import socket
-import threading
-import time
-import uuid
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from traxel.errors import RunError, UsageError
-from traxel.urls import retried, upload
+from traxel.errors import UsageError
+from traxel.secrets import redact_text
+from traxel.trainer.checkpoints.lease import Lease
+from traxel.urls import has_real_folders, retried, upload
 
-logger = logging.getLogger(__name__)
-
-LEASE_SECONDS = 30.0
 _LEASE_NAME = ".lock"
-_N_RENEWALS = 6  # In the length of a lease.
-_lapsed_holders: set[tuple[Any, Any]] = set()  # A group's runs have one holder, and one wait is enough.
 
 
 class RemoteStorage:
     """`setting` is what the user calls the folder, for messages."""
 
     def __init__(self, root: Any, setting: str) -> None:
-        self._root, self._setting = root, setting
-        self._lease: _Lease | None = None
+        self.root, self._setting = root, setting
+        self._lease: Lease | None = None
 
     def locate(self, name: str) -> str:
-        return str(self._root / name)
+        return redact_text(str(self.root / name))
 
     def read(self, name: str) -> bytes:
-        return retried(lambda: self._root.fs.cat_file(self._path(name)))
+        return retried(lambda: self.root.fs.cat_file(self._path(name)))
 
     def write(self, name: str, data: bytes) -> None:
         if self._lease:
             self._lease.confirm()
-        upload(self._root / name, data)
+        upload(self.root / name, data)
+
+    def create(self, name: str, data: bytes) -> None:
+        upload(self.root / name, data, mode="create")
 
     def list(self, folder: str) -> list[str]:
         inside = self._path(folder).rstrip("/")
         try:
-            paths = retried(lambda: self._root.fs.ls(inside, detail=False))
+            paths = retried(lambda: self.root.fs.ls(inside, detail=False))
         except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted({posixpath.basename(path.rstrip("/")) for path in paths if path.rstrip("/") != inside})
 
     def delete(self, name: str) -> None:
-        """A folder is gone with its last object."""
+        """In an object store, a folder is gone with its last object."""
+        if self._lease:
+            self._lease.confirm()
+        system, path = self.root.fs, self._path(name)
         with contextlib.suppress(FileNotFoundError):
-            retried(lambda: self._root.fs.rm_file(self._path(name)))
+            retried(
+                lambda: system.rmdir(path) if has_real_folders(system) and system.isdir(path) else system.rm_file(path)
+            )
 
     def lock(self) -> Callable[[], object]:
         try:
-            self._lease = _Lease(RemoteStorage(self._root, self._setting), self._root / _LEASE_NAME)
+            self._lease = Lease(RemoteStorage(self.root, self._setting), _LEASE_NAME)
         except OSError as error:
             raise UsageError(
-                f"Cannot write to {self._setting} {self._root}: {error.strerror}. Check the bucket."
+                f"Cannot write to {self._setting} {self.locate('')}: {error.strerror}. Check the address."
             ) from error
         return self._lease.release
 
     def _path(self, name: str) -> str:
-        return posixpath.normpath(posixpath.join(self._root.path, name))
-
-
-class _Lease:
-    """An object that its holder keeps changing. One that stays the same for its length is free: no clock must agree."""
-
-    def __init__(self, storage: RemoteStorage, place: Any) -> None:
-        self._storage, self._place = storage, place
-        self._holder = {"id": uuid.uuid4().hex, "machine": _machine(), "pid": os.getpid()}
-        self._is_released = threading.Event()
-        try:
-            if (found := self._read()) is None:
-                upload(place, self._content(), mode="create")
-            else:
-                self._take_over(found)
-        except FileExistsError:
-            pass  # Another was quicker, or a retry met this one's own first try.
-        if not self._is_ours():
-            raise self._taken()
-        self._renewer = threading.Thread(target=self._keep_renewing, name="traxel-lease", daemon=True)
-        self._renewer.start()
-
-    def confirm(self) -> None:
-        if not self._is_ours():
-            raise RunError(f"Another process has taken over {self._storage.locate('')}, so this one writes no more.")
-
-    def release(self) -> None:
-        self._is_released.set()
-        self._renewer.join()
-        with contextlib.suppress(OSError):
-            if self._is_ours():
-                self._storage.delete(_LEASE_NAME)
-
-    def _take_over(self, found: dict[str, Any]) -> None:
-        holder = found.get("machine"), found.get("pid")
-        if holder not in _lapsed_holders and not _is_known_dead(found):
-            logger.info(
-                "Waiting up to %g seconds for the lease on %s to run out.", LEASE_SECONDS, self._storage.locate("")
-            )
-            for _ in range(_N_RENEWALS):
-                time.sleep(LEASE_SECONDS / _N_RENEWALS)
-                if self._read() not in (found, None):
-                    raise self._taken()
-            _lapsed_holders.add(holder)
-        upload(self._place, self._content())
-
-    def _keep_renewing(self) -> None:
-        while not self._is_released.wait(LEASE_SECONDS / _N_RENEWALS):
-            with contextlib.suppress(OSError):  # A save will report it.
-                if not self._is_ours():
-                    return
-                upload(self._place, self._content())
-
-    def _content(self) -> bytes:
-        return json.dumps(self._holder | {"renewal": time.time_ns()}).encode()
-
-    def _read(self) -> dict[str, Any] | None:
-        try:
-            return dict(json.loads(self._storage.read(_LEASE_NAME)))
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError):
-            return {}  # A local run's lock file, which was copied along.
-
-    def _is_ours(self) -> bool:
-        return (self._read() or {}).get("id") == self._holder["id"]
-
-    def _taken(self) -> UsageError:
-        return UsageError(
-            f"Another process is training in {self._storage.locate('')}. Stop it, or choose another place."
-        )
-
-
-def _machine() -> str:
-    """Containers may share a host name, and still not see each other's processes."""
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
-    return socket.gethostname()
-
-
-def _is_known_dead(holder: dict[str, Any]) -> bool:
-    if holder.get("machine") != _machine():
-        return not holder
-    try:
-        os.kill(holder["pid"], 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+        return posixpath.normpath(posixpath.join(self.root.path, name))

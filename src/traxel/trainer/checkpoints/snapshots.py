@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 from traxel.errors import UsageError
+from traxel.secrets import redact_text
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.background import SaveError
 from traxel.trainer.checkpoints.encoding import Record, encode
@@ -18,30 +19,34 @@ class SnapshotWriter:
     """Writes `<step>/model.pkl`, then deletes all but the latest `n_to_keep`, if that is given."""
 
     def __init__(self, storage: Storage, n_to_keep: int | None) -> None:
-        self._storage, self._n_to_keep = storage, n_to_keep
+        self.storage, self._n_to_keep = storage, n_to_keep
 
     def steps(self) -> list[int]:
-        return layout.kept_steps(self._storage, "")
+        return layout.kept_steps(self.storage, "")
 
     def commit(self, record: Record) -> None:
         step = record["step"]
-        latest_points = {
-            mode: {tag: {part: array[-1:] for part, array in curve.items()} for tag, curve in curves.items()}
-            for mode, curves in record["history"].items()
-        }
-        snapshot = {name: record[name] for name in _KEPT_ENTRIES} | {"history": latest_points, "side_files": {}}
         try:
-            self._storage.write(f"{step}/{layout.RECORD}", encode(snapshot | {"is_snapshot": True}))
+            self.storage.write(f"{step}/{layout.RECORD}", encode(as_snapshot(record)))
         except OSError as error:
             raise SaveError(
-                f"Could not write the snapshot of step {step} in {self._storage.locate('')}: {error.strerror}. "
+                f"Could not write the snapshot of step {step} in {self.storage.locate('')}: {error.strerror}. "
                 "Once the folder can be written again, the same command goes on."
             ) from error
         if self._n_to_keep:
             # What cannot be deleted now is tried again after the next one.
             with contextlib.suppress(OSError):
                 for old in [kept for kept in self.steps() if kept <= step][: -self._n_to_keep]:
-                    layout.clear(self._storage, str(old))
+                    layout.clear(self.storage, str(old))
+
+
+def as_snapshot(record: Record) -> Record:
+    latest_points = {
+        mode: {tag: {part: array[-1:] for part, array in curve.items()} for tag, curve in curves.items()}
+        for mode, curves in record["history"].items()
+    }
+    kept = {name: record[name] for name in _KEPT_ENTRIES}
+    return kept | {"history": latest_points, "side_files": {}, "is_snapshot": True}
 
 
 def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str | None]:
@@ -51,7 +56,7 @@ def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str
     run, folder = run.resolve(), snapshot_dir.resolve()
     if not is_remote(run) and folder.is_relative_to(run):
         return {"snapshot_dir": str(folder.relative_to(run)), "snapshot_owner": None}
-    return {"snapshot_dir": str(folder), "snapshot_owner": str(run)}
+    return {"snapshot_dir": str(folder), "snapshot_owner": redact_text(str(run))}
 
 
 def open_snapshots(
@@ -65,7 +70,7 @@ def open_snapshots(
         return None
     storage, place = writable_by_chief(folder, "snapshot_dir"), describe_place(run, wanted.snapshot_dir)
     if wanted.snapshot_dir:
-        is_runs_own = Path(str(place["snapshot_dir"])).parts[:1] in ((), (layout.KEPT,))
+        is_runs_own = Path(str(place["snapshot_dir"])).parts[:1] in ((), (layout.KEPT,), (layout.SET_ASIDE,))
         if is_runs_own or {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")):
             raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
         cleanup.callback(storage.lock())

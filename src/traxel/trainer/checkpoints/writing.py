@@ -41,6 +41,23 @@ class CheckpointWriter:
         self._flush_summaries = flush_summaries
         self._segments_by_folder: dict[str, set[str]] = {}
 
+    def write_initial(self, record: Record) -> None:
+        """Nothing is lost with this one, so it has no kept copy and the first real save replaces it."""
+        try:
+            self.storage.write(layout.RECORD, encode(record | {"is_initial": True, "side_files": {}, "logs": {}}))
+        except OSError as error:
+            raise failed_save(record["step"], self.storage.locate(""), error) from error
+
+    def withdraw(self) -> None:
+        """Takes back what this writer has saved in a folder that had no checkpoint."""
+        with contextlib.suppress(OSError):
+            self.storage.delete(layout.RECORD)
+            for folder in self._segments_by_folder:
+                layout.clear(self.storage, folder)
+            self._delete_unlisted_segments()
+            for name in (f"{layout.KEPT}/{layout.SAVED_MARK}", layout.KEPT, layout.SEGMENTS):
+                self.storage.delete(name)
+
     def stage(self, record: Record, best_labels: Sequence[str]) -> None:
         """Writes all that a resume needs. The segments that the record's `logs` list are written already."""
         step, step_folder = record["step"], layout.kept_folder(record["step"])
@@ -79,7 +96,7 @@ class CheckpointWriter:
         with contextlib.suppress(OSError, UsageError):
             for folder in folders:
                 layout.clear(self.storage, folder, but=files)
-            # Later steps go too: they are damaged or half written, or the run would have resumed from them.
+            # Later steps go too. They are damaged or half written, since whole ones were set aside.
             recent = [kept for kept in layout.kept_steps(self.storage) if kept <= step][-self._n_to_keep :]
             for old in set(layout.numbered_folders(self.storage)).difference(recent, permanent_steps):
                 layout.clear(self.storage, layout.kept_folder(old))
@@ -88,16 +105,18 @@ class CheckpointWriter:
     def _delete_unlisted_segments(self) -> None:
         if stored := logs.own_files(self.storage):
             labels: list[int | str] = [*layout.kept_steps(self.storage), *layout.BEST_LABELS]
-            self._segments_by_folder = {f: self._segments_of(f) for f in map(layout.kept_folder, labels)}
+            folders = [*map(layout.kept_folder, labels)]
+            folders += [f"{layout.SET_ASIDE}/{name}" for name in self.storage.list(layout.SET_ASIDE)]
+            self._segments_by_folder = {folder: self._segments_of(folder) for folder in folders}
             for name in set(stored).difference(*self._segments_by_folder.values()):
-                self.storage.delete(f"{logs.FOLDER}/{name}")
+                self.storage.delete(f"{layout.SEGMENTS}/{name}")
 
     def _segments_of(self, folder: str) -> set[str]:
         if folder in self._segments_by_folder:
             return self._segments_by_folder[folder]
         try:
-            return logs.file_names(decode(self.storage.read(f"{folder}/{layout.RECORD}"), folder)["logs"])
-        except (FileNotFoundError, DamagedFileError):
+            return logs.file_names(decode(self.storage.read(f"{folder}/{layout.RECORD}"), folder).get("logs", {}))
+        except (FileNotFoundError, NotADirectoryError, DamagedFileError):
             return set()
 
 

@@ -1,0 +1,46 @@
+"""The weights that scored best on a run's main curve. They wait in memory for the next save."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints.background import failed_save
+from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, encode
+from traxel.trainer.checkpoints.reading import read_record
+from traxel.trainer.checkpoints.snapshots import as_snapshot
+from traxel.trainer.checkpoints.storage import Storage
+from traxel.trainer.scores import Curve, Scores, name_of
+
+FILE = f"{layout.kept_folder(layout.BEST_WEIGHTS)}/{layout.RECORD}"
+
+
+class BestWeights:
+    """The file says what it scored, so it stays right even if a kill leaves it ahead of the checkpoint."""
+
+    def __init__(self, storage: Storage, curve: Curve, is_high: bool, is_new_run: bool) -> None:
+        self._storage, self._curve, self._sign = storage, curve, 1 if is_high else -1
+        self._unwritten: Record | None = None
+        self._to_beat = -math.inf
+        with contextlib.suppress(DamagedFileError):
+            stored = {} if is_new_run else read_record(storage, FILE).get("best", {})
+            if stored.get("metric") == name_of(curve):
+                self._to_beat = self._sign * stored["value"]
+
+    def note_evaluation(self, scores: Scores, make_record: Callable[[], Record]) -> None:
+        if self._sign * scores[self._curve] > self._to_beat:
+            record = as_snapshot(make_record())
+            best = {"metric": name_of(self._curve), "value": float(scores[self._curve]), "step": record["step"]}
+            self._unwritten, self._to_beat = record | {"best": best}, self._sign * scores[self._curve]
+
+    def take_writes(self) -> Iterator[Callable[[], None]]:
+        record, self._unwritten = self._unwritten, None
+        if record:
+            yield functools.partial(self._write, record)
+
+    def _write(self, record: Record) -> None:
+        try:
+            self._storage.write(FILE, encode(record))
+        except OSError as error:
+            raise failed_save(record["step"], self._storage.locate(""), error) from error
