@@ -69,21 +69,22 @@ def test_a_callback_can_save_and_stop(tmp_path):
     assert [record_of(tmp_path / "checkpoints" / step)["step"] for step in "23"] == [2, 3]
 
 
-def test_early_stopping_holds_until_a_setting_changes(tmp_path, messages):
-    def run(patience, steps):
+def test_early_stopping_holds_until_what_bears_on_training_changes(tmp_path, messages):
+    def run(patience, steps, target=0.0, **settings):
         # w halves at each step, so it is nearest to the evaluation's 1/8 at step 3.
         task, eval_task = (
-            TrainTask(([1.0], [0.0]), l2_loss, optax.sgd, 0.25),
+            TrainTask(([1.0], [target]), l2_loss, optax.sgd, 0.25),
             EvalTask(([1.0], [0.125]), {"loss": l2_loss}),
         )
-        with Loop(
-            SCALE, task, eval_task, tmp_path, eval_frequency=1, callbacks=EarlyStopping(patience=patience)
-        ) as loop:
+        stopping = EarlyStopping(patience=patience)
+        with Loop(SCALE, task, eval_task, tmp_path, eval_frequency=1, callbacks=stopping, **settings) as loop:
             loop.run_until(steps)
         return loop.step
 
-    assert [run(2, 4), run(2, 50), run(2, 60), run(4, 60)] == [4, 5, 5, 7]
+    assert [run(2, 4), run(2, 50), run(2, 60)] == [4, 5, 5]
     assert "metrics/loss has not improved in 2 evaluations. Change a setting" in messages.text
+    assert [run(2, 60, save_every_seconds=99), run(2, 60, checkpoint_at=[50], n_checkpoints_to_keep=1)] == [5, 5]
+    assert [run(4, 60), run(4, 60, target=-1.0, allow_new_data=True)] == [7, 8]
 
 
 def test_log_summary_sorts_numbers_images_and_text(tmp_path, messages):

@@ -11,7 +11,7 @@ from flax import linen
 import traxel
 from tests.support import events
 from tests.support.networks import SCALE
-from tests.support.runs import assert_identical, blobs, small_loop
+from tests.support.runs import assert_identical, blobs, record_of, small_loop
 from traxel import UsageError
 from traxel.models import MLP
 from traxel.supervised import (
@@ -84,6 +84,22 @@ def test_evaluations_and_saves_come_at_the_steps_asked_for(tmp_path):
         loop.run(11)
     assert [step for step, _ in loop.history.get("eval", "metrics/loss")] == [2, 7, 11]
     assert sorted(int(path.name) for path in tmp_path.glob("checkpoints/[0-9]*")) == [5, 8, 11]
+
+
+@pytest.mark.parametrize("steps", [[1, 2, 3], range(1, 4), lambda step: step < 4], ids=["list", "range", "predicate"])
+def test_the_steps_that_checkpoint_at_names_are_kept(tmp_path, steps):
+    with Loop(SCALE, pull_to(0.0), None, tmp_path, checkpoint_at=steps, n_checkpoints_to_keep=1) as loop:
+        loop.run(4)
+        loop.run(1)
+    assert [record_of(tmp_path / "checkpoints" / step)["weights"]["w"] for step in "123"] == [1 / 2, 1 / 4, 1 / 8]
+    assert not (tmp_path / "checkpoints" / "4").exists()
+
+
+def test_a_task_may_outlast_anothers_schedule():
+    tasks = [pull_to(0.0, learning_rate=linear_decay(0.25, n_steps)) for n_steps in (2, 40)]
+    with Loop(SCALE, tasks) as loop:
+        loop.run(40)
+    assert loop.weights["w"] < 0.01
 
 
 def test_the_training_sample_is_measured_in_evaluation_mode_and_changes_nothing():

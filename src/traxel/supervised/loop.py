@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import logging
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import EllipsisType
 from typing import Any, cast
 
 import jax
@@ -25,7 +28,7 @@ from traxel.supervised.data.opening import open_examples
 from traxel.supervised.evaluation import open_evaluations
 from traxel.supervised.loading import model_blueprint
 from traxel.supervised.model_check import ModelCheck
-from traxel.supervised.task_runner import TaskRunner, named_data
+from traxel.supervised.task_runner import TaskRunner, largest_rate, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
 from traxel.trainer import hosts
@@ -35,6 +38,8 @@ from traxel.trainer.scores import LOSS, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.trainer import Trainer
+
+logger = logging.getLogger(__name__)
 
 
 class Loop(Trainer):
@@ -92,6 +97,7 @@ class Loop(Trainer):
             adapted, evaluating, self._runners, self._devices, timetable.train_sample_size
         )
         self._sets = {each.name: each for each in [*sets, *(part.examples for part in self._evaluations.values())]}
+        self._random_sets = " and ".join(name for name, each in self._sets.items() if each.is_random)
         self.eval_curves = [
             (folder, f"metrics/{name}") for folder, each in self._evaluations.items() for name in each.task.metrics
         ]
@@ -110,7 +116,7 @@ class Loop(Trainer):
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
             blueprint=lambda: model_blueprint(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
-            vital_settings={f"The {r.prefix}learning rate": r.optimizer.learning_rate for r in self._runners},
+            vital_settings={"The learning rate": largest_rate(self._runners)},
             eval_curves=self.eval_curves,
             eval_every_n=1,
         )
@@ -158,13 +164,22 @@ class Loop(Trainer):
             self.save()
         return scores
 
-    def reset(self, output_dir: PathLike | None, init_checkpoint: PathLike | None = None) -> None:
+    def reset(self, output_dir: PathLike | EllipsisType | None = ..., init_checkpoint: PathLike | None = None) -> None:
         self._refuse_inside("reset")
         super().reset(output_dir, init_checkpoint)
 
     def writer(self, mode: str) -> SummaryWriter:
         current = functools.partial(super().writer, mode)
         return cast(SummaryWriter, LaterWriter(current)) if self._hook in ("__init__", "on_ready") else current()
+
+    def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
+        is_resumable = resume_from or (path and self._run.saving.should_save_checkpoints)
+        if self._random_sets and is_resumable and not self._run.allow_new_data:
+            raise UsageError(
+                f"The examples of {self._random_sets} differ each time they are read, so the run could not resume "
+                "exactly. Move what is random into a Pipeline's augment, or accept that with allow_new_data=True."
+            )
+        super()._open(path, init_checkpoint, resume_from)
 
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         with self._runners[0].examples.suspecting_batches():
@@ -181,6 +196,8 @@ class Loop(Trainer):
         self._call("on_ready")
 
     def _start_source(self, record: Record | None) -> None:
+        if record and self._random_sets:
+            logger.warning("The resume is inexact: the examples of %s differ at each reading.", self._random_sets)
         for index, runner in enumerate(self._runners):
             runner.start(self.random_seed, int(record["source"].get(f"positions/{index}", 0)) if record else 0)
         self._callbacks.restore(record["callbacks"] if record else {})

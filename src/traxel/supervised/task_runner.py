@@ -1,8 +1,10 @@
 """A training task at work: its data, optimizer and compiled update."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -20,7 +22,7 @@ from traxel.supervised.tasks import TrainTask
 from traxel.trainer.compiling import keep_scratch_memory, large_network_options
 from traxel.trainer.devices import Devices, as_key
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules import Clock, Moving, is_constant, value_at
 from traxel.trainer.scores import LOSS
 from traxel.trainer.state import Learner
 
@@ -127,6 +129,14 @@ class TaskRunner:
 
     def _update_with_key_data(self, learner: Learner, batch: Batch, key: KeyData, step: Array, clock: Clock) -> Learner:
         return self.descent.update(learner, batch, as_key(key), step, clock)
+
+
+def largest_rate(runners: Sequence[TaskRunner]) -> Moving | None:
+    """A run learns while any task does. Returns None if some task's rate is constant, or its optimizer's own."""
+    rates: list[Any] = [runner.optimizer.learning_rate for runner in runners]
+    if any(map(is_constant, rates)):
+        return None
+    return rates[0] if len(rates) == 1 else lambda step: jnp.stack([value_at(r, Clock(step)) for r in rates]).max()
 
 
 def named_data(purpose: str, prefix: str) -> str:
