@@ -196,13 +196,25 @@ class Loop(Trainer):
         self._call("on_ready")
 
     def _start_source(self, record: Record | None) -> None:
-        if record and self._random_sets:
-            logger.warning("The resume is inexact: the examples of %s differ at each reading.", self._random_sets)
+        if record:
+            self._check_resumed_data(record)
         for index, runner in enumerate(self._runners):
             runner.start(self.random_seed, int(record["source"].get(f"positions/{index}", 0)) if record else 0)
         self._callbacks.restore(record["callbacks"] if record else {})
         self.stop_reason = record["stop_reason"] if record and not self._training_has_changed else None
         self._timed_since: tuple[int, float] | None = None
+
+    def _check_resumed_data(self, record: Record) -> None:
+        for runner in () if record["fingerprints"] or self._run.allow_new_data else self._runners:
+            # Of its data, an older checkpoint knows only the size.
+            n_now = runner.examples.n_examples
+            if (n_before := record["settings"].get(f"{runner.prefix}n_examples", n_now)) != n_now:
+                raise UsageError(
+                    f"The run was saved with {n_before} examples in {runner.examples.name}, which now has {n_now}. "
+                    "Give the data that it had; or choose a new output_dir; or set allow_new_data=True to go on."
+                )
+        if self._random_sets:
+            logger.warning("The resume is inexact: the examples of %s differ at each reading.", self._random_sets)
 
     def _source_state(self) -> Tree:
         return {"positions": [np.int64(runner.position) for runner in self._runners]}
@@ -264,7 +276,7 @@ class Loop(Trainer):
 
     def _wants_save(self) -> bool:
         is_asked, self._is_save_asked = self._is_save_asked, False
-        return is_asked or self._is_step_named(self.step)
+        return is_asked
 
     def _is_step_named(self, step: int) -> bool:
         return includes(self._timetable.checkpoint_at, step)

@@ -9,7 +9,7 @@ import optax
 
 from traxel.errors import UsageError
 from traxel.settings import checks
-from traxel.settings.checks import Count, OptionalCount, OptionalPositive, Settings
+from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
 from traxel.supervised.metrics import Metric, bare, cross_entropy
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.schedules import OptionalSchedulable
@@ -65,7 +65,7 @@ class UpdateSettings(Settings):
       frozen_weights: Name prefixes, or patterns with *, of the weights and the state that stay as they are.
     """
 
-    max_gradient_norm: OptionalPositive = None
+    max_gradient_norm: OptionalLimit = None
     n_microbatches: Count = 1
     compute_dtype: Annotated[str, _check_dtype] = "float32"
     frozen_weights: Annotated[tuple[str, ...], checks.tuple_of(checks.text)] = ()
