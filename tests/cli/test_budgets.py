@@ -47,6 +47,13 @@ def test_a_new_run_decays_over_its_budget_and_a_resumed_one_keeps_its_schedule(t
     assert rates("run")[3:] == pytest.approx([1e-3 * (1 - step / 2048) for step in range(1024, 2049, 256)])
 
 
+def test_the_budget_of_a_config_that_the_user_put_in_the_folder_is_followed_too(traxel):
+    Path("run").mkdir()
+    Path("run/config.gin").write_text("include 'ppo_cartpole'\ntrain_rl.steps = 1024\ntrain_rl.n_epochs = 1")
+    assert traxel("train-rl", *PPO[2:], "--output_dir=run").status == 0
+    assert rates("run") == pytest.approx([7.5e-4])
+
+
 def test_a_length_of_the_users_own_stays_and_a_budget_beyond_it_writes_nothing(traxel):
     result = traxel(*PPO, "--output_dir=run", "--config=train_rl.steps=1024", "--config=linear_decay.decay_steps=512")
     assert (result.status, files_of("run")) == (2, {})

@@ -80,6 +80,10 @@ def test_no_secret_is_written_and_a_resume_asks_for_each_by_name(traxel, monkeyp
         (["--config=PPO.gamma='s3://ann:hunter2@example.org'"], "gamma must be a number"),
         (["--sweep=PPO.env_kwargs=[{'api_key': 'sk-4f9a'}, {}]"], "none may hold a secret"),
         (["--config=a=''", "--config=PPO.env_kwargs={'token': %a}", "--sweep=a=['sk-4f9a']"], "none may hold a secret"),
+        (
+            ["--config=a='sk-4f9a'", "--config=PPO.env_kwargs={'key': %a}", "--config=PPO.gamma=%a", "--debug"],
+            "gamma must",
+        ),
         (["--config_file=typed.gin"], "line 1: cannot parse `a = <hidden>`. Write: a = '<hidden>'"),
     ],
 )

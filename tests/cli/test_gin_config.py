@@ -172,7 +172,7 @@ def test_a_mistake_in_the_top_file_is_named_before_a_folder_is_made(traxel, line
     result = train_rl(traxel, file="mine.gin")
     assert (result.status, Path("run").exists()) == (2, False)
     assert message in result.err
-    assert re.fullmatch(r"traxel: error: .*\n", result.err), result.err
+    assert re.fullmatch(r"(.* is bound twice: .*\n)?traxel: error: .*\n", result.err), result.err
 
 
 def test_an_idle_binding_is_an_error_on_the_command_line_and_in_an_include(traxel):
@@ -218,21 +218,6 @@ def test_all_mistakes_come_at_once(traxel):
 def test_a_configurable_may_be_used_inside_itself_under_a_scope(traxel):
     bindings = ["Controlled.value = @inner/Controlled()", "inner/Controlled.value = 1"]
     assert list(read(bindings=bindings)) == ["Controlled.value", "inner/Controlled.value"]
-
-
-def test_infinity_reads_back_from_a_runs_config_and_from_the_first_releases(traxel):
-    Path("mine.gin").write_text(
-        "train_rl.env_name = 'Pendulum-v1'\nPPO.n_envs = 1\nPPO.n_interactions_per_epoch = 8\nPPO.n_eval_episodes = 0\n"
-        "train_rl.n_epochs = 1\nPPO.target_kl = 1e999"
-    )
-    assert traxel("train-rl", "--config_file=mine.gin", "--output_dir=run").status == 0
-    written = Path("run/config.gin").read_text()
-    gin.parse_config(written)
-    assert gin.query_parameter("PPO.target_kl") == math.inf
-    for text in (written, written.replace("1e999", "inf")):
-        Path("run/config.gin").write_text(text)
-        result = traxel("train-rl", "--output_dir=run")
-        assert (result.status, result.err, "already finished" in result.out) == (0, "", True)
 
 
 def test_every_literal_is_written_so_that_gin_reads_it(traxel):

@@ -90,6 +90,32 @@ def test_what_the_code_cannot_read_is_refused_in_an_include_too(traxel, write, b
     assert message in result.err
 
 
+def test_what_the_code_might_have_called_and_did_not_is_named_at_the_end(traxel, write):
+    write("1.0 or bonus()", "import {own}\n{own}.bonus.size = 2")
+    result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run")
+    assert (result.status, "bonus.size has had no effect: nothing has called it" in result.err) == (0, True)
+
+
+def test_a_macro_comes_before_the_module_that_queries_it_and_after_the_one_with_its_constant(traxel, write):
+    name = write("PAY", "pay = 5\nimport {own}\nlength = %{own}.TWO\nPPO.env_kwargs = {{'length': %length}}")
+    with Path(f"{name}.py").open("a") as module:
+        module.write(f"PAY = gin.query_parameter('%pay')\ngin.constant('{name}.TWO', 2)\n")
+    assert traxel("train-rl", "--config_file=mine.gin", "--output_dir=run").status == 0
+    lines = Path("run/config.gin").read_text().splitlines()
+    assert lines.index("pay = 5") < lines.index(f"import {name}") < lines.index(f"length = %{name}.TWO")
+
+
+def test_infinity_reads_back_from_a_runs_config_and_from_the_first_releases(traxel, write):
+    write("1.0", "PPO.env_kwargs = {{'length': 1e999}}")
+    assert traxel("train-rl", "--config_file=mine.gin", "--output_dir=run").status == 0
+    written = Path("run/config.gin").read_text()
+    assert "PPO.env_kwargs = {'length': 1e999}" in written
+    for text in (written, written.replace("1e999", "inf")):
+        Path("run/config.gin").write_text(text)
+        result = traxel("train-rl", "--output_dir=run")
+        assert (result.status, result.err, "already finished" in result.out) == (0, "", True)
+
+
 def test_the_config_imports_a_module_that_came_in_by_the_environments_id(traxel, write):
     name = write("1.0", "")
     Path(f"{name}.py").write_text(Path(f"{name}.py").read_text().replace("class Paid", "@gin.configurable\nclass Paid"))

@@ -52,8 +52,7 @@ class ConfiguredRun(Monitor):
     def run(self, output_dir: Path) -> Trainer:
         references.check_required(self._config.in_force().values())
         with in_plain_words(self._config):
-            if not any(binding.run_config == output_dir / CONFIG_NAME for binding in self._config.bindings):
-                budgets.fit_decays(self._config, [output_dir])
+            budgets.fit_decays(self._config, [output_dir])
             return registry.register_all()[self._entry_point](output_dir, monitor=self)
 
     def on_ready(self, trainer: Trainer) -> None:

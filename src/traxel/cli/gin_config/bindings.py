@@ -23,12 +23,18 @@ class Source(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
-    """`run_config` is the `config.gin` of a run, if the binding came with one and so perhaps from a stranger."""
+    """One parameter's or macro's value.
+
+    Attributes:
+      file: The file that it is written in, if any.
+      run_config: The `config.gin` of a run, if the binding came by way of one and so perhaps from a stranger.
+    """
 
     key: Key
     value: Any
     source: Source
     place: str
+    file: Path | None = None
     run_config: Path | None = None
 
     @property

@@ -3,10 +3,12 @@
 import ast
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
+from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import UsageError
 from traxel.settings.checks import PathLike
 from traxel.trainer.checkpoints.reading import read_checkpoint
@@ -17,7 +19,7 @@ _LENGTHS = ("decay_steps", "warmup_steps")
 _ROUNDING = 1.01
 
 
-def fit_decays(config: Config, places: Iterable[PathLike] = ()) -> None:
+def fit_decays(config: Config, places: Sequence[Path] = ()) -> None:
     """In a new run, a decay that ends with its config's budget follows the user's. An old run keeps its lengths.
 
     Args:
@@ -25,14 +27,20 @@ def fit_decays(config: Config, places: Iterable[PathLike] = ()) -> None:
       places: Where the run would go on from, besides the config's `resume_from`.
     """
     in_force = config.in_force()
-    lengths = [b for key, b in in_force.items() if key[2] in _LENGTHS and b.source is Source.TRAXEL]
-    lengths = [binding for binding in lengths if _is_count(binding.value)]
+    lengths = [
+        b for key, b in in_force.items() if key[2] in _LENGTHS and b.source is Source.TRAXEL and _is_count(b.value)
+    ]
     if not lengths:
         return
     # gin looks up a macro when it is copied.
     branches = [copy.deepcopy(b.value) for key, b in in_force.items() if key[2] == "resume_from"]
     recorded = _recorded_bindings([*places, *branches])
-    config.amend(_following_the_budget(config, lengths) if recorded is None else _as_recorded(recorded, lengths))
+    if recorded is None:
+        config.amend(_following_the_budget(config, lengths))
+    else:
+        # The run's own config.gin is written at each start, so it may be newer than the checkpoint.
+        own = [place / CONFIG_NAME for place in places]
+        config.amend(_as_recorded(recorded, [binding for binding in lengths if binding.file not in own]))
 
 
 def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, Any]:

@@ -19,11 +19,13 @@ def in_plain_words(config: Config) -> Iterator[None]:
     try:
         yield
     except TraxelError as error:
-        message = hiding.Hider.of(config).in_message(str(error).partition("\n  In call to configurable")[0])
+        raw = str(error).partition("\n  In call to configurable")[0]
+        message = hiding.Hider.of(config).in_message(raw)
         first_word = message.removeprefix("Each of ").partition(" ")[0].rpartition(".")[2]
         places = [binding.place for key, binding in config.in_force().items() if key[2] == first_word]
         where = f"{places[0]}: " if len(places) == 1 else ""
-        raise (UsageError if isinstance(error, UsageError) else RunError)(where + message) from error
+        cause = error if message == raw else None  # --debug would show it.
+        raise (UsageError if isinstance(error, UsageError) else RunError)(where + message) from cause
     except (TypeError, ValueError, RuntimeError) as error:
         if missing := _MISSING_BINDING.match(str(error)):
             name, parameters = missing.groups()

@@ -87,9 +87,13 @@ class _Reader:
         self._n_files = 0
         self._run_config: Path | None = None
 
+    @property
+    def _file(self) -> Path | None:
+        return self._open_files[-1] if self._open_files else None
+
     def find(self, name: str, place: str) -> Path | None:
         with self.problems.at(place):
-            return files.find(name, self._open_files[-1] if self._open_files else None)
+            return files.find(name, self._file)
         return None
 
     def read_top_file(self, path: Path, is_a_runs: bool) -> None:
@@ -113,7 +117,9 @@ class _Reader:
                 self._import(statement, place)
             elif isinstance(statement, config_parser.BindingStatement):
                 with self.problems.at(place):
-                    binding = Binding(_checked_key(statement), statement.value, source, place, self._run_config)
+                    binding = Binding(
+                        _checked_key(statement), statement.value, source, place, self._file, self._run_config
+                    )
                     self.config.add(binding)
                     if earlier := seen_here.get(binding.key):
                         self.repeats.append((earlier, binding))

@@ -62,8 +62,9 @@ def config_text(imports: Sequence[str], bindings: Mapping[str, str], notes: Iter
     def as_lines(names: Iterable[str]) -> list[str]:
         return [f"{name} = {_readable(bindings[name])}" for name in names]
 
-    # A module may query a macro as it is imported.
-    early = {name: text for name, text in bindings.items() if "." not in name and "@" not in _STRING.sub("", text)}
+    # A module may query a macro as it is imported. One that refers to something may need that module.
+    macros = {name: text for name, text in bindings.items() if "." not in name}
+    early = {name: text for name, text in macros.items() if not re.search("[@%]", _STRING.sub("", text))}
     groups = itertools.groupby((name for name in bindings if name not in early), lambda name: name.rpartition(".")[0])
     comments = [f"# {line}" for note in notes for line in secrets.redact_text(str(note)).splitlines()]
     blocks = [comments, as_lines(early), list(dict.fromkeys(imports)), *(as_lines(group) for _, group in groups)]
