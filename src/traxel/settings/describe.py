@@ -72,7 +72,7 @@ def _describe(value: Any, depth: int, stored: str | None) -> Any:
             return items if type(value) in (list, tuple) else sorted(items, key=repr)
         if isinstance(value, Mapping):
             return {str(key): _describe(item, depth + 1, stored) for key, item in value.items()}
-        if arguments := parts_of(value):
+        if arguments := _telling_parts(value):
             added = _defaults_missing_from(stored, value) if stored else ()
             parts = {key: redact(_describe(item, depth + 1, stored), key) for key, item in arguments.items()}
             return f"{_name_of(value)}({', '.join(f'{key}={parts[key]!r}' for key in parts if key not in added)})"
@@ -107,7 +107,7 @@ def arguments_of(instance: Any) -> dict[str, Any]:
     return {name: getattr(instance, name, None) for name in names}
 
 
-def parts_of(value: Any) -> Mapping[str, Any]:
+def _telling_parts(value: Any) -> Mapping[str, Any]:
     if isinstance(value, functools.partial):
         return value.keywords
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -60,6 +60,7 @@ class RunFolder:
             self.kept_steps = layout.kept_steps(storage) if storage else []
             self.origin: str | None = own["origin"] if own else None
             self._record = self._branch(resume_from, own) if resume_from else stored
+            self._is_new_run = own is None
             self.is_new_branch = own is None and resume_from is not None
             self._snapshot_place = describe_place(path, settings.snapshots.snapshot_dir)
             self._snapshots = open_snapshots(path, settings, own, cleanup)
@@ -84,7 +85,7 @@ class RunFolder:
             if storage and should_save:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
-                self.best_weights = main_curve and BestWeights(storage, *main_curve, is_new_run=own is None)
+                self.best_weights = main_curve and BestWeights(storage, *main_curve, self._is_new_run)
             self.background = BackgroundWriter()
             self._held_back: list[Write] = []
             cleanup.callback(self.background.close)
@@ -182,7 +183,7 @@ class RunFolder:
             return []
         writes: list[Write] = []
         if self.checkpoints:
-            writes.append(functools.partial(recovery.set_aside_checkpoints, self._storage, step))
+            writes.append(functools.partial(recovery.set_aside_checkpoints, self._storage, step, self._is_new_run))
         if self._snapshots:
             writes.append(functools.partial(recovery.set_aside_snapshots, self._snapshots.storage, self._storage, step))
         return writes

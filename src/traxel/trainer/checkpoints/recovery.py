@@ -12,11 +12,16 @@ from traxel.trainer.checkpoints.storage import Storage
 logger = logging.getLogger(__name__)
 
 
-def set_aside_checkpoints(run: Storage, step: int) -> None:
-    """Their weights load, though a lost side file keeps a run from going on from them."""
+def set_aside_checkpoints(run: Storage, step: int, is_new_run: bool) -> None:
+    """Their weights load, though a lost side file keeps a run from going on from them.
+
+    A run that starts anew may have other settings, so it does not compete with the best weights that it finds.
+    """
     if not hosts.is_chief():
         return
     labels: list[int | str] = [*(n for n in layout.numbered_folders(run) if n > step), *layout.BEST_LABELS]
+    if is_new_run:
+        _move(run, layout.kept_folder(layout.BEST_WEIGHTS), run, step)
     moved_steps = [_move(run, layout.kept_folder(label), run, step) for label in labels]
     if (latest := _whole_record(run, layout.RECORD)) and latest[0] > step and latest[0] not in moved_steps:
         _copy({layout.RECORD: latest[1]}, latest[0], run, run.locate(layout.RECORD))
