@@ -38,7 +38,7 @@ class RunFolder:
 
     Attributes:
       origin: The checkpoint in another folder that this run branched from, if any.
-      kept_steps: The steps that had a checkpoint when the folder was opened.
+      kept_steps: The steps that had a checkpoint when the folder was opened; in a new branch, its first.
       summaries: The writers and the history.
       checkpoints: None if none are to be saved.
       best_weights: None if they are not to be kept.
@@ -223,8 +223,10 @@ class RunFolder:
             record = read_checkpoint(resume_from, with_side_files=True)
             if record["is_initial"]:
                 raise UsageError(f"The run in {origin} has not trained yet. Give it as init_checkpoint.")
-            # The permanent and best checkpoints stay behind in the other folder.
-            return record | {"permanent_steps": [], "best_checkpoints": {}}
+            self.kept_steps = [record["step"]]
+            # The other permanent checkpoints, and the best ones, stay behind in that folder.
+            permanent = [step for step in record["permanent_steps"] if step == record["step"]]
+            return record | {"permanent_steps": permanent, "best_checkpoints": {}}
         if self.origin != origin:
             raise UsageError(
                 f"{self.path} already holds a run at step {own_record['step']}, and resume_from would "
