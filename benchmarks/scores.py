@@ -45,7 +45,7 @@ def result_of(config, seed, flags):
             result["env_name"] = trained["settings"]["env_name"]
             result["curve"] = traxel.load_history(folder).get("rl", "rl/avg_return")
             result["random"] = scoring.random_return(folder) if seed == flags.first_seed else None
-        with replacing(path) as scratch:
+        with replacing(path, overwrite=True) as scratch:
             scratch.write_text(json.dumps(result))
     return json.loads(path.read_text())
 

@@ -14,7 +14,7 @@ _FILES_OF_A_RUN = ("model.pkl", "config.gin", "group.json")
 
 
 @contextlib.contextmanager
-def replacing(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool = True) -> Iterator[Path]:
+def replacing(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool) -> Iterator[Path]:
     """Yields a path to write to, and moves what is there to `path` if the block succeeds.
 
     Args:
@@ -52,7 +52,7 @@ def check_suffix(name: str, path: Path, suffixes: Collection[str]) -> str:
     return path.suffix.lower()
 
 
-def check_replaceable(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool = True) -> None:
+def check_replaceable(path: Path, folder_entries: Sequence[str] | None = None, *, overwrite: bool) -> None:
     """Refuses what `replacing` would, for a caller that has long work to do first."""
     if not isinstance(overwrite, bool):
         raise UsageError(f"overwrite must be True or False, but is {overwrite!r}.")

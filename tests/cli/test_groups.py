@@ -1,4 +1,5 @@
 import csv
+import json
 import shutil
 import signal
 import subprocess
@@ -10,8 +11,9 @@ import pytest
 from scipy import stats
 
 from tests.support import events
-from tests.support.runs import assert_same_run, record_of
-from traxel import load_history, load_policy
+from tests.support.runs import assert_same_run, files_of, record_of
+from traxel import inspect_run, load_history, load_policy
+from traxel.cli.main import main
 from traxel.results.groups import interquartile_mean, read_group
 
 SMALL = """
@@ -140,7 +142,7 @@ def test_a_group_commits_as_one(traxel):
 
     kill_at("early/seed_6/checkpoints/64/model.pkl", 1)
     assert [record_of(f"early/seed_{seed}")["step"] for seed in (5, 6)] == [32, 32]
-    kill_at("late/seed_5/model.pkl", 2)
+    kill_at("late/seed_5/model.pkl", 3)
     assert [record_of(f"late/seed_{seed}/checkpoints/64")["step"] for seed in (5, 6)] == [64, 64]
     for folder in ("whole", "early", "late"):
         assert traxel(*group, f"--output_dir={folder}").status == 0
@@ -185,6 +187,82 @@ def test_a_refused_point_costs_no_other_and_the_folder_alone_keeps_every_points_
     assert record_of("group/train.optimizer=_optax.sgd/seed_0")["bindings"]["optax.sgd.momentum"] == "0.5"
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished") / "group"
+    bindings = [
+        "--config=train.random_seed=0",
+        "--n_seeds=2",
+        "--sweep=train.lr_schedule_fn=[0.1, 0.2]",
+        "--config=MLP.layer_widths=(10,)",
+    ]
+    assert main([*DIGITS[:-1], f"--output_dir={folder}", *bindings]) == 0
+    return folder
+
+
+MEMBERS = [f"train.lr_schedule_fn={rate}/seed_{seed}" for rate in (0.1, 0.2) for seed in (0, 1)]
+
+
+def test_each_member_is_scored_and_shown(traxel, finished):
+    losses = {name: record_of(finished / name)["history"]["eval"]["metrics/loss"]["values"][-1] for name in MEMBERS}
+    result = json.loads(traxel("evaluate", finished, "--json").out)
+    assert {name: each["metrics"]["loss"] for name, each in result["members"].items()} == pytest.approx(losses)
+    first, second = sorted(losses[name] for name in MEMBERS[:2])
+    expected = {"n_runs": 2, "iqm": (first + second) / 2, "low": first, "high": second}
+    assert result["points"]["train.lr_schedule_fn=0.1"]["loss"] == pytest.approx(expected)
+    history, shown = load_history(finished), " ".join(traxel("inspect", finished).out.split())
+    for name, loss in losses.items():
+        assert history.get(f"{name}/eval", "metrics/loss") == [(2, loss)]
+        assert f"{name} 2 metrics/loss {loss:.4g}" in shown
+    assert inspect_run(finished)["members"][MEMBERS[3]] == inspect_run(finished / MEMBERS[3])
+    assert f"such as {finished / MEMBERS[0]}" in traxel("export", finished, "--format=stablehlo").err
+
+
+def test_a_member_that_cannot_be_scored_fails_the_command_but_no_other(traxel, finished):
+    shutil.copytree(finished, "group")
+    for name in MEMBERS[1:]:
+        shutil.rmtree(f"group/{name}")
+    result = traxel("evaluate", "group")
+    assert (result.status, MEMBERS[0] in result.out, "interquartile mean" in result.out) == (1, True, True)
+    assert "3 of the runs could not be scored" in result.err
+    assert "does not exist" in traxel("inspect", "group").out
+
+
+def test_the_exports_of_two_points_get_two_names(traxel, finished, tmp_path):
+    for name in MEMBERS[::2]:
+        assert traxel("export", finished / name, "--format=safetensors").status == 0
+    assert set(files_of(tmp_path)) == {f"group_train.lr_schedule_fn={rate}_seed_0_2.safetensors" for rate in (0.1, 0.2)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--config=digits.batch_size=8"], "batch_size"),
+        (["--config=digits.batch_size=8", "--sweep=train.lr_schedule_fn=[0.05, 0.1, 0.2]"], "batch_size"),
+        (["--config=train.random_seed=7"], "leave out 4 of the runs"),
+        (["--n_seeds=1"], "leave out 2 of the runs"),
+        (["--sweep=train.lr_schedule_fn=[0.1, 0.3]"], "leave out 2 of the runs"),
+    ],
+)
+def test_a_finished_group_refuses_other_settings_and_stays_as_it_is(traxel, finished, flags, message):
+    before = files_of(shutil.copytree(finished, "group"))
+    result = traxel("train", "--output_dir=group", *flags)
+    assert (result.status, message in result.err) == (2, True), result.err
+    assert files_of("group") == before
+
+
+@pytest.mark.slow
+def test_a_groups_config_holds_only_what_its_runs_trained_with(traxel, finished):
+    config = Path(shutil.copytree(finished, "group"), "config.gin")
+    before = config.read_text()
+    assert ("train.lr_schedule_fn =" in before, "train.steps = 2" in before) == (False, True)
+    assert traxel("train", "--output_dir=group", "--config=train.steps=1").status == 0
+    assert config.read_text() == before
+    assert traxel("train", "--output_dir=group", "--config=train.steps=3", "--config=MLP.dropout=0.25").status == 0
+    assert "MLP.dropout = 0.25" in config.read_text()
+    assert [record_of(f"group/{name}")["bindings"]["MLP.dropout"] for name in MEMBERS] == ["0.25"] * 4
+
+
 def test_the_interquartile_mean_and_its_interval_match_scipy():
     scores = np.random.default_rng(0).exponential(size=18)
     interval = stats.bootstrap(
@@ -203,6 +281,7 @@ def test_the_interquartile_mean_and_its_interval_match_scipy():
         ("--sweep=PPO.gamma=[0.9]", "has no effect"),
         ("--sweep=train.random_seed=[1, 2]", "by --n_seeds"),
         ("--sweep=train.steps=[1, 2]", "would be ignored, because train.steps is swept"),
+        ("--sweep=train.init_checkpoint=['s3://me:hunter2@a/b']", "may hold a secret"),
         ("--n_seeds=1e9", "at most 1,000"),
     ],
 )

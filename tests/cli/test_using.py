@@ -1,9 +1,15 @@
 """`traxel evaluate`, `inspect`, `plot` and `export`."""
 
+import functools
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import gymnasium
 import pytest
 from PIL import Image
 
@@ -37,6 +43,17 @@ PPO.n_envs = 1
 PPO.n_interactions_per_epoch = 8
 PPO.n_eval_episodes = 0
 Body.width = 5
+"""
+SHORT_POLE = """
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class ShortPole(CartPoleEnv):
+    def __init__(self, prize):
+        super().__init__()
+        self.prize = prize
+
+    def step(self, action):
+        return super().step(action)[0], self.prize, True, False, {}
 """
 
 
@@ -101,6 +118,9 @@ def test_a_run_with_the_users_own_environment_and_network(tmp_path, monkeypatch)
     (tmp_path / "mine.py").unlink()
     without_source = in_new_process("evaluate", "run", "--json", "--n_episodes=1", "--env_name=Pendulum-v1")
     assert json.loads(without_source.stdout)["lengths"] == [200]
+    (tmp_path / "theirs.py").write_text(OWN_CODE.replace("@gin.configurable", ""))
+    unbound = in_new_process("export", "run", "--to=b.stablehlo", "--model=theirs:Body")
+    assert (unbound.returncode, "cannot import mine" in unbound.stderr) == (2, True)
     refused = in_new_process("export", "run", "--format=onnx")
     assert (refused.returncode, "--model=" in refused.stderr, "Traceback" in refused.stderr) == (2, True, False)
 
@@ -130,6 +150,73 @@ def test_plot_and_export(traxel, ppo, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        ["export", "--to=a.stablehlo"],
+        ["plot", "--to=a.csv"],
+        ["evaluate", "--n_episodes=1", "--max_timestep=2", "--video=a.gif"],
+        pytest.param(["record", "--n_episodes=1", "--to=a"], marks=pytest.mark.slow),
+    ],
+    ids=lambda command: command[0],
+)
+def test_an_earlier_result_is_replaced_only_on_request(traxel, ppo, tmp_path, command):
+    assert traxel(*command, ppo).status == 0
+    written = next(path for path in tmp_path.rglob("*") if path.is_file() and path.suffix != ".json")
+    written.write_bytes(b"earlier")
+    before = files_of(tmp_path)
+    refused = traxel(*command, ppo)
+    assert (refused.status, "--overwrite" in refused.err, files_of(tmp_path)) == (2, True, before)
+    assert traxel(*command, ppo, "--overwrite").status == 0
+    assert written.read_bytes() != b"earlier"
+
+
+def test_evaluate_in_a_class_of_the_users(traxel, ppo, tmp_path):
+    (tmp_path / "short_poles.py").write_text(SHORT_POLE)
+    flags = ["--env_name=short_poles:ShortPole", "--env_kwargs={'prize': 3}", "--n_episodes=2", "--json"]
+    result = json.loads(traxel("evaluate", ppo, *flags).out)
+    assert (result["returns"], result["lengths"]) == ([3, 3], [1, 1])
+
+
+def test_an_environment_may_ask_gin_for_a_macro_of_the_run(traxel, ppo, tmp_path):
+    (tmp_path / "paying_poles.py").write_text(
+        f"{SHORT_POLE}\nimport gin\nmake = lambda: ShortPole(gin.query_parameter('%pay'))"
+    )
+    (shutil.copytree(ppo, tmp_path / "run") / "config.gin").write_text("pay = 5")
+    result = traxel("evaluate", "run", "--env_name=paying_poles:make", "--n_episodes=1", "--json")
+    assert json.loads(result.out)["returns"] == [5]
+
+
+def test_no_command_shows_or_exports_an_environments_secret(traxel, tmp_path):
+    def make(**arguments):
+        return gymnasium.make("CartPole-v1")
+
+    env, env_kwargs = functools.partial(make, site="ours-7"), {"api_key": "hunter2", "plant": "ours-8"}
+    with small_ppo(env, tmp_path / "run", env_kwargs=env_kwargs) as trainer:
+        trainer.save()
+    assert traxel("export", "run", "--to=a.safetensors").status == 0
+    assert re.findall(b"hunter2|ours-|gamma", (tmp_path / "a.safetensors").read_bytes()) == [b"gamma"]
+    for arguments in (["inspect", "run"], ["inspect", "run", "--json"], ["inspect", "no://me:hunter2@x/y", "--debug"]):
+        result = traxel(*arguments)
+        assert ("hunter2" in result.out + result.err, "<hidden>" in result.out + result.err) == (False, True)
+
+
+@pytest.mark.parametrize("arguments", ["configs", "--help"])
+def test_a_reader_that_has_left_is_no_error(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        result = subprocess.run([sys.executable, "-m", "traxel", arguments], stdout=pipe, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_result_that_does_not_fit_on_the_disk_is_an_error():
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([sys.executable, "-m", "traxel", "configs"], stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr.startswith(b"traxel: error: Could not print")) == (1, True)
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         *(([command, "."], "holds no model.pkl") for command in ("evaluate", "inspect")),
@@ -142,6 +229,7 @@ def test_plot_and_export(traxel, ppo, tmp_path):
         (["evaluate", "RUN", "--env_name=Pendulum-v1"], "must have the spaces of the policy"),
         (["evaluate", "RUN", "--config=PPO.gamma=0.5"], "--config would be ignored"),
         (["evaluate", "RUN", "--video=a.mp4"], "pip install '.[video]'"),
+        (["evaluate", "RUN", "--import=absent"], "Cannot import absent"),
         (["plot", "RUN", "--to=a.png"], "pip install '.[plot]'"),
     ],
 )

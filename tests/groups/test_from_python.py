@@ -5,7 +5,7 @@ import optax
 import pytest
 
 from tests.support import events
-from tests.support.runs import assert_same_run, record_of, small_loop, small_ppo
+from tests.support.runs import assert_same_run, files_of, record_of, small_loop, small_ppo
 from traxel import RunError, UsageError, load_policy, plot_runs, train_group
 
 PPO = functools.partial(small_ppo, optimizer=optax.sgd, n_passes=1)
@@ -59,6 +59,24 @@ def test_loops_take_turns_keep_their_snapshots_apart_and_plot_as_a_group(tmp_pat
     assert "low,high" in (tmp_path / "curves.csv").read_text()
 
 
+def test_a_finished_group_refuses_other_settings_before_a_new_point_trains(tmp_path):
+    train_group(small_loop, tmp_path, 2, sweep={"eval_frequency": [2]})
+    before, other = files_of(tmp_path), functools.partial(small_loop, task={"learning_rate": 0.5})
+    with pytest.raises(UsageError, match="learning_rate"):
+        train_group(other, tmp_path, 2, sweep={"eval_frequency": [1, 2]})
+    with pytest.raises(UsageError, match="leave out 1 of the runs"):
+        train_group(small_loop, tmp_path, 2)
+    assert files_of(tmp_path) == before
+
+
+def test_no_two_runs_share_a_folder_for_their_trajectories(tmp_path):
+    def make(**settings):
+        return PPO(trajectory_dump_dir=tmp_path / "dump", **settings)
+
+    with pytest.raises(RunError, match=r"seed_1: trajectory_dump_dir is .*, as for seed_0"):
+        train_group(make, tmp_path / "group", 0, n_seeds=2, random_seed=0)
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -70,6 +88,7 @@ def test_loops_take_turns_keep_their_snapshots_apart_and_plot_as_a_group(tmp_pat
         ({"sweep": {"gamma": [0.9, np.float64(0.9)]}}, "would share a folder"),
         ({"sweep": {"gamm": [0.9]}}, "Did you mean 'gamma'"),
         ({"sweep": {"optimizer": [optax.sgd]}}, "cannot name a folder"),
+        ({"sweep": {"env_kwargs": [["a", "https://me:hunter2@b"]]}}, "holds a secret"),
         ({"sweep": {"random_seed": [1, 2]}}, "Set n_seeds"),
         ({"make_trainer": functools.partial(PPO, random_seed=3)}, "would be ignored"),
         ({"make_trainer": lambda **_: None}, "must return a trainer"),

@@ -1,6 +1,8 @@
+import collections
 import csv
 import json
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -8,9 +10,10 @@ from PIL import Image
 
 import traxel
 from tests.support import events
-from tests.support.runs import files_of, small_loop
+from tests.support.runs import files_of, small_dqn, small_loop
 from traxel import UsageError
 from traxel.jaxboard import SummaryWriter
+from traxel.trainer.checkpoints.storage import LocalStorage
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +61,17 @@ def test_inspection_names_each_damaged_file(run, tmp_path):
     for path in copy.rglob("model.pkl"):
         path.write_bytes(b"")
     assert [file["is_whole"] for file in traxel.inspect_run(copy)["files"]] == [False] * len(found["files"])
+
+
+def test_inspection_reads_each_segment_once_and_blames_only_the_checkpoints_that_need_it(tmp_path, monkeypatch):
+    with small_dqn(output_dir=tmp_path, save_every_n=1, min_replay_size=100, n_snapshots_to_keep=0) as trainer:
+        trainer.run(48)
+    segments = sorted((tmp_path / "segments").glob("replay-*"), key=lambda path: int(path.name.split("-")[1]))
+    segments[-1].write_bytes(b"")
+    reads, read = collections.Counter(), LocalStorage.read
+    monkeypatch.setattr(LocalStorage, "read", lambda self, name: reads.update([Path(name).name]) or read(self, name))
+    health = {file["step"]: file["is_whole"] for file in traxel.inspect_run(tmp_path)["files"]}
+    assert ([reads[segment.name] for segment in segments], health) == ([1, 1, 1], {16: True, 32: True, 48: False})
 
 
 def test_the_history_has_what_tensorboard_shows(run):

@@ -104,7 +104,6 @@ def _play(run: SavedRun, flags: argparse.Namespace) -> dict[str, Any]:
     if configured_kwargs:
         settings["env_kwargs"] = configured_kwargs | (PlaySettings(env_kwargs=flags.env_kwargs).env_kwargs or {})
     if flags.command == "record":
-        settings |= {"overwrite": True} if flags.overwrite else {}
         score = run.use(lambda policy: policy.record(flags.to, env, **settings))
     else:
         score = run.use(lambda policy: policy.evaluate(env, **settings))

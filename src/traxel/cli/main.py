@@ -59,8 +59,6 @@ def _run(flags: argparse.Namespace) -> None:
     from traxel.cli.compilation_cache import use_compilation_cache
 
     module, function = _COMMANDS[flags.command]
-    if not {"", str(Path.cwd())} & set(sys.path):
-        sys.path.append(str(Path.cwd()))
     with terminal.showing_messages():
         if flags.command not in ("inspect", "plot"):
             use_compilation_cache()

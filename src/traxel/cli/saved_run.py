@@ -23,6 +23,7 @@ from traxel.errors import UsageError, summarize
 from traxel.results.groups import read_group
 from traxel.rl.envs.atari import is_atari
 from traxel.rl.envs.gymnax_adapter import is_gymnax
+from traxel.rl.envs.opening import is_same_env
 from traxel.rl.policy import Policy
 from traxel.settings.checks import path_or_url
 from traxel.supervised.loading import TrainedModel
@@ -33,6 +34,7 @@ Result = TypeVar("Result")
 
 # gin cannot parse a config whose imports are missing, which is when these have to answer.
 _IMPORT = re.compile(r"^[ \t]*(import|from) ", re.MULTILINE)
+_MACRO = re.compile(r"^[ \t]*[\w/]+[ \t]*=", re.MULTILINE)
 _BOUND_CONFIGURABLE = re.compile(r"^[ \t]*(?:\w+/)*([\w.]+)\.\w+[ \t]*=", re.MULTILINE)
 
 
@@ -79,7 +81,7 @@ class SavedRun:
         stored = self.record["blueprint"]["environment"]
         if self._flags.env_name is None and stored is None:
             env, kwargs = self.bound("eval_env"), {}
-            if env is None:
+            if env is None or is_same_env(env, self.bound("env_name")):
                 env, kwargs = self.bound("env_name"), self.bound("env_kwargs") or {}
             with imports.named_by(self.folder / CONFIG_NAME):
                 imports.import_env_module(env)
@@ -112,9 +114,9 @@ class SavedRun:
 
     @property
     def _binds_own_code(self) -> bool:
-        """Whether the run set a parameter of the user's own, which would fall back to its default unnoticed."""
+        """Whether the run set a parameter of the user's own, or a macro that their code may ask gin for."""
         registry.register_all()
-        return not all(
+        return bool(_MACRO.search(self._config_text)) or not all(
             any(known.startswith(("traxel.", "optax.")) for known in internals.matching_names(owner))
             for owner in _BOUND_CONFIGURABLE.findall(self._config_text)
         )
@@ -125,7 +127,7 @@ class SavedRun:
         Where nothing hangs on them, the run plays without them, as it does in Python.
         """
         try:
-            if _IMPORT.search(self._config_text):
+            if _IMPORT.search(self._config_text) or _MACRO.search(self._config_text):
                 _ = self.config
         except UsageError as error:
             if is_needed:

@@ -134,6 +134,7 @@ class GroupTraining(abc.ABC):
     def _make_checked(self, name: str, point: Point, seed: int) -> Member:
         with contextlib.ExitStack() as cleanup:
             member = cleanup.enter_context(self._make_member(name, point, seed))
+            member.trainer._check_budget(member.budget)
             for setting in FOLDERS_OF_EACH_RUN:
                 place = member.trainer.settings.get(setting)
                 if place and (owner := self._owners.setdefault((setting, Path(place).resolve()), name)) != name:

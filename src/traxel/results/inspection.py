@@ -13,7 +13,8 @@ from traxel.trainer.blueprints import is_stock
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights, stored_copies
-from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
+from traxel.trainer.checkpoints.reading import NoCheckpointError, find_damage
+from traxel.trainer.checkpoints.storage import storage_at
 from traxel.trainer.history import History
 
 
@@ -91,27 +92,31 @@ def _extremes(points: list[tuple[int, float]]) -> dict[str, Any]:
 
 
 def _files(place: Path, latest: Record | None) -> list[dict[str, Any]]:
-    copies: list[tuple[int | None, Path]] = [(step, at / layout.RECORD) for step, at in stored_copies(place, latest)]
-    best = [place / layout.kept_folder(label) / layout.RECORD for label in layout.BEST_LABELS]
-    copies += [(None, path) for path in best if path not in [listed for _, listed in copies]]
+    steps: dict[Path, int | None] = {at / layout.RECORD: step for step, at in stored_copies(place, latest)}
+    folders = [layout.kept_folder(label) for label in (*layout.BEST_LABELS, layout.BEST_WEIGHTS)]
+    folders += [f"{layout.SET_ASIDE}/{name}" for name in storage_at(place).list(layout.SET_ASIDE)]
+    for folder in folders:
+        steps.setdefault(place / folder / layout.RECORD, None)
     own = place if place.is_file() else place / layout.RECORD
     is_run = (place / layout.KEPT / layout.SAVED_MARK).exists()
-    entries = [_health(None, own)] if own.exists() or is_run else []
-    for step, path in copies:
-        entry = _health(step, path)
+    checked: dict[str, str | None] = {}  # The checkpoints share their segments, which may be most of the run.
+    entries = [_health(None, own, checked)] if own.exists() or is_run else []
+    for path, step in steps.items():
+        entry = _health(step, path, checked)
         if entry["is_whole"] or path.exists():  # A run that is training may have deleted it meanwhile.
             entries.append(entry)
     return redact(entries)
 
 
-def _health(step: int | None, path: Path) -> dict[str, Any]:
+def _health(step: int | None, path: Path, checked: dict[str, str | None]) -> dict[str, Any]:
     entry = {"path": str(path), "step": step, "is_whole": False}
     if not path.exists():
         return entry | {"problem": f"{path} is missing"}
     try:
-        record = read_checkpoint(path)
-        if not record.get("is_snapshot"):
-            read_checkpoint(path, with_side_files=True)
+        record, problems = find_damage(path, checked)
     except UsageError as error:
         return entry | {"problem": str(error)}
+    if problems:
+        others = f", and {len(problems) - 1:,} more of its files" if len(problems) > 1 else ""
+        return entry | {"step": record["step"], "problem": problems[0] + others}
     return entry | {"step": record["step"], "is_whole": True, "is_snapshot": bool(record.get("is_snapshot"))}
