@@ -1,25 +1,30 @@
 """Datasets that Minari wrote are read, and those that Traxel writes are read by Minari."""
 
+import contextlib
 import json
 import shutil
 
 import gymnasium
 import h5py
+import jax
 import minari
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import traxel
 from tests.rl.test_dqn import LEARNING
 from tests.support.envs import Counter, Fork
 from tests.support.runs import files_of, record_of, replay_of, small_awr, small_dqn, small_ppo
-from traxel import UsageError, rl
+from traxel import UsageError, models, rl
 from traxel.cli.main import main
+from traxel.rl.envs.atari import make_atari, register_games
+from traxel.trainer.named_arrays import leaves_by_name
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author, a link and more.
 
 
-def collect(folder, env, choose, n_episodes, data_format="hdf5"):
+def collect(folder, env, choose, n_episodes, data_format="hdf5", **metadata):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(folder))
         collector = minari.DataCollector(env, data_format=data_format)
@@ -28,7 +33,7 @@ def collect(folder, env, choose, n_episodes, data_format="hdf5"):
             while not is_over:
                 observation, _, *flags, _ = collector.step(choose(observation))
                 is_over = any(flags)
-        collector.create_dataset("mine-v0")
+        collector.create_dataset("mine-v0", **metadata)
     return folder / "mine-v0"
 
 
@@ -146,6 +151,158 @@ def test_somebody_elses_dataset_is_never_overwritten(fork):
     with pytest.raises(UsageError, match="Traxel did not write"):
         small_dqn(Fork, trajectory_dump_dir=fork)
     assert files_of(fork) == before
+
+
+@pytest.fixture(scope="module")
+def policy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("policy")
+    with small_ppo(Counter, folder) as trainer:
+        trainer.save()
+    return traxel.load_policy(folder)
+
+
+def test_record_replaces_a_dataset_only_on_request(policy, tmp_path):
+    policy.record(tmp_path, Counter, n_episodes=3)
+    before = files_of(tmp_path)
+    with pytest.raises(UsageError, match="overwrite=True"):
+        policy.record(tmp_path, Counter, n_episodes=1)
+    assert files_of(tmp_path) == before
+    policy.record(tmp_path, Counter, n_episodes=1, overwrite=True)
+    assert minari.MinariDataset(tmp_path / "data").total_episodes == 1
+
+
+def test_a_dump_replaces_only_a_dataset_that_it_extends(policy, tmp_path):
+    dump = tmp_path / "dump"
+    with small_ppo(Counter, tmp_path / "run", trajectory_dump_dir=dump) as trainer:
+        with small_ppo(Counter, trajectory_dump_dir=dump, random_seed=1) as quicker:
+            quicker.run(16)
+        before = files_of(dump)
+        with pytest.raises(UsageError, match="holds steps that this run's record of play lacks"):
+            trainer.run(32)
+        assert files_of(dump) == before
+        shutil.rmtree(dump)
+        trainer.run(16)
+        trainer.run(16)
+        assert minari.MinariDataset(dump / "data").total_steps == 64
+    shutil.rmtree(dump)
+    policy.record(dump, Counter, n_episodes=1)
+    with pytest.raises(UsageError, match="not this run's"):
+        small_ppo(Counter, tmp_path / "run", trajectory_dump_dir=dump)
+
+
+class Remote(Counter):
+    def __init__(self, api_key, url):
+        super().__init__()
+        assert (api_key, url) == ("sk-hush", "db://me:hush@server")
+
+
+def test_a_dataset_holds_no_secret_and_asks_for_it_by_name(policy, tmp_path, monkeypatch):
+    registered = {"url": "db://me:hush@server"}
+    spec = gymnasium.envs.registration.EnvSpec("Remote-v0", f"{__name__}:Remote", kwargs=registered)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    policy.record(tmp_path, spec.id, env_kwargs={"api_key": "sk-hush"}, n_episodes=1)
+    assert not any(b"hush" in data for data in files_of(tmp_path).values())
+    with pytest.raises(UsageError, match="TRAXEL_SECRET_API_KEY"):
+        small_dqn(None, dataset=tmp_path, n_eval_episodes=1)
+    with small_dqn(None, dataset=tmp_path, n_eval_episodes=1, env_kwargs={"api_key": "sk-hush"}) as trainer:
+        assert trainer.settings["env_name"] == spec.id
+
+
+@pytest.fixture(scope="module")
+def cartpole(tmp_path_factory):
+    """Collected at a limit of 5 steps, to be scored at the usual 500."""
+    env = gymnasium.make("CartPole-v1", max_episode_steps=5)
+    return collect(tmp_path_factory.mktemp("cartpole"), env, lambda _: 0, 2, eval_env="CartPole-v1")
+
+
+def test_a_dataset_is_scored_in_its_evaluation_environment_unless_a_run_began_otherwise(cartpole, tmp_path):
+    with small_dqn(None, dataset=cartpole, n_eval_episodes=1) as trainer:
+        assert trainer.evaluate()["eval/length_mean/temperature_0.0"] > 5
+    with small_dqn("CartPole-v1", tmp_path, dataset=cartpole, env_kwargs={"max_episode_steps": 5}) as old:
+        old.run(16)
+    with small_dqn(None, tmp_path, dataset=cartpole) as resumed:
+        assert resumed.changes == []
+
+
+@pytest.mark.parametrize("field", ["entry_point", "additional_wrappers", None])
+def test_a_dataset_without_its_spaces_runs_no_code_that_it_names(cartpole, tmp_path, monkeypatch, field):
+    data = shutil.copytree(cartpole, tmp_path / "copy") / "data"
+    (tmp_path / f"planted_{field}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    metadata, entry_point = json.loads((data / "metadata.json").read_text()), f"planted_{field}:Env"
+    planted = {
+        "entry_point": entry_point,
+        "additional_wrappers": [{"name": "E", "entry_point": entry_point, "kwargs": {}}],
+    }
+    metadata["env_spec"] = json.dumps(json.loads(metadata["env_spec"]) | ({field: planted[field]} if field else {}))
+    del metadata["observation_space"]
+    (data / "metadata.json").write_text(json.dumps(metadata))
+    with pytest.raises(UsageError, match="would run code") if field else contextlib.nullcontext():
+        small_dqn(None, dataset=data).close()
+    assert not (tmp_path / "ran").exists()
+
+
+class Odd(gymnasium.Env):
+    """Has keys that HDF5 cannot take as names, and types that Minari or float32 would change."""
+
+    parts = {
+        "arm/angle": spaces.Box(-1, 1, (2,), np.float16),
+        "arm_angle": spaces.Box(0, 1, (), bool),
+        ".": spaces.Dict({0: spaces.Discrete(3, start=-1, dtype=np.int32), 1: spaces.MultiBinary((2, 1))}),
+        "": spaces.Tuple([spaces.MultiDiscrete([2, 3], np.uint8)]),
+    }
+    observation_space = spaces.Dict(parts)
+    action_space = spaces.Box(1e6 + 0.01, 1e6 + 0.1, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, True, False, {}
+
+
+def test_any_key_and_type_that_is_recorded_reads_back(tmp_path):
+    with small_awr(Odd, tmp_path / "run") as trainer:
+        trainer.save()
+        traxel.load_policy(tmp_path / "run").record(tmp_path / "data", Odd, n_episodes=1, temperature=100)
+    theirs = minari.MinariDataset(tmp_path / "data" / "data")
+    assert theirs[0].actions[0] in theirs.action_space
+    with small_awr(Odd, tmp_path / "again", prefill_dataset=tmp_path / "data") as again:
+        again.save()
+    rows, env = replay_of(tmp_path / "again"), Odd()
+    seen = jax.tree.map(lambda *steps: np.array(steps), env.reset()[0], env.step(None)[0])
+    for name, values in leaves_by_name({"observation": seen}).items():
+        np.testing.assert_array_equal(rows[name], values)
+
+
+TINY_CNN = models.NatureCNN((2,), (8,), (8,), 4)
+
+
+@pytest.mark.slow
+def test_minari_recovers_the_very_frames_of_a_recorded_game(tmp_path):
+    kwargs = {"max_episode_steps": 6, "frameskip": 3}
+    with small_dqn("ALE/Pong-v5", tmp_path / "run", model=TINY_CNN, n_envs=1, env_kwargs=kwargs) as trainer:
+        trainer.save()
+    traxel.load_policy(tmp_path / "run").record(tmp_path / "pong", n_episodes=1)
+    dataset = minari.MinariDataset(tmp_path / "pong" / "data")
+    with dataset.recover_environment() as theirs, make_atari("ALE/Pong-v5", **kwargs) as ours:
+        steps = [[env.reset(seed=0), *(env.step(2) for _ in range(6))] for env in (theirs, ours)]
+    np.testing.assert_array_equal(*([step[0] for step in each] for each in steps))
+    assert [step[3] for step in steps[0][1:]] == dataset[0].truncations.tolist() == [False] * 5 + [True]
+    with small_dqn(None, dataset=tmp_path / "pong", model=TINY_CNN) as offline:
+        assert offline.settings["env_kwargs"] == kwargs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", [None, "ALE/Pong-v5"])
+def test_a_dataset_of_raw_frames_is_scored_on_raw_frames(tmp_path, env):
+    register_games()
+    dataset = collect(tmp_path, gymnasium.make("ALE/Pong-v5", max_episode_steps=3), lambda _: 0, 1)
+    with small_dqn(env, tmp_path / "run", dataset=dataset, model=TINY_CNN, n_eval_episodes=1) as trainer:
+        trainer.save()
+    policy = traxel.load_policy(tmp_path / "run")
+    assert (policy.observation_space.shape, policy.evaluate(n_episodes=1).lengths) == ((210, 160, 3), [3])
 
 
 def set_metadata(**entries):

@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 from tests.support.runs import assert_identical
 from traxel.extend import Rollout
 from traxel.rl.algorithms.returns import td_lambda_returns
-from traxel.rl.datasets.played import Played, episodes_among
-from traxel.rl.distributions import distribution_for
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.cells import take
@@ -207,13 +205,15 @@ def test_a_million_atari_frames_fit_in_seven_and_a_half_gigabytes(monkeypatch):
     assert 84 * 84 * 10**6 < held <= store.n_bytes < 7.5e9
 
 
-def test_a_record_of_play_is_cut_where_rows_are_lost_and_hands_each_row_over_once():
-    played = Played(distribution_for(spaces.Discrete(2)), 1)
-    seen = np.arange(7, dtype=np.float32)[:, None]
-    never = np.zeros((6, 1), bool)
-    played.add(Rollout(seen[:-1], np.zeros((6, 1, 1), np.int32), seen[1:], never, never, seen[1:]), 6)
-    pieces = [(start, take(played.pieces[0], slice(start, end))) for start, end in [(1, 3), (4, 7)]]
-    assert [episode.observation.tolist() for episode in episodes_among(pieces)] == [[1, 2], [4, 5, 6]]
-    assert [rows["observation"].tolist() for rows in played.read(0)] == [list(range(7))]
-    played.add(Rollout(seen[:-1], np.zeros((6, 1, 1), np.int32), seen[1:], never, never, seen[1:]), 6)
-    assert (list(played.read(3)), [len(rows["back"]) for rows in played.read(7)]) == ([], [6])
+def test_draws_are_exact_where_an_accelerator_rounds_products(monkeypatch):
+    """A TPU rounds the inputs of a product of default precision to bfloat16."""
+    bind = jax.lax.dot_general_p.bind
+
+    def rounding(*operands, precision, **options):
+        rounded = [x.astype("bfloat16").astype(x.dtype) for x in map(jax.numpy.asarray, operands)]
+        return bind(*(operands if precision else rounded), precision=precision, **options)
+
+    monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
+    priorities = jax.device_put(Priorities.of(np.full(4096, 1.0039)))  # Halfway between two bfloat16.
+    slots, _ = jax.jit(lambda: priorities.draw(jax.random.key(0), 4096 * 4))()
+    assert set(np.bincount(slots, minlength=4096).tolist()) <= {3, 4, 5}
