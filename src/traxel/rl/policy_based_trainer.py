@@ -304,7 +304,7 @@ class PolicyBasedTrainer(Trainer):
 
     def _finish(self) -> None:
         if self._dump and hosts.is_chief():
-            self._dump.write(self._folder.saved_rows("played"))
+            self._dump.write(lambda: self._folder.saved_rows("played"))
 
     def _advance(self) -> None:
         if self._unread is None and not self._is_in_mid_epoch:

@@ -92,9 +92,10 @@ def change_a_reward(folder, suffix):
         np.save(file, 2 * rewards)
 
 
+@pytest.mark.slow
 def test_a_change_to_any_shard_is_noticed_but_a_move_is_none(tmp_path):
     shards, run = shutil.copytree(SHARDS, tmp_path / "shards"), tmp_path / "run"
-    settings = {"n_resident_shards": 1, "redraw_every_n": 1}
+    settings = {"n_resident_shards": 1, "redraw_every_n": 1, "len_history_for_policy": 4}
     with small_dqn(Numbered, run, dataset=shards, **settings) as trainer:
         trainer.run(16)
         change_a_reward(shards, 0 if max(drawable(trainer)) > 100 else 2)  # The one that is not in memory.

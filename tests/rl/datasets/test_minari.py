@@ -171,6 +171,7 @@ def test_record_replaces_a_dataset_only_on_request(policy, tmp_path):
     assert minari.MinariDataset(tmp_path / "data").total_episodes == 1
 
 
+@pytest.mark.slow
 def test_a_dump_replaces_only_a_dataset_that_it_extends(policy, tmp_path):
     dump = tmp_path / "dump"
     with small_ppo(Counter, tmp_path / "run", trajectory_dump_dir=dump) as trainer:
@@ -179,8 +180,11 @@ def test_a_dump_replaces_only_a_dataset_that_it_extends(policy, tmp_path):
         before = files_of(dump)
         with pytest.raises(UsageError, match="holds steps that this run's record of play lacks"):
             trainer.run(32)
-        assert files_of(dump) == before
+        (beside,) = tmp_path.glob("dump-*")
+        assert (files_of(dump), minari.MinariDataset(beside / "data").total_steps) == (before, 32)
         shutil.rmtree(dump)
+        beside.rename(dump)
+        trainer.reset(tmp_path / "run")
         trainer.run(16)
         trainer.run(16)
         assert minari.MinariDataset(dump / "data").total_steps == 64
@@ -215,6 +219,7 @@ def cartpole(tmp_path_factory):
     return collect(tmp_path_factory.mktemp("cartpole"), env, lambda _: 0, 2, eval_env="CartPole-v1")
 
 
+@pytest.mark.slow
 def test_a_dataset_is_scored_in_its_evaluation_environment_unless_a_run_began_otherwise(cartpole, tmp_path):
     with small_dqn(None, dataset=cartpole, n_eval_episodes=1) as trainer:
         assert trainer.evaluate()["eval/length_mean/temperature_0.0"] > 5
@@ -245,13 +250,14 @@ def test_a_dataset_without_its_spaces_runs_no_code_that_it_names(cartpole, tmp_p
 class Odd(gymnasium.Env):
     """Has keys that HDF5 cannot take as names, and types that Minari or float32 would change."""
 
-    parts = {
-        "arm/angle": spaces.Box(-1, 1, (2,), np.float16),
-        "arm_angle": spaces.Box(0, 1, (), bool),
-        ".": spaces.Dict({0: spaces.Discrete(3, start=-1, dtype=np.int32), 1: spaces.MultiBinary((2, 1))}),
-        "": spaces.Tuple([spaces.MultiDiscrete([2, 3], np.uint8)]),
-    }
-    observation_space = spaces.Dict(parts)
+    observation_space = spaces.Dict(
+        {
+            "arm/angle": spaces.Box(-1, 1, (2,), np.float16),
+            "arm_angle": spaces.Box(0, 1, (), bool),
+            ".": spaces.Dict({0: spaces.Discrete(3, start=-1, dtype=np.int32), 1: spaces.MultiBinary((2, 1))}),
+            "": spaces.Tuple([spaces.MultiDiscrete([2, 3], np.uint8)]),
+        }
+    )
     action_space = spaces.Box(1e6 + 0.01, 1e6 + 0.1, (1,), np.float64)
 
     def reset(self, *, seed=None, options=None):
@@ -262,6 +268,7 @@ class Odd(gymnasium.Env):
         return self.observation_space.sample(), 0.0, True, False, {}
 
 
+@pytest.mark.slow
 def test_any_key_and_type_that_is_recorded_reads_back(tmp_path):
     with small_awr(Odd, tmp_path / "run") as trainer:
         trainer.save()

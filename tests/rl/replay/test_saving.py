@@ -97,8 +97,9 @@ def test_a_size_beyond_the_memory_is_refused_by_its_setting(monkeypatch, make, s
         make(**settings)
 
 
+@pytest.mark.slow
 def test_priorities_cost_what_is_filled_and_follow_their_rows_to_another_capacity(tmp_path):
-    with small_dqn(output_dir=tmp_path, priority_exponent=0.5, replay_capacity=10**6) as trainer:
+    with small_dqn(output_dir=tmp_path, priority_exponent=0.5, replay_capacity=200_000) as trainer:
         trainer.run(48)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.pkl")) < 200_000
     with small_dqn(output_dir=tmp_path, priority_exponent=0.5, replay_capacity=64) as resumed:

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,54 +47,51 @@ class Dump(Played):
                 "Move it, or name another folder."
             )
         # One that is older than the notes was made from at most the rows so far.
-        self._n_cells_without_notes = self.n_cells if notes == {} else None
+        self._n_cells_without_notes = self.n_cells if notes == {} else 0
 
     def state(self) -> dict[str, Any]:
         return {"n_cells": np.int64(self.n_cells), "tails": self.tails}
 
-    def write(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> None:
-        """Takes the segments that are whole, each with its first row."""
-        if self.n_cells:
-            pieces = itertools.chain(self._as_cells(saved_rows), numbered(self.pieces, self.first_held_row))
-            checksum = _Checksum(self.n_cells)
-            episodes = (each for each in episodes_among(self._checked(pieces, checksum)) if len(each.back) > 1)
-            counts = write_minari(
-                self._path, episodes, self._spaces, self._environment, overwrite=True, notes={"play": checksum.note}
+    def write(self, read_saved: Callable[[], Iterable[tuple[int, NamedArrays]]]) -> None:
+        """`read_saved` yields the segments that are whole, each with its first row."""
+        if not self.n_cells:
+            return
+        notes = read_notes(self._path)
+        own = _summary(self._pieces(read_saved()), self.n_cells)
+        is_free = notes is None or self._extends(notes, self._pieces(read_saved()))
+        beside = self._path.with_name(f"{self._path.name}-{zlib.crc32(repr(own).encode()):08x}")
+        path = self._path if is_free else beside
+        episodes = (each for each in episodes_among(self._pieces(read_saved())) if len(each.back) > 1)
+        counts = write_minari(
+            path, episodes, self._spaces, self._environment, overwrite=notes is not None, notes={"play": own}
+        )
+        if not is_free:
+            raise UsageError(
+                f"trajectory_dump_dir {self._path} holds steps that this run's record of play lacks, so it is left "
+                f"as it is, and this run's dataset is in {beside}. Move one of the two."
             )
-            logger.info("Wrote %d episodes, %d steps, to %s.", *counts, self._path)
+        logger.info("Wrote %d episodes, %d steps, to %s.", *counts, path)
 
-    def _as_cells(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Cells]]:
+    def _pieces(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Cells]]:
         form = Cells(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
         for start, rows in saved_rows:
             yield start, jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form)))
+        yield from numbered(self.pieces, self.first_held_row)
 
-    def _checked(self, pieces: Iterable[tuple[int, Cells]], checksum: "_Checksum") -> Iterator[tuple[int, Cells]]:
-        """Raises after the last piece, if the folder holds steps that are not among them."""
-        notes = read_notes(self._path)
-        earlier = (notes or {}).get("play", {})
-        shared = _Checksum(earlier.get("end_row", self._n_cells_without_notes or 0))
-        for start, cells in pieces:
-            checksum.add(start, cells)
-            shared.add(start, cells)
-            yield start, cells
-        notes = read_notes(self._path)  # Another run may have ended meanwhile.
-        if notes is not None and not (
-            notes.get("play") == shared.note if notes else shared.note["n_rows"] == self._n_cells_without_notes
-        ):
-            raise UsageError(
-                f"trajectory_dump_dir {self._path} holds steps that this run's record of play lacks, so it was not "
-                "replaced. Move it away, and go on with the run: its own dataset is then written."
-            )
+    def _extends(self, notes: Mapping[str, Any], pieces: Iterable[tuple[int, Cells]]) -> bool:
+        """Whether the dataset with these notes holds nothing that the pieces lack."""
+        if "play" in notes:
+            return bool(_summary(pieces, notes["play"]["end_row"]) == notes["play"])
+        end_row = 0 if notes else self._n_cells_without_notes
+        return bool(end_row and _summary(pieces, end_row)["n_rows"] == end_row)
 
 
-class _Checksum:
-    """Of the rows before `end_row`, however they are cut into pieces. `note` is plain data, and always up to date."""
-
-    def __init__(self, end_row: int) -> None:
-        self.note: dict[str, Any] = {"end_row": end_row, "n_rows": 0, "checksums": {}}
-
-    def add(self, start: int, cells: Cells) -> None:
-        cells, sums = take(cells, slice(max(self.note["end_row"] - start, 0))), self.note["checksums"]
-        self.note["n_rows"] += len(cells.back)
+def _summary(pieces: Iterable[tuple[int, Cells]], end_row: int) -> dict[str, Any]:
+    """Counts and sums the rows before `end_row`, in the same way however they are cut into pieces."""
+    n_rows, checksums = 0, dict[str, int]()
+    for start, piece in itertools.takewhile(lambda numbered: numbered[0] < end_row, pieces):
+        cells = take(piece, slice(end_row - start))
+        n_rows += len(cells.back)
         for name, leaf in leaves_by_name(cells).items():
-            sums[name] = zlib.crc32(leaf.tobytes(), sums.get(name, 0))
+            checksums[name] = zlib.crc32(leaf.tobytes(), checksums.get(name, 0))
+    return {"end_row": end_row, "n_rows": n_rows, "checksums": checksums}

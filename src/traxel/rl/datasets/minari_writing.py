@@ -49,10 +49,7 @@ def write_minari(
     overwrite: bool,
     notes: Mapping[str, Any] | None = None,
 ) -> tuple[int, int]:
-    """Takes episodes whose actions are in the space. Returns how many episodes and steps there were.
-
-    `notes` go into the metadata, as they stand after the last episode.
-    """
+    """Takes episodes whose actions are in the space. Returns how many episodes and steps there were."""
     minari, (observation_space, action_space) = import_minari(), spaces
     names = stand_ins(observation_space)
 
