@@ -79,8 +79,12 @@ class ReplayTrainer(PolicyBasedTrainer):
         n_resident = replay.n_resident_shards or _DEFAULT_N_RESIDENT_SHARDS
         self._rota = ShardRota(n_shards, n_resident, replay.redraw_every_n or _DEFAULT_REDRAW_EVERY_N)
         self._is_env_the_datasets = train_env is None and eval_env is None
-        if self._dataset and eval_env is None and (env := self._env_of(self._dataset, train_env)):
-            envs = dataclasses.replace(shared.envs, env_kwargs=env.kwargs | (shared.envs.env_kwargs or {}) or None)
+        if (
+            self._dataset
+            and eval_env is None
+            and (env := self._env_of(self._dataset, train_env, shared.envs.env_kwargs or {}))
+        ):
+            envs = dataclasses.replace(shared.envs, env_kwargs=env.kwargs or None)
             train_env, shared = env.id, dataclasses.replace(shared, envs=envs)
         self._spaces_from = (
             (eval_env, shared.envs.for_evaluation(eval_env)) if train_env is None else (train_env, shared.envs)
@@ -98,15 +102,18 @@ class ReplayTrainer(PolicyBasedTrainer):
         ]:
             raise UsageError(f"{reason}, so a setting would be ignored. Set {' and '.join(idle)}, or leave that out.")
 
-    def _env_of(self, dataset: Dataset, named: Any) -> NamedEnv | None:
-        """Returns the dataset's own environment, if the user has named none, or only its game."""
+    def _env_of(self, dataset: Dataset, named: Any, kwargs: dict[str, Any]) -> NamedEnv | None:
+        """Returns the dataset's own environment with the user's arguments, if they have named none, or only its game."""
+        if named is not None and not (isinstance(named, str) and atari.is_atari(named)):
+            return None
+        env, recorded_in = (
+            each and NamedEnv(each.id, each.kwargs | kwargs) for each in map(dataset.environment, (True, False))
+        )
         if named is not None:
-            env = dataset.environment() if isinstance(named, str) and atari.is_atari(named) else None
             return env if env and env.id == named and not env.kwargs.get("preprocessing", True) else None
-        recorded_in = dataset.environment(for_evaluation=False)
         # A run that was scored there so far must keep to it, or its curve would change its meaning.
-        scored_in = self._saved_settings.get("env_name"), self._saved_settings.get("env_kwargs") or {}
-        return recorded_in if recorded_in == scored_in else dataset.environment()
+        scored_in = [self._saved_settings.get("env_name"), self._saved_settings.get("env_kwargs") or {}]
+        return recorded_in if recorded_in and describe(list(recorded_in)) == scored_in else env
 
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         dataset, shared = self._dataset, self._shared
