@@ -14,7 +14,7 @@ from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.distributions import Distribution, Gaussian
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
-from traxel.settings.checks import Count, OptionalPositive, Settings
+from traxel.settings.checks import Count, OptionalLimit, Settings
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
@@ -33,7 +33,7 @@ class CloningSettings(Settings):
 
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
-    max_gradient_norm: OptionalPositive = None
+    max_gradient_norm: OptionalLimit = None
     batch_size: Count = 256
 
 

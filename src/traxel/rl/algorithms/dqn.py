@@ -16,7 +16,7 @@ from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.ring import Replay, Ring, Transitions
 from traxel.settings import checks
-from traxel.settings.checks import Count, Flag, Fraction, Natural, OptionalCount, OptionalPositive
+from traxel.settings.checks import Count, Flag, Fraction, Natural, OptionalCount, OptionalLimit
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
 from traxel.trainer.state import Learner
@@ -55,7 +55,7 @@ class DQNSettings(checks.Settings):
 
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
-    max_gradient_norm: OptionalPositive = 10.0
+    max_gradient_norm: OptionalLimit = 10.0
     batch_size: Count = 64
     n_interactions_per_round: OptionalCount = None
     n_updates_per_round: OptionalCount = None
