@@ -65,7 +65,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         self._saved_settings = saved_settings(output_dir, shared.run.resume_from) or {}
         self._dataset: Dataset | None = open_dataset(replay.dataset) if replay.dataset else None
         if self._dataset:
-            self._fingerprint = self._dataset.fingerprint()
+            self._dataset_fingerprint = self._dataset.fingerprint()
             given = flat_values(shared.envs, shared.collection)
             usual = flat_values(EnvSettings(), CollectionSettings())
             self._refuse_idle(given, {name: usual[name] for name in _ONLY_FOR_COLLECTING}, COLLECTS_NOTHING)
@@ -103,7 +103,7 @@ class ReplayTrainer(PolicyBasedTrainer):
             raise UsageError(f"{reason}, so a setting would be ignored. Set {' and '.join(idle)}, or leave that out.")
 
     def _env_of(self, dataset: Dataset, named: Any, kwargs: dict[str, Any]) -> NamedEnv | None:
-        """Returns the dataset's own environment with the user's arguments, if they have named none, or only its game."""
+        """Returns the dataset's own environment with the user's arguments, unless they name more than its game."""
         if named is not None and not (isinstance(named, str) and atari.is_atari(named)):
             return None
         env, recorded_in = (
@@ -218,7 +218,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         check_batch_fits("batch_size", self.settings["batch_size"], example_bytes, self._devices)
 
     def _data_fingerprints(self) -> Mapping[str, str]:
-        return {"dataset": self._fingerprint} if self._dataset else {}
+        return {"dataset": self._dataset_fingerprint} if self._dataset else {}
 
     def _own_record(self) -> Record:
         return super()._own_record() | {"prefill_fingerprint": self._prefill_fingerprint}
@@ -232,7 +232,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         if record and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
             # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
             is_chosen_alike = all(record["settings"][name] == self.settings[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY)
-            if is_chosen_alike and not self.settings.get("allow_new_data"):
+            if is_chosen_alike and not self._run.allow_new_data:
                 raise UsageError(
                     f"The dataset {self._replay_settings.dataset} is not the one that this run was trained on. "
                     "Give a new output_dir; or to go on with this data, set allow_new_data=True."
@@ -273,7 +273,7 @@ class ReplayTrainer(PolicyBasedTrainer):
                 yield from map(self._clipped, dataset.read(shard))
 
     def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
-        if dataset.fingerprint() != self._fingerprint:
+        if dataset.fingerprint() != self._dataset_fingerprint:
             raise RunError(
                 f"The dataset {dataset.folder} has changed since this trainer opened it. Put it back; or start the run "
                 "again, with allow_new_data=True."

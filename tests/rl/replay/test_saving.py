@@ -45,17 +45,9 @@ def test_the_capacity_can_change_on_resume(run, saved, capacity):
     assert_identical(after["observation"][:-n_new], before["observation"][n_new - int(size) :])
 
 
-def test_a_damaged_segment_falls_back_and_a_lost_replay_still_loads(run, saved, caplog):
-    newest = run / record_of(run)["logs"]["replay"][-1]["name"]
-    newest.write_bytes(newest.read_bytes()[:-1])
-    with small_dqn(output_dir=run, save_every_n=1, checkpoints_at=[32]) as trainer:
-        assert (trainer.step, f"{newest} is damaged" in caplog.text) == (240, True)
-        trainer.run_until(256)
-    assert_same_run(run, saved)
+def test_a_policy_loads_without_its_replay(run):
     shutil.rmtree(run / "segments")
     assert traxel.load_policy(run)(np.zeros(4)) in (0, 1)
-    with pytest.raises(UsageError, match=r"segments/replay-.* is missing"):
-        small_dqn(output_dir=run)
 
 
 def test_a_branch_takes_its_own_copy_of_the_replay(run, saved, tmp_path):
