@@ -90,8 +90,6 @@ class Summaries:
 
     def write_scalar(self, mode: str, tag: str, step: int, value: float) -> None:
         """Skips the history, which must not depend on the clock."""
-        if step >= self._start_step:
-            self.rewind()
         self.writer(mode).scalar(tag, value, step)
 
     def write_text(self, tag: str, text: str) -> None:
