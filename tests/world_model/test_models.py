@@ -1,12 +1,15 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import traxel
 from tests.support import events
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_ppo
 from tests.support.worlds import Corridor, small_simple, tiny_world_model
-from traxel import UsageError, models, supervised, world_model
+from traxel import UsageError, models, rl, supervised, world_model
 from traxel.world_model import SerializedModelEvaluation, episode_inputs, series_inputs, world_model_loss
 
 
@@ -70,6 +73,56 @@ def test_an_mlp_model_learns_from_a_recorded_dataset_and_seeds_an_mlp_policy(tmp
     np.testing.assert_array_equal(copied, traxel.load_world_model(tmp_path / "wm").weights["torso/dense_0/kernel"])
 
 
+class Stray(rl.CompiledEnv):
+    """Its first element goes 3, 3.5, 4, 4.5, though its space ends at 1. The other 24 stay at 0."""
+
+    observation_space, action_space, max_episode_steps = spaces.Box(-1, 1, (25,)), spaces.Discrete(2), 3
+
+    def reset(self, key):
+        start = jnp.zeros(25).at[0].set(3)
+        return start, start
+
+    def step(self, state, action, key):
+        state = state.at[0].add(0.5)
+        return rl.EnvStep(state, state, 0.0, False)
+
+
+@pytest.mark.slow
+def test_a_range_follows_data_that_leaves_the_space_unless_the_user_chose_it(tmp_path):
+    inputs = episode_inputs(env_name=Stray, n_steps=30, window=2, batch_size=16)
+    options = {"loss_fn": world_model_loss, "lr_schedule_fn": 0.01, "eval_frequency": 200, "random_seed": 0}
+    supervised.train(tmp_path, models.MLPWorldModel((8,), head_width=8), inputs, steps=200, **options)
+    prediction = traxel.load_world_model(tmp_path).predict([[3 * np.eye(25)[0]]], [[0, 1, 0]])
+    np.testing.assert_allclose(prediction.observations[0, :, 0], [3.5, 4, 4.5], atol=0.1)
+    with pytest.raises(UsageError, match=r"In element 0, 100.0% .* range of -2 to 2: they reach from 3 to 4.5"):
+        train(models.MLPWorldModel(observation_range=(-2, 2)), inputs)
+
+
+def test_symbols_span_the_data_on_each_side_where_it_leaves_the_space():
+    observations = np.float32([[0, -0.5, 3], [0.5, 4.5, 13]])
+    model = tiny_world_model(precision=1).suited_to((spaces.Box(-1, 1, (3,)), spaces.Discrete(2)), 2)
+    inputs = {"observations": observations[None], "actions": np.zeros((1, 2), np.int32)}
+    state = jax.eval_shape(model.init, jax.random.key(0), inputs)
+    fitted = model.fitted_state(state, observations, np.zeros(1), np.zeros(1), observations)["fitted"]
+    symbols, _ = model.body().apply({"fitted": fitted["torso"]}, *inputs.values(), method="symbols")
+    # Eight bins each: from -1 to 1, from -1 to 5, and from 2 to 14.
+    assert symbols.tolist() == [[[4, 0, 0], [6, 7, 7]]]
+
+
+def test_parts_of_an_only_episode_are_held_out():
+    inputs = series_inputs([np.arange(101)], eval_fraction=0.2, window=2)
+    training, held_out = (
+        data[0]["observations"][data[2].all(axis=1)] for data in (inputs.train_data, inputs.eval_data)
+    )
+    assert len(held_out) == 20
+    assert sorted([*training.tolist(), *held_out.tolist()]) == [[step, step + 1] for step in range(100)]
+    for seed in range(4):
+        lopsided = series_inputs([np.arange(101), np.arange(3)], window=2, seed=seed)
+        assert lopsided.train_data[2].all(axis=1).sum() >= 82
+    endless = episode_inputs(env_name=type("Endless", (Stray,), {"max_episode_steps": None}), n_steps=100, window=2)
+    assert endless.eval_data[2].all(axis=1).sum() == 10
+
+
 def test_traxs_world_model_gives_its_logits():
     folder = REPOSITORY / "tests" / "supervised" / "trax_runs" / "loop_world_model"
     io, model = np.load(folder / "io.npz"), models.TimeSeriesModel(tiny_lm(8), low=-1, high=1)
@@ -88,6 +141,8 @@ def train(model, inputs=None, **options):
     ("use", "message"),
     [
         (lambda run: episode_inputs("data", "CartPole-v1"), "either a dataset, or an env_name"),
+        (lambda run: series_inputs([range(50)], eval_fraction=1), "eval_fraction=1.0, none of the data is left"),
+        (lambda run: episode_inputs(env_name=Corridor, n_steps=1e15), "n_steps=1,000,000,000,000,000 takes"),
         (lambda run: series_inputs([[1, 2], [np.nan, 1]]), "Series 1 must be"),
         (
             lambda run: train(tiny_world_model(), callbacks=SerializedModelEvaluation(context_lengths=4)),

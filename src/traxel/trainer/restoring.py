@@ -9,6 +9,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.models.names import names_of
+from traxel.models.world.contract import EXCEEDS
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.named_arrays import NamedArrays, from_named, leaves_by_name, list_some, mismatches
 from traxel.trainer.state import Learner
@@ -48,6 +49,6 @@ def upgraded(template: Tree, stored: NamedArrays) -> NamedArrays:
                 arrays |= {start + new: arrays.pop(old) for old, new in zip(numbered, names_of(node), strict=False)}
     # A world model held to the bounds of its space, whatever the data.
     for name, leaf in leaves_by_name(template).items():
-        if name.endswith("/observation_exceeds") and name.removesuffix("_exceeds") in arrays:
+        if name.endswith(f"/{EXCEEDS}") and name.replace(EXCEEDS, "observation") in arrays:
             arrays.setdefault(name, np.zeros(leaf.shape, leaf.dtype))
     return arrays

@@ -10,8 +10,8 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
-from traxel.models.world.contract import WorldModel, spaces_of
-from traxel.models.world.extents import Spaces
+from traxel.models.world.contract import WorldModel, has_given_range, spaces_of
+from traxel.models.world.extents import Spaces, outside
 from traxel.rl.replay.cells import Cells
 from traxel.supervised.data.described import Described
 
@@ -72,16 +72,26 @@ class Windows(Described):
         episodes, steps = self.episodes, np.flatnonzero(self.episodes.n_left > 1) + 1
         if not len(steps):
             raise UsageError("No episode has a step. Give longer ones.")
-        own = spaces_of(module).observation
-        values = episodes.observations.reshape(-1, own.size)
-        if (share := np.mean((values < np.array([own.low])) | (values > np.array([own.high])))) > _MOST_CLIPPED:
-            raise UsageError(
-                f"{share:.0%} of the observed values lie outside the model's {own.space()}: they reach from "
-                f"{values.min():.4g} to {values.max():.4g}. Widen observation_range, or a series' low and high."
-            )
+        _check_chosen_ranges(module, episodes.observations)
         changes = episodes.observations[steps] - episodes.observations[steps - 1]
         return module.fitted_state(
             model_state, episodes.observations, episodes.actions[steps], episodes.outcomes[steps, 0], changes
+        )
+
+
+def _check_chosen_ranges(module: WorldModel, observations: npt.NDArray[Any]) -> None:
+    """The other ranges follow the data."""
+    own = spaces_of(module).observation
+    shares = np.logical_or(*outside(observations, own)).mean(axis=0) * (has_given_range(module) | module.has_own_bounds)
+    if shares[worst := shares.argmax()] > (0 if own.is_discrete else _MOST_CLIPPED):
+        values = observations.reshape(-1, own.size)[:, worst]
+        fix = (
+            "Correct the space or the data" if own.is_discrete else "Widen observation_range, or a series' low and high"
+        )
+        raise UsageError(
+            f"In element {worst}, {shares[worst]:.1%} of the observed values lie outside the model's range of "
+            f"{own.low[worst]:.4g} to {own.high[worst]:.4g}: they reach from {values.min():.4g} to {values.max():.4g}. "
+            f"{fix}."
         )
 
 

@@ -1,6 +1,7 @@
 """A world model's data: recorded episodes, episodes that are played for it, or series of numbers."""
 
 import dataclasses
+import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -22,10 +23,11 @@ from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.distributions import Distribution, distribution_for
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import EnvSettings, open_env
-from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.cells import Cells, take
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
 from traxel.settings.flat import flat_settings
+from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
 from traxel.trainer.devices import Devices
@@ -36,6 +38,7 @@ from traxel.world_model.episodes import Episodes, Windows
 logger = logging.getLogger(__name__)
 
 _DEFAULT_N_STEPS = 10_000
+_LEAST_N_PARTS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +48,7 @@ class WindowSettings(Settings):
     Attributes:
       window: Observations in a sequence of training, and so the most that the model sees.
       batch_size: In windows.
-      eval_fraction: The share of the episodes that is held out.
+      eval_fraction: The share of the episodes that is held out; of their parts, if they are too few.
       seed: Chooses those, and any data that is made. The run's seed does not, so all its seeds share their data.
     """
 
@@ -93,6 +96,9 @@ def sine_inputs(
 ) -> Inputs:
     """Trax's series: sin((t - phase) / period), with a log-uniform period. Each is two windows long."""
     rng, shape = np.random.default_rng(cutting.seed), (checks.check_count("n_series", n_series), 1)
+    check_fits_in_memory(
+        f"n_series={shape[0]:,} with window={cutting.window:,}", 16 * shape[0] * cutting.window, "Lower either."
+    )
     shortest = checks.check_positive("min_period", min_period)
     periods = np.exp(
         rng.uniform(math.log(shortest), math.log(checks.number(shortest)("max_period", max_period)), shape)
@@ -102,20 +108,42 @@ def sine_inputs(
 
 
 def _as_inputs(spaces: Spaces, episodes: Sequence[Cells], cutting: WindowSettings) -> Inputs:
-    n_held_out = math.ceil(cutting.eval_fraction * len(episodes))
-    if n_held_out >= len(episodes):
-        raise UsageError(f"Of {len(episodes)} episodes, none is left to train on. Give more, or lower eval_fraction.")
-    mixed = [episodes[index] for index in np.random.default_rng(cutting.seed).permutation(len(episodes))]
-    training, held_out = (
-        Windows.of(Episodes.of(spaces, part), cutting.window) if part else None
-        for part in (mixed[n_held_out:], mixed[:n_held_out])
-    )
-    n_steps = sum(len(episode.back) - 1 for episode in episodes)
+    share, n_steps, unit = cutting.eval_fraction, _n_steps(episodes), "episodes"
+    training, held_out = _split(episodes, cutting)
+    if _n_steps(training) < (1 - share) * n_steps / 2:  # As when the task never ends.
+        n_parts, unit = max(_LEAST_N_PARTS, math.ceil(1 / (1 - share))), "parts of episodes"
+        training, held_out = _split([part for x in episodes for part in _cut(x, n_parts, cutting.window)], cutting)
+    if not training:
+        raise UsageError(
+            f"With eval_fraction={share}, none of the data is left to train on. "
+            f"Lower that, or give more than {n_steps} steps."
+        )
     logger.info(
-        "The data is %s steps in %s episodes, of which %s are held out.",
-        *(f"{n:,}" for n in (n_steps, len(episodes), n_held_out)),
+        "The data is %s steps in %s %s, of which %s are held out.",
+        *(f"{n_steps:,}", f"{len(training + held_out):,}", unit, f"{len(held_out):,}"),
     )
-    return Inputs(training, held_out, cutting.batch_size)
+    train_data, eval_data = (
+        Windows.of(Episodes.of(spaces, part), cutting.window) if part else None for part in (training, held_out)
+    )
+    return Inputs(train_data, eval_data, cutting.batch_size)
+
+
+def _split(episodes: Sequence[Cells], cutting: WindowSettings) -> tuple[list[Cells], list[Cells]]:
+    """Returns those to train on, and those to hold out."""
+    n_held_out = math.ceil(cutting.eval_fraction * len(episodes))
+    mixed = [episodes[index] for index in np.random.default_rng(cutting.seed).permutation(len(episodes))]
+    return mixed[n_held_out:], mixed[:n_held_out]
+
+
+def _n_steps(episodes: Sequence[Cells]) -> int:
+    return sum(len(episode.back) - 1 for episode in episodes)
+
+
+def _cut(episode: Cells, n_parts: int, window: int) -> list[Cells]:
+    """Each step lies in one part. There are fewer parts if they would be shorter than a window."""
+    n_steps = _n_steps([episode])
+    ends = np.linspace(0, n_steps, 1 + max(1, min(n_parts, n_steps // (window - 1))), dtype=int)
+    return [take(episode, slice(start, end + 1)) for start, end in itertools.pairwise(ends)]
 
 
 def _read(path: Path) -> tuple[Spaces, list[Cells]]:
@@ -138,6 +166,8 @@ def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spac
             Spaces(Extent.of(env.observation_space), Extent.of(env.action_space)),
             distribution_for(env.action_space),
         )
+        n_bytes = n_steps * (8 * spaces.observation.size + 4 * spaces.action.size)
+        check_fits_in_memory(f"Playing n_steps={n_steps:,}", n_bytes, "Lower n_steps.")
         collector = make_collector(
             env, _untrained(distribution), Devices(1), (n_steps, 1), CollectionSettings(max_resume_steps=0)
         )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -11,6 +12,7 @@ from traxel.models.contract import Tree
 from traxel.models.mlp import MLP
 from traxel.models.network import Activation, Sizes
 from traxel.models.world.contract import (
+    EXCEEDS,
     FITTED,
     Imagined,
     OptionalSpaces,
@@ -101,8 +103,9 @@ class MLPWorldModel(WorldModel):
     def _follow(self, before: Array, action: Array) -> Imagined:
         situation = self._situation(before, action)
         after = before + (self.head(situation) * self.get_variable(FITTED, "change")[None]).reshape(before.shape)
-        bounds = self.spaces.observation
-        after = jnp.clip(after, *(jnp.reshape(jnp.array(x), (1, *bounds.shape)) for x in (bounds.low, bounds.high)))
+        space, unbounded = self.spaces.observation, np.array([[-np.inf], [np.inf]])
+        bounds = jnp.where(self.torso.get_variable(FITTED, EXCEEDS), unbounded, np.array([space.low, space.high]))
+        after = jnp.clip(after, *bounds.reshape(2, 1, *space.shape))
         outcomes = self._judge(situation, after)
         return Imagined(after, outcomes["reward"], outcomes["termination_logit"])
 

@@ -13,13 +13,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.models.network import ACTIVATIONS, StockNetwork
-from traxel.models.world.extents import Spaces, check_ranges, check_spaces, range_of
+from traxel.models.world.extents import Spaces, bounds_exceeded, check_ranges, check_spaces, range_of
 from traxel.models.world.serializer import Serializer
 from traxel.settings.checks import OptionalCount
 from traxel.settings.describe import arguments_of
 
 FITTED = "fitted"
 """The collection of model state that is fitted to data once: ranges and scales."""
+
+EXCEEDS = "observation_exceeds"
+"""In a torso's fitted state: the bounds of the observation space that the data does not keep to."""
 
 Ranges = Annotated[Any, check_ranges]
 OptionalSpaces = Annotated[Any, check_spaces]
@@ -62,7 +65,8 @@ class WorldModel(StockNetwork):
     Its `torso` can be the body of a policy.
 
     Attributes:
-      observation_range, action_range: As a `Serializer`'s `ranges`. Unbounded elements without one are fitted to data.
+      observation_range, action_range: As a `Serializer`'s `ranges`. Elements without one are fitted to data, if
+        they are unbounded or the data leaves their bounds.
       spaces, window: The two spaces, and the steps in a sequence of training. The data fills these in.
     """
 
@@ -86,6 +90,11 @@ class WorldModel(StockNetwork):
     def predicts_outcomes(self) -> bool:
         return True
 
+    @property
+    def has_own_bounds(self) -> bool:
+        """Whether those of its observation space hold whatever the data, as choices and a user's ranges do."""
+        return self.spaces.observation.is_discrete
+
     @linen.nowrap
     def suited_to(self, spaces: Any, window: int) -> Self:
         given = check_spaces("spaces", spaces)
@@ -104,6 +113,7 @@ class WorldModel(StockNetwork):
         ranges = {
             "observation": range_of(observations, self.spaces.observation),
             "action": range_of(actions, self.spaces.action),
+            EXCEEDS: bounds_exceeded(observations, self.spaces.observation) & (not self.has_own_bounds),
         }
         sizes = np.sqrt(np.mean(np.square(np.reshape(changes, (len(changes), -1)), dtype=np.float64), axis=0))
         scales = {
@@ -157,14 +167,24 @@ def spaces_of(module: Any) -> Spaces:
     )
 
 
+def has_given_range(module: Any) -> Any:
+    """Returns whether `observation_range` sets each element's bounds."""
+    ranges = module.observation_range or [None]
+    return np.broadcast_to([pair is not None for pair in ranges], module.spaces.observation.size)
+
+
 def declare_ranges(torso: linen.Module) -> None:
-    for name, extent in spaces_of(torso)._asdict().items():
+    spaces = spaces_of(torso)
+    for name, extent in spaces._asdict().items():
         torso.variable(FITTED, name, lambda size=extent.size: jnp.ones((2, size)).at[0].set(-1))
+    torso.variable(FITTED, EXCEEDS, jnp.zeros, (2, spaces.observation.size), bool)
 
 
 def serializers_of(torso: Any, vocab_size: int, precision: int) -> list[Serializer]:
     """Returns those of observations and of actions, for a torso that is bound to its variables."""
-    extents = spaces_of(torso)._asdict().items()
+    for_observations, for_actions = (Serializer(extent, vocab_size, precision) for extent in spaces_of(torso))
+    follows_data = jnp.where(has_given_range(torso)[None], False, torso.get_variable(FITTED, EXCEEDS))
     return [
-        Serializer(extent, vocab_size, precision).within(torso.get_variable(FITTED, name)) for name, extent in extents
+        for_observations.within(torso.get_variable(FITTED, "observation"), follows_data),
+        for_actions.within(torso.get_variable(FITTED, "action")),
     ]

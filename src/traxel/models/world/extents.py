@@ -111,5 +111,17 @@ def range_of(values: Any, extent: Extent) -> Any:
     return np.stack([low - margin, high + margin]).astype(np.float32)
 
 
+def bounds_exceeded(values: Any, extent: Extent) -> Any:
+    """Returns [2, size]: whether the data passes each lower and upper bound, or lies wholly beyond the other."""
+    is_below, is_above = outside(values, extent)
+    return np.stack([is_below.any(axis=0) | is_above.all(axis=0), is_above.any(axis=0) | is_below.all(axis=0)])
+
+
+def outside(values: Any, extent: Extent) -> tuple[Any, Any]:
+    """Returns which are too low and which too high, each [value, size]."""
+    flat = np.reshape(values, (-1, extent.size)).astype(np.float32)
+    return flat < np.array([extent.low], np.float32), flat > np.array([extent.high], np.float32)
+
+
 def _floats(values: Any) -> tuple[float, ...]:
     return tuple(np.ravel(values).astype(float).tolist())

@@ -207,6 +207,10 @@ class TimeSeriesModel(SerializedModel):
     def predicts_outcomes(self) -> bool:
         return False
 
+    @property
+    def has_own_bounds(self) -> bool:
+        return True
+
     @linen.nowrap
     def _steps_in(self, inputs: Any) -> tuple[Array, Array]:
         series = inputs["observations"] if isinstance(inputs, Mapping) else inputs

@@ -49,11 +49,11 @@ class Serializer:
         if not extent.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
             raise UsageError(f"vocab_size ** precision is more than {MAX_BINS:,} bins, the limit. Lower either.")
 
-    def within(self, fitted: Float[Array, "2 size"]) -> Self:
-        """Returns a copy whose unbounded elements span these lowest and highest values, which may be traced."""
-        bounded = copy.copy(self)
-        bounded._low = jnp.where(np.isfinite(self.extent.low), self._low, fitted[0])
-        bounded._high = jnp.where(np.isfinite(self.extent.high), self._high, fitted[1])
+    def within(self, fitted: Float[Array, "2 size"], is_replaced: Any = False) -> Self:
+        """Returns a copy with these lowest and highest values for bounds that are infinite, or `is_replaced`."""
+        bounded, own = copy.copy(self), np.stack([self._low, self._high])
+        bounds = jnp.where(jnp.where(np.isfinite(own), is_replaced, True), fitted, own)
+        bounded._low, bounded._high = bounds[0], bounds[1]
         return bounded
 
     def serialize(self, values: Any) -> Int[Array, "*batch length"]:
