@@ -106,14 +106,24 @@ def test_an_export_that_this_jax_cannot_read_asks_for_the_model(tmp_path):
         traxel.load_model(tmp_path, OwnBody(5))
 
 
-def test_a_network_that_cannot_be_exported_still_trains(tmp_path, caplog):
+def test_a_network_that_cannot_be_exported_still_trains(tmp_path, messages):
     def apply(weights, state, x, *_):
         return jax.pure_callback(np.tanh, jax.ShapeDtypeStruct(x.shape, x.dtype), x) @ weights, state
 
     model = Model(lambda key, x: (jnp.ones((4, 3)), ()), apply)
     with small_loop(tmp_path, model=model) as loop:
         loop.run(2)
-    assert "loading it will need `model=`" in caplog.text
+    assert "loading it will need `model=`" in messages.text
     with pytest.raises(UsageError, match="could not export it"):
         traxel.load_model(tmp_path)
     np.testing.assert_allclose(traxel.load_model(tmp_path, model)(INPUTS), np.tanh(INPUTS) @ loop.state.weights, 1e-5)
+
+
+def test_an_export_may_call_only_the_kernels_of_jax():
+    def call_out(named, leaves):
+        return jax.ffi.ffi_call("not_a_kernel_of_jax", leaves[0])(leaves[0])
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("not_a_kernel_of_jax")]
+    exported = jax.export.export(jax.jit(call_out), disabled_checks=allowed)(({}, {}), [INPUTS[:1]])
+    with pytest.raises(UsageError, match=r"cannot run its export.*custom call"):
+        rebuild_module({"export": bytes(exported.serialize()), "jax_version": jax.__version__})

@@ -7,6 +7,7 @@ import optax
 import pytest
 from flax import linen
 
+import traxel
 from tests.support.runs import assert_identical, blobs, record_of, small_awr, small_dqn, small_loop, small_ppo
 from traxel import UsageError, rl
 from traxel.models import MLP
@@ -52,6 +53,14 @@ def test_a_layer_takes_its_state_into_a_policys_body(source):
     assert not state["value_torso/batch_stats/bn0/mean"].any()
 
 
+def test_a_frozen_layer_keeps_the_statistics_that_it_came_with(source):
+    with small_loop(model=Normed, init_checkpoint=source[0], task={"frozen_weights": ["bn0"]}) as loop:
+        loop.run(3)
+        assert_identical(to_named(loop.model_state), record_of(source[0])["model_state"])
+        kernel = to_named(loop.weights)["dense0/kernel"]
+    assert not np.array_equal(kernel, record_of(source[0])["weights"]["dense0/kernel"])
+
+
 def test_a_pattern_cannot_be_renamed(source):
     with pytest.raises(UsageError, match=r"cannot rename the pattern 'bn\*'"):
         small_loop(model=Normed, init_checkpoint=source[0], init_prefixes={"bn*": "bn0"})
@@ -64,6 +73,7 @@ def test_equinox_state_that_was_stored_by_number_still_opens(tmp_path):
     record = record_of(tmp_path)
     record["model_state"] = {str(number): x for number, x in enumerate(to_named(loop.model_state).values())}
     (tmp_path / "model.pkl").write_bytes(encode(record))
+    np.testing.assert_allclose(traxel.load_model(tmp_path, in_equinox)(INPUTS), expected, atol=1e-6)
     for options in [{"init_checkpoint": tmp_path, "init_prefixes": ["layers/0", "layers/1"]}, {"output_dir": tmp_path}]:
         with small_loop(model=in_equinox, **options) as loop:
             assert_identical(loop.predict(INPUTS), expected)
@@ -86,6 +96,7 @@ def test_a_target_network_starts_from_the_checkpoint_too(tmp_path):
     assert not any(map(np.any, jax.tree.leaves(learner.slots)))
 
 
+@pytest.mark.slow
 def test_a_policy_goes_between_cloning_and_the_trainers_that_have_a_value(tmp_path):
     body, cloned = MLP((8,), "tanh", out_activation=True), tmp_path / "cloned"
     with small_ppo(output_dir=tmp_path / "ppo", trajectory_dump_dir=tmp_path / "data") as ppo:

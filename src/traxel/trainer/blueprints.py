@@ -11,6 +11,7 @@ from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.contract import Model, Tree
+from traxel.secrets import redact_text
 from traxel.settings.describe import arguments_of
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
 
@@ -32,8 +33,13 @@ def blueprint_of(module: Any, inputs: Tree) -> Blueprint:
     try:
         return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
     except Exception as error:  # Whatever the reason, it is none to stop training.
-        logger.warning("JAX cannot export the network (%s), so loading it will need `model=`.", summarize(error))
-        return {"export": None, "problem": summarize(error)}
+        return without_export(redact_text(summarize(error)))
+
+
+def without_export(problem: str) -> Blueprint:
+    """Nothing is lost: `rebuild_module` asks for the source."""
+    logger.info("JAX cannot export the network (%s), so loading it will need `model=`.", problem)
+    return {"export": None, "problem": problem}
 
 
 def is_stock(blueprint: Blueprint) -> bool:
@@ -101,7 +107,7 @@ def _export(model: Model, inputs: Tree) -> bytes:
 
 def _from_export(serialized: bytes) -> Model:
     exported = jax.export.deserialize(bytearray(serialized))
-    (named, examples), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+    (named, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
 
     def init(key: Any, inputs: Tree) -> tuple[Tree, Tree]:
         weights, state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), named)
@@ -110,10 +116,17 @@ def _from_export(serialized: bytes) -> Model:
     def apply(weights: Tree, state: Tree, inputs: Tree, key: Any, train: bool) -> tuple[Tree, Tree]:
         return exported.call((leaves_by_name(weights), leaves_by_name(state)), jax.tree.leaves(inputs)), state
 
-    # An export that this JAX cannot read fails only once it is lowered.
-    batch = [jax.ShapeDtypeStruct((1, *leaf.shape[1:]), leaf.dtype) for leaf in examples]
-    jax.jit(lambda inputs: apply(*init(None, inputs), inputs, None, False)[0]).lower(batch)
+    _check_runs_safely(exported)
+    if exported.has_vjp():
+        _check_runs_safely(exported.vjp())
     return Model(init, apply)
+
+
+def _check_runs_safely(exported: jax.export.Exported) -> None:
+    """Exports it again, which fails if this JAX cannot read it, or if it calls anything but JAX's own kernels."""
+    shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in exported.in_avals]
+    arguments, _ = jax.tree.unflatten(exported.in_tree, shapes)
+    jax.export.export(jax.jit(exported.call))(*arguments)
 
 
 def _plain(outputs: Tree) -> Tree:

@@ -21,12 +21,14 @@ from traxel.rl.batches import blank_observations
 from traxel.rl.distributions import distribution_for
 from traxel.rl.features import encode_observations
 from traxel.rl.memory import ObservationHistory
+from traxel.rl.networks.exported import export_policy
 from traxel.rl.networks.world_bodies import suited_body
 from traxel.rl.normalization import Moments
 from traxel.rl.rollout import Rollout
 from traxel.rl.step_memory import StepHistory
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
+from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.blueprints import blueprint_of
 
 Features = Float[Array, "batch width"]
@@ -129,12 +131,18 @@ class PolicyNetwork(abc.ABC):
     def frozen_towers(self) -> tuple[str, ...]:
         return self.seeded_towers if self.settings.freeze_world_model_towers else ()
 
+    @property
+    def is_stock(self) -> bool:
+        """A user's subclass may compute anything."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
     def blueprint(self) -> dict[str, Any]:
+        body = blueprint_of(self.settings.model, jax.eval_shape(self._blank_inputs))
         return {
             "kind": "policy",
             "observation_space": spaces.describe_space(self.observation_space),
             "action_space": spaces.describe_space(self.action_space),
-            "network": blueprint_of(self.settings.model, jax.eval_shape(self._blank_inputs)),
+            "network": body if self.is_stock else export_policy(self) | {"subclass": type(self).__name__, "body": body},
             "normalize_observations": self.settings.normalize_observations,
             "len_history_for_policy": self.history.length,
             "heads": {"kind": self.kind, **self.heads},
@@ -152,6 +160,16 @@ class PolicyNetwork(abc.ABC):
             encoded = encode_observations(self.observation_space, blank_observations(self.observation_space, 1))
             state["normalizer"] = jax.tree.map(lambda leaf: Moments.empty(leaf.shape[1:]), encoded)
         return weights | self._init_heads(keys[:2], width), state
+
+    def check_batch_fits(self, name: str, n: int, weights: Tree = ()) -> None:
+        """Refuses a setting that sends more windows through the body at once than memory holds.
+
+        With the weights, whose shapes will do, the outputs of the widest layer count too.
+        """
+        observation = blank_observations(self.observation_space, 1)
+        widest = max((leaf.shape[-1] for leaf in jax.tree.leaves(weights) if leaf.ndim > 1), default=0)
+        n_bytes = self.history.length * sum(leaf.nbytes for leaf in jax.tree.leaves(observation)) + 4 * widest
+        check_fits_in_memory(f"A batch of {name} = {n:,}", n * n_bytes, "Lower that.")
 
     def prepare(self, state: Tree, windows: Tree) -> Tree:
         """Returns what the body sees of a batch of windows of raw observations."""
@@ -191,25 +209,30 @@ class PolicyNetwork(abc.ABC):
         return Outputs(*self._apply_heads(weights, features), new_state)
 
     def actor(self) -> Actor:
-        if isinstance(self.history, StepHistory):
+        if isinstance(self.history, StepHistory) and self.is_stock:  # The cache goes round `apply`.
             return self._actor_with_cache(self.history)
 
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
             windows, carry = self.history.look(carry, observations)
             sample = self.distribution.sample(self.apply(weights, state, windows).parameters, noise)
+            if isinstance(self.history, StepHistory):
+                carry = carry._replace(last_sample=sample)
             return Action(sample, self.distribution.to_action(sample)), carry
 
         return Actor(act, self.distribution.draw_noise, self.history.initial_carry)
 
     def infer(self, weights: Tree, state: Tree, carry: Tree, observations: Tree) -> tuple[dict[str, Array], Tree]:
         """Returns what a user gets from a trained policy, by name, and the carry."""
-        windows, carry = self.history.look(carry, observations)
+        windows, new_carry = self.history.look(carry, observations)
         parameters, value, _ = self.apply(weights, state, windows)
         outputs = {"action": self.distribution.greedy_action(parameters), "action_parameters": parameters}
-        if isinstance(self.history, StepHistory):
+        if not self.is_stock:  # It may have an actor of its own.
+            no_noise = jnp.zeros((parameters.shape[0], *self.distribution.noise_shape), jnp.float32)
+            (_, outputs["action"]), new_carry = self.actor().act(weights, state, carry, observations, no_noise)
+        elif isinstance(self.history, StepHistory):
             sample = self.distribution.greedy_sample(parameters)
-            carry = self.history.refreshed(_torso_variables(weights, state), carry._replace(last_sample=sample))
-        return outputs | ({} if value is None else {"value": value * state["value_scale"]}), carry
+            new_carry = self.history.refreshed(_torso_variables(weights, state), new_carry._replace(last_sample=sample))
+        return outputs | ({} if value is None else {"value": value * state["value_scale"]}), new_carry
 
     def _actor_with_cache(self, history: StepHistory) -> Actor:
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:

@@ -1,5 +1,7 @@
 """The kinds of policy network, which differ in their heads."""
 
+import functools
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -8,12 +10,13 @@ import jax.numpy as jnp
 from gymnasium.spaces import Discrete
 from jaxtyping import Array, PRNGKeyArray
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, summarize
 from traxel.models.contract import Tree
 from traxel.models.mlp import MLP
 from traxel.rl.networks.base import BodySettings, Features, PolicyNetwork, apply_head, init_head
+from traxel.rl.networks.exported import ExportedNetwork, LoadedNetwork
 from traxel.rl.spaces import Space, build_space
-from traxel.trainer.blueprints import rebuild_module
+from traxel.trainer.blueprints import needs_model, rebuild_module
 
 
 class PolicyAlone(PolicyNetwork):
@@ -99,12 +102,34 @@ class QNetwork(PolicyNetwork):
 _KINDS: dict[str, Any] = {each.kind: each for each in (PolicyAlone, PolicyAndValue, QNetwork)}
 
 
-def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> PolicyNetwork:
-    heads = dict(blueprint["heads"])
+def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> LoadedNetwork:
+    """`model` is the body, or the subclass that was trained, or the two as a pair."""
+    heads, network = dict(blueprint["heads"]), blueprint["network"]
+    kind = heads.pop("kind")
+    spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
+    subclass, given_body = _subclass_and_body(model)
+    if "subclass" in network and subclass is None:
+        if model is None:
+            return ExportedNetwork(network, *spaces)
+        raise needs_model(f"a body alone would not act as its class {network['subclass']} did")
     body = BodySettings(
-        rebuild_module(blueprint["network"], model),
+        rebuild_module(network.get("body", network), given_body),
         blueprint["normalize_observations"],
         blueprint["len_history_for_policy"],
     )
-    spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
-    return _KINDS[heads.pop("kind")](*spaces, body, **heads)
+    if subclass is None:
+        return _KINDS[kind](*spaces, body, **heads)
+    taken = [name for name in inspect.signature(subclass).parameters if name in heads]
+    try:
+        return subclass(*spaces, body, **{name: heads[name] for name in taken})
+    except TypeError as error:
+        raise UsageError(
+            f"model cannot be built from two spaces and a body ({summarize(error)}). "
+            "Give its other arguments with functools.partial."
+        ) from error
+
+
+def _subclass_and_body(model: Any) -> tuple[Any, Any]:
+    first, second = model if isinstance(model, tuple) and len(model) == 2 else (model, None)
+    kind = first.func if isinstance(first, functools.partial) else first
+    return (first, second) if inspect.isclass(kind) and issubclass(kind, PolicyNetwork) else (None, model)
