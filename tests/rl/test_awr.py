@@ -63,6 +63,12 @@ def test_a_fixed_std_is_safe_from_weight_decay():
     assert np.exp(trainer.state.weights["policy_head"]["log_std"]) == pytest.approx([0.4])
 
 
+@pytest.mark.parametrize("name", ["batch_size", "n_interactions_per_epoch", "n_actor_updates"])
+def test_a_huge_size_is_refused_by_name(name):
+    with pytest.raises(UsageError, match=f"{name}.*1,000,000,000,000"):
+        small_awr(**{name: 1e12})
+
+
 def test_actor_and_critic_have_their_own_optimizers_and_counts():
     with small_awr(actor_learning_rate=0) as trainer:
         before = trainer.state.weights

@@ -115,6 +115,28 @@ def test_target_kl_stops_the_updates_and_drops_the_one_that_went_too_far():
     assert latest(learn(Probe(matching), target_kl=9, **settings), "train/n_optimizer_steps") == 4
 
 
+def test_traxs_ways_to_give_a_rate_and_to_lift_a_limit():
+    limits = ("target_kl", "value_clip", "max_gradient_norm")
+    adam = functools.partial(optax.adam, learning_rate=3e-4)
+    with small_ppo(optimizer=adam, **dict.fromkeys(limits, np.inf)) as ppo:
+        assert [ppo.settings[name] for name in ("learning_rate", *limits)] == [3e-4, None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"n_interactions_per_epoch": 1e12, "batch_size": 3}, "n_interactions_per_epoch.*1,000,000,000,000"),
+        ({"n_interactions_per_epoch": 1e7, "model": MLP((10**6,))}, "n_interactions_per_epoch.*10,000,000.* GB"),
+        ({"n_passes": 1e14}, "n_passes = 100,000,000,000,000 .* GB"),
+        ({"n_interactions_per_epoch": 2 * 101, "batch_size": 90}, "Use a divisor, such as 101"),
+    ],
+)
+def test_sizes_that_cannot_work_are_refused(tmp_path, settings, message):
+    with pytest.raises(traxel.UsageError, match=message):
+        small_ppo(output_dir=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
 def test_value_clipping_holds_the_value_near_the_old_one():
     env = Probe(lambda coin, action, step: 50.0)
     settings = {"optimizer": optax.sgd, "learning_rate": 0.02, "n_passes": 400, "n_epochs": 1}
@@ -127,7 +149,7 @@ def test_schedules_count_environment_steps():
     with small_ppo(**schedules) as trainer:
         trainer.run(64)
         spent = trainer.state.weights
-        trainer.run(16)
+        trainer.train_epoch()
         assert_identical(trainer.state.weights, spent)
     for name in schedules:
         assert trainer.history.get("train", f"training/{name}") == [

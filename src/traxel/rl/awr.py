@@ -60,6 +60,7 @@ class AWR(ReplayTrainer):
             actor = actor.freezing("policy_head/log_std")
         rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}
         pace = _choose_pace(problem, given.n_trajectories_per_epoch)
+        network.check_batch_fits("n_interactions_per_epoch", pace.round_size)
         store = self._make_replay(network, pace, _DEFAULT_CAPACITY)
         return Solution(
             AWRLearning(network, {"actor": actor, "critic": critic}, store.ring, given).algorithm(),

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+from jaxtyping import PRNGKeyArray
+
 from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo import PPOLearning, PPOSettings
 from traxel.rl.experience.contract import Pace
@@ -12,6 +14,8 @@ from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.state import Learner
 
 _DEFAULT_N_MINIBATCHES = 4
 _DEFAULT_STEPS_PER_ENV = 128
@@ -48,12 +52,23 @@ def solve_by_ppo(
     """`size` is a rollout's, over all environments."""
     spaces = problem.observation_space, problem.action_space
     network = PolicyAndValue(*spaces, problem.body, given.initial_std, given.two_towers)
+    network.check_batch_fits(size_name, size)
+    check_fits_in_memory(
+        f"The order of n_passes = {given.n_passes:,} over {size:,} steps", 4 * given.n_passes * size, "Lower n_passes."
+    )
     optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
     settings = dataclasses.replace(
         given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
     )
+    learning = PPOLearning(network, optimizer, settings, problem.n_envs)
+
+    def init(key: PRNGKeyArray) -> Learner:
+        learner = learning.init(key)
+        network.check_batch_fits(size_name, size, learner.weights)
+        return learner
+
     return Solution(
-        PPOLearning(network, optimizer, settings, problem.n_envs).algorithm(),
+        learning.algorithm()._replace(init=init),
         network,
         Pace(size),
         flat_values(settings),
@@ -64,7 +79,8 @@ def solve_by_ppo(
 def _choose_batch_size(settings: PPOSettings, n_interactions: int, name: str) -> int:
     batch_size = settings.batch_size or n_interactions // math.gcd(n_interactions, _DEFAULT_N_MINIBATCHES)
     if n_interactions % batch_size:
-        divisors = (size for size in range(1, n_interactions + 1) if n_interactions % size == 0)
+        small = [size for size in range(1, math.isqrt(n_interactions) + 1) if n_interactions % size == 0]
+        divisors = small + [n_interactions // size for size in reversed(small)]
         raise UsageError(
             f"batch_size ({batch_size}) does not divide {name} ({n_interactions}). "
             f"Use a divisor, such as {min(divisors, key=lambda size: abs(size - batch_size))}."

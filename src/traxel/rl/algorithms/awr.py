@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from traxel.errors import UsageError
 from traxel.models.contract import Tree
 from traxel.rl.algorithms.cloning import imitation_loss
 from traxel.rl.algorithms.contract import Metrics, ReplayAlgorithm
@@ -22,6 +23,7 @@ from traxel.settings.checks import (
     Flag,
     Fraction,
     OptionalCount,
+    OptionalLimit,
     OptionalPositive,
     Positive,
     Settings,
@@ -37,6 +39,7 @@ Loss = Callable[[Tree, Tree, Slots, PRNGKeyArray | None], tuple[Scalar, Tree]]
 _PARTS = {"actor": ("torso", "policy_head"), "critic": ("value_torso", "value_head")}
 _VALUE_BATCH = 512
 _MOST_VALUE_SCALE = 1000.0
+_MOST_UPDATES = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +69,7 @@ class AWRSettings(Settings):
     critic_learning_rate: OptionalSchedulable = None
     n_actor_updates: Count = 1000
     n_critic_updates: Count = 200
-    max_gradient_norm: OptionalPositive = None
+    max_gradient_norm: OptionalLimit = None
     batch_size: Count = 256
     gamma: Fraction = 0.99
     lambda_: Fraction = 0.95
@@ -75,6 +78,14 @@ class AWRSettings(Settings):
     entropy_weight: Schedulable = 0.0
     initial_std: OptionalPositive = None
     learn_std: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_actor_updates + self.n_critic_updates > _MOST_UPDATES:
+            raise UsageError(
+                f"n_actor_updates ({self.n_actor_updates:,}) and n_critic_updates ({self.n_critic_updates:,}) are "
+                f"for one epoch, and may add up to {_MOST_UPDATES:,} at most. Lower them."
+            )
 
 
 def advantage_weights(advantage: Array, mask: Array, beta: float, clip: float) -> Array:
@@ -98,6 +109,7 @@ class AWRLearning:
 
     def init(self, key: PRNGKeyArray) -> Learner:
         weights, model_state = self.network.init(key)
+        self.network.check_batch_fits("batch_size", self.settings.batch_size, weights)
         # The critic learns the mean reward of a step, whose size does not depend on the discount.
         model_state["value_scale"] = jnp.float32(1 / max(1 - self.settings.gamma, 1 / _MOST_VALUE_SCALE))
         slots = {part: self.optimizers[part].init({name: weights[name] for name in _PARTS[part]}) for part in _PARTS}

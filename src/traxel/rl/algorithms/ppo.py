@@ -22,6 +22,7 @@ from traxel.settings.checks import (
     Fraction,
     NonNegative,
     OptionalCount,
+    OptionalLimit,
     OptionalPositive,
     Settings,
 )
@@ -59,16 +60,16 @@ class PPOSettings(Settings):
     initial_std: OptionalPositive = None
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
-    max_gradient_norm: OptionalPositive = 0.5
+    max_gradient_norm: OptionalLimit = 0.5
     batch_size: OptionalCount = None
     n_passes: Count = 10
     gamma: Fraction = 0.99
     lambda_: Fraction = 0.95
     clip_epsilon: Schedulable = 0.2
-    value_clip: OptionalPositive = None
+    value_clip: OptionalLimit = None
     value_weight: NonNegative = 0.5
     entropy_weight: Schedulable = 0.0
-    target_kl: OptionalPositive = None
+    target_kl: OptionalLimit = None
     normalize_advantages: Flag = True
     normalize_rewards: Flag = False
 
