@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.runs import files_of, record_of
 from traxel.cli import registry, shipped
+from traxel.cli.gin_config import budgets, reading
 
 PPO = ["train-rl", "--config_file=ppo_cartpole", "--config=PPO.n_passes=1", "--config=PPO.n_eval_episodes=0"]
 
@@ -20,8 +21,6 @@ def rates(folder):
 
 
 def lengths(name, *bindings):
-    from traxel.cli.gin_config import budgets, reading
-
     registry.register_all()
     config = reading.read_config([name], bindings)
     budgets.fit_decays(config)
@@ -29,6 +28,7 @@ def lengths(name, *bindings):
     return {b.name: b.value for b in config.in_force().values() if b.key[2] in ("decay_steps", "warmup_steps")}
 
 
+@pytest.mark.slow
 def test_a_new_run_decays_over_its_budget_and_a_resumed_one_keeps_its_schedule(traxel):
     assert traxel(*PPO, "--output_dir=run", "--config=train_rl.steps=1024", "--config=train_rl.n_epochs=2").status == 0
     shutil.copytree("run", "other")
@@ -52,6 +52,15 @@ def test_the_budget_of_a_config_that_the_user_put_in_the_folder_is_followed_too(
     Path("run/config.gin").write_text("include 'ppo_cartpole'\ntrain_rl.steps = 1024\ntrain_rl.n_epochs = 1")
     assert traxel("train-rl", *PPO[2:], "--output_dir=run").status == 0
     assert rates("run") == pytest.approx([7.5e-4])
+
+
+def test_a_run_whose_decay_did_not_follow_its_budget_goes_on_with_it(traxel):
+    """The first release began every run so."""
+    short = [*PPO, "--output_dir=run", "--config=train_rl.steps=256"]
+    assert traxel(*short, "--config=linear_decay.decay_steps=100_000").status == 0
+    assert traxel(*short, "--config=train_rl.steps=512").status == 0
+    assert rates("run") == pytest.approx([1e-3 * (1 - step / 100_000) for step in (256, 512)])
+    assert [change["name"] for change in record_of("run")["changes"]] == ["train_rl.steps"]
 
 
 def test_a_length_of_the_users_own_stays_and_a_budget_beyond_it_writes_nothing(traxel):

@@ -1,9 +1,8 @@
-"""Settings that move with the step. A schedule has its own length and never follows the budget."""
+"""Settings that move with the step. A schedule has its own length, so no budget moves it."""
 
 import dataclasses
 import itertools
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
@@ -14,8 +13,6 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError, summarize
 from traxel.settings import checks
 from traxel.trainer.history import History
-
-logger = logging.getLogger(__name__)
 
 Scalar = Float[Array, ""]
 Schedule = Callable[[Scalar], Any]
@@ -114,26 +111,6 @@ def check_schedulable(name: str, value: Any) -> Moving:
 
 Schedulable = Annotated[Moving, check_schedulable]
 OptionalSchedulable = Annotated[Moving | None, checks.optional(check_schedulable)]
-
-
-class DecayWatch:
-    """Warns of a budget that outlasts a schedule, such as the learning rate's, at whose zero nothing is learned."""
-
-    def __init__(self, name: str, schedule: Moving) -> None:
-        self._name = name
-        self._values_at = jax.jit(jax.vmap(lambda step: value_at(schedule, Clock(step))))
-
-    def warn_if_spent(self, step: int, final_step: int, bindings: Iterable[str]) -> None:
-        steps = np.linspace(step, final_step, 20, endpoint=False, dtype=np.float32)
-        values = np.asarray(self._values_at(steps))
-        if values[-1] == 0:
-            first_spent = np.flatnonzero(values).max(initial=-1) + 1
-            lengths = [name for name in bindings if name.endswith(("decay_steps", "transition_steps"))]
-            logger.warning(
-                "%s has decayed to zero by step %d, so the steps from there to %d are wasted. "
-                "A schedule does not follow the budget: raise %s, or set a new value.",
-                *(self._name, steps[first_spent], final_step, " and ".join(lengths) or "its decay_steps"),
-            )
 
 
 def _check_decay(initial_value: float, decay_steps: int, final_value: float) -> tuple[float, int, float]:

@@ -68,7 +68,7 @@ def _as_recorded(recorded: Mapping[str, str], lengths: list[Binding]) -> dict[Ke
 def _recorded_bindings(places: Iterable[PathLike | None]) -> Mapping[str, str] | None:
     for place in filter(None, places):
         with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
-            if not (record := read_checkpoint(place)).get("is_initial"):
+            if not (record := read_checkpoint(place))["is_initial"]:
                 return record["bindings"]
     return None
 

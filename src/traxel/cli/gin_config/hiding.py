@@ -83,7 +83,7 @@ class Hider:
             elif _MACRO.fullmatch(piece):
                 self._referred_to[bound].add(piece[1:])
                 self._macros |= {piece[1:]: secret} if secret else {}
-            elif kind == "string" or (kind == "word" and not piece.startswith("@")):
+            elif kind == "string" or (kind == "word" and not piece.startswith("@") and piece.strip(".")):
                 is_key = kind == "string" and _IS_A_KEY.match(text, token.end())
                 piece = self._hide_value(piece, "" if is_key else secret, is_bare=kind == "word")
             if kind != "space":
