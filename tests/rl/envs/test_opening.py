@@ -1,3 +1,4 @@
+import functools
 import sys
 import types
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from flax import linen
 from gymnasium import spaces
+from gymnasium.envs.classic_control import acrobot, cartpole, pendulum
 
 from tests.support.compiled_envs import CompiledCounter
 from tests.support.envs import Counter, Strict
@@ -55,6 +57,29 @@ def nested(depth):
 )
 def test_the_twin_is_used_only_where_it_ignores_nothing(name, settings, is_compiled):
     assert isinstance(open_env(name, EnvSettings(**settings)), CompiledEnv) == is_compiled
+
+
+class HeavyCartPole(cartpole.CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.gravity = 20.0
+
+
+@pytest.mark.parametrize(
+    ("name", "holder", "attribute", "patch"),
+    [
+        ("CartPole-v1", cartpole, "CartPoleEnv", HeavyCartPole),
+        ("CartPole-v1", cartpole.CartPoleEnv, "step", functools.wraps(cartpole.CartPoleEnv.step)(lambda *_: None)),
+        ("Acrobot-v1", acrobot.AcrobotEnv, "LINK_MASS_1", 2.0),
+        ("Pendulum-v1", pendulum, "angle_normalize", abs),
+    ],
+)
+def test_a_twin_stands_in_only_for_gymnasiums_own_class(monkeypatch, name, holder, attribute, patch):
+    assert isinstance(open_env(name, EnvSettings()), CompiledEnv)
+    monkeypatch.setattr(holder, attribute, patch)
+    assert not isinstance(open_env(name, EnvSettings()), CompiledEnv)
+    with pytest.raises(UsageError, match="unchanged class"):
+        open_env(name, EnvSettings(env_backend="compiled"))
 
 
 def test_an_id_may_name_a_module_in_the_working_directory(tmp_path, monkeypatch):
@@ -118,6 +143,12 @@ def test_only_the_environments_that_traxel_made_are_closed():
         ("FrozenLake-v1", {"env_backend": "compiled"}, "has no compiled twin"),
         ("CartPole-v1", {"env_backend": "compiled", "n_workers": 1}, "n_workers cannot apply"),
         ("CartPole-v1", {"n_workers": 3}, "n_workers is 3, but there are only 2"),
+        ("CartPole-v1", {"n_envs": 1e7}, "n_envs is 10,000,000, and may be at most 1,048,576"),
+        ("FrozenLake-v1", {"n_envs": 1e6}, "n_envs is 1,000,000, and at most 65,536"),
+        ("CartPole-v1", {"n_workers": 1e4}, "n_workers is 10,000, and may be at most 1,024"),
+        ("CartPole-v1", {"n_interactions_per_epoch": 1e12}, "n_envs=2 environments takes 42,000.0 GB"),
+        ("CartPole-v1", {"n_eval_episodes": 1e9}, "1,000,000,000 episodes at once"),
+        ("CartPole-v1", {"max_timestep_eval": "none"}, "max_timestep_eval must be one of 'auto'"),
         ("CartPole-v1", {"n_envs": 3}, r"\(16\) does not divide among n_envs \(3\). .* such as 18"),
         ("CartPole-v1", {"batch_size": 7}, r"batch_size \(7\) does not divide .* such as 8"),
         ("CartPole-v1", {"initial_std": 0.5}, "initial_std is for Box actions"),

@@ -22,14 +22,18 @@ def with_secrets(kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 def fail_to_make(what: str, error: Exception, fix: str, kwargs: Mapping[str, Any]) -> NoReturn:
     """Quotes the error without the secrets among the arguments. A traceback would show them, so then it has none."""
-    quoted = summarize(error)
-    for secret in (secrets := sorted(_secrets_in(dict(kwargs)), key=len, reverse=True)):
+    quoted, secrets = summarize(error), sorted(_secrets_in(kwargs), key=len, reverse=True)
+    for secret in secrets:
         quoted = quoted.replace(secret, HIDDEN)
     message = redact_text(f"Cannot make {what} ({quoted}). {fix}")
-    raise UsageError(message) from None if secrets or HIDDEN in message else error
+    cause = None if secrets or HIDDEN in message else error
+    raise UsageError(message) from cause
 
 
-def _secrets_in(kwargs: dict[str, Any]) -> Iterator[str]:
+def _secrets_in(kwargs: Mapping[str, Any]) -> Iterator[str]:
     for name, value in kwargs.items():
-        if is_plain(value) and redact(value, name) != value:
-            yield from _secrets_in(value) if isinstance(value, dict) and redact(value, name) != HIDDEN else [str(value)]
+        shown = redact(value, name) if is_plain(value) else value
+        if isinstance(shown, dict) and shown is not value:
+            yield from _secrets_in(value)
+        elif shown is not value and shown != value:
+            yield str(value)

@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support.runs import free_port, python_environment
+
+ONE_HOST = """
+import sys
+import jax, numpy as np
+address, host_id = sys.argv[1], int(sys.argv[2])
+jax.distributed.initialize(
+    address, 2, host_id, cluster_detection_method="deactivate", coordinator_bind_address=address
+)
+from tests.support.envs import Counter
+from traxel.rl.algorithms.contract import Action, Actor
+from traxel.rl.collectors.contract import CollectionSettings
+from traxel.rl.collectors.opening import make_collector
+from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.trainer import Learner
+from traxel.trainer.devices import Devices
+from traxel.trainer.schedules import Clock
+
+# Its sample is the step that its exploration was drawn for.
+actor = Actor(
+    lambda weights, state, carry, observation, noise: (Action(noise, (0 * noise).astype("int32")), carry),
+    lambda key, shape: jax.numpy.zeros(shape),
+    explore=lambda key, clock: clock.step,
+)
+env = open_env(Counter, EnvSettings(n_envs=2))
+collector = make_collector(env, actor, Devices(1, spans_hosts=True), (100, 4), CollectionSettings())
+collector.start(0)
+clock = Clock(np.float32(1000))
+rounds = [collector.collect(Learner((), (), ()), 0, i, clock.after(400 * i))[0].action for i in range(4)]
+print(np.ravel(rounds).tolist())
+"""
+
+
+@pytest.mark.slow
+def test_exploration_counts_the_steps_of_all_hosts():
+    command = [sys.executable, "-c", ONE_HOST, f"127.0.0.1:{free_port()}"]
+    hosts = [subprocess.Popen([*command, n], env=python_environment(), stdout=subprocess.PIPE) for n in "01"]
+    try:
+        printed = [host.communicate(timeout=300)[0] for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    for lines in printed:
+        np.testing.assert_array_equal(json.loads(lines.splitlines()[-1]), np.arange(1000, 2600))
