@@ -120,6 +120,7 @@ def test_the_same_id_inherits_the_arguments_and_another_does_not(tmp_path, monke
         folder = tmp_path if eval_env == other else None
         with small_ppo(env, folder, eval_env=eval_env, env_kwargs={"length": 6}, n_eval_episodes=1) as trainer:
             assert scores(trainer)["length_mean"] == length
+            trainer.save()
     policy = traxel.load_policy(tmp_path)
     assert [policy.evaluate(env, n_episodes=1).lengths for env in (None, same)] == [[3], [6]]
 

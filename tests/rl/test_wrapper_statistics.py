@@ -14,7 +14,7 @@ import traxel
 from tests.support.envs import Counter
 from tests.support.runs import assert_identical, small_ppo
 from tests.support.scripted_envs import normalized_counter
-from traxel import UsageError
+from traxel import RunError, UsageError
 from traxel.rl.envs.opening import EnvSettings, open_env
 
 
@@ -125,3 +125,11 @@ def test_statistics_reach_environments_in_gymnasiums_own_processes():
             seen = group.reset(np.ones(1, bool), np.zeros(1, int)), group.step(np.zeros(1, int)).observation
         assert [each[0, 0] for each in seen] == pytest.approx([-5, -4.5])
         assert group.get_statistics()[0]["obs_rms/count"] == 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_statistics_that_are_not_finite_are_not_saved(tmp_path):
+    with small_ppo(lambda: NormalizeReward(Counter(reward=1e200)), tmp_path) as trainer:
+        with pytest.raises(RunError, match="return_rms/var is not finite"):
+            trainer.run(16)
+        assert not (tmp_path / "checkpoints" / "16").exists()

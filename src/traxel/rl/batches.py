@@ -90,7 +90,7 @@ def conform(space: Any, batch: Any) -> Any:
     if batch.shape[1:] != space.shape:
         batch = in_shape(space, batch)
     dtype = batch_dtype(space)
-    if batch.dtype == dtype == space.dtype:
+    if batch.dtype == space.dtype and batch.dtype.type is dtype:
         return batch
     if batch.dtype.kind in "SUc":
         raise ValueError(f"{'complex numbers' if batch.dtype.kind == 'c' else 'text'} where {space.dtype} is due")

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from traxel.errors import UsageError
+from traxel.errors import UsageError, non_finite_error
 from traxel.models.contract import Tree
 from traxel.rl import reports
 from traxel.rl.algorithms.contract import Algorithm
@@ -200,17 +201,16 @@ class PolicyBasedTrainer(Trainer):
                 raise UsageError("eval_env would be ignored, because n_eval_episodes is 0. Raise that.")
             return False
         if train_env is None and eval_env is None:
-            why, fix = "The dataset names no environment that is installed, so there is no evaluation.", "one"
-        elif self._collector and is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
+            logger.warning("The dataset names no environment that is installed, so there is no evaluation. Give one.")
+            return False
+        if self._collector and is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
             why = "Evaluation needs environments of its own, and none can be made from a ready-made train_env."
-            fix = "another"
-        else:
-            return True
-        is_asked_for = settings not in (EvaluationSettings(), EvaluationSettings(max_timestep_eval=USUAL_STEP_CAP))
-        if eval_env is not None or is_asked_for:
-            raise UsageError(f"{why} Pass {fix} as eval_env, or set n_eval_episodes=0.")
-        logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
-        return False
+            unasked = EvaluationSettings(), EvaluationSettings(max_timestep_eval=USUAL_STEP_CAP)
+            if eval_env is not None or settings not in unasked:
+                raise UsageError(f"{why} Pass another as eval_env.")
+            logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
+            return False
+        return True
 
     def _make_evaluation(self, env: Any, env_settings: EnvSettings) -> Evaluation:
         settings, filmed = self._shared.evaluation, None
@@ -294,8 +294,11 @@ class PolicyBasedTrainer(Trainer):
 
     def _make_record(self) -> Record:
         """The blueprint is the part that snapshots keep too."""
-        record = super()._make_record()
-        if statistics := self._statistics():
+        record, statistics = super()._make_record(), self._statistics()
+        for name, array in statistics.items():
+            if not np.isfinite(array).all():
+                raise non_finite_error(f"the wrappers' {name}", self.step, "Bound what the environment gives them.")
+        if statistics:
             record["blueprint"] |= {"wrapper_statistics": statistics}
         return record
 

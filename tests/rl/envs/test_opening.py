@@ -146,7 +146,11 @@ def test_only_the_environments_that_traxel_made_are_closed():
         ("CartPole-v1", {"n_envs": 1e7}, "n_envs is 10,000,000, and may be at most 1,048,576"),
         ("FrozenLake-v1", {"n_envs": 1e6}, "n_envs is 1,000,000, and at most 65,536"),
         ("CartPole-v1", {"n_workers": 1e4}, "n_workers is 10,000, and may be at most 1,024"),
-        ("CartPole-v1", {"n_interactions_per_epoch": 1e12}, "n_envs=2 environments takes 42,000.0 GB"),
+        (
+            lambda: Strict(spaces.Box(0, 1, (10**5,)), spaces.Discrete(2)),
+            {"n_interactions_per_epoch": 1e9},
+            "1,000,000,000 steps in n_envs=2 environments takes 800,010.0 GB",
+        ),
         ("CartPole-v1", {"n_eval_episodes": 1e9}, "1,000,000,000 episodes at once"),
         ("CartPole-v1", {"max_timestep_eval": "none"}, "max_timestep_eval must be one of 'auto'"),
         ("CartPole-v1", {"n_envs": 3}, r"\(16\) does not divide among n_envs \(3\). .* such as 18"),

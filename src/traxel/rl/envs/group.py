@@ -13,7 +13,7 @@ from traxel.errors import UsageError
 from traxel.rl.batches import stack_observations, to_space_type
 from traxel.rl.envs import wrappers
 from traxel.rl.envs.old_api import OldApiAdapter, as_gymnasium
-from traxel.rl.envs.step_results import as_flags, as_rewards
+from traxel.rl.envs.step_results import as_outcomes
 from traxel.rl.envs.wrappers import Statistics
 from traxel.rl.spaces import Space
 
@@ -137,10 +137,9 @@ class LocalEnvs(EnvGroup):
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         return GroupStep(
             stack_observations(self.observation_space, observations),
-            as_rewards(rewards, self.n_envs),
-            as_flags("terminated flag", terminated, self.n_envs),
-            as_flags("truncated flag", truncated, self.n_envs),
-            lost_life=self._lost_lives(infos) if self._lives else None,
+            *as_outcomes(rewards, terminated, truncated, self.n_envs),
+            None,
+            self._lost_lives(infos) if self._lives else None,
         )
 
     def time_limit(self) -> int | None:

@@ -33,8 +33,19 @@ def check_vector_result(result: Any) -> None:
         raise UsageError(f"A vector environment's {_RULE}, but gave {_outline(result)}.")
 
 
-def as_rewards(values: Any, n_envs: int) -> npt.NDArray[np.float64]:
-    return _as_numbers("reward", "one number", values, n_envs).astype(np.float64, copy=False)
+def as_outcomes(rewards: Any, terminated: Any, truncated: Any, n_envs: int) -> tuple[Any, Any, Any]:
+    """Returns new arrays with an entry for each environment: one of float64, and two of booleans."""
+    try:  # The usual case, at every step of a host environment.
+        numbers, flags = np.array(rewards), np.array((terminated, truncated))
+        if numbers.dtype.kind in "fi" and flags.dtype.kind == "b" and flags.shape[1:] == numbers.shape == (n_envs,):
+            return np.asarray(numbers, np.float64), flags[0], flags[1]
+    except (ValueError, TypeError):
+        pass
+    return (
+        _as_numbers("reward", "one number", rewards, n_envs).astype(np.float64),
+        as_flags("terminated flag", terminated, n_envs),
+        as_flags("truncated flag", truncated, n_envs),
+    )
 
 
 def as_flags(name: str, values: Any, n_envs: int) -> npt.NDArray[np.bool_]:

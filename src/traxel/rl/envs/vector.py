@@ -64,13 +64,12 @@ class VectorEnvs(EnvGroup):
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
         observation, reward, terminated, truncated, info = self._step(to_space_type(self.action_space, actions))
         self._latest = observation = self._copy(observation)
-        terminated = step_results.as_flags("terminated flag", terminated, self.n_envs)
-        truncated = step_results.as_flags("truncated flag", truncated, self.n_envs)
+        reward, terminated, truncated = step_results.as_outcomes(reward, terminated, truncated, self.n_envs)
         if self._mode is AutoresetMode.SAME_STEP and (done := terminated | truncated).any():
             rows = stack_observations(self.observation_space, _final_observations(info, done))
             observation = replace_rows(self.observation_space, observation, done, rows)
         is_reset, self._about_to_reset = self._about_to_reset, None
-        return GroupStep(observation, step_results.as_rewards(reward, self.n_envs), terminated, truncated, is_reset)
+        return GroupStep(observation, reward, terminated, truncated, is_reset)
 
     def time_limit(self) -> int | None:
         limits = [wrappers.time_limit_of(env) or 0 for env in self._members(wrappers.LIMIT_ATTRIBUTES)]

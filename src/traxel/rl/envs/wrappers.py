@@ -27,7 +27,7 @@ def time_limit_of(env: Any) -> int | None:
     layers = _layers(env)
     limits = [getattr(layer, name, None) for layer in layers for name in LIMIT_ATTRIBUTES]
     limits.append(_atari_frames(layers[-1]))
-    return min((int(x) for x in limits if isinstance(x, numbers.Real) and 0 < float(x) < np.inf), default=None)
+    return max((int(x) for x in limits if isinstance(x, numbers.Real) and 0 < float(x) < np.inf), default=None)
 
 
 def read_statistics(env: Any) -> Statistics:
