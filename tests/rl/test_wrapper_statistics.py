@@ -44,6 +44,7 @@ def warnings_in(caplog):
 )
 def test_a_resume_is_exact(tmp_path, caplog, env, settings):
     with small_ppo(env, tmp_path, **settings) as trainer:
+        trainer.reset(tmp_path)
         trainer.run(32)
     with small_ppo(env, tmp_path, **settings) as trainer:
         trainer.run(32)
@@ -76,9 +77,10 @@ def test_evaluation_sees_what_training_saw(trained):
     np.testing.assert_allclose(np.array(evaluated)[:4, 0], expected, atol=1e-4)
 
 
-def test_a_loaded_policy_sees_what_training_saw(trained, tmp_path):
+@pytest.mark.parametrize("place", ["snapshots/32", "checkpoints/best"])
+def test_a_loaded_policy_sees_what_training_saw(trained, tmp_path, place):
     folder, _, expected = trained
-    policy, seen = traxel.load_policy(folder / "snapshots" / "32"), []
+    policy, seen = traxel.load_policy(folder / place), []
     env = Watched(NormalizeObservation(Counter()), seen)
     for play in policy.evaluate, functools.partial(policy.record, tmp_path / "played"):
         seen.clear()

@@ -28,7 +28,9 @@ def stack_observations(space: Space, observations: Sequence[Any]) -> Any:
     """Copies single observations into a batch."""
     try:
         if type(space) is spaces.Box:  # The usual case, at every step of a host environment.
-            return conform(space, np.array(observations))
+            batch = np.array(observations)
+            is_ready = batch.dtype is space.dtype and batch.dtype.char in "fB" and batch.shape[1:] == space.shape
+            return batch if is_ready else conform(space, batch)
         return map_space(lambda leaf, *values: conform(leaf, np.array(values)), space, *observations)
     except (ValueError, TypeError, LookupError) as error:
         raise misfit_error(space, error) from error
@@ -153,7 +155,7 @@ def to_space_type(space: Any, actions: Any) -> Any:
     """Returns a copy of a batch of actions in the space's own type."""
     converted = actions.astype(space.dtype)
     # A float64 range may be so narrow that it holds no float32.
-    return converted.clip(space.low, space.high) if space.dtype == np.float64 else converted
+    return converted.clip(space.low, space.high) if converted.dtype.type is np.float64 else converted
 
 
 def misfit_error(space: Space, problem: object) -> UsageError:

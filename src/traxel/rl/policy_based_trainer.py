@@ -249,6 +249,10 @@ class PolicyBasedTrainer(Trainer):
         if has_world_model:
             self._learner = copy_world_model(self._learner, self._network)
 
+    def _restore(self, record: Record, origin: Path | None, init_checkpoint: Path | None) -> None:
+        super()._restore(record, origin, init_checkpoint)
+        self._inherited_statistics = statistics_of(record)
+
     def _start_source(self, record: Record | None) -> None:
         self._unread: _UnreadEpoch | None = None
         self._is_in_mid_epoch = False
@@ -272,14 +276,14 @@ class PolicyBasedTrainer(Trainer):
         if self._collector is None:
             return False
         if record is None or not saved:
-            self._collector.start(self.random_seed, 0, statistics_of(record) if record else self._inherited_statistics)
+            self._collector.start(self.random_seed, 0, self._inherited_statistics)
             return False
         old = record["settings"]
         changed = [name for name in _SETTINGS_THAT_END_EPISODES if redact(old[name], name) != self.settings[name]]
         if self.settings["env_backend"] == "gymnasium" and old["n_hosts"] != self.settings["n_hosts"]:
             changed.append("the number of hosts")
         if changed:
-            self._collector.start(self.random_seed, int(saved["episode"].max()) + 1, statistics_of(record))
+            self._collector.start(self.random_seed, int(saved["episode"].max()) + 1, self._inherited_statistics)
         reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, saved)
         if reason:
             logger.warning("The resume is inexact, and new episodes begin: %s.", reason)
@@ -292,9 +296,9 @@ class PolicyBasedTrainer(Trainer):
     def _statistics(self) -> Statistics:
         return self._collector.statistics() if self._collector else {}
 
-    def _make_record(self) -> Record:
-        """The blueprint is the part that snapshots keep too."""
-        record, statistics = super()._make_record(), self._statistics()
+    def _run_entries(self) -> Record:
+        """The wrappers' statistics go wherever the weights do. At step 0 they are those from before the first reset."""
+        record, statistics = super()._run_entries(), self._statistics() if self.step else self._inherited_statistics
         for name, array in statistics.items():
             if not np.isfinite(array).all():
                 raise non_finite_error(f"the wrappers' {name}", self.step, "Bound what the environment gives them.")

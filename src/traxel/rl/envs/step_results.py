@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError, summarize
 
+_BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
 _RULE = "`step` must return (observation, reward, terminated, truncated, info)"
 _OLD_RULE = f"{_RULE}, or in the old Gym API (observation, reward, done, info)"
 
@@ -36,9 +37,9 @@ def check_vector_result(result: Any) -> None:
 def as_outcomes(rewards: Any, terminated: Any, truncated: Any, n_envs: int) -> tuple[Any, Any, Any]:
     """Returns new arrays with an entry for each environment: one of float64, and two of booleans."""
     try:  # The usual case, at every step of a host environment.
-        numbers, flags = np.array(rewards), np.array((terminated, truncated))
-        if numbers.dtype.kind in "fi" and flags.dtype.kind == "b" and flags.shape[1:] == numbers.shape == (n_envs,):
-            return np.asarray(numbers, np.float64), flags[0], flags[1]
+        numbers, ends, cuts = np.array(rewards), np.array(terminated), np.array(truncated)
+        if ends.dtype is cuts.dtype is _BOOL and numbers.shape == ends.shape == cuts.shape == (n_envs,):
+            return numbers if numbers.dtype is _FLOAT else numbers.astype(_FLOAT, casting="safe"), ends, cuts
     except (ValueError, TypeError):
         pass
     return (
