@@ -46,7 +46,8 @@ class SpreadCollector(Collector):
         )
 
     def statistics(self) -> Statistics:
-        return pooled(hosts.gather(self._own.statistics()))
+        own = self._own.statistics()
+        return own and pooled(hosts.gather(own))
 
     def take_timings(self) -> dict[str, float]:
         return self._own.take_timings()
