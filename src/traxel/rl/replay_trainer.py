@@ -13,9 +13,8 @@ from traxel.rl.algorithms.contract import ReplayAlgorithm
 from traxel.rl.batches import blank_observations
 from traxel.rl.collectors.contract import CollectionSettings
 from traxel.rl.datasets.contract import Dataset
-from traxel.rl.datasets.env_specs import NamedEnv
-from traxel.rl.datasets.opening import NoDatasetError, open_dataset
-from traxel.rl.envs import atari
+from traxel.rl.datasets.opening import open_dataset, own_env
+from traxel.rl.datasets.prefill import Prefill
 from traxel.rl.envs.compiled import CompiledEnv
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import EnvSettings, open_env
@@ -63,6 +62,7 @@ class ReplayTrainer(PolicyBasedTrainer):
     ) -> None:
         self._replay_settings = replay
         self._saved_settings = saved_settings(output_dir, shared.run.resume_from) or {}
+        self._prefill = Prefill(replay.prefill_dataset) if replay.prefill_dataset else None
         self._dataset: Dataset | None = open_dataset(replay.dataset) if replay.dataset else None
         if self._dataset:
             self._dataset_fingerprint = self._dataset.fingerprint()
@@ -79,10 +79,11 @@ class ReplayTrainer(PolicyBasedTrainer):
         n_resident = replay.n_resident_shards or _DEFAULT_N_RESIDENT_SHARDS
         self._rota = ShardRota(n_shards, n_resident, replay.redraw_every_n or _DEFAULT_REDRAW_EVERY_N)
         self._is_env_the_datasets = train_env is None and eval_env is None
+        kwargs = shared.envs.env_kwargs or {}
         if (
             self._dataset
             and eval_env is None
-            and (env := self._env_of(self._dataset, train_env, shared.envs.env_kwargs or {}))
+            and (env := own_env(self._dataset, train_env, kwargs, self._saved_settings))
         ):
             envs = dataclasses.replace(shared.envs, env_kwargs=env.kwargs or None)
             train_env, shared = env.id, dataclasses.replace(shared, envs=envs)
@@ -101,19 +102,6 @@ class ReplayTrainer(PolicyBasedTrainer):
             if describe(given[name]) not in (default, begun_with.get(name, default))
         ]:
             raise UsageError(f"{reason}, so a setting would be ignored. Set {' and '.join(idle)}, or leave that out.")
-
-    def _env_of(self, dataset: Dataset, named: Any, kwargs: dict[str, Any]) -> NamedEnv | None:
-        """Returns the dataset's own environment with the user's arguments, unless they name more than its game."""
-        if named is not None and not (isinstance(named, str) and atari.is_atari(named)):
-            return None
-        env, recorded_in = (
-            each and NamedEnv(each.id, each.kwargs | kwargs) for each in map(dataset.environment, (True, False))
-        )
-        if named is not None:
-            return env if env and env.id == named and not env.kwargs.get("preprocessing", True) else None
-        # A run that was scored there so far must keep to it, or its curve would change its meaning.
-        scored_in = [self._saved_settings.get("env_name"), self._saved_settings.get("env_kwargs") or {}]
-        return recorded_in if recorded_in and describe(list(recorded_in)) == scored_in else env
 
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         dataset, shared = self._dataset, self._shared
@@ -154,10 +142,8 @@ class ReplayTrainer(PolicyBasedTrainer):
         """Also returns what would make it smaller."""
         if pace.n_trajectories:
             raise UsageError("n_trajectories_per_epoch is for a run that collects. With a dataset, set it to None.")
-        given, capacity = (
-            self._replay_settings.replay_capacity,
-            sum(sorted(dataset.shard_sizes)[-self._rota.n_resident :]),
-        )
+        given, sizes = self._replay_settings.replay_capacity, sorted(dataset.shard_sizes)
+        capacity = sum(sizes[-self._rota.n_resident :])
         if capacity > (given or capacity):
             raise UsageError(
                 f"replay_capacity is {given:,}, and the dataset needs {capacity:,} at a time. Set it to None."
@@ -180,7 +166,7 @@ class ReplayTrainer(PolicyBasedTrainer):
             needs = [(default, "Set a lower replay_capacity.")]
         if self._saved_settings and not self._saved_settings.get("dataset"):
             needs.append((self._saved_settings.get("replay_capacity") or 0, "Set a lower replay_capacity."))
-        elif self._replay_settings.prefill_dataset and (size := sum(self._prefill.shard_sizes)) > needs[0][0]:
+        elif self._prefill and (size := sum(self._prefill.dataset.shard_sizes)) > needs[0][0]:
             needs.append((size + needs[0][0], "To keep only the end of prefill_dataset, set replay_capacity."))
         return max(needs)
 
@@ -195,17 +181,9 @@ class ReplayTrainer(PolicyBasedTrainer):
             read_shard = functools.partial(self._read_shard, self._dataset)
             return StoredExperience(algorithm, store, read_shard, self._rota, self._devices, solution.pace)
         assert self._collector is not None
-        prefill = functools.partial(self._read_prefill, store.ring.capacity)
-        keeps_play, has_prefill = self._dump is not None, self._replay_settings.prefill_dataset is not None
-        return ReplayedExperience(
-            algorithm,
-            store,
-            self._collector,
-            self._devices,
-            solution.pace,
-            prefill if has_prefill else None,
-            keeps_play,
-        )
+        prefill = functools.partial(self._read_prefill, self._prefill, store.ring.capacity) if self._prefill else None
+        keeps_play = self._dump is not None
+        return ReplayedExperience(algorithm, store, self._collector, self._devices, solution.pace, prefill, keeps_play)
 
     def _check_shapes(self, shapes: Learner) -> None:
         super()._check_shapes(shapes)
@@ -227,7 +205,8 @@ class ReplayTrainer(PolicyBasedTrainer):
         self._prefill_fingerprint: str | None = None
         if record and "replay" in record["logs"]:
             self._prefill_fingerprint = record.get("prefill_fingerprint")
-            self._refuse_other_prefill(was_prefilled=bool(record["settings"].get("prefill_dataset")))
+            if self._prefill:
+                self._prefill.check_filled(self._prefill_fingerprint, bool(record["settings"]["prefill_dataset"]))
         super()._start_source(record)
         if record and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
             # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
@@ -238,39 +217,9 @@ class ReplayTrainer(PolicyBasedTrainer):
                     "Give a new output_dir; or to go on with this data, set allow_new_data=True."
                 )
 
-    def _refuse_other_prefill(self, was_prefilled: bool) -> None:
-        """The replay is saved with the run, so the dataset itself need not be there any more."""
-        if not self._replay_settings.prefill_dataset:
-            return
-        if self._prefill_fingerprint is None:
-            is_same = was_prefilled
-        else:
-            try:
-                is_same = self._prefill.fingerprint() == self._prefill_fingerprint
-            except NoDatasetError:
-                is_same = was_prefilled
-        if not is_same:
-            raise UsageError(
-                f"This run has a replay already, which prefill_dataset {self._replay_settings.prefill_dataset} did not "
-                "fill and cannot fill now. To go on with that replay, set prefill_dataset=None. To start from this "
-                "dataset, give a new output_dir; init_checkpoint carries weights over."
-            )
-
-    @functools.cached_property
-    def _prefill(self) -> Dataset:
-        assert self._replay_settings.prefill_dataset
-        return open_dataset(self._replay_settings.prefill_dataset)
-
-    def _read_prefill(self, capacity: int) -> Iterator[Cells]:
-        """Skips the shards that later ones would push out of the replay."""
-        dataset, sizes = self._prefill, self._prefill.shard_sizes
-        dataset.adopt_spaces(self._problem.observation_space, self._problem.action_space)
-        self._prefill_fingerprint = dataset.fingerprint()
-        if capacity < sum(sizes):
-            logger.info("replay_capacity keeps the last %d of prefill_dataset's %d observations.", capacity, sum(sizes))
-        for shard in range(len(sizes)):
-            if sum(sizes[shard + 1 :]) < capacity:
-                yield from map(self._clipped, dataset.read(shard))
+    def _read_prefill(self, prefill: Prefill, capacity: int) -> Iterator[Cells]:
+        self._prefill_fingerprint = prefill.dataset.fingerprint()
+        return map(self._clipped, prefill.read(capacity, self._problem.observation_space, self._problem.action_space))
 
     def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
         if dataset.fingerprint() != self._dataset_fingerprint:

@@ -16,6 +16,7 @@ import traxel
 from tests.rl.test_dqn import LEARNING
 from tests.support.envs import Counter, Fork
 from tests.support.runs import files_of, record_of, replay_of, small_awr, small_dqn, small_ppo
+from tests.trainer.test_formats import FORMATS, offline_dqn
 from traxel import UsageError, models, rl
 from traxel.cli.main import main
 from traxel.rl.envs.atari import make_atari, register_games
@@ -227,6 +228,14 @@ def test_a_dataset_is_scored_in_its_evaluation_environment_unless_a_run_began_ot
         old.run(16)
     with small_dqn(None, tmp_path, dataset=cartpole) as resumed:
         assert resumed.changes == []
+
+
+def test_other_data_is_noticed_by_a_run_that_is_older_than_fingerprints(tmp_path):
+    run, dataset = (shutil.copytree(FORMATS / "1" / name, tmp_path / name) for name in ("dqn_offline", "dataset"))
+    with h5py.File(dataset / "data" / "main_data.hdf5", "a") as file:
+        file["episode_0/rewards"][0] += 1
+    with contextlib.chdir(tmp_path), pytest.raises(UsageError, match="not the one that this run was trained on"):
+        offline_dqn(run)
 
 
 @pytest.mark.parametrize("field", ["entry_point", "additional_wrappers", None])

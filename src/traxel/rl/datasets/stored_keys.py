@@ -14,7 +14,7 @@ _UNFIT_FOR_A_NAME = re.compile(r"[/\0]|^\.?$")
 
 def stand_ins(space: Space) -> dict[Any, str]:
     """Returns a name for each key that needs one."""
-    keys, names = list(dict.fromkeys(_keys_in(space))), {}
+    keys, names = list(dict.fromkeys(_keys_in(space))), dict[Any, str]()
     for key in keys:
         if not isinstance(key, str | int):
             raise UsageError(

@@ -60,7 +60,7 @@ def lay_out(rollout: Rollout, tails: Any, xp: Any, positions: Any = ()) -> Layou
         rollout.next_observation, rollout.action, rollout.reward, rollout.terminated, rollout.truncated, own - before
     )
     opening = xp.concatenate([xp.minimum(tails[None], START), xp.zeros_like(own[1:])])
-    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-2]), opening, positions)
+    starts = Cells(rollout.observation, *map(xp.zeros_like, steps[1:-1]))._replace(back=opening, position=positions)
     steps = steps._replace(position=jax.tree.map(lambda before: before + 1, positions))
     n_cells = own[-1, -1] + 1
     return Layout(

@@ -21,7 +21,7 @@ def check_replay_fits(capacity: int, n_bytes: int, devices: Devices | None, fix:
     n_copies = devices.count if devices and capacity % devices.count else 1  # What does not divide is not split.
     if devices and devices.first.platform == "cpu":
         n_copies += 1  # It is filled on the host, then copied.
-    check_fits_in_memory(what, n_bytes * n_copies, fix, devices and _memory_of(devices))
+    check_fits_in_memory(what, n_bytes * n_copies, fix, _memory_of(devices) if devices else None)
     if capacity > MAX_CAPACITY:
         raise UsageError(
             f"A replay holds at most {MAX_CAPACITY:,} observations, and this one needs {capacity:,}. {fix}"

@@ -25,7 +25,7 @@ _MOST_PIECE_ROWS = 1 << 16
 
 # A callback gets its arguments on the CPU backend, which JAX_PLATFORMS=tpu leaves out. It has to be named before the
 # first computation. The first platform stays the default.
-if (_platforms := jax.config.jax_platforms) and "cpu" not in _platforms.split(","):
+if (_platforms := jax.config.values["jax_platforms"]) and "cpu" not in _platforms.split(","):
     jax.config.update("jax_platforms", f"{_platforms},cpu")
 
 
@@ -213,5 +213,5 @@ def _check_cpu_backend() -> None:
     except RuntimeError as error:
         raise UsageError(
             "A replay in the host's memory needs JAX's CPU backend, and JAX was started without it. "
-            f"Set JAX_PLATFORMS={jax.config.jax_platforms}, or replay_location='device'."
+            f"Set JAX_PLATFORMS={jax.config.values['jax_platforms']}, or replay_location='device'."
         ) from error
