@@ -15,7 +15,7 @@ from traxel.rl.datasets.minari_writing import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.opening import blueprint_of_env, open_env
 from traxel.rl.evaluation import time_limit
-from traxel.rl.networks.base import PolicyNetwork
+from traxel.rl.networks.exported import LoadedNetwork
 from traxel.rl.playing import PlaySettings, Score, as_in_training, check_return, choose_env, score_of
 from traxel.rl.replay.cells import Cells
 from traxel.seeds import derive_seed
@@ -28,7 +28,7 @@ _RECORDED_ROUND = 64
 
 
 def record_episodes(
-    network: PolicyNetwork,
+    network: LoadedNetwork,
     learner: Learner,
     record: Record,
     env: Any,
