@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog, SourceMetadata
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tests.support import events
+from tests.support import events, real_folders
 from traxel.jaxboard import SummaryWriter
 
 ALIVE = [("rare", 2, 1), *(("x", step, 1) for step in range(1, 5))]
@@ -34,7 +34,7 @@ def point(step, value):
     return Event(step=step, summary=Summary(value=[Summary.Value(tag="x", simple_value=value)]))
 
 
-@pytest.mark.parametrize("scheme", ["", "local://"])
+@pytest.mark.parametrize("scheme", ["", real_folders.SCHEME])
 def test_dead_points_leave_the_event_files_and_are_kept(tmp_path, scheme):
     write_dead_run(tmp_path)
     with SummaryWriter(f"{scheme}{tmp_path}", start_step=5) as writer:

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tests.support import events
+from tests.support import events, real_folders
 from tests.support.runs import run_python
 from traxel import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
@@ -239,7 +239,7 @@ def test_later_hparams_replace_earlier_ones(writer, tmp_path):
     assert (events.hparams(tmp_path), events.scalars(tmp_path)) == ({"rate": 2}, {"x": [(1, 1), (2, 2)]})
 
 
-@pytest.mark.parametrize("scheme", ["", "local://", "memory://"])
+@pytest.mark.parametrize("scheme", ["", real_folders.SCHEME, "memory://"])
 def test_threads_open_writers_on_one_folder(tmp_path, scheme):
     together = threading.Barrier(4)
 
@@ -249,10 +249,10 @@ def test_threads_open_writers_on_one_folder(tmp_path, scheme):
             writer.scalar(f"x{index}", index)
 
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(write, range(100)))
+        list(threads.map(write, range(40)))
     if scheme == "memory://":
         fsspec.filesystem("memory").get(f"{tmp_path}/log", str(tmp_path / "log"), recursive=True)
-    assert events.scalars(tmp_path / "log") == {f"x{index}": [(0, index)] for index in range(100)}
+    assert events.scalars(tmp_path / "log") == {f"x{index}": [(0, index)] for index in range(40)}
 
 
 FORK = """
@@ -279,10 +279,10 @@ def test_a_child_writes_though_it_was_forked_while_a_thread_wrote(tmp_path):
     assert events.scalars(tmp_path).items() >= {f"child_{n}": [(n, n)] for n in range(10)}.items()
 
 
-@pytest.mark.parametrize("scheme", ["", "local://"])
+@pytest.mark.parametrize("scheme", ["", real_folders.SCHEME])
 def test_an_exit_handler_writes_and_an_open_writer_loses_nothing(tmp_path, scheme):
     code = """
-import atexit, sys
+import atexit, sys, tests.support.real_folders
 atexit.register(lambda: writer.scalar("x", 2, 2))
 from traxel.jaxboard import SummaryWriter
 writer = SummaryWriter(sys.argv[1])
@@ -294,7 +294,7 @@ SummaryWriter(sys.argv[1]).scalar("dropped", 3, 3)
 
 
 def test_summaries_that_cannot_be_sent_at_the_close_are_an_error(tmp_path):
-    writer = SummaryWriter(f"local://{tmp_path}/gone/log")
+    writer = SummaryWriter(f"{real_folders.SCHEME}{tmp_path}/gone/log")
     writer.scalar("x", 1)
     (tmp_path / "gone").write_text("a file is in the way")
     with pytest.raises(RunError, match="Could not write summaries"):

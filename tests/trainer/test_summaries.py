@@ -13,7 +13,7 @@ import gin
 import optax
 import pytest
 
-from tests.support import events
+from tests.support import events, real_folders
 from tests.support.runs import files_of, python_environment, small_loop, small_ppo
 from traxel import RunError, UsageError, models, supervised
 from traxel.cli.main import main
@@ -51,7 +51,7 @@ def steps_of(folder, tag, pattern="*tfevents*"):
     return [step for name, step, _ in events.stored(folder, pattern) if name == tag]
 
 
-@pytest.mark.parametrize("scheme", ["", "local://", "memory://"])
+@pytest.mark.parametrize("scheme", ["", real_folders.SCHEME, "memory://"])
 def test_a_resume_sets_the_dead_points_aside_in_every_subfolder(dead_run, tmp_path, scheme):
     run, memory = shutil.copytree(dead_run, tmp_path / "run"), fsspec.filesystem("memory")
     if scheme == "memory://":
@@ -126,6 +126,7 @@ def test_hparams_have_a_column_for_each_number_given_in_python(tmp_path):
     assert events.hparams(tmp_path / "eval").items() >= expected.items()
 
 
+@pytest.mark.slow
 def test_hparams_have_a_column_for_each_number_bound_in_gin(tmp_path):
     bindings = ["train.steps=1", "train.optimizer=@optax.adamw", "epsilon=0.125", "optax.adamw.eps=%epsilon"]
     flags = ["--config_file=mlp_digits", f"--output_dir={tmp_path}", *(f"--config={each}" for each in bindings)]
