@@ -79,6 +79,21 @@ def test_an_endless_stream_needs_a_number_of_batches(monkeypatch):
         evaluate(numbers, [l2_loss])
 
 
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_an_iterator_is_measured_whole_or_refused(monkeypatch, is_batched):
+    def numbers(n):
+        column = np.zeros(1)
+        for number in range(n):
+            column[0] = number
+            yield column, np.zeros(1)
+
+    monkeypatch.setattr("traxel.supervised.data.single_examples.MAX_STREAM_PASS", 1500)
+    mean_square = 1499 * 2999 / 6
+    assert evaluate(Pipeline(numbers(1500), is_batched=is_batched), [l2_loss], 500) == [pytest.approx(mean_square)]
+    with pytest.raises(UsageError, match="does not end within 1,500 examples"):
+        evaluate(Pipeline(numbers(1501), is_batched=is_batched), [l2_loss])
+
+
 def test_augmentation_is_refused():
     with pytest.raises(UsageError, match="augment would be ignored"):
         evaluate(Pipeline(([0.0], [0.0]), augment=supervised.shift_and_flip), [l2_loss])

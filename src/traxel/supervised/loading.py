@@ -20,6 +20,7 @@ from traxel.settings.flat import flat_settings
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.codecs import codec_from_plain
 from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.rows import without_frames
 from traxel.supervised.evaluation import Evaluation, Measurement
 from traxel.supervised.metrics import default_metrics, stock_loss_from_plain, stock_loss_to_plain
 from traxel.supervised.model_check import ModelCheck, check_vocabulary
@@ -158,6 +159,7 @@ class TrainedModel(Trained):
         return self._model.apply(weights, state, inputs, jax.random.key(0), False)[0]
 
     def _to_batch(self, inputs: Tree) -> Tree:
+        inputs = without_frames(inputs, self._example)
         structure: Any = jax.tree.structure(self._example)
         try:
             parts = structure.flatten_up_to(inputs)

@@ -25,6 +25,7 @@ from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.callback_set import CallbackSet, LaterWriter
 from traxel.supervised.data.opening import open_examples
+from traxel.supervised.data.rows import without_frames
 from traxel.supervised.evaluation import open_evaluations
 from traxel.supervised.loading import model_blueprint
 from traxel.supervised.model_check import ModelCheck
@@ -134,6 +135,7 @@ class Loop(Trainer):
     def predict(self, inputs: Tree) -> Tree:
         """Returns the outputs for a batch, from the current weights and in evaluation mode."""
         self._require_usable()
+        inputs = without_frames(inputs, self._model_check.example)
         return jax.device_get(self._predict(Learner(self.weights, self._learner.model_state, ()), inputs))
 
     def update_weights_and_state(self, weights: Tree = None, state: Tree = None) -> None:

@@ -57,9 +57,6 @@ class Plateau(Settings):
         curve, is_high = self.curve_among(curves)
         return history.fold(*curve, self._after if is_high else self._after_negated, Progress())
 
-    def stalls(self, history: History, curves: Sequence[Curve]) -> list[int]:
-        return [self.progress(history, curves).n_stalled]
-
     def _after(self, progress: Progress, score: float) -> Progress:
         best, n_stalled = progress.best, progress.n_stalled + 1
         if score > (best + self.min_improvement * abs(best) if math.isfinite(best) else best):

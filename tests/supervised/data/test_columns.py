@@ -5,8 +5,9 @@ import pytest
 
 from tests.supervised.data.test_sources import INPUTS, LABELS, batches
 from tests.support.runs import assert_identical
-from traxel import UsageError
-from traxel.supervised import Pipeline
+from traxel import UsageError, load_model
+from traxel.models import MLP
+from traxel.supervised import Loop, Pipeline, TrainTask
 
 pandas = pytest.importorskip("pandas")
 
@@ -33,6 +34,22 @@ MATRIX = np.array([[n / 2, kind == "a", kind == "b"] for n, kind in enumerate("a
 )
 def test_a_data_frame_gives_the_batches_of_its_arrays(data, inputs):
     assert_identical(batches(data, 3), batches((inputs, LABELS), 3))
+
+
+@pytest.mark.parametrize(
+    ("data", "frame", "arrays"),
+    [
+        ((DUMMIES, LABELS), DUMMIES, MATRIX),
+        (Pipeline(FRAME, ["size", "label"], "label"), FRAME, {"size": LABELS / 2, "label": LABELS}),
+    ],
+    ids=["matrix", "keys"],
+)
+def test_a_model_predicts_from_the_frame_that_it_was_trained_on(tmp_path, data, frame, arrays):
+    with Loop(MLP((10,)), TrainTask(data), None, tmp_path) as loop:
+        loop.run(1)
+        expected = loop.predict(arrays)
+        np.testing.assert_array_equal(loop.predict(frame), expected)
+    np.testing.assert_allclose(load_model(tmp_path)(frame), expected, atol=1e-6)
 
 
 def test_a_stream_of_data_frames_is_cut_anew():

@@ -62,7 +62,7 @@ class FileRows:
         rows = np.empty((len(numbers), *self.array.shape[1:]), self.dtype)
         offsets = (self._start + numbers * self.array.strides[0]).tolist()
         for row, offset in zip(rows.reshape(len(rows), -1).view(np.uint8), offsets, strict=True):
-            os.preadv(self._file, [row], offset)
+            os.preadv(self._file, [row.data], offset)
         return rows
 
     def _current_version(self) -> tuple[int, int]:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.supervised.data.batch import is_list
+from traxel.models.contract import Tree
+from traxel.supervised.data.batch import is_list, to_numbers
 from traxel.supervised.data.mapped import FileRows
 
 
@@ -46,6 +47,15 @@ def as_dict(columns: Any) -> dict[Any, Any]:
     if is_frame(columns):
         return collections.OrderedDict((name, columns[name].to_numpy()) for name in columns.columns)
     return columns if isinstance(columns, collections.OrderedDict) else dict(columns)
+
+
+def without_frames(inputs: Tree, like: Tree) -> Tree:
+    """Takes pandas's objects for arrays, and a frame for the dict of columns that the model was trained on."""
+    if is_frame(inputs) and isinstance(like, dict) and set(like) <= set(inputs.columns):
+        inputs = {key: inputs[key] for key in like}
+    return jax.tree.map(
+        lambda leaf: to_numbers("The inputs", leaf) if hasattr(leaf, "to_numpy") else leaf, inputs, is_leaf=is_list
+    )
 
 
 def by_position(column: Any) -> Any:

@@ -91,34 +91,25 @@ class SingleExamples(Examples):
                 "train_sample_size needs to read the training data twice, and that is an iterator. "
                 "Give the function that makes it: my_generator, not my_generator()."
             )
-        if not source.can_restart:
-            kept = self._keep(source, limit)
-            return lambda: self._by_bucket(kept, batch_size, rows)
-        if not limit and not source.ends_within(MAX_STREAM_PASS):
-            raise self._too_long()
-        return lambda: self._by_bucket(self._bounded(source, limit), batch_size, rows)
-
-    def _keep(self, iterator: Stream, limit: int | None) -> list[Example]:
-        kept, n_bytes, room = [], 0, host_memory() // 2
-        for example in self._bounded(iterator, limit):
-            kept.append(example)
-            if (n_bytes := n_bytes + example.nbytes + _BYTES_BESIDE_AN_EXAMPLE) > room:
-                raise UsageError(
-                    f"An iterator is kept in memory, and that of {self.name} fills half of it by example "
-                    f"{example.number:,}. Set n_eval_batches, or give the function that makes it."
-                )
-        return kept
+        if not limit:
+            # An iterator's examples are kept, since it gives them only once.
+            n_fitting = host_memory() // 2 // (source.head[0].nbytes + _BYTES_BESIDE_AN_EXAMPLE)
+            most = MAX_STREAM_PASS if source.can_restart else min(MAX_STREAM_PASS, n_fitting)
+            if not source.ends_within(most):
+                raise self._too_long(most)
+        kept = None if source.can_restart else list(self._bounded(source, limit))
+        return lambda: self._by_bucket(kept or self._bounded(source, limit), batch_size, rows)
 
     def _bounded(self, stream: Stream, limit: int | None) -> Iterator[Example]:
         for example in itertools.islice(stream.one_pass(), limit):
             if not limit and example.number == MAX_STREAM_PASS:
-                raise self._too_long()
+                raise self._too_long(MAX_STREAM_PASS)
             yield example
 
-    def _too_long(self) -> UsageError:
+    def _too_long(self, most: int) -> UsageError:
         return UsageError(
-            f"A pass over {self.name} does not end within {MAX_STREAM_PASS:,} examples, the limit for a "
-            "stream. Set n_eval_batches, or let the stream end."
+            f"A pass over {self.name} does not end within {most:,} examples, the limit for this stream. "
+            "Set n_eval_batches, or let the stream end."
         )
 
     def _read_from(self, seed: int, start: int, chunk_size: int) -> Iterator[Example]:

@@ -1,6 +1,7 @@
 """The three kinds of source: arrays, random-access datasets and streams."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -110,18 +111,18 @@ class Stream:
             self.head.append(reader.read(number, item))
             if (n_bytes := n_bytes + self.head[-1].nbytes) > MAX_EXAMPLE_BYTES and len(self.head) >= N_PEEKED:
                 break
-        self._rest = None if self.can_restart else items
+        self._read_ahead, self._rest = ([], None) if self.can_restart else (list(self.head), items)
 
     def one_pass(self, n_skipped: int = 0) -> Generator[Example, None, int]:
         """Skipped examples are not preprocessed. Returns how many there were in all."""
-        head, items = ([], self._items()) if self.can_restart else (self.head, self._rest)
+        items = self._items() if self.can_restart else self._rest
         if items is None:
             raise UsageError(
                 f"An iterator cannot start again, and that of {self._name} is used up. "
                 "Give the function that makes it: my_generator, not my_generator()."
             )
-        self._rest, number = None, len(head)
-        yield from head[n_skipped:]
+        self._rest, number = None, len(self._read_ahead)
+        yield from self._read_ahead[n_skipped:]
         for item in items:
             if number >= n_skipped:
                 yield self.reader.read(number, item)
@@ -134,8 +135,16 @@ class Stream:
         raise UsageError(f"The stream of {self._name} is empty when it starts again. Make a new one each time.")
 
     def ends_within(self, n_examples: int) -> bool:
-        """For a stream that can restart."""
-        return not self.is_endless and not any(True for _ in itertools.islice(self._items(), n_examples, None))
+        """Of an iterator, what this reads is kept for the pass."""
+        if self._rest is None:
+            return not self.is_endless and not any(True for _ in itertools.islice(self._items(), n_examples, None))
+        n_left = n_examples - len(self._read_ahead)
+        ahead: Iterable[Any] = itertools.islice(self._rest, max(n_left + 1, 0))
+        # The rows of a copied batch can wait, which finds an endless iterator several times sooner.
+        if self.reader.pipeline.is_batched and len(ahead := list(ahead)) > n_left:
+            return False
+        self._read_ahead += itertools.starmap(self.reader.read, enumerate(ahead, len(self._read_ahead)))
+        return len(self._read_ahead) <= n_examples
 
     def fingerprint(self) -> str:
         return fingerprint(_leaves_of(self.head))
@@ -144,13 +153,16 @@ class Stream:
         number = 0
         try:
             for item in self._start if isinstance(self._start, Iterator) else self._start():
-                for example in Rows(f"a batch of {self._name}", item) if self.reader.pipeline.is_batched else [item]:
+                for example in self._rows_of(item) if self.reader.pipeline.is_batched else [item]:
                     yield example
                     number += 1
         except TraxelError:
             raise
         except Exception as error:
             raise UsageError(f"Cannot read example {number} of {self._name} ({summarize(error)}).") from error
+
+    def _rows_of(self, batch: Any) -> Rows:
+        return Rows(f"a batch of {self._name}", batch if self.can_restart else copy.deepcopy(batch))
 
 
 Source = Arrays | Indexed | Stream
