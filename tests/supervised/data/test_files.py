@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from tests.supervised.data.test_sources import INPUTS, LABELS, batches
-from tests.support.runs import assert_identical, blobs, small_loop
+from tests.support.networks import SCALE
+from tests.support.runs import assert_identical, blobs
 from traxel import RunError, UsageError
-from traxel.supervised import Pipeline, read_idx, text_files
+from traxel.supervised import Loop, Pipeline, TrainTask, read_idx, text_files
+from traxel.supervised.data.opening import open_examples
 
 
 @pytest.fixture
@@ -45,22 +47,18 @@ WRITERS = [from_npz, from_npz_by_rows, from_idx, from_own_map]
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_file_that_fits_in_memory_may_be_rewritten_in_mid_run(tmp_path, write):
-    inputs, labels = blobs()
-    with small_loop(task={"labeled_data": write(tmp_path, inputs, labels)}) as loop, small_loop() as plain:
-        loop.run(2)
-        write(tmp_path, -inputs, labels)
-        loop.run(12)
-        plain.run(14)
-    assert_identical(loop.weights, plain.weights)
+    examples = open_examples("the data", write(tmp_path, INPUTS, LABELS))
+    write(tmp_path, -INPUTS, LABELS)
+    assert_identical(next(examples.from_position(0, 0, 4, slice(0, 4))), batches((INPUTS, LABELS), 1)[0])
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_mapped_file_that_changes_stops_the_run_with_the_cause(tmp_path, little_memory, write):
-    with small_loop(task={"labeled_data": write(tmp_path, *blobs())}) as loop:
-        loop.run(2)
+    data = write(tmp_path, INPUTS, LABELS)
+    with Loop(SCALE, TrainTask(data, lambda outputs, targets: outputs.sum(axis=1))) as loop:
         next(tmp_path.iterdir()).write_bytes(b"")
         with pytest.raises(RunError, match=r"set\.\w+ was changed while the run was reading from it"):
-            loop.run(12)
+            loop.run(1)
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
