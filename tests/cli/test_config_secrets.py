@@ -16,7 +16,7 @@ def connect(api_key, url, auth):
 
 gymnasium.register("Service-v0", connect)
 """
-CONFIG = """# Mine. The old one was api_key = 'sk-0ld1'.
+CONFIG = """# Ann gave me sk-4f9a. Don't use api_key = 'sk-0ld1'.
 train_rl.env_name = 'service:Service-v0'
 train_rl.n_epochs = 1
 PPO.n_envs = 1

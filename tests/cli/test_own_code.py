@@ -90,6 +90,26 @@ def test_what_the_code_cannot_read_is_refused_in_an_include_too(traxel, write, b
     assert message in result.err
 
 
+def test_a_class_with_a_metaclass_takes_the_bindings_of_its_constructor(traxel):
+    Path("nnx_body.py").write_text("""
+import gin
+from flax import nnx
+
+@gin.configurable
+class NNXBody(nnx.Module):
+    def __init__(self, width, *, rngs):
+        self.layer = nnx.Linear(4, width, rngs=rngs)
+
+    def __call__(self, x):
+        return self.layer(x)
+""")
+    Path("mine.gin").write_text("import nnx_body\ntrain_rl.env_name = 'CartPole-v1'\nPPO.model = @NNXBody")
+    command = ["train-rl", "--config_file=mine.gin", "--config=train_rl.steps=0", "--output_dir=run"]
+    assert "NNXBody has no parameter 'widht'. Did you mean 'width'?" in traxel(*command, "--config=NNXBody.widht=5").err
+    result = traxel(*command, "--config=NNXBody.width=5")
+    assert (result.status, result.err) == (0, "")
+
+
 def test_what_the_code_might_have_called_and_did_not_is_named_at_the_end(traxel, write):
     write("1.0 or bonus()", "import {own}\n{own}.bonus.size = 2")
     result = traxel("train-rl", "--config_file=mine.gin", "--output_dir=run")

@@ -46,7 +46,7 @@ def fit_decays(config: Config, places: Sequence[Path] = ()) -> None:
 def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, Any]:
     budgets = [binding for binding in config.bindings if binding.key in _BUDGETS]
     planned = [b.value for b in budgets if b.source is Source.TRAXEL and _is_count(b.value)]
-    budget = copy.deepcopy(budgets[-1].value) if budgets else None
+    budget: Any = copy.deepcopy(budgets[-1].value) if budgets else None
     if not planned or not _is_count(budget) or budget == planned[-1]:
         return {}
     spanning = {

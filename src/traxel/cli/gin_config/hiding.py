@@ -17,7 +17,7 @@ from traxel.secrets import HIDDEN
 
 # Python's own tokenizer stops at the first mistake, and a line that is shown in an error has one.
 _TOKEN = re.compile(
-    r"""(?P<string>[bBrRuU]{0,2}(?:'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"
+    r"""(?P<string>(?<!\w)[bBrRuU]{0,2}(?:'''(?:\\.|[^\\])*?'''|\"\"\"(?:\\.|[^\\])*?\"\"\"
         |'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"))
     |(?P<comment>\#[^\n]*)
     |(?P<space>[^\S\n]+|\\\n)
@@ -46,7 +46,7 @@ class Hider:
             new = self._referred_to[macro] - self._macros.keys()
             self._macros |= dict.fromkeys(new, self._macros[macro])
             waiting += new
-        for text in texts if self._macros else ():
+        for text in texts if self._macros else ():  # Now their values are found too.
             self.in_text(text)
 
     @classmethod
@@ -79,7 +79,8 @@ class Hider:
                 secret_depth = depth if secret else 0
             elif kind == "comment":
                 hashes = len(piece) - len(piece.lstrip("# "))
-                piece = piece[:hashes] + self.in_text(piece[hashes:].replace("#", "\0")).replace("\0", "#")
+                words = self.in_text(piece[hashes:].replace("#", "\0")).replace("\0", "#")
+                piece = piece[:hashes] + self.in_message(words)
             elif _MACRO.fullmatch(piece):
                 self._referred_to[bound].add(piece[1:])
                 self._macros |= {piece[1:]: secret} if secret else {}

@@ -50,10 +50,12 @@ def short_name(full_name: str) -> str:
 
 
 def parameters_of(full_name: str) -> dict[str, inspect.Parameter]:
+    """A class's own signature would be its metaclass's, which for NNX and Equinox takes anything."""
     try:
-        return dict(inspect.signature(gin.config._REGISTRY[full_name].wrapped).parameters)
+        parameters = list(inspect.signature(constructor_of(full_name)).parameters.items())
     except ValueError:
         return {}
+    return dict(parameters[1:] if inspect.isclass(gin.config._REGISTRY[full_name].wrapped) else parameters)
 
 
 def wrapped_and_wrapper(full_name: str) -> tuple[Any, Any]:
