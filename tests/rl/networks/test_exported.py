@@ -63,8 +63,9 @@ def saved(kind, folder, model=BODY, **settings):
 @pytest.mark.parametrize("kind", [Negated, Contrary])
 def test_it_acts_as_in_training_with_or_without_its_source(tmp_path, kind):
     stock = traxel.load_policy(saved(extend.PolicyAndValue, tmp_path / "stock"))
+    saved(kind, tmp_path / "own")
     for model in (None, kind):
-        policy = traxel.load_policy(saved(kind, tmp_path / "own"), model)
+        policy = traxel.load_policy(tmp_path / "own", model)
         assert policy(OBSERVATIONS).tolist() == (1 - stock(OBSERVATIONS)).tolist()
         assert policy(OBSERVATIONS[0]) == policy.apply({}, OBSERVATIONS[0])["action"] == 1 - stock(OBSERVATIONS[0])
         np.testing.assert_allclose(policy.value(OBSERVATIONS), stock.value(OBSERVATIONS), atol=1e-6)

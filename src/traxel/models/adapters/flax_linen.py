@@ -69,7 +69,7 @@ def _freezer(paths: Collection[str]) -> Callable[..., Any]:
     return call
 
 
-def _mode_fields(module: linen.Module, train: bool) -> dict[str, bool]:
+def _mode_fields(module: linen.Module, train: bool) -> dict[str, Any]:
     """Some modules hold their mode in a field."""
     modes = mode_arguments(type(module), train)
     return {name: on for name, on in modes.items() if getattr(module, name, None) is not None}

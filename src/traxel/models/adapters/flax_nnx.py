@@ -20,7 +20,8 @@ def from_nnx(module: Any, held: Collection[str]) -> Model:
         """What `sow` collects grows with every call, so it is no state."""
         return isinstance(node, nnx.Intermediate) and type(node.get_value()) is tuple
 
-    graph, initial_weights, streams, sown, initial_state = nnx.split(module, nnx.Param, nnx.RngState, is_sown, ...)
+    parts: Any = nnx.split(module, nnx.Param, nnx.RngState, is_sown, ...)
+    graph, initial_weights, streams, sown, initial_state = parts
     state_paths = nnx.to_flat_state(initial_state).paths
     frozen_layers = {name.rpartition("/")[0] for name in held}
 

@@ -38,7 +38,7 @@ def hold_in_evaluation_mode(layer: Any) -> None:
         if name in vars(layer) and isinstance(vars(layer)[name], bool | None):
             object.__setattr__(layer, name, not when_training)
     if callable(layer) and mode_arguments(type(layer).__call__, train=False):
-        object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))  # type: ignore[arg-type]
+        object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))
 
 
 @functools.cache

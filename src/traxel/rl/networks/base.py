@@ -42,8 +42,8 @@ class BodySettings(Settings):
     """The network's body, and what it sees.
 
     Attributes:
-      model: A Flax module or a `Model`, or a function that returns one. It maps encoded observations to features.
-        The default is a `NatureCNN` for images, and otherwise a 64x64 `MLP`.
+      model: A module or a `Model`, or a function that returns one, which may take a key. It maps encoded observations
+        to features. The default is a `NatureCNN` for images, and otherwise a 64x64 `MLP`.
       normalize_observations: Standardizes each feature by running statistics, saved with the policy.
       len_history_for_policy: Above 1, the body sees that many of the latest observations, on a new axis 1.
         The default is 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps that it sees.
