@@ -210,7 +210,7 @@ def test_draws_are_exact_where_an_accelerator_rounds_products(monkeypatch):
     bind = jax.lax.dot_general_p.bind
 
     def rounding(*operands, precision, **options):
-        rounded = [x.astype("bfloat16").astype(x.dtype) for x in map(jax.numpy.asarray, operands)]
+        rounded = [jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=7) for x in operands]
         return bind(*(operands if precision else rounded), precision=precision, **options)
 
     monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
