@@ -31,7 +31,7 @@ from tests.support.worlds import small_simple
 from traxel import models, rl
 from traxel.cli.main import main
 from traxel.trainer import Change
-from traxel.trainer.checkpoints.encoding import FORMAT_VERSION
+from traxel.trainer.checkpoints.encoding import FORMAT_VERSION, decode, encode
 
 FORMATS = Path(__file__).parent / "formats"
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
@@ -154,3 +154,27 @@ def test_a_stored_dataset_is_read_whole(stored):
     is_first = rows["back"] == 0
     assert rows["action"][~is_first].ravel().tolist() == [x for episode in expected["actions"] for x in episode]
     assert_identical(rows["observation"][np.roll(is_first, -1)], np.float32(expected["last_observations"]))
+
+
+def forget_setting(folder, name):
+    record = decode((folder / "model.pkl").read_bytes(), "model.pkl")
+    del record["settings"][name]
+    (folder / "model.pkl").write_bytes(encode(record))
+
+
+@pytest.mark.parametrize(
+    ("run", "name", "is_at_its_default"),
+    [
+        ("loop", "n_checkpoints_to_keep", True),
+        ("loop", "shard_weights", True),
+        ("loop", "eval_frequency", False),
+        ("loop", "batch_size", False),
+        ("ppo_host", "entropy_weight", True),
+        ("ppo_host", "n_passes", False),
+    ],
+)
+def test_a_setting_that_a_run_predates_is_no_change_at_its_default(stored, run, name, is_at_its_default):
+    folder, _ = stored(run)
+    forget_setting(folder, name)
+    with RUNS[run][0](folder) as trainer:
+        assert [change.name for change in trainer.changes] == ([] if is_at_its_default else [name])
