@@ -62,7 +62,7 @@ def whole_process(command, **variables):
 
 
 def fingerprint(folder):
-    """Returns all that must be the same, to the bit, in two runs: state, history, last snapshot and curves."""
+    """Returns all that must be the same, to the bit, in two runs: state, history, last and best weights, curves."""
     record = read_checkpoint(folder, with_side_files=True)
     state = {name: record[name] for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")}
     curves = {}
@@ -71,9 +71,8 @@ def fingerprint(folder):
         for tag in events.Tags()["scalars"]:
             if not re.search("timing/|per.second", tag):
                 curves[subfolder.name, tag] = [(point.step, point.value) for point in events.Scalars(tag)]
-    state["snapshots"] = {
-        path.name: read_checkpoint(path)["weights"] for path in folder.glob(f"snapshots/{record['step']}")
-    }
+    for name in (f"snapshots/{record['step']}", "checkpoints/best"):
+        state[name] = [read_checkpoint(path)["weights"] for path in folder.glob(name)]
     return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), state), curves, record["is_fallback"]
 
 

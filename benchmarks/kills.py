@@ -7,6 +7,7 @@ import argparse
 import collections
 import contextlib
 import os
+import pickle
 import random
 import re
 import subprocess
@@ -72,6 +73,10 @@ def is_saving(folder):
     return any(name.endswith(".partial") for _, _, names in os.walk(folder) for name in names)
 
 
+def saved_step(folder):
+    return pickle.loads((folder / "model.pkl").read_bytes())["step"] if (folder / "model.pkl").exists() else 0
+
+
 def kill_and_resume(kind, folder, expected, seconds, aims_at_save, rng):
     """Returns what happened, as counts. A kill that comes after the run's end is drawn again."""
     for attempt in range(20):
@@ -82,9 +87,9 @@ def kill_and_resume(kind, folder, expected, seconds, aims_at_save, rng):
                 pass
             process.kill()
         if process.returncode < 0:
-            was_saving, had_checkpoint = is_saving(run_folder), (run_folder / "model.pkl").exists()
+            was_saving, had_progress = is_saving(run_folder), saved_step(run_folder) > 0
             has_resumed = bool(re.search("^Restored step [1-9]", run(command_for(kind, run_folder)), re.MULTILINE))
-            is_same = fingerprint(run_folder) == expected and has_resumed >= had_checkpoint
+            is_same = fingerprint(run_folder) == expected and has_resumed >= had_progress
             return collections.Counter(kills=1, in_save=was_saving, resumed=has_resumed, identical=is_same)
     sys.exit(f"No kill landed on the {kind} run.")
 
@@ -108,7 +113,7 @@ def main():
             counts[kind].update(outcome)
     print(describe_machine())
     print_table(
-        ["Run", "Kills", "With a file half written", "Went on from a checkpoint", "Identical ends"],
+        ["Run", "Kills", "With a file half written", "Went on from after step 0", "Identical ends"],
         [[kind, *(int(n[key]) for key in ("kills", "in_save", "resumed", "identical"))] for kind, n in counts.items()],
     )
     sys.exit(any(n["identical"] < n["kills"] for n in counts.values()))

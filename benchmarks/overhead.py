@@ -17,7 +17,6 @@ import jax
 from common import describe_machine, print_table, traxel_command, whole_process
 
 from traxel import models, rl, supervised
-from traxel.trainer.checkpoints.reading import read_checkpoint
 
 HOPPER_NETWORK = models.MLP((256, 256), out_activation=True)
 KEEP_ALL = {"random_seed": 0, "n_checkpoints_to_keep": 10**6}
@@ -45,7 +44,7 @@ def saving_cost(make, n_steps):
         start = time.perf_counter()
         trainer.run(n_steps)
         seconds = time.perf_counter() - start
-        n_saves = len(list(Path(folder, "timed", "checkpoints").iterdir()))
+        n_saves = 1 + len(list(Path(folder, "timed").glob("checkpoints/[0-9]*")))  # The one at step 0 has no folder.
         prices = []
         for _ in range(9):
             start = time.perf_counter()
@@ -56,13 +55,12 @@ def saving_cost(make, n_steps):
 
 
 def footprint(config, n_steps, *bindings):
-    """Returns the peak memory in MB, and the kB of the last checkpoint without and with its history."""
+    """Returns the peak memory in MB, and the kB of the last `model.pkl` without and with the history in it."""
     with tempfile.TemporaryDirectory() as folder:
         _, memory, _ = whole_process(traxel_command(config, folder, "random_seed=0", f"steps={n_steps}", *bindings))
-        record = read_checkpoint(folder, with_side_files=True)
-    del record["read_from"]
-    size = len(pickle.dumps(record))
-    return memory, (size - sum(leaf.nbytes for leaf in jax.tree.leaves(record["history"]))) / 1000, size / 1000
+        data = Path(folder, "model.pkl").read_bytes()
+    history = pickle.loads(data)["history"]
+    return memory, (len(data) - sum(leaf.nbytes for leaf in jax.tree.leaves(history))) / 1000, len(data) / 1000
 
 
 def main():
@@ -77,7 +75,7 @@ def main():
         is_flat &= long[0] < 1.1 * short[0] and long[1] < 1.1 * short[1]
         rows.append([name, f"{n_steps:,}", *(f"{a:.0f} → {b:.0f}" for a, b in zip(short, long, strict=True))])
     print(describe_machine())
-    print_table(["Run", "Steps, then 10x", "Peak MB", "Checkpoint kB, history aside", "With history"], rows)
+    print_table(["Run", "Steps, then 10x", "Peak MB", "`model.pkl` kB, history aside", "With history"], rows)
     print()
     print_table(
         ["Run", "Length", "Saves", "One save, waited for", "Share, at most"],

@@ -14,6 +14,8 @@ TARGET = -10
 N_GAMES = 20
 STAGE = 102_400
 MAX_STEPS = 2_000_000
+# The decays are those of the config's whole budget, and not of the first stage's.
+BINDINGS = ("random_seed=0", "linear_decay.decay_steps=1e7", "PPO.n_eval_episodes=1")
 
 
 def latest_training_mean(folder):
@@ -29,7 +31,7 @@ def main():
     print(describe_machine())
     first = traxel.load_policy(folder).training_step if (folder / "model.pkl").exists() else 0
     for steps in range(max(first + -first % STAGE, STAGE), MAX_STEPS, STAGE):
-        run(traxel_command("ppo_atari", folder, "random_seed=0", f"steps={steps}", "PPO.n_eval_episodes=1"))
+        run(traxel_command("ppo_atari", folder, f"steps={steps}", *BINDINGS))
         mean = latest_training_mean(folder)
         print(f"{steps:,} steps: {mean:.2f} over the last {N_GAMES} training games", flush=True)
         if mean > TARGET:

@@ -80,11 +80,12 @@ def transfer(root):
 
 def simple(root):
     rows = []
-    for config in ("simple_cartpole", "ppo_cartpole"):
+    # PPO keeps the decays of its config's whole budget.
+    for config, *bindings in [("simple_cartpole",), ("ppo_cartpole", "linear_decay.decay_steps=1e5")]:
         scores, seconds = [], []
         for seed in range(3):
             start = time.perf_counter()
-            folder = trained(config, root / f"{config}_10k" / f"seed_{seed}", seed, "steps=10000")
+            folder = trained(config, root / f"{config}_10k" / f"seed_{seed}", seed, "steps=10000", *bindings)
             seconds.append(time.perf_counter() - start)
             scores.append(mean_return(traxel.load_policy(folder), ENV))
         rows.append([f"`{config}`", f"{np.mean(scores):.4g}", listed(scores), f"{max(seconds):.0f} s"])
