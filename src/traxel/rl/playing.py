@@ -16,7 +16,7 @@ from traxel.rl.envs.filming import FilmedEnv
 from traxel.rl.envs.group import EnvGroup
 from traxel.rl.envs.opening import EnvSettings, is_gymnasium_id, is_same_env, open_env
 from traxel.rl.evaluation import step_cap_for
-from traxel.rl.networks.base import PolicyNetwork
+from traxel.rl.networks.exported import LoadedNetwork
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.video_files import video_file
 from traxel.rl.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
@@ -85,7 +85,7 @@ class Score(NamedTuple):
 
 
 def play(
-    network: PolicyNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
+    network: LoadedNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
 ) -> Score:
     if (film.n_video_episodes or 1) > settings.n_episodes:
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
@@ -106,7 +106,7 @@ def play(
 
 @contextlib.contextmanager
 def as_in_training(
-    env: CompiledEnv | EnvGroup, network: PolicyNetwork, record: Record, settings: PlaySettings
+    env: CompiledEnv | EnvGroup, network: LoadedNetwork, record: Record, settings: PlaySettings
 ) -> Iterator[int | None]:
     """Checks that an environment suits the policy, and gives its wrappers the run's statistics. Yields the step cap.
 
