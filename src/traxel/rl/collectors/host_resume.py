@@ -34,11 +34,8 @@ class ActionLog:
 def snapshot(episodes: HostEpisodes, log: ActionLog) -> dict[str, Any]:
     counters = {name: getattr(episodes, name) for name in _COUNTERS}
     statistics = {"statistics": episodes.envs.get_statistics(), "first_statistics": episodes.first_statistics}
-    return (
-        counters
-        | {"observation": episodes.observation, "actions": np.array(log.rows)}
-        | {name: each for name, each in statistics.items() if each}
-    )
+    played = {"observation": episodes.observation, "actions": np.array(log.rows)}
+    return counters | played | (statistics if episodes.first_statistics else {})
 
 
 def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArrays) -> tuple[Mask, str | None]:
@@ -49,11 +46,11 @@ def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArray
     log.rows = []
     template = {"observation": episodes.observation}
     stored = {name: array for name, array in saved.items() if name.partition("/")[0] == "observation"}
+    has_other_wrappers = _names(statistics) != _names(episodes.first_statistics)
     obstacles = {
         "the vector environment resets itself, so it cannot be replayed": envs.resets_itself,
         "the observations have another form now": mismatches(template, stored),
-        "the normalizing wrappers are not those whose statistics were saved": _names(statistics)
-        != _names(episodes.first_statistics),
+        "the normalizing wrappers are not those whose statistics were saved": has_other_wrappers,
         "a wrapper's statistics mix all the environments, so they cannot be replayed": WHOLE_GROUP in statistics,
     }
     if reason := next((reason for reason, holds in obstacles.items() if holds), None):

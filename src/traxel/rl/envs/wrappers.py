@@ -1,6 +1,5 @@
 """What Traxel reads from an environment's wrappers: its time limit, and the statistics by which it normalizes."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,12 +26,12 @@ def time_limit_of(env: Any) -> int | None:
     layers = _layers(env)
     limits = [getattr(layer, name, None) for layer in layers for name in LIMIT_ATTRIBUTES]
     limits.append(_atari_frames(layers[-1]))
-    return max((int(x) for x in limits if isinstance(x, numbers.Real) and 0 < float(x) < np.inf), default=None)
+    return max((int(x) for x in limits if isinstance(x, int | float | np.integer) and 0 < x < np.inf), default=None)
 
 
 def read_statistics(env: Any) -> Statistics:
     """Returns copies, or nothing if the environment has no such wrapper."""
-    statistics = {}
+    statistics: Statistics = {}
     for name, wrapper in _normalizers(env).items():
         moments = getattr(wrapper, name)
         statistics |= {f"{name}/{part}": np.array(getattr(moments, part)) for part in ("mean", "var", "count")}
@@ -54,7 +53,8 @@ def write_statistics(env: Any, statistics: Statistics) -> None:
 
 def pooled(of_each: Iterable[Statistics]) -> Statistics:
     """Returns the mean and variance of all that the environments saw, with the count of an average one."""
-    result, of_each = {}, list(of_each)
+    result: dict[str, Any] = {}
+    of_each = list(of_each)
     for name in _MOMENTS:
         if holders := [each for each in of_each if f"{name}/mean" in each]:
             means, variances, counts = (
