@@ -215,5 +215,6 @@ def test_draws_are_exact_where_an_accelerator_rounds_products(monkeypatch):
 
     monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
     priorities = jax.device_put(Priorities.of(np.full(4096, 1.0039)))  # Halfway between two bfloat16.
-    slots, _ = jax.jit(lambda: priorities.draw(jax.random.key(0), 4096 * 4))()
+    with jax.default_matmul_precision(None):  # The other tests run at the highest.
+        slots, _ = jax.jit(lambda: priorities.draw(jax.random.key(0), 4096 * 4))()
     assert set(np.bincount(slots, minlength=4096).tolist()) <= {3, 4, 5}
