@@ -87,6 +87,7 @@ KEYS = {"input_key": "x_train", "target_key": "y_train"}
         {"preprocess": lambda row: (row["x_train"] / 2, row["y_train"])},
         {"preprocess": lambda row: (row["x_train"] / 2, row["y_train"]), **KEYS},
         {"preprocess": lambda row: {**row, "x_train": row["x_train"] / 2}, **KEYS},
+        {"preprocess": lambda row: (row.pop("x_train") / 2, row.get("y_train"))},
         {"preprocess": lambda row: {"inputs": row["x_train"] / 2, "targets": row["y_train"]}},
     ],
 )

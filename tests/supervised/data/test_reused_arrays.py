@@ -62,7 +62,7 @@ def halve_in_place(example):
     [
         lambda: {"source": Refilled()},
         lambda: {"source": RefilledInBulk()},
-        lambda: {"source": iter(Refilled()[n % 10] for n in range(100))},
+        lambda: {"source": map(Refilled().__getitem__, list(range(10)) * 10)},
         lambda: {"source": refilled_batches, "is_batched": True},
         lambda: {"source": range(10), "preprocess": Refilled().__getitem__},
         lambda: {"source": {"inputs": 2 * INPUTS, "targets": 2 * LABELS}, "preprocess": halve_in_place},

@@ -91,6 +91,13 @@ class _WatchedRow(dict[Any, Any]):
         self.used.add(key)
         return super().__getitem__(key)
 
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self or key in self._refusals else default
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        self.get(key)
+        return super().pop(key, *default)
+
 
 def _is_given(node: Any) -> bool:
     return node is not None
