@@ -111,7 +111,8 @@ class Stream:
             self.head.append(reader.read(number, item))
             if (n_bytes := n_bytes + self.head[-1].nbytes) > MAX_EXAMPLE_BYTES and len(self.head) >= N_PEEKED:
                 break
-        self._read_ahead, self._rest = ([], None) if self.can_restart else (list(self.head), items)
+        self._read_ahead = [] if self.can_restart else list(self.head)
+        self._rest: Iterator[Any] | None = None if self.can_restart else items
 
     def one_pass(self, n_skipped: int = 0) -> Generator[Example, None, int]:
         """Skipped examples are not preprocessed. Returns how many there were in all."""
