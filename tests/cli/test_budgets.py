@@ -23,7 +23,7 @@ def rates(folder):
 def lengths(name, *bindings):
     registry.register_all()
     config = reading.read_config([name], bindings)
-    budgets.fit_decays(config)
+    budgets.fit_decays(config, recorded=None)
     gin.clear_config()
     return {b.name: b.value for b in config.in_force().values() if b.key[2] in ("decay_steps", "warmup_steps")}
 

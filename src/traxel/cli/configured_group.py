@@ -16,6 +16,7 @@ from traxel.cli import terminal
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
 from traxel.cli.gin_config import budgets, writing
 from traxel.cli.gin_config.bindings import Config, Source, is_macro
+from traxel.cli.gin_config.recorded import recorded_bindings
 from traxel.cli.sweeps import as_axis, read_sweeps
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
@@ -53,7 +54,8 @@ class ConfiguredGroup(GroupTraining):
             "--n_seeds", (stored.n_seeds if stored else 1) if flags.n_seeds is None else flags.n_seeds
         )
         config = read_run_config(entry_point, folder, flags.config_file, flags.config)
-        budgets.fit_decays(config, [folder / name for name in stored.folders()] if stored else [])
+        members = [folder / name for name in stored.folders()] if stored else []
+        budgets.fit_decays(config, recorded_bindings(config, members))
         first_seed, in_force = _bound_seed(config), config.in_force()
         # gin looks up a macro when it is copied.
         self._own_folders = {

@@ -7,10 +7,11 @@ from pathlib import Path
 from traxel import imports
 from traxel.cli import registry, terminal
 from traxel.cli.gin_config import budgets, files, hiding, internals, references, writing
-from traxel.cli.gin_config.bindings import Config, Source, is_macro, name_of
+from traxel.cli.gin_config.bindings import Config, Key, Source, is_macro, name_of
 from traxel.cli.gin_config.effects import Effects
 from traxel.cli.gin_config.errors import in_plain_words
 from traxel.cli.gin_config.reading import read_binding, read_config
+from traxel.cli.gin_config.recorded import recorded_bindings
 from traxel.cli.gin_config.user_code import UserCode
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import RunError, UsageError
@@ -52,7 +53,8 @@ class ConfiguredRun(Monitor):
     def run(self, output_dir: Path) -> Trainer:
         references.check_required(self._config.in_force().values())
         with in_plain_words(self._config):
-            budgets.fit_decays(self._config, [output_dir])
+            self._recorded = recorded_bindings(self._config, [output_dir])
+            budgets.fit_decays(self._config, self._recorded, output_dir / CONFIG_NAME)
             return registry.register_all()[self._entry_point](output_dir, monitor=self)
 
     def on_ready(self, trainer: Trainer) -> None:
@@ -61,6 +63,7 @@ class ConfiguredRun(Monitor):
         effects.check()
         self._kept = effects.bindings_to_keep()
         self._defaults = writing.defaults_beside(self._kept)
+        self._defaults |= self._earlier_defaults(trainer)
         self._values = self._defaults | {binding.key: binding.value for binding in self._kept}
 
     def bindings(self, trainer: Trainer) -> dict[str, str]:
@@ -98,6 +101,12 @@ class ConfiguredRun(Monitor):
     def close(self) -> None:
         if self._display:
             self._display.close()
+
+    def _earlier_defaults(self, trainer: Trainer) -> dict[Key, object]:
+        """Where a default has changed since the run began, the trainer keeps the old value, so the config does too."""
+        recorded, settings = self._recorded or {}, trainer.settings
+        own = [key for key in self._defaults if key[1].endswith(f".{settings['trainer']}") and key[2] in settings]
+        return {key: settings[key[2]] for key in own if recorded.get(name_of(key)) == repr(settings[key[2]])}
 
 
 def _list_if_possible(folder: Path) -> list[str]:

@@ -3,15 +3,11 @@
 import ast
 import contextlib
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
-from traxel.cli.gin_config.writing import CONFIG_NAME
-from traxel.errors import UsageError
-from traxel.settings.checks import PathLike
-from traxel.trainer.checkpoints.reading import read_checkpoint
 
 _BUDGETS = [("", "traxel.supervised.train", "steps"), ("", "traxel.rl.train_rl", "steps")]
 _LENGTHS = ("decay_steps", "warmup_steps")
@@ -19,35 +15,30 @@ _LENGTHS = ("decay_steps", "warmup_steps")
 _ROUNDING = 1.01
 
 
-def fit_decays(config: Config, places: Sequence[Path] = ()) -> None:
+def fit_decays(config: Config, recorded: Mapping[str, str] | None, own_config: Path | None = None) -> None:
     """In a new run, a decay that ends with its config's budget follows the user's. An old run keeps its lengths.
 
     Args:
       config: Lengths that the user has bound in it stay as they are.
-      places: Where the run would go on from, besides the config's `resume_from`.
+      recorded: The bindings of the run that is resumed, if one is.
+      own_config: That run's `config.gin`. It is written at each start, so it may be newer than the record.
     """
-    in_force = config.in_force()
     lengths = [
-        b for key, b in in_force.items() if key[2] in _LENGTHS and b.source is Source.TRAXEL and _is_count(b.value)
+        binding
+        for key, binding in config.in_force().items()
+        if key[2] in _LENGTHS and binding.source is Source.TRAXEL and _is_count(binding.value)
     ]
-    if not lengths:
-        return
-    # gin looks up a macro when it is copied.
-    branches = [copy.deepcopy(b.value) for key, b in in_force.items() if key[2] == "resume_from"]
-    recorded = _recorded_bindings([*places, *branches])
     if recorded is None:
         config.amend(_following_the_budget(config, lengths))
     else:
-        # The run's own config.gin is written at each start, so it may be newer than the checkpoint.
-        own = [place / CONFIG_NAME for place in places]
-        config.amend(_as_recorded(recorded, [binding for binding in lengths if binding.file not in own]))
+        config.amend(_as_recorded(recorded, [binding for binding in lengths if binding.file != own_config]))
 
 
 def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, Any]:
     budgets = [binding for binding in config.bindings if binding.key in _BUDGETS]
     planned = [b.value for b in budgets if b.source is Source.TRAXEL and _is_count(b.value)]
-    budget: Any = copy.deepcopy(budgets[-1].value) if budgets else None
-    if not planned or not _is_count(budget) or budget == planned[-1]:
+    budget: Any = copy.deepcopy(budgets[-1].value) if planned else None  # gin looks up a macro when it is copied.
+    if not _is_count(budget) or budget == planned[-1]:
         return {}
     spanning = {
         binding.key[:2]: binding.value
@@ -63,14 +54,6 @@ def _as_recorded(recorded: Mapping[str, str], lengths: list[Binding]) -> dict[Ke
         with contextlib.suppress(KeyError, SyntaxError):  # The run had another schedule, or a macro for the length.
             values[binding.key] = ast.literal_eval(recorded[binding.name])
     return values
-
-
-def _recorded_bindings(places: Iterable[PathLike | None]) -> Mapping[str, str] | None:
-    for place in filter(None, places):
-        with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
-            if not (record := read_checkpoint(place))["is_initial"]:
-                return record["bindings"]
-    return None
 
 
 def _is_count(value: Any) -> bool:
