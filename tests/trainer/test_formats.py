@@ -167,6 +167,7 @@ def forget_setting(folder, name):
     [
         ("loop", "n_checkpoints_to_keep", True),
         ("loop", "shard_weights", True),
+        ("loop", "n_microbatches", True),
         ("loop", "eval_frequency", False),
         ("loop", "batch_size", False),
         ("ppo_host", "entropy_weight", True),

@@ -1,6 +1,7 @@
 """The supervised trainer."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import time
@@ -279,6 +280,10 @@ class Loop(Trainer):
     def _wants_save(self) -> bool:
         is_asked, self._is_save_asked = self._is_save_asked, False
         return is_asked
+
+    def _defaults(self) -> dict[str, Any]:
+        fields = dataclasses.fields(TrainTask)
+        return super()._defaults() | {f"{r.prefix}{f.name}": f.default for r in self._runners for f in fields}
 
     def _is_step_named(self, step: int) -> bool:
         return includes(self._timetable.checkpoint_at, step)

@@ -306,6 +306,11 @@ class Trainer(abc.ABC):
         """May ask for a save at this step, beside those that the settings make due."""
         return False
 
+    def _defaults(self) -> dict[str, Any]:
+        """Returns the settings' defaults. A setting that a checkpoint predates is no change while it has its own."""
+        parameters = inspect.signature(type(self).__init__).parameters.values()
+        return flat_values(RunSettings(SaveSettings(), SnapshotSettings())) | {p.name: p.default for p in parameters}
+
     def _is_step_named(self, step: int) -> bool:
         """Whether the user has named the step, so that it is saved and kept for good."""
         return False
@@ -383,11 +388,7 @@ class Trainer(abc.ABC):
         )
 
     def _given(self) -> Given:
-        parameters = inspect.signature(type(self).__init__).parameters.values()
-        defaults = flat_values(RunSettings(SaveSettings(), SnapshotSettings())) | {
-            p.name: p.default for p in parameters
-        }
-        return Given(self._given_values, defaults, self._bindings, self._monitor.defaults(self))
+        return Given(self._given_values, self._defaults(), self._bindings, self._monitor.defaults(self))
 
     def _fresh_learner(self) -> Learner:
         return self._initialize(derive_key(self.random_seed, "weights"))

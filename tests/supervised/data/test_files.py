@@ -129,8 +129,9 @@ def test_text_that_cannot_be_read_is_never_left_out(tmp_path, make, message):
         text_of(tmp_path)
 
 
-def test_another_encoding_is_read_when_it_is_named(tmp_path):
-    (tmp_path / "a.txt").write_text("naïve", "utf-16")
-    assert text_of(tmp_path, encoding="utf-16") == "naïve"
-    with pytest.raises(UsageError, match=r"a\.txt as utf-8.* set encoding, such as .*'utf-16'"):
+def test_a_byte_order_mark_or_the_setting_names_the_encoding(tmp_path):
+    (tmp_path / "a.txt").write_text("naïve ", "utf-16")
+    (tmp_path / "b.txt").write_text("café", "cp1252")
+    assert text_of(tmp_path, encoding="cp1252") == "naïve café"
+    with pytest.raises(UsageError, match=r"b\.txt as utf-8.* set encoding, such as 'cp1252'"):
         text_of(tmp_path)

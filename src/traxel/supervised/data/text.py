@@ -1,5 +1,6 @@
 """Text files, as windows of tokens for a language model."""
 
+import codecs
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,14 @@ from traxel.supervised.data.text_folders import list_files
 
 _DEFAULT_EVAL_FRACTION = 0.1
 _BLOCK_SIZE = 2**18
+# UTF-32's little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
 
 
 class TextWindows(Described):
@@ -49,7 +58,7 @@ def text_files(
       tokenizer: None for bytes; or a `tokenizer.json`, its folder, a name on the Hugging Face hub, or a tokenizer.
       eval_paths: The held-out text.
       eval_fraction: Without `eval_paths`, the share at the end that is held out. The default is 0.1.
-      encoding: That of every file.
+      encoding: For files without a byte-order mark.
     """
     length, codec = checks.check_count("length", length), open_codec(tokenizer)
     if eval_paths is not None and eval_fraction is not None:
@@ -96,15 +105,17 @@ def _read_tokens(
 def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
     """Drops a byte-order mark and makes every line end in \\n. A block ends with a line, unless that is as long."""
     with reading(path), open_unpacked(path) as file:
+        start = file.read(4)
+        file.seek(0)
+        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
         try:
-            text, mark = io.TextIOWrapper(file, encoding), "\ufeff"
+            text = io.TextIOWrapper(file, encoding)
             while block := text.read(_BLOCK_SIZE) + text.readline(_BLOCK_SIZE):
                 if "\0" in block:
                     raise UsageError(
                         f"{path} holds a null character. If it is text, set encoding, such as 'utf-16-le'."
                     )
-                yield block.removeprefix(mark)
-                mark = ""
+                yield block
         except (UnicodeError, LookupError) as error:
             found = (
                 error.object[max(error.start - 20, 0) : error.end + 20]
@@ -112,6 +123,5 @@ def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
                 else error
             )
             raise UsageError(
-                f"Cannot read {path} as {encoding}: {found!r}. "
-                "Save it as UTF-8, or set encoding, such as 'cp1252' or 'utf-16'."
+                f"Cannot read {path} as {encoding}: {found!r}. Save it as UTF-8, or set encoding, such as 'cp1252'."
             ) from error
