@@ -273,7 +273,8 @@ class AsOnATpu(linen.Module):
 @pytest.mark.slow
 def test_onnx_is_checked_at_full_precision(tmp_path):
     model = trained_model(tmp_path, AsOnATpu)
-    model.export(tmp_path / "a.onnx")
+    with jax.default_matmul_precision("default"):  # Tests otherwise run at the highest.
+        model.export(tmp_path / "a.onnx")
     kernel, bias = (next(x for name, x in model.weights.items() if name.endswith(end)) for end in ("kernel", "bias"))
     outputs = run_exports.onnx(tmp_path / "a.onnx")({"inputs": IMAGES[0]})["outputs"]
     np.testing.assert_allclose(outputs, IMAGES[0].reshape(5, -1) @ kernel + bias, atol=1e-5)

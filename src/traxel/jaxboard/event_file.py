@@ -122,12 +122,16 @@ class _LocalEventFile(EventFile):
 class _RemoteEventFile(EventFile):
     """An object cannot be appended to, so each `sync` uploads it anew. Once it is large, another is begun."""
 
+    _path: Path | None
+    _data: bytearray
+    _n_sent: int
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._most_seconds_unsent: float = _MOST_SECONDS_UNSENT
         self._last_sync = time.monotonic()
         self._forget_object()
-        self._path: Path | None = self._name_next()
+        self._path = self._name_next()
         _remote_files.add(self)
 
     def begin(self, records: bytes = b"") -> None:
