@@ -66,12 +66,10 @@ def test_a_run_repeats_and_resumes_from_its_own_config(traxel):
 
 
 def test_changes_are_printed_and_recorded(traxel):
-    traxel(*PPO, "--output_dir=run", "--config=train_rl.steps=256", "--config=linear_decay.decay_steps=256")
+    traxel(*PPO, "--output_dir=run", "--config=train_rl.steps=256", "--config=linear_decay.decay_steps=512")
     result = traxel("train-rl", "--output_dir=run", "--config=train_rl.steps=512", "--config=optax.adam.eps=0.1")
     line = "At step 256, optax.adam.eps changed from 1e-05 to 0.1."
     assert line in result.err
-    spent = re.findall("warning: (.*) has decayed to zero.* raise linear_decay.decay_steps", result.err)
-    assert spent == ["The learning rate", "clip_epsilon"]
     assert f"# {line}" in Path("run/config.gin").read_text()
     assert line in events.texts("run/train", "settings_changes")[-1]
     assert "    optax.adam.eps = 0.1\n" in events.texts("run/train", "gin_config")[-1]

@@ -281,7 +281,7 @@ def test_the_interquartile_mean_and_its_interval_match_scipy():
         ("--sweep=PPO.gamma=[0.9]", "has no effect"),
         ("--sweep=train.random_seed=[1, 2]", "by --n_seeds"),
         ("--sweep=train.steps=[1, 2]", "would be ignored, because train.steps is swept"),
-        ("--sweep=train.init_checkpoint=['s3://me:hunter2@a/b']", "may hold a secret"),
+        ("--sweep=train.init_checkpoint=['memory://me:hunter2@a/b']", "may hold a secret"),
         ("--n_seeds=1e9", "at most 1,000"),
     ],
 )

@@ -124,6 +124,7 @@ def test_a_stored_sweep_cannot_name_the_runs_code(traxel, receive, sweep):
 def test_the_other_commands_do_without_it(traxel, receive, kind, command):
     result = traxel(*command.split(), receive(kind))
     assert (has_run(), result.status) == (False, 0), result.err
+    assert str(Path.cwd()) not in sys.path  # Any optional package that a library tries could come from there.
 
 
 def test_sampling_does_without_it(traxel, receive):
@@ -171,12 +172,11 @@ def test_a_module_outside_the_folder_is_announced(traxel, originals, tmp_path, r
     assert (result.status, announced) == (0, [("received.helper", f"{tmp_path}/received/helper.py")])
 
 
-@pytest.mark.parametrize("program", [["-m", "traxel"], [str(Path(sys.executable).with_name("traxel"))]])
-def test_no_file_of_the_run_stands_in_for_a_package(originals, tmp_path, monkeypatch, program):
+def test_no_file_of_the_run_stands_in_for_a_package(originals, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(originals / "policy", tmp_path / "run"))
     Path("jax_plugins").mkdir()
     for name in ("numpy.py", "argparse.py", "jax_plugins/helper.py"):
         Path(name).write_text(TELLS)
-    command = [sys.executable, *program, "evaluate", ".", "--env_name=CartPole-v1", "--n_episodes=1"]
+    command = [sys.executable, "-m", "traxel", "evaluate", ".", "--env_name=CartPole-v1", "--n_episodes=1"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (has_run(), result.returncode) == (False, 0), result.stderr

@@ -201,7 +201,8 @@ def test_no_command_shows_or_exports_an_environments_secret(traxel, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", ["configs", "--help"])
-def test_a_reader_that_has_left_is_no_error(arguments):
+def test_a_reader_that_has_left_is_no_error(arguments, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer) as pipe:

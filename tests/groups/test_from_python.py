@@ -88,7 +88,7 @@ def test_no_two_runs_share_a_folder_for_their_trajectories(tmp_path):
         ({"sweep": {"gamma": [0.9, np.float64(0.9)]}}, "would share a folder"),
         ({"sweep": {"gamm": [0.9]}}, "Did you mean 'gamma'"),
         ({"sweep": {"optimizer": [optax.sgd]}}, "cannot name a folder"),
-        ({"sweep": {"env_kwargs": [["a", "https://me:hunter2@b"]]}}, "holds a secret"),
+        ({"sweep": {"env_kwargs": [["a", "memory://me:hunter2@b"]]}}, "holds a secret"),
         ({"sweep": {"random_seed": [1, 2]}}, "Set n_seeds"),
         ({"make_trainer": functools.partial(PPO, random_seed=3)}, "would be ignored"),
         ({"make_trainer": lambda **_: None}, "must return a trainer"),
