@@ -59,26 +59,13 @@ def import_module(name: str) -> ModuleType:
 def import_modules(names: Sequence[str]) -> None:
     """Imports what the caller names by `--import`."""
     for name in names:
-        try:
-            import_module(name)
-        except ImportError as error:
-            raise UsageError(
-                f"Cannot import {name} ({summarize(error)}). Give a module's name, such as my_folder.my_file, "
-                "for one that is installed or in the working directory."
-            ) from error
+        _import_or_refuse(name, f"Cannot import {name}")
 
 
 def import_env_module(env: Any) -> None:
     """Imports the module of an id such as 'my_module:MyEnv-v0', before Gymnasium would do so unchecked."""
-    if not isinstance(env, str) or ":" not in env or (module := env.partition(":")[0]) in _PREFIXES_OF_EXTRAS:
-        return
-    try:
-        import_module(module)
-    except ImportError as error:
-        raise UsageError(
-            f"Cannot make the environment {env!r} ({summarize(error)}). "
-            "Its module must be installed, or in the working directory."
-        ) from error
+    if isinstance(env, str) and ":" in env and (module := env.partition(":")[0]) not in _PREFIXES_OF_EXTRAS:
+        _import_or_refuse(module, f"Cannot make the environment {env!r}")
 
 
 def run_folder(place: Path) -> Path:
@@ -136,6 +123,15 @@ class _Guard:
         if self._folder in self._own_python.parents and place.resolve().is_relative_to(self._own_python):
             return False
         return any(each.resolve().is_relative_to(self._folder) for each in (place, *place.absolute().parents))
+
+
+def _import_or_refuse(name: str, failure: str) -> None:
+    try:
+        import_module(name)
+    except ImportError as error:
+        raise UsageError(
+            f"{failure} ({summarize(error)}). The module must be installed, or in the working directory."
+        ) from error
 
 
 def _find(name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:

@@ -42,7 +42,10 @@ def _status_of(flags: argparse.Namespace) -> int:
     if handles_interrupts:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        printing.show_text(shipped.listing()) if flags.command == "configs" else _run(flags)
+        if flags.command == "configs":
+            printing.show_text(shipped.listing())
+        else:
+            _run(flags)
     except TraxelError as error:
         if flags.debug:
             printing.show(traceback.format_exc().rstrip(), to_stderr=True)

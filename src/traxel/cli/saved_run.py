@@ -28,6 +28,7 @@ from traxel.rl.policy import Policy
 from traxel.settings.checks import path_or_url
 from traxel.supervised.loading import TrainedModel
 from traxel.trainer.blueprints import NeedsModelError, is_stock
+from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights
 
 Result = TypeVar("Result")
@@ -49,7 +50,7 @@ class SavedRun:
         self._flags, place = flags, place or path_or_url("RUN", flags.run)
         if group := read_group(place):
             raise UsageError(f"{place} holds a group. Give one of its runs, such as {place / group.folders()[0]}.")
-        self.record = find_weights(place, flags.step) | {"path": place.resolve()}
+        self.record: Record = find_weights(place, flags.step) | {"path": place.resolve()}
         self.is_policy = self.record["blueprint"]["kind"] == "policy"
         self.folder = imports.run_folder(place)
         imports.import_modules(flags.imports)
@@ -80,7 +81,8 @@ class SavedRun:
         """Returns what to play, with its arguments from the config. None stands for the checkpoint's own id."""
         stored = self.record["blueprint"]["environment"]
         if self._flags.env_name is None and stored is None:
-            env, kwargs = self.bound("eval_env"), {}
+            env = self.bound("eval_env")
+            kwargs: dict[str, Any] = {}
             if env is None or is_same_env(env, self.bound("env_name")):
                 env, kwargs = self.bound("env_name"), self.bound("env_kwargs") or {}
             with imports.named_by(self.folder / CONFIG_NAME):

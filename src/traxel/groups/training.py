@@ -3,12 +3,13 @@
 import abc
 import collections
 import contextlib
+import dataclasses
 import gc
 import logging
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from traxel import imports
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
@@ -30,7 +31,8 @@ logger = logging.getLogger(__name__)
 FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 
 
-class Member(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Member:
     """An open run. `on_turn` is called before its trainer does anything."""
 
     trainer: Trainer

@@ -33,7 +33,7 @@ class Trained(abc.ABC):
     """
 
     def __init__(self, record: Record, model: Any, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]]) -> None:
-        self._record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
+        self._record: Record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
         self._has_source = model is not None or is_stock(record["blueprint"]["network"])
         self.training_step: int = record["step"]
         self.settings: dict[str, Any] = redact(record["settings"])  # An older Traxel stored secrets.
