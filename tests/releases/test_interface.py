@@ -13,7 +13,6 @@ import traxel
 from tests.releases.interface import (
     flag_breaks,
     inheritance_breaks,
-    parameters_of,
     parse_signature,
     python_breaks,
 )
@@ -22,7 +21,7 @@ from tests.support.runs import REPOSITORY, files_of
 from traxel.cli import registry, shipped
 from traxel.cli.flags import make_parser
 
-NOT_FOR_GIN = ("output_dir", "monitor", "loop")
+NOT_FOR_GIN = {"output_dir", "monitor", "loop"}
 
 
 @pytest.mark.parametrize(
@@ -46,16 +45,14 @@ def test_commands_and_flags():
     assert_kept(dict(flag_breaks(make_parser(), frozen("flags"))))
 
 
-def gin_breaks(full_name, released):
-    short_name = full_name if full_name.startswith("optax.") else full_name.rpartition(".")[2]
+def gin_breaks(short_name, full_name, parameters):
     try:
-        function = gin.get_configurable(short_name)
+        gin.get_configurable(short_name)
         gin.get_configurable(full_name)
     except (KeyError, ValueError):
         yield f"@{short_name}", "is unknown to gin, or ambiguous"
         return
-    # A parameter that Python has lost is a break there.
-    for name in {each.name for each in released} & {each.name for each in parameters_of(function)} - {*NOT_FOR_GIN}:
+    for name in parameters:
         try:
             gin.bind_parameter(f"{short_name}.{name}", None)
         except ValueError:
@@ -65,14 +62,15 @@ def gin_breaks(full_name, released):
 def test_gin_names(request):
     request.addfinalizer(gin.clear_config)
     registry.register_all()
-    signatures = dict(map(parse_signature, frozen("python")))
-    breaks = {}
-    for name in frozen("gin"):
-        package, _, rest = name.partition(".")
-        if package == "traxel":
-            breaks.update(gin_breaks(name, signatures[rest]))
-        elif rest in optax.__all__:  # Which of these exist is up to Optax.
-            breaks.update(gin_breaks(name, []))
+    signatures, breaks = dict(map(parse_signature, frozen("python"))), {}
+    in_python = dict(python_breaks(traxel, frozen("python")))  # One entry in the changelog serves for both.
+    for full_name in frozen("gin"):
+        package, _, name = full_name.partition(".")
+        if package == "optax" and name in optax.__all__:  # Which of these exist is up to Optax.
+            breaks.update(gin_breaks(full_name, full_name, []))
+        elif package == "traxel" and name not in in_python:
+            kept = [each.name for each in signatures[name] if f"{name}({each.name})" not in in_python]
+            breaks.update(gin_breaks(name.rpartition(".")[2], full_name, {*kept} - NOT_FOR_GIN))
     assert_kept(breaks)
 
 

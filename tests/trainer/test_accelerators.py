@@ -23,7 +23,8 @@ EVALUATING = {"n_eval_episodes": 1, "max_timestep_eval": 2}
 ON_THE_HOST = {"env_backend": "gymnasium", "len_history_for_policy": 2}
 
 TRAINERS = {
-    "Loop": lambda: small_loop(task={"n_microbatches": 2, "compute_dtype": "bfloat16"}),
+    "Loop": small_loop,
+    "Loop in bfloat16 microbatches": lambda: small_loop(task={"n_microbatches": 2, "compute_dtype": "bfloat16"}),
     "PPO": lambda: small_ppo("Pendulum-v1", normalize_observations=True, normalize_rewards=True, **EVALUATING),
     "PPO on the host": lambda: small_ppo(**ON_THE_HOST),
     "DQN": lambda: small_dqn(n_step_return=2, double=True, **EVALUATING),
