@@ -10,11 +10,10 @@ import uuid
 import fsspec
 import numpy as np
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 import traxel
-from tests.support import events
+from tests.support import events, real_folders
 from tests.support.runs import (
     assert_identical,
     assert_same_run,
@@ -80,20 +79,9 @@ def test_passing_errors_are_retried(url, monkeypatch):
     assert len(failed) == 4
 
 
-class RealFolders(LocalFileSystem):
-    """As SFTP: a file needs its folder, and a folder outlasts its files."""
-
-    protocol = "realfolders"
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("realfolders://"))
-
-
 @pytest.mark.filterwarnings("ignore:UPath 'realfolders'")
-@pytest.mark.parametrize("prefix", ["file://localhost", "file:", "file://", "local://", "realfolders://"])
+@pytest.mark.parametrize("prefix", ["file://localhost", "file:", "file://", "local://", real_folders.SCHEME])
 def test_a_url_of_a_real_folder_trains_in_that_folder(tmp_path, monkeypatch, prefix):
-    fsspec.register_implementation("realfolders", RealFolders, clobber=True)
     monkeypatch.chdir(tmp_path)
     with small_loop(f"{prefix}{tmp_path}/data/run", save_every_n=1, n_checkpoints_to_keep=1) as loop:
         loop.run(10)

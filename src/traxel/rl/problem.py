@@ -67,7 +67,7 @@ class Solution(NamedTuple):
 
     Attributes:
       settings: Its settings by name, with defaults filled in.
-      vital_settings: Those at whose zero nothing is learned, to warn when one has decayed to it.
+      vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
       replay: For a `ReplayAlgorithm`, the store whose ring it was built on.
     """
 

@@ -84,7 +84,7 @@ def _describe_array(array: Any) -> Any:
         return "ndarray"
     if array.size <= _MAX_ITEMS_SHOWN:
         return array.tolist()
-    return f"{array.dtype}{list(array.shape)} with CRC {zlib.crc32(np.ascontiguousarray(array)):08x}"
+    return f"{array.dtype}{list(array.shape)} with CRC {zlib.crc32(array.tobytes()):08x}"
 
 
 def _defaults_missing_from(stored: str, value: Any) -> list[str]:

@@ -38,12 +38,13 @@ def hold_in_evaluation_mode(layer: Any) -> None:
         if name in vars(layer) and isinstance(vars(layer)[name], bool | None):
             object.__setattr__(layer, name, not when_training)
     if callable(layer) and mode_arguments(type(layer).__call__, train=False):
-        object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))
+        kind: Any = type(layer)
+        object.__setattr__(layer, "__class__", _always_evaluating(kind))
 
 
 @functools.cache
 def _always_evaluating(kind: Any) -> type:
-    class Frozen(kind):  # type: ignore[misc]
+    class Frozen(kind):
         @functools.wraps(kind.__call__)
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
             return call_in_evaluation_mode(kind.__call__, self, *args, **kwargs)

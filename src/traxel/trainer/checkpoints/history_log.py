@@ -37,7 +37,7 @@ class HistoryLog:
             self._curves += [list(name) for name in curves if list(name) not in self._curves]
             indices = [self._curves.index(list(name)) for name in curves]
             piece = {part: np.concatenate([c[part][:-1] for c in curves.values()]) for part in ("steps", "values")}
-            piece["curves"] = np.repeat(np.int32(indices), [len(c["steps"]) - 1 for c in curves.values()])
+            piece["curves"] = np.repeat(np.array(indices, np.int32), [len(c["steps"]) - 1 for c in curves.values()])
             self._pieces.append(piece)
             self._count(piece)
             recent = self._history.to_dict(self._n_logged)

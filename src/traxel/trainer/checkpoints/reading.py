@@ -86,7 +86,8 @@ def read_log(record: Record, name: str, first_row: int = 0) -> Iterator[tuple[in
     """Yields the whole pieces of a log that reach `first_row`, each with its own first row."""
     for segment in record["logs"].get(name, []):
         if segment["end"] > first_row and not segment.get("is_lost"):
-            yield segment["start"], _read_named(*record["read_from"], segment)["source"]
+            storage, folder = record["read_from"]
+            yield segment["start"], _read_named(storage, folder, segment)["source"]
 
 
 def find_damage(path: PathLike, checked: dict[str, str | None]) -> tuple[Record, list[str]]:

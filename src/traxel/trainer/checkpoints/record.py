@@ -75,7 +75,7 @@ def _hidden(change: Mapping[str, Any], side: str) -> str:
 def _misfit(value: Any, form: Any, path: str) -> str | None:
     if isinstance(form, re.Pattern):
         return None if isinstance(value, str) and form.fullmatch(value) else f"{path} may not be {value!r:.80}"
-    kind = type(form) if isinstance(form, list | dict) else form
+    kind: Any = type(form) if isinstance(form, list | dict) else form
     if not isinstance(value, kind):
         return f"{path} may not be a {type(value).__name__}"
     if isinstance(form, list):
