@@ -3,13 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from traxel import UsageError
-from traxel.secrets import is_secret, redact, redact_text, reveal
+from traxel.secrets import redact, redact_text, reveal
 
 
 def test_a_name_is_judged_by_its_words():
     secret = ["key", "api_key", "MyEnv.apiKey", "HF_TOKEN", "db_password", "secret_word", "X-Api-Key", "Authorization"]
-    harmless = ["monkey", "n_tokens", "obs_key", "pad_token", "tokenizer", "key_size", "token.width", 3]
-    assert [name for name in secret + harmless if is_secret(name)] == secret
+    secret += ["api_key_prod", "secretkey", "PGPASSWORD", "api_tokens", "db_pass", "aws_access_key_id"]
+    harmless = ["camera_key", "n_passes", "monkey", "n_tokens", "pad_token", "bits_per_token", "key_size", "token.x", 3]
+    assert [name for name in secret + harmless if redact("front", name) != "front"] == secret
+
+
+def test_under_a_vague_name_the_value_decides():
+    plain, secret = ["rgb", "front_left", "obs/pixels", "Age", "<pad>", "</s>", "[CLS]"], ["sk-1f3", "aZq", "mysecret"]
+    assert [value for value in plain + secret if redact(value, "my_key") != value] == secret
+    assert [value for value in plain + secret if value not in redact_text(f"f(my_token={value!r})")] == secret
 
 
 @pytest.mark.parametrize(
@@ -36,10 +43,18 @@ def test_a_secret_is_hidden_at_any_depth(secret, path):
     assert "'g': 1.6" in repr(redact(value))
 
 
+def test_a_value_that_follows_its_name_in_a_list_is_hidden():
+    value = {"headers": [("Authorization", "Bearer S")], "flags": ["--api-key", "S", "-v"], "columns": ["key", "value"]}
+    shown = {"headers": [("Authorization", "<hidden>")], "flags": ["--api-key", "<hidden>", "-v"]}
+    assert redact(value | {"secret_length": 4}) == value | shown | {"secret_length": 4}
+
+
 def test_what_is_hidden_is_asked_for_by_name(monkeypatch):
-    value = {"api_key": "abc", "servers": ("ftp://ann:pw@host",), "key": 3}
-    with pytest.raises(UsageError, match=r"The environment needs api_key and servers_0.*TRAXEL_SECRET_API_KEY"):
+    value = {"api_key": "abc", "servers": ("ftp://ann:pw@host",), "key": 3, "auth": ("ann", "pw")}
+    with pytest.raises(UsageError, match=r"needs api_key and servers_0 and auth_0.*TRAXEL_SECRET_API_KEY"):
         reveal(redact(value), "The environment")
     monkeypatch.setenv("TRAXEL_SECRET_API_KEY", "abc")
     monkeypatch.setenv("TRAXEL_SECRET_SERVERS_0", "ftp://ann:pw@host")
+    monkeypatch.setenv("TRAXEL_SECRET_AUTH_0", "ann")
+    monkeypatch.setenv("TRAXEL_SECRET_AUTH_1", "pw")
     assert reveal(redact(value), "The environment") == value

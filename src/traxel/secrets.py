@@ -9,21 +9,23 @@ from traxel.errors import UsageError
 
 HIDDEN = "<hidden>"
 
-_ALWAYS = frozenset(["secret", "secrets", "password", "passwords", "passwd", "passphrase"])
-_AS_LAST_WORD = frozenset(
-    """key token apikey accesskey authtoken pwd auth authorization bearer cookie credential credentials sig
-    signature""".split()  # noqa: SIM905
+_ANYWHERE = re.compile(
+    r"secret|passw(or)?d|passphrase|(api|access|auth|private|license)_?(key|token)|(bearer|refresh|session)_?token"
 )
-# `obs_key` names an entry of a dict, and `pad_token` is a part of a vocabulary.
-_HARMLESS_KINDS = frozenset(
-    """action bos cls end eos goal image info input inputs label labels mask obs observation pad prng random reward
-    rng sep sort start state stop target targets text unk weight weights""".split()  # noqa: SIM905
+_AS_LAST_WORD = re.compile(r"key|token|pass|pwd|auth|authorization|bearer|cookie|credentials?|sig|signature")
+_SERVICES = re.compile(
+    r"anthropic|aws|azure|comet|db|gcp|github|gitlab|google|hf|hub|mlflow|neptune|openai|slack|wandb"
+)
+# Under `camera_key` or `pad_token`, such a value names an entry of a dict or is a part of a vocabulary.
+_PLAIN_WORD = re.compile(
+    r"""['"]?([a-z]{1,14}([_./ ][a-z]{1,14}){0,3}([_./]\d)?|[A-Z][a-z]{0,13}|</?\|?\w+\|?>|\[\w+\])['"]?"""
 )
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# A password may hold a slash or an at sign. Over HTTP, a lone user name is usually a token.
+# A password may hold a slash or an at sign. On the web, a lone user name is usually a token.
 _CREDENTIALS = re.compile(
-    r"""(?<=://)[^\s/:@'"]*:(?!\d+/)[^\s'"]*(?=@)|(?:(?<=http://)|(?<=https://))[^\s/@'"]+(?=@)"""
+    r"""(?<=://)[^\s/:@'"]*:(?!\d+/)[^\s'"]*(?=@)|(?:(?<=http://)|(?<=https://)|(?<=wss://))[^\s/@'"]+(?=@)"""
+    r"""|(?<=Bearer )[^\s'"]+"""
 )
 _NAMED_VALUE = re.compile(r"""(?<![\w-])(?P<name>[\w-]+)(?:=|['"]: ?)""")
 _VALUE = re.compile(r"""b?'(?:[^'\\]|\\.)*'|b?"(?:[^"\\]|\\.)*"|[\[({][^\])}]*[\])}]|[^\s&;,'")\]}]+""")
@@ -31,22 +33,23 @@ _NOT_TEXT = re.compile(r"None|True|False|[-+.\de]{1,12}")
 
 
 def is_secret(name: Any) -> bool:
-    """Goes by the words of the name's last part, so `MyEnv.apiKey` is one and `n_tokens` is not."""
+    """Whether a secret may lie under the name. It goes by the last part's words: `MyEnv.apiKey`, but not `n_tokens`."""
     words = _words(name)
-    if _ALWAYS.intersection(words) or words[-3:] == ["access", "key", "id"] or words[-2:] == ["api", "keys"]:
-        return True
-    return bool(words) and words[-1] in _AS_LAST_WORD and not _HARMLESS_KINDS.intersection(words[-2:-1])
+    is_a_rate = words[-2:-1] == ["per"]
+    return bool(_ANYWHERE.search("_".join(words)) or (words and _AS_LAST_WORD.fullmatch(words[-1]) and not is_a_rate))
 
 
 def redact(value: Any, name: Any = "") -> Any:
     """Returns plain data with `HIDDEN` for each value under a secret name, and for each URL's credentials."""
+    if type(value) in (list, tuple):
+        # In a pair or a command line, a value follows its name.
+        labels = [name if is_secret(name) else before if _is_label(before) else "" for before in ("", *value)]
+        return type(value)(map(redact, value, labels))
     if is_secret(name) and _can_be_secret(value, name):
         return HIDDEN
-    if isinstance(value, str):
-        return redact_text(value)
     if isinstance(value, Mapping):
         return {key: redact(item, key) for key, item in value.items()}
-    return type(value)(map(redact, value)) if type(value) in (list, tuple) else value
+    return redact_text(value) if isinstance(value, str) else value
 
 
 def redact_text(text: str) -> str:
@@ -54,7 +57,7 @@ def redact_text(text: str) -> str:
     text, pieces, end = _CREDENTIALS.sub(HIDDEN, text), [], 0
     for named in _NAMED_VALUE.finditer(text):
         value = named.start() >= end and is_secret(named["name"]) and _VALUE.match(text, named.end())
-        if value and not (_NOT_TEXT.fullmatch(value[0]) and not _is_password(named["name"], value[0])):
+        if value and _is_secret_text(named["name"], value[0]):
             pieces += [text[end : value.start()], repr(HIDDEN) if value[0][-1] in "'\"])}" else HIDDEN]
             end = value.end()
     return "".join(pieces) + text[end:]
@@ -90,15 +93,35 @@ def _words(name: Any) -> list[str]:
     return [word.lower() for word in _WORD.findall(str(name).rpartition(".")[2])]
 
 
+def _is_label(item: Any) -> bool:
+    """A bare `key` in a list is more likely a column's name."""
+    is_name = isinstance(item, str) and re.fullmatch(r"-*[A-Za-z_-]+", item) is not None
+    return is_name and item not in ("key", "token", "secret", "pass") and is_secret(item)
+
+
 def _is_password(name: Any, text: str) -> bool:
-    return text not in ("None", "True", "False") and bool(_ALWAYS.intersection(_words(name)))
+    """Only a password can be a number: `secret_length` is none."""
+    return text not in ("None", "True", "False") and "".join(_words(name)).endswith(("password", "passwd", "secret"))
+
+
+def _is_secret_text(name: Any, text: str) -> bool:
+    """A number under `key` or `token` is a seed or an index, and a plain word under `camera_key` is no credential."""
+    if _NOT_TEXT.fullmatch(text):
+        return _is_password(name, text)
+    *kind, last = _words(name)
+    is_vague = bool(kind) and last in ("key", "token", "pass", "signature") and not _SERVICES.fullmatch(kind[-1])
+    return not (
+        is_vague
+        and not _ANYWHERE.search(f"{'_'.join([*kind, last])} {text}")
+        and HIDDEN not in text
+        and _PLAIN_WORD.fullmatch(text)
+    )
 
 
 def _can_be_secret(value: Any, name: Any) -> bool:
-    """A number under `key` or `token` is a seed or an index."""
-    if value is None or isinstance(value, int | float):
-        return _is_password(name, repr(value))
-    return not (isinstance(value, str) and not value)
+    if isinstance(value, str | int | float | None):
+        return value != "" and _is_secret_text(name, repr(value))
+    return True
 
 
 def _hidden_names(value: Any, name: str) -> Iterator[str]:

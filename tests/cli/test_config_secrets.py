@@ -50,12 +50,11 @@ def test_no_secret_is_written_and_a_resume_asks_for_each_by_name(traxel, monkeyp
     Path("service.py").write_text(SERVICE)
     Path("run").mkdir()
     Path("run/config.gin").write_text(CONFIG)
-    first = traxel("train-rl", "--output_dir=run")
+    kept = traxel("train-rl", "--output_dir=run")
+    assert (kept.status, files_of("run")) == (2, {"config.gin": CONFIG.encode()})
+    Path("run/config.gin").rename("mine.gin")
+    first = traxel("train-rl", "--output_dir=run", "--config_file=mine.gin")
     assert (first.status, leaks(first)) == (0, [])
-    hidden = CONFIG.replace('"https://ann:hunter2@example.org/v1"', "'https://<hidden>@example.org/v1'")
-    for secret in SECRETS:
-        hidden = hidden.replace(secret, "<hidden>")
-    assert Path("run/config.gin.original").read_text() == hidden
 
     before, resume = files_of("run"), ["train-rl", "--output_dir=run", "--config=train_rl.n_epochs=2"]
     refused = traxel(*resume)

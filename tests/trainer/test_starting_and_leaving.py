@@ -3,6 +3,7 @@
 import functools
 import shutil
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -12,6 +13,8 @@ from tests.support.runs import assert_identical, blobs, files_of, record_of, sma
 from traxel import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.models import MLP
+from traxel.supervised import EvalTask, Loop, TrainTask, cross_entropy
+from traxel.trainer.changes import Change, of_training
 
 
 def test_a_new_folder_has_its_seed_and_weights_at_once(tmp_path):
@@ -64,6 +67,55 @@ def test_leaving_a_folder_saves_and_staying_goes_back(tmp_path):
         assert step_after(trainer.close) == 48
 
 
+def test_closing_keeps_an_evaluation_of_the_trained_weights_but_no_weights_that_were_only_tried(tmp_path):
+    with small_loop(tmp_path, eval_at=[99]) as loop:
+        loop.train_epoch()
+        loop.evaluate()
+    assert record_of(tmp_path / "checkpoints" / "best")["step"] == 5
+    with small_loop(tmp_path, eval_at=[99]) as loop:
+        loop.run(5)
+        trained = record_of(tmp_path)["weights"]
+        loop.update_weights_and_state({"dense_0/bias": np.ones(8)})
+        loop.evaluate()
+    assert_identical(record_of(tmp_path)["weights"], trained)
+
+
+def test_a_run_that_has_not_trained_starts_from_the_weights_that_it_is_given_now(tmp_path):
+    def model(value):
+        return lambda key, x: {"w": jnp.full((4, 3), value[0])}, lambda weights, x: x @ weights["w"]
+
+    for value in (1.0, 7.0):
+        with small_loop(tmp_path, model=model(np.array([value]))) as loop:
+            assert loop.weights["w"][0, 0] == record_of(tmp_path)["weights"]["w"][0, 0] == value
+
+
+def test_a_copy_of_the_users_own_in_the_place_of_the_best_weights_is_set_aside(tmp_path):
+    with small_loop(tmp_path) as loop:
+        loop.run(5)
+        shutil.copytree(tmp_path / "checkpoints" / "5", tmp_path / "checkpoints" / "best", dirs_exist_ok=True)
+        loop.reset()
+        loop.run(5)
+    assert [files_of(folder) for folder in tmp_path.glob("set_aside/*")] == [files_of(tmp_path / "checkpoints" / "5")]
+
+
+def test_a_finished_branch_is_refused_other_settings_every_time(tmp_path):
+    with small_loop(tmp_path / "old") as old:
+        old.run(5)
+    for _ in range(2):
+        branch = small_loop(tmp_path / "new", resume_from=tmp_path / "old", random_seed=7)
+        with pytest.raises(UsageError, match="is finished"):
+            branch.run_until(5)
+        branch.close()
+    with small_loop(tmp_path / "new") as branch:
+        branch.run_until(5)
+
+
+def test_a_macro_bears_on_training_only_if_what_uses_it_does():
+    bindings = {"train.steps": "%N", "train.save_every_n": "%A", "A": "%B", "PPO.gamma": "%G", "x.y": "%NN"}
+    changes = [Change(0, name, "1", "2") for name in ("N", "B", "G", "QUERIED")]
+    assert [change.name for change in of_training(changes, bindings)] == ["G", "QUERIED"]
+
+
 def test_an_error_in_the_block_saves_nothing(tmp_path):
     with small_loop(tmp_path, save_every_seconds=None) as loop:
         loop.train_epoch()
@@ -86,6 +138,17 @@ def test_the_best_weights_are_kept_by_default_and_outlast_a_resume(tmp_path, cap
         assert_identical(traxel.load_model(tmp_path, step=step).weights, best)
     assert caplog.records == []
     assert not {"slots", "source", "logs"} & record_of(tmp_path / "checkpoints" / "best").keys()
+
+
+def test_the_best_weights_are_those_of_the_present_data(tmp_path):
+    inputs, labels = blobs()
+    for shift in (0, 1):  # The second labels are wrong, so their loss is the higher.
+        evaluation = EvalTask((inputs, (labels + shift) % 3), {"loss": cross_entropy})
+        task = TrainTask((inputs, labels), learning_rate=0.1)
+        with Loop(MLP((3,)), task, evaluation, tmp_path, random_seed=0, allow_new_data=True) as loop:
+            loop.run(10)
+    assert traxel.load_model(tmp_path, step="best").training_step == 20
+    assert [record_of(folder)["step"] for folder in tmp_path.glob("set_aside/*")] == [10]
 
 
 def test_a_finished_run_is_refused_settings_that_it_would_never_train_with(tmp_path):

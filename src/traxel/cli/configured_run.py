@@ -120,16 +120,21 @@ def _list_if_possible(folder: Path) -> list[str]:
 def write_config(folder: Storage, text: str) -> None:
     try:
         if CONFIG_NAME in folder.list("") and not (old := folder.read(CONFIG_NAME)).startswith(writing.HEADER.encode()):
-            folder.write(f"{CONFIG_NAME}.original", _without_secrets(old, folder))  # The user wrote this one.
+            _refuse_secrets(old, folder.locate(CONFIG_NAME))
+            folder.write(f"{CONFIG_NAME}.original", old)  # The user wrote this one.
         folder.write(CONFIG_NAME, text.encode())
     except OSError as error:
         raise RunError(f"Cannot write {folder.locate(CONFIG_NAME)}: {error.strerror}. Nothing was trained.") from error
 
 
-def _without_secrets(data: bytes, folder: Storage) -> bytes:
-    text = files.decode(data, folder.locate(CONFIG_NAME))
-    shown = hiding.Hider([text]).in_text(text)
-    return data if shown == text else shown.encode()
+def _refuse_secrets(data: bytes, place: str) -> None:
+    """It can be neither kept nor dropped: it may be the user's only copy."""
+    text = files.decode(data, place)
+    if hiding.Hider([text]).in_text(text) != text:
+        raise UsageError(
+            f"{place} holds a key or a password, and a run's folder must hold no secret. Nothing was trained. "
+            "Move the file out of the folder, and give it as --config_file."
+        )
 
 
 def _import_environments(config: Config) -> None:

@@ -39,9 +39,9 @@ from traxel.rl.networks.from_world_model import copy_world_model, with_world_mod
 from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.wrapper_statistics import check_can_normalize, normalized_shape, statistics_of
-from traxel.secrets import redact
 from traxel.seeds import derive_seed
 from traxel.settings.checks import PathLike, Settings
+from traxel.settings.describe import is_described_by
 from traxel.settings.flat import flat_values
 from traxel.trainer import hosts
 from traxel.trainer.checkpoints.encoding import Record
@@ -279,7 +279,9 @@ class PolicyBasedTrainer(Trainer):
             self._collector.start(self.random_seed, 0, self._inherited_statistics)
             return False
         old = record["settings"]
-        changed = [name for name in _SETTINGS_THAT_END_EPISODES if redact(old[name], name) != self.settings[name]]
+        changed = [
+            name for name in _SETTINGS_THAT_END_EPISODES if not is_described_by(self._given_values[name], old[name])
+        ]
         if self.settings["env_backend"] == "gymnasium" and old["n_hosts"] != self.settings["n_hosts"]:
             changed.append("the number of hosts")
         if changed:

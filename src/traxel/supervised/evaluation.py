@@ -47,8 +47,8 @@ class Evaluation:
         self._measure = devices.jit(self._measure_on_devices)
 
     @classmethod
-    def open(cls, name: str, model: Model, task: EvalTask, devices: Devices) -> Self:
-        examples = open_examples(name, task.labeled_data)
+    def open(cls, name: str, model: Model, task: EvalTask, devices: Devices, columns: Sequence[str] | None) -> Self:
+        examples = open_examples(name, task.labeled_data, columns)
         for setting in _ONLY_FOR_TRAINING:
             if (value := getattr(examples.pipeline, setting)) and value != getattr(type(examples.pipeline), setting):
                 raise UsageError(f"{setting} would be ignored, since {name} is read once and as it is. Leave it out.")
@@ -101,7 +101,9 @@ def open_evaluations(
 ) -> dict[str, Evaluation]:
     """Returns them by folder. A training sample has the metrics of the evaluation task that goes with its own."""
     evaluations = {
-        f"{prefix}{EVAL}": Evaluation.open(named_data("evaluation", prefix), model, task, devices)
+        f"{prefix}{EVAL}": Evaluation.open(
+            named_data("evaluation", prefix), model, task, devices, runners[0].examples.columns
+        )
         for prefix, task in tasks.items()
     }
     partners = list(tasks.values()) if len(runners) in (1, len(tasks)) else []

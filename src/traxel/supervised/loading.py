@@ -19,6 +19,7 @@ from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.codecs import codec_from_plain
+from traxel.supervised.data.column_order import in_order
 from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.rows import without_frames
 from traxel.supervised.evaluation import Evaluation, Measurement
@@ -41,6 +42,7 @@ def model_blueprint(module: Any, example: Tree, examples: Examples | None = None
         "kind": "model",
         "network": blueprint_of(module, example),
         "example": example,
+        "columns": examples.columns if examples else None,
         "loss": stock_loss_to_plain(loss_fn),
         "takes_any_length": bool(
             is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder | WorldModel)
@@ -57,6 +59,7 @@ class TrainedModel(Trained):
             rebuild_module(record["blueprint"]["network"], model),
             record["blueprint"]["example"],
         )
+        self._columns = record["blueprint"].get("columns")
         self._model = as_model(self._module)
         self._predict = jax.jit(self._infer)
         super().__init__(record, model, lambda key: self._model.init(key, self._example))
@@ -86,7 +89,7 @@ class TrainedModel(Trained):
         if metrics is None:
             metrics = default_metrics(self._stock_loss())
         devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
-        evaluation = Evaluation.open("the evaluation data", self._model, task, devices)
+        evaluation = Evaluation.open("the evaluation data", self._model, task, devices, self._columns)
         if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
             raise needs_model("its export takes only one length")
         if (
@@ -159,7 +162,7 @@ class TrainedModel(Trained):
         return self._model.apply(weights, state, inputs, jax.random.key(0), False)[0]
 
     def _to_batch(self, inputs: Tree) -> Tree:
-        inputs = without_frames(inputs, self._example)
+        inputs = without_frames(in_order("the inputs", inputs, self._columns), self._example)
         structure: Any = jax.tree.structure(self._example)
         try:
             parts = structure.flatten_up_to(inputs)

@@ -25,6 +25,8 @@ from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.supervised.callback_set import CallbackSet, LaterWriter
+from traxel.supervised.data.column_order import in_order
+from traxel.supervised.data.examples import Examples
 from traxel.supervised.data.opening import open_examples
 from traxel.supervised.data.rows import without_frames
 from traxel.supervised.evaluation import open_evaluations
@@ -83,7 +85,11 @@ class Loop(Trainer):
         self.tasks, self.eval_tasks = list(training.values()), list(evaluating.values())
         if not training:
             raise UsageError("tasks is empty, so there is nothing to train on. Give a TrainTask.")
-        sets = [open_examples(named_data("training", prefix), task.labeled_data) for prefix, task in training.items()]
+        sets: list[Examples] = []
+        for prefix, task in training.items():
+            sets.append(
+                open_examples(named_data("training", prefix), task.labeled_data, sets[0].columns if sets else None)
+            )
         examples = sets[0]
         self.model = examples.description.completed(instantiate("model", model))
         adapted = as_model(self.model)
@@ -136,7 +142,9 @@ class Loop(Trainer):
     def predict(self, inputs: Tree) -> Tree:
         """Returns the outputs for a batch, from the current weights and in evaluation mode."""
         self._require_usable()
-        inputs = without_frames(inputs, self._model_check.example)
+        inputs = without_frames(
+            in_order("the inputs", inputs, self._runners[0].examples.columns), self._model_check.example
+        )
         return jax.device_get(self._predict(Learner(self.weights, self._learner.model_state, ()), inputs))
 
     def update_weights_and_state(self, weights: Tree = None, state: Tree = None) -> None:

@@ -1,9 +1,11 @@
 """Finds the settings that differ between a checkpoint and the run that resumes from it."""
 
-from collections.abc import Collection, Mapping
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from traxel.secrets import HIDDEN, is_secret, redact, redact_text
+from traxel.secrets import HIDDEN, redact, redact_text
 from traxel.settings.describe import describe, is_described_by
 from traxel.settings.flat import flat_values
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
@@ -27,12 +29,6 @@ class Change(NamedTuple):
     name: str
     old: str
     new: str
-
-    @property
-    def bears_on_training(self) -> bool:
-        owner, _, name = self.name.rpartition(".")
-        is_budget = name in ("steps", "n_epochs") and owner.rpartition(".")[2] in ("train", "train_rl")
-        return not is_budget and name not in _BESIDE_TRAINING
 
     def __str__(self) -> str:
         return f"At step {self.step}, {self.name} changed from {self.old} to {self.new}."
@@ -74,9 +70,38 @@ def find_changes(record: Mapping[str, Any], now: Given) -> list[Change]:
     for name in old_text.keys() | new_text.keys():
         old, new = (_without_secrets(name, text[name]) if name in text else _UNSET for text in (old_text, new_text))
         is_same = new in (old, repr(HIDDEN)) if name in old_text else name in now.unbound
+        is_same |= (old, new) == (repr(HIDDEN), _UNSET)  # A default that is a secret is left out of the bindings.
         if not is_same and _last_part(name) not in OF_THE_START:
             changed[name] = old, new
     return [Change(record["step"], name, *changed[name]) for name in sorted(changed)]
+
+
+def last_data_change(changes: Sequence[Change], fingerprints: Mapping[str, str]) -> int:
+    """Returns the step up to which the scores are those of other data, or -1."""
+    return max((change.step for change in changes if change.name in fingerprints), default=-1)
+
+
+def net_changes_at(step: int, changes: Sequence[Change]) -> list[Change]:
+    """Leaves out a setting that was changed and changed back."""
+    net: dict[str, Change] = {}
+    for change in changes:
+        if change.step == step:
+            net[change.name] = change._replace(old=net.get(change.name, change).old)
+    return [change for change in net.values() if change.old != change.new]
+
+
+def of_training(changes: Sequence[Change], bindings: Mapping[str, str]) -> list[Change]:
+    """Returns those that bear on the weights or the scores. A macro does if anything that uses it does."""
+
+    @functools.cache
+    def bears(name: str) -> bool:
+        if users := [user for user, text in bindings.items() if re.search(rf"%{re.escape(name)}(?![\w./])", text)]:
+            return any(map(bears, users))
+        owner, _, last = name.rpartition(".")
+        is_budget = last in ("steps", "n_epochs") and _last_part(owner) in ("train", "train_rl")
+        return not is_budget and last not in _BESIDE_TRAINING
+
+    return [change for change in changes if bears(change.name)]
 
 
 def _last_part(name: str) -> str:
@@ -84,4 +109,4 @@ def _last_part(name: str) -> str:
 
 
 def _without_secrets(name: str, text: str) -> str:
-    return repr(HIDDEN) if is_secret(name) and not text.isdecimal() and text != "None" else redact_text(text)
+    return redact_text(f"{_last_part(name)}={text}").partition("=")[2]

@@ -11,6 +11,7 @@ from traxel.trainer.schedules import Clock, Moving, value_at
 
 # A budget is often a little over a round decay, as 20,480 is over 20,000.
 _TOLERATED_SHARE = 0.05
+_ROUNDING = 5e-4  # In float32, a cosine reaches zero a little before its end.
 _N_PROBES = 256
 _N_NARROWINGS = 5
 
@@ -22,16 +23,19 @@ class DecayWatch:
         self._name = name
         self._values_at = jax.jit(jax.vmap(lambda step: value_at(schedule, Clock(step))))
 
-    def check(self, step: int, final_step: int, bindings: Mapping[str, str]) -> None:
+    def check(self, step: int, final_step: int, bindings: Mapping[str, str], is_begun: bool = False) -> None:
         """Raises if the schedule is spent at `step`, or well before `final_step`.
 
         Args:
           step: Where training starts.
           final_step: The budget, before it is rounded up to whole epochs.
           bindings: The front end's names and values, among which the schedule's length may be.
+          is_begun: The run was stopped on its way to this budget, so it may finish the last few steps.
         """
         spent_at = self._spent_at(final_step)
-        if spent_at is None or (step < spent_at and spent_at > (1 - _TOLERATED_SHARE) * final_step):
+        if spent_at is None or spent_at >= (1 - _ROUNDING) * final_step:
+            return
+        if (step < spent_at or is_begun) and spent_at > (1 - _TOLERATED_SHARE) * final_step:
             return
         lengths = {name: text for name, text in bindings.items() if name.endswith(("decay_steps", "transition_steps"))}
         own = [name for name, text in lengths.items() if _is_near(text, spent_at)]

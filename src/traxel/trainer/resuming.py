@@ -30,7 +30,8 @@ def data_changes(record: Record, fingerprints: Mapping[str, str], allow_new_data
         raise UsageError(
             f"The run was saved at step {record['step']} with other data, and nothing was changed: "
             f"{' and '.join(names)} differs. Give the data that it had; or choose a new output_dir, to which "
-            "init_checkpoint carries weights over; or set allow_new_data=True to go on with this data."
+            "init_checkpoint carries weights over; or set allow_new_data=True to go on with this data. "
+            "To only score the run on it, use load_model(run).evaluate."
         )
     return [Change(record["step"], name, old[name][:12], fingerprints[name][:12]) for name in names]
 

@@ -60,7 +60,6 @@ class RunFolder:
             self.kept_steps = layout.kept_steps(storage) if storage else []
             self.origin: str | None = own["origin"] if own else None
             self._record = self._branch(resume_from, own) if resume_from else stored
-            self._is_new_run = own is None
             self.is_new_branch = own is None and resume_from is not None
             self._snapshot_place = describe_place(path, settings.snapshots.snapshot_dir)
             self._snapshots = open_snapshots(path, settings, own, cleanup)
@@ -85,7 +84,7 @@ class RunFolder:
             if storage and should_save:
                 n_to_keep = settings.saving.n_checkpoints_to_keep
                 self.checkpoints = CheckpointWriter(storage, n_to_keep, self.summaries.flush)
-                self.best_weights = main_curve and BestWeights(storage, *main_curve, self._is_new_run)
+                self.best_weights = main_curve and BestWeights(storage, *main_curve, is_new_run=own is None)
             self.background = BackgroundWriter()
             self._held_back: list[Write] = []
             cleanup.callback(self.background.close)
@@ -183,7 +182,7 @@ class RunFolder:
             return []
         writes: list[Write] = []
         if self.checkpoints:
-            writes.append(functools.partial(recovery.set_aside_checkpoints, self._storage, step, self._is_new_run))
+            writes.append(functools.partial(recovery.set_aside_checkpoints, self._storage, step))
         if self._snapshots:
             writes.append(functools.partial(recovery.set_aside_snapshots, self._snapshots.storage, self._storage, step))
         return writes
@@ -208,7 +207,7 @@ class RunFolder:
             missing = listed.difference(logs.own_files(checkpoints.storage)) if listed else listed
         except OSError:
             missing = set()  # The writes that follow report it, and are tried again.
-        return hosts.gather(missing)[0] if self._segment_writers else missing
+        return hosts.gather(missing)[0]
 
     def _lacks_snapshot_of(self, record: Record | None) -> bool:
         """A kill can come between a checkpoint and its snapshot."""

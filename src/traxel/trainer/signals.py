@@ -2,17 +2,20 @@
 
 import contextlib
 import logging
+import math
 import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from types import FrameType
 
 logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 3.0
-"""How long a run may still take after a second signal. Some launchers send each one twice."""
+"""How long a run may still take after a second signal."""
+_ECHO_SECONDS = 0.1  # Some launchers send each signal twice, to the process and to its group.
 
 _is_watching: list[bool] = []
 
@@ -58,12 +61,16 @@ def _watchdog() -> Iterator[None]:
 
     def watch() -> None:
         seen: list[int] = []
+        first_time = math.inf
         while numbers := reader.recv(64):
             if outer >= 0:  # An event loop's, which waits for its own signals.
                 with contextlib.suppress(OSError):
                     os.write(outer, numbers)
-            seen += [number for number in numbers if number in (signal.SIGINT, signal.SIGTERM)]
-            if len(seen) > 1 and signal.SIGTERM in seen and not has_ended.wait(GRACE_SECONDS):
+            if not (ours := [number for number in numbers if number in (signal.SIGINT, signal.SIGTERM)]):
+                continue
+            seen, first_time = seen + ours, min(first_time, time.monotonic())
+            is_second = len(seen) > 2 or time.monotonic() - first_time > _ECHO_SECONDS
+            if is_second and signal.SIGTERM in seen and not has_ended.wait(GRACE_SECONDS):
                 logger.error("Stopped by a second signal, without saving. The last checkpoint stands.")
                 os._exit(128 + signal.SIGTERM)
 

@@ -69,8 +69,10 @@ class Stretch:
         """Evaluating comes before saving, so that a checkpoint holds all that was logged at its step."""
         trainer = self.trainer
         previous_step, previous_epoch = trainer.step, trainer.epoch
-        trainer._has_unsaved_steps, trainer._training_has_changed = True, False
+        trainer._has_unsaved_work, trainer._training_has_changed = True, False
+        trainer._trained = None
         trainer._advance()
+        trainer._trained = trainer._learner
         ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
         self._report(ended_epoch)
         plan, is_writing = trainer._plan, trainer._folder.background.is_busy()

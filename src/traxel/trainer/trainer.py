@@ -26,7 +26,15 @@ from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer import hosts, resuming
-from traxel.trainer.changes import OF_THE_START, Change, Given, find_changes
+from traxel.trainer.changes import (
+    OF_THE_START,
+    Change,
+    Given,
+    find_changes,
+    last_data_change,
+    net_changes_at,
+    of_training,
+)
 from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
@@ -77,7 +85,8 @@ class Trainer(abc.ABC):
         self._resources = contextlib.ExitStack()
         self._folder = RunFolder.nowhere()
         self._why_unusable: str | None = "has no run yet"
-        self._is_closed = False
+        self._budget_step: int | None = None
+        self._is_closed = self._owes_ending = self._training_has_changed = False
         self.stop_reason: str | None = None
 
     def reset(self, output_dir: PathLike | EllipsisType | None = ..., init_checkpoint: PathLike | None = None) -> None:
@@ -115,6 +124,8 @@ class Trainer(abc.ABC):
         """Evaluates the current weights, logs the result and returns it. It never changes training."""
         self._require_usable()
         scores = self._evaluate_and_log()
+        # Weights that the user has only put in to try them must not replace the trained ones on closing.
+        self._has_unsaved_work |= self._learner is self._trained
         if self._plan.has_new_best:
             self.save()
         return {name_of(curve): value for curve, value in scores.items()}
@@ -280,11 +291,12 @@ class Trainer(abc.ABC):
     def _check_budget(self, budget: Budget) -> None:
         """Refuses, before anything is written, to end a run with a result that is not what its settings say."""
         if not (self.stop_reason or budget.is_spent(self.step, self.epoch)):
-            final_step = self._final_step(budget)
+            final_step = min(self._final_step(budget), budget.steps or sys.maxsize)
             for watch in self._watches:
-                watch.check(self.step, min(final_step, budget.steps or final_step), self._bindings)
+                watch.check(self.step, final_step, self._bindings, is_begun=final_step == self._budget_step)
+            self._budget_step = final_step
         elif self._training_has_changed:
-            listed = list_some([str(change) for change in self._new_changes if change.bears_on_training])
+            listed = list_some(list(map(str, self._untrained_changes())))
             raise UsageError(
                 f"The run in {self.output_dir} is finished, so it would never train with these settings, "
                 f"and nothing was changed:{listed}\n"
@@ -351,17 +363,22 @@ class Trainer(abc.ABC):
         self._note_settings(start | {"random_seed": self.random_seed, "resume_from": resume_from})
         self._bindings, self._fingerprints = self._monitor.bindings(self), dict(self._data_fingerprints())
         self.changes: list[Change] = []
-        self._new_changes: list[Change] = []
+        self._budget_step = stored["budget_step"] if stored else None
+        self._trained: Learner | None = None
         self._losses: list[dict[str, Any]] = []
-        self._has_notes_to_write, self._owes_ending, self._has_unsaved_steps = True, False, False
+        self._has_notes_to_write, self._owes_ending, self._has_unsaved_work = True, False, False
         record = None if stored and stored["is_initial"] else stored
-        has_start = record is not None or (stored is not None and self._starts_as(stored, start))
+        has_start = record is not None or (
+            stored is not None and not init_checkpoint and self._keeps_warm_start(stored)
+        )
         if stored and has_start:
             self._restore(stored, resume_from if self._folder.is_new_branch else None, init_checkpoint)
         else:
             self._start_afresh(init_checkpoint)
-        self._training_has_changed = any(change.bears_on_training for change in self._new_changes)
+        self._training_has_changed = bool(self._untrained_changes())
         self._learner: Learner = self._devices.place(self._learner)
+        if best := self._folder.best_weights:
+            best.forget_up_to(last_data_change(self.changes, self._fingerprints))
         self._plan = SavePlan(self._run, self._best_curves, record)
         if record:
             self._plan.pin_past_steps(record, self._folder.kept_steps, self._is_step_named)
@@ -372,18 +389,20 @@ class Trainer(abc.ABC):
         elif self._folder.is_new_branch and self._folder.checkpoints:
             self._folder.start_save(self._make_record(), self._logs())
             self._folder.background.wait()
+        hosts.wait_for_all()  # No host may open the folder again before the chief has written.
+
+    def _untrained_changes(self) -> list[Change]:
+        """Returns those that bear on training and that no step has had yet, though a save may have recorded them."""
+        return of_training(net_changes_at(self.step, self.changes), self._bindings)
 
     def _note_settings(self, values: Mapping[str, Any]) -> None:
         self._given_values |= values
         self.settings |= describe(values)
 
-    def _starts_as(self, initial: Record, start: Mapping[str, Any]) -> bool:
-        """Whether the first weights that the folder holds, which may be another run's, are those for these settings."""
-        is_other_start = start["init_checkpoint"] and any(initial["settings"][n] != self.settings[n] for n in start)
-        return not (
-            is_other_start
-            or initial["fingerprints"] != self._fingerprints
-            or any(change.bears_on_training for change in find_changes(initial, self._given()))
+    def _keeps_warm_start(self, initial: Record) -> bool:
+        """Any other first weights are made again, since the model's initializer may have been fixed meanwhile."""
+        return bool(initial["settings"]["init_checkpoint"]) and not (
+            of_training(find_changes(initial, self._given()), self._bindings)
             or any(mismatches(tree, initial[section]) for section, tree in self._shapes._asdict().items())
         )
 
@@ -410,16 +429,16 @@ class Trainer(abc.ABC):
             return
         if init_checkpoint:
             logger.info("init_checkpoint only starts a new run, so it is not applied now.")
-        self._new_changes = find_changes(record, self._given()) + new_data
-        self.changes = [Change(**change) for change in record["changes"]] + self._new_changes
-        for change in self._new_changes:
+        new_changes = find_changes(record, self._given()) + new_data
+        self.changes = [Change(**change) for change in record["changes"]] + new_changes
+        for change in new_changes:
             logger.warning("%s", change)
         resuming.report_inexactness(record, self.n_devices)
         self._losses = [*record["losses"], *resuming.report_losses(record)]
 
     def _save_before_leaving(self) -> None:
         if self._why_unusable is None:
-            if self._has_unsaved_steps and self._folder.checkpoints:
+            if self._has_unsaved_work and self._folder.checkpoints:
                 self.save()
             self._folder.background.try_again()
 
@@ -453,7 +472,7 @@ class Trainer(abc.ABC):
         best_labels = self._plan.note_save(with_snapshot)
         if self._folder.keeps(with_snapshot):
             self._write_notes()
-            record, self._has_unsaved_steps = self._make_record(), False
+            record, self._has_unsaved_work = self._make_record(), False
             self._folder.start_save(record, self._logs(), best_labels, with_snapshot, is_joint)
 
     def _make_record(self) -> Record:
@@ -466,6 +485,7 @@ class Trainer(abc.ABC):
             "libraries": resuming.libraries(),
             "step": self.step,
             "epoch": self.epoch,
+            "budget_step": self._budget_step,
             "n_devices": self.n_devices,
             "settings": dict(self.settings),
             "bindings": self._bindings,

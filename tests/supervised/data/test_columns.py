@@ -7,7 +7,7 @@ from tests.supervised.data.test_sources import INPUTS, LABELS, batches
 from tests.support.runs import assert_identical
 from traxel import UsageError, load_model
 from traxel.models import MLP
-from traxel.supervised import Loop, Pipeline, TrainTask
+from traxel.supervised import EvalTask, Loop, Pipeline, TrainTask, cross_entropy
 
 pandas = pytest.importorskip("pandas")
 
@@ -50,6 +50,20 @@ def test_a_model_predicts_from_the_frame_that_it_was_trained_on(tmp_path, data, 
         expected = loop.predict(arrays)
         np.testing.assert_array_equal(loop.predict(frame), expected)
     np.testing.assert_allclose(load_model(tmp_path)(frame), expected, atol=1e-6)
+
+
+def test_columns_go_by_their_names_wherever_a_frame_is_given(tmp_path):
+    shuffled = DUMMIES[["kind_b", "size", "kind_a"]]
+    evaluations = [EvalTask((frame, LABELS), {"loss": cross_entropy}) for frame in (shuffled, MATRIX)]
+    with Loop(MLP((10,)), TrainTask((DUMMIES, LABELS)), evaluations, tmp_path) as loop:
+        loop.run(1)
+        first, second = loop.evaluate().values()
+        np.testing.assert_array_equal(loop.predict(shuffled), loop.predict(MATRIX))
+    model = load_model(tmp_path)
+    np.testing.assert_array_equal(model(shuffled), model(MATRIX))
+    assert first == second == pytest.approx(model.evaluate((shuffled, LABELS))["loss"])
+    with pytest.raises(UsageError, match=r"lacks \['kind_a'\], and adds \['kind_c'\]"):
+        model(DUMMIES.rename(columns={"kind_a": "kind_c"}))
 
 
 def test_a_stream_of_data_frames_is_cut_anew():

@@ -38,7 +38,7 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
         return given
     own = None if given.model is None else instantiate("model", given.model)
-    if record := _own_record(own_runs, path):
+    if record := _own_record(own_runs):
         if not record["settings"][_SETTING]:
             raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
         network, window = record["blueprint"]["network"], record["blueprint"]["len_history_for_policy"]
@@ -79,14 +79,14 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     return starting_from(learner, weights | state)
 
 
-def _own_record(own_runs: Sequence[Path | None], world_model: Path) -> Record | None:
+def _own_record(own_runs: Sequence[Path | None]) -> Record | None:
     """A run that has not trained yet may still be given another world model."""
     for path in filter(None, own_runs):
         try:
             record = read_checkpoint(path)
         except NoCheckpointError:
             continue
-        if not record.get("is_initial") or (record["settings"].get(_SETTING) and not world_model.exists()):
+        if not record["is_initial"]:
             return record if record["blueprint"]["kind"] == "policy" else None
     return None
 

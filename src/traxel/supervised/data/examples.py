@@ -23,11 +23,13 @@ class Examples(abc.ABC):
 
     Attributes:
       n_examples: None for a stream.
+      columns: The names of the inputs' columns, if they are a data frame.
       is_random: Whether its examples differ each time they are read.
       first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
     """
 
     n_examples: int | None = None
+    columns: list[str] | None = None
     is_random = False
     first: Batch
 

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from traxel.trainer.checkpoints import layout
+from traxel.trainer.checkpoints import layout, recovery
 from traxel.trainer.checkpoints.background import failed_save
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, encode
 from traxel.trainer.checkpoints.reading import read_record
@@ -22,11 +22,17 @@ class BestWeights:
     def __init__(self, storage: Storage, curve: Curve, is_high: bool, is_new_run: bool) -> None:
         self._storage, self._curve, self._sign = storage, curve, 1 if is_high else -1
         self._unwritten: Record | None = None
-        self._to_beat = -math.inf
+        self._to_beat, self._stored_step = -math.inf, -1
         with contextlib.suppress(DamagedFileError):
             stored = {} if is_new_run else read_record(storage, FILE).get("best", {})
             if stored.get("metric") == name_of(curve):
-                self._to_beat = self._sign * stored["value"]
+                self._to_beat, self._stored_step = self._sign * stored["value"], stored["step"]
+        self._has_file = self._to_beat > -math.inf
+
+    def forget_up_to(self, step: int) -> None:
+        """Scores on other data cannot be compared, so weights from before it changed are set aside when beaten."""
+        if self._stored_step <= step:
+            self._to_beat, self._has_file = -math.inf, False
 
     def note_evaluation(self, scores: Scores, make_record: Callable[[], Record]) -> None:
         if self._sign * scores[self._curve] > self._to_beat:
@@ -36,6 +42,10 @@ class BestWeights:
 
     def take_writes(self) -> Iterator[Callable[[], None]]:
         record, self._unwritten = self._unwritten, None
+        if record and not self._has_file:
+            self._has_file = True
+            # One that is there is by another metric, or a start's with other settings, or the user's own copy.
+            yield functools.partial(recovery.set_aside_best_weights, self._storage)
         if record:
             yield functools.partial(self._write, record)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.trainer.changes import Change, last_data_change
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
@@ -119,12 +120,14 @@ def _read_best_stored(place: Path, latest: Record) -> Record:
     history = History.from_dict(latest["history"])
     curve, is_high = main_curve(evaluated_curves(history)) or (("", ""), True)
     sign, stored = 1 if is_high else -1, {latest["step"], *(step for step, _ in stored_copies(place, latest))}
-    ranked = sorted(((sign * value, step) for step, value in history.get(*curve)), reverse=True)
+    since = last_data_change([Change(**change) for change in latest["changes"]], latest["fingerprints"])
+    ranked = sorted(((sign * value, step) for step, value in history.get(*curve) if step > since), reverse=True)
     best = next((point for point in ranked if point[1] in stored), None)
     kept = _read_if_whole(place / layout.kept_folder(layout.BEST_WEIGHTS))
     if (
         kept
         and kept.get("best", {}).get("metric") == name_of(curve)
+        and kept["step"] > since
         and (not best or sign * kept["best"]["value"] > best[0])
     ):
         record, best = kept, (sign * kept["best"]["value"], kept["step"])
@@ -134,7 +137,7 @@ def _read_best_stored(place: Path, latest: Record) -> Record:
         )
     else:
         record = latest if best[1] == latest["step"] else _read_step(place, latest, best[1])
-    if ranked[0][0] > best[0]:
+    if ranked and ranked[0][0] > best[0]:
         logger.warning(
             "Step %d is the best that is left, with %s %.4g. The weights of step %d, which had %.4g, are gone.",
             *(best[1], name_of(curve), sign * best[0], ranked[0][1], sign * ranked[0][0]),

@@ -48,6 +48,7 @@ _ADDED_SINCE_THE_FIRST_RELEASE: Record = {
     "fingerprints": {},
     "logged_curves": [],
     "libraries": None,
+    "budget_step": None,
     "losses": [],
 }
 
@@ -69,7 +70,7 @@ def checked(stored: Record, name: str) -> Record:
 
 
 def _hidden(change: Mapping[str, Any], side: str) -> str:
-    return redact_text(redact(change[side], change["name"]))
+    return redact_text(f"{change['name'].rpartition('.')[2]}={change[side]}").partition("=")[2]
 
 
 def _misfit(value: Any, form: Any, path: str) -> str | None:

@@ -12,16 +12,11 @@ from traxel.trainer.checkpoints.storage import Storage
 logger = logging.getLogger(__name__)
 
 
-def set_aside_checkpoints(run: Storage, step: int, is_new_run: bool) -> None:
-    """Their weights load, though a lost side file keeps a run from going on from them.
-
-    A run that starts anew may have other settings, so it does not compete with the best weights that it finds.
-    """
+def set_aside_checkpoints(run: Storage, step: int) -> None:
+    """Their weights load, though a lost side file keeps a run from going on from them."""
     if not hosts.is_chief():
         return
     labels: list[int | str] = [*(n for n in layout.numbered_folders(run) if n > step), *layout.BEST_LABELS]
-    if is_new_run:
-        _move(run, layout.kept_folder(layout.BEST_WEIGHTS), run, step)
     moved_steps = [_move(run, layout.kept_folder(label), run, step) for label in labels]
     if (latest := _whole_record(run, layout.RECORD)) and latest[0] > step and latest[0] not in moved_steps:
         _copy({layout.RECORD: latest[1]}, latest[0], run, run.locate(layout.RECORD))
@@ -31,6 +26,11 @@ def set_aside_snapshots(snapshots: Storage, run: Storage, step: int) -> None:
     for later in layout.numbered_folders(snapshots, "") if hosts.is_chief() else ():
         if later > step:
             _move(snapshots, str(later), run, step)
+
+
+def set_aside_best_weights(run: Storage) -> None:
+    if hosts.is_chief():
+        _move(run, layout.kept_folder(layout.BEST_WEIGHTS), run, after=-1)
 
 
 def _move(storage: Storage, folder: str, run: Storage, after: int) -> int | None:
@@ -44,7 +44,7 @@ def _move(storage: Storage, folder: str, run: Storage, after: int) -> int | None
         _copy(files, record[0], run, storage.locate(folder))
         layout.clear(storage, folder)
     except OSError as error:
-        raise failed_save(after, run.locate(""), error) from error
+        raise failed_save(record[0], run.locate(""), error) from error
     return record[0]
 
 
@@ -55,7 +55,7 @@ def _copy(files: dict[str, bytes], step: int, run: Storage, origin: str) -> None
             run.write(f"{folder}/{name}", data)
     except OSError as error:
         raise failed_save(step, run.locate(""), error) from error
-    logger.warning("%s is later than where the run goes on, so it is kept as %s.", origin, run.locate(folder))
+    logger.warning("%s would be overwritten as the run goes on, so it is kept as %s.", origin, run.locate(folder))
 
 
 def _whole_record(storage: Storage, name: str) -> tuple[int, bytes] | None:
