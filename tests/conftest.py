@@ -17,7 +17,8 @@ def pytest_configure(config):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would call home.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # An S3 client would ask the cloud for credentials.
     # Tests spend their time compiling, and not running what was compiled.
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    quick_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""  # Gone since.
+    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{quick_emitters}")
     # Tests build the same programs again and again. Workers and child processes inherit the folder.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="traxel-test-cache-")

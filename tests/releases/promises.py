@@ -30,8 +30,10 @@ def listed_breaks(changelog):
 
 def entries_under(heading, changelog):
     since_the_release = re.split(rf"^## {re.escape(VERSION)}\b", changelog, flags=re.MULTILINE)[0]
-    sections = re.findall(rf"^### {heading}\n(.*?)(?=^#|\Z)", since_the_release, re.MULTILINE | re.DOTALL)
-    return [entry for section in sections for entry in re.split("^- ", section, flags=re.MULTILINE)[1:]]
+    sections = re.findall(rf"^### {heading}\n(.*?)(?=^#{{1,3}} |\Z)", since_the_release, re.MULTILINE | re.DOTALL)
+    return [
+        entry for text in sections for entry in re.split("^- ", re.sub("(?m)^#.*", "", text), flags=re.MULTILINE)[1:]
+    ]
 
 
 def fields_of(entry):

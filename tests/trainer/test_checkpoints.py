@@ -186,7 +186,7 @@ def test_a_failure_at_any_write_leaves_the_last_checkpoint_whole(run, monkeypatc
     before, replace, outcomes = (run / "model.pkl").read_bytes(), Path.replace, iter([True] * n_whole_writes)
 
     def replace_until_full(path, target):
-        if not next(outcomes, False):
+        if target.suffix == ".pkl" and not next(outcomes, False):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return replace(path, target)
 

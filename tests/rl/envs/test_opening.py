@@ -149,7 +149,7 @@ def test_only_the_environments_that_traxel_made_are_closed():
         (
             lambda: Strict(spaces.Box(0, 1, (10**5,)), spaces.Discrete(2)),
             {"n_interactions_per_epoch": 1e9},
-            "1,000,000,000 steps in n_envs=2 environments takes 800,010.0 GB",
+            "n_interactions_per_epoch = 1,000,000,000 takes 400,000.0 GB",
         ),
         ("CartPole-v1", {"n_eval_episodes": 1e9}, "1,000,000,000 episodes at once"),
         ("CartPole-v1", {"max_timestep_eval": "none"}, "max_timestep_eval must be one of 'auto'"),

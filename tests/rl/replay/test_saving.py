@@ -79,7 +79,7 @@ def test_a_replay_that_cannot_work_is_refused_up_front(tmp_path, settings, messa
     [
         (small_dqn, {"batch_size": 10**6, "model": models.MLP((1000,))}, "batch_size=1,000,000 takes 4.0 GB"),
         (small_dqn, {"n_interactions_per_epoch": 2e9}, "n_interactions_per_epoch=2,000,000,000 takes 16.0 GB"),
-        (small_awr, {"n_interactions_per_epoch": 1e8, "replay_capacity": None}, "lower n_interactions_per_epoch"),
+        (small_awr, {"n_interactions_per_epoch": 1e8, "replay_capacity": None}, "Lower n_interactions_per_epoch"),
         (small_simple, {"world_model_batch_size": 10**9}, "Lower world_model_batch_size"),
     ],
 )

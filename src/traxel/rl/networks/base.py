@@ -169,7 +169,7 @@ class PolicyNetwork(abc.ABC):
         observation = blank_observations(self.observation_space, 1)
         widest = max((leaf.shape[-1] for leaf in jax.tree.leaves(weights) if leaf.ndim > 1), default=0)
         n_bytes = self.history.length * sum(leaf.nbytes for leaf in jax.tree.leaves(observation)) + 4 * widest
-        check_fits_in_memory(f"A batch of {name} = {n:,}", n * n_bytes, "Lower that.")
+        check_fits_in_memory(f"A batch of {name} = {n:,}", n * n_bytes, f"Lower {name}.")
 
     def prepare(self, state: Tree, windows: Tree) -> Tree:
         """Returns what the body sees of a batch of windows of raw observations."""
