@@ -66,9 +66,12 @@ def footprint(config, n_steps, *bindings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the length of every run")
-    scale = parser.parse_args().scale
+    parser.add_argument("--runs", nargs="+", choices=GROWTH_RUNS, default=list(GROWTH_RUNS))
+    flags = parser.parse_args()
+    scale = flags.scale
     rows, is_flat = [], True
-    for name, (config, n_steps, *bindings) in GROWTH_RUNS.items():
+    for name in flags.runs:
+        config, n_steps, *bindings = GROWTH_RUNS[name]
         n_steps = round(n_steps * scale)
         footprint(config, 1, *bindings)  # Fills the compilation cache: compiling takes more memory than training.
         short, long = (footprint(config, n, *bindings) for n in (n_steps, 10 * n_steps))
@@ -79,7 +82,7 @@ def main():
     print()
     print_table(
         ["Run", "Length", "Saves", "One save, waited for", "Share, at most"],
-        [[name, *saving_cost(make, round(n_steps * scale))] for name, (make, n_steps) in SAVING_RUNS.items()],
+        [[name, *saving_cost(SAVING_RUNS[name][0], round(SAVING_RUNS[name][1] * scale))] for name in flags.runs],
     )
     sys.exit(not is_flat)
 

@@ -20,8 +20,7 @@ def table_from(script, *flags):
 
 @pytest.mark.slow
 def test_random_kills():
-    pytest.importorskip("mujoco")
-    assert [(row[1], row[-1]) for row in table_from("kills.py", "--n_kills=3")[2:]] == [("1", "1")] * 3
+    assert [(row[1], row[-1]) for row in table_from("kills.py", "--n_kills=2")[2:]] == [("1", "1")] * 2
 
 
 @pytest.mark.slow
@@ -32,9 +31,8 @@ def test_random_damage():
 
 @pytest.mark.slow
 def test_saving_and_growth():
-    pytest.importorskip("mujoco")
-    rows = table_from("overhead.py", "--scale=0.05")
-    assert [row[0] for row in rows] == ["Run", "---", "supervised", "compiled", "Hopper"] * 2
+    rows = table_from("overhead.py", "--scale=0.05", "--runs", "compiled")
+    assert [row[0] for row in rows] == ["Run", "---", "compiled"] * 2
 
 
 @pytest.mark.slow

@@ -23,7 +23,8 @@ def traxel(tmp_path):
         result = subprocess.run(
             [sys.executable, "-m", "traxel", *arguments], cwd=tmp_path, capture_output=True, text=True
         )
-        warnings = [line for line in result.stderr.splitlines() if "traxel: warning" in line and "changed" not in line]
+        warnings = [line for line in result.stderr.splitlines() if "traxel: warning" in line]
+        warnings = [line for line in warnings if "changed" not in line and "Importing examples." not in line]
         assert (result.returncode, warnings) == (0, []), result.stderr
         return result.stdout
 

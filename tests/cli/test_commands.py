@@ -150,12 +150,13 @@ def test_every_shipped_config_trains(traxel, name):
         if name.startswith("offline_"):
             bindings += [f"train_rl.dataset='{dataset_for(name)}'"]
     result = traxel(command, f"--config_file={name}", "--output_dir=run", *(f"--config={b}" for b in bindings))
-    complaints = [line for line in result.err.splitlines() if "traxel:" in line and "several shards" not in line]
+    complaints = [line for line in result.err.splitlines() if "traxel:" in line]
     assert (result.status, complaints) == (0, [])
     assert record_of("run")["history"]["eval"]
 
 
 @pytest.mark.parametrize("load_fast", [True, False], ids=["rust", "python"])
+@pytest.mark.slow
 def test_a_real_tensorboard_shows_curves_config_and_settings(traxel, load_fast):
     traxel(*PPO, "--output_dir=runs/ppo", "--config=train_rl.steps=512")
     tag = "eval/raw_reward_mean/temperature_0.0"

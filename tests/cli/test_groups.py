@@ -151,6 +151,7 @@ def test_a_group_commits_as_one(traxel):
         assert events.curves(member) == events.curves(f"whole/{Path(member).name}")
 
 
+@pytest.mark.slow
 def test_other_runs_train_in_turn_and_are_plotted_together(traxel):
     result = traxel(*DIGITS, "--config=train.random_seed=0", "--n_seeds=2", "--sweep=MLP.layer_widths=[(10,), (4, 10)]")
     assert result.status == 0

@@ -26,6 +26,8 @@ from traxel.export import onnx
 from traxel.export.contract import named_leaves
 from traxel.models import MLP, NatureCNN, TransformerLM
 
+pytestmark = pytest.mark.usefixtures("flags_for_tensorflow")
+
 RNG = np.random.default_rng(0)
 NESTED = spaces.Dict(
     {"Pixels!": spaces.Box(0, 255, (3, 3), np.uint8), "gears": spaces.MultiDiscrete([2, 3], start=[5, -1])}

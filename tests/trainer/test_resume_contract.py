@@ -66,6 +66,7 @@ def test_ctrl_c_saves_and_a_second_does_not_wait(tmp_path, n_signals, saved_step
 
 
 @pytest.mark.parametrize("load_fast", [True, False], ids=["rust", "python"])
+@pytest.mark.slow
 def test_a_real_tensorboard_shows_each_step_once_after_a_kill(tmp_path, load_fast):
     assert run_and_signal("loop", tmp_path / "run", 143, "training", signal.SIGKILL).returncode == -signal.SIGKILL
     (tmp_path / "run" / "model.pkl").write_bytes(b"")

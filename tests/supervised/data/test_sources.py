@@ -29,6 +29,8 @@ from traxel.supervised.data.feed import Feed
 from traxel.supervised.data.opening import open_examples
 from traxel.supervised.data.order import Order
 
+pytestmark = pytest.mark.usefixtures("flags_for_tensorflow")
+
 INPUTS, LABELS = np.arange(40, dtype=np.float32).reshape(10, 4), np.arange(10)
 ROWS = list(zip(INPUTS, LABELS, strict=True))
 
