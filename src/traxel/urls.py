@@ -1,7 +1,9 @@
 """Places that an fsspec URL names."""
 
 import errno
+import os
 import posixpath
+import threading
 import time
 import urllib.parse
 from collections.abc import Callable
@@ -19,6 +21,12 @@ Result = TypeVar("Result")
 PATIENCE_SECONDS = 15.0
 _FIRST_PAUSE_SECONDS = 0.25
 
+# upath makes a class for a protocol on first use, and two threads would get classes that refuse each other's paths.
+_making_a_path = threading.Lock()
+os.register_at_fork(
+    before=_making_a_path.acquire, after_in_parent=_making_a_path.release, after_in_child=_making_a_path.release
+)
+
 
 def is_remote(place: Any) -> bool:
     return hasattr(place, "fs")
@@ -34,7 +42,8 @@ def open_url(name: str, url: str) -> Path:
         return _local_path(name, url)
     upath = import_extra("upath", "remote", f"{name} is a URL, which")
     try:
-        place = upath.UPath(url.rstrip("/"), use_listings_cache=False)
+        with _making_a_path:
+            place = upath.UPath(url.rstrip("/"), use_listings_cache=False)
         system = place.fs
     except (ImportError, ValueError) as error:
         raise UsageError(

@@ -241,7 +241,7 @@ def test_later_hparams_replace_earlier_ones(writer, tmp_path):
 
 @pytest.mark.parametrize("scheme", ["", real_folders.SCHEME, "memory://"])
 def test_threads_open_writers_on_one_folder(tmp_path, scheme):
-    together = threading.Barrier(4)
+    together = threading.Barrier(4, timeout=60)
 
     def write(index):
         together.wait()
