@@ -63,6 +63,11 @@ def redact_text(text: str) -> str:
     return "".join(pieces) + text[end:]
 
 
+def redact_binding(name: str, text: str) -> str:
+    """Returns the text of a setting's value, hidden as it would be after `name=`."""
+    return redact_text(f"{name.rpartition('.')[2]}={text}").partition("=")[2]
+
+
 def hidden_names(value: Any, name: Any = "") -> list[str]:
     """Returns the names under which redacted data lacks a value."""
     return list(dict.fromkeys(_hidden_names(value, str(name))))

@@ -52,7 +52,7 @@ def _inspect(place: Path, step: int | str) -> dict[str, Any]:
         "epoch": record["epoch"],
         "format_version": record["format_version"],
         "network": _network(record["blueprint"]["network"]),
-        "settings": redact(record["settings"]),  # An older Traxel stored secrets.
+        "settings": record["settings"],
         "changes": [
             change | {side: redact(change[side], change["name"]) for side in ("old", "new")}
             for change in record["changes"]

@@ -13,7 +13,7 @@ def batch_shapes(like: Batch, batch_size: int) -> Batch:
 
 def check_call_fits(what: str, traced: jax.stages.Traced, devices: Devices, fix: str) -> None:
     """Only if all the call's values together would not fit is the compiler asked what it needs."""
-    device_bytes = (devices.first.memory_stats() or {}).get("bytes_limit")
+    device_bytes = devices.bytes_of_each
     values = (variable.aval for equation in traced.jaxpr.eqns for variable in equation.outvars)
     n_bytes = sum(value.size * value.dtype.itemsize for value in values if hasattr(value, "dtype"))
     if n_bytes > (device_bytes or host_memory()):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from traxel.secrets import HIDDEN, redact, redact_text
+from traxel.secrets import HIDDEN, redact, redact_binding
 from traxel.settings.describe import describe, is_described_by
 from traxel.settings.flat import flat_values
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
@@ -68,7 +68,7 @@ def find_changes(record: Mapping[str, Any], now: Given) -> list[Change]:
             old = repr(old_values[name]) if name in old_values else _UNSET
             changed[name] = old, repr(redact(describe(value), name)) if name in now.values else _UNSET
     for name in old_text.keys() | new_text.keys():
-        old, new = (_without_secrets(name, text[name]) if name in text else _UNSET for text in (old_text, new_text))
+        old, new = (redact_binding(name, text[name]) if name in text else _UNSET for text in (old_text, new_text))
         is_same = new in (old, repr(HIDDEN)) if name in old_text else name in now.unbound
         is_same |= (old, new) == (repr(HIDDEN), _UNSET)  # A default that is a secret is left out of the bindings.
         if not is_same and _last_part(name) not in OF_THE_START:
@@ -106,7 +106,3 @@ def of_training(changes: Sequence[Change], bindings: Mapping[str, str]) -> list[
 
 def _last_part(name: str) -> str:
     return name.rpartition(".")[2]
-
-
-def _without_secrets(name: str, text: str) -> str:
-    return redact_text(f"{_last_part(name)}={text}").partition("=")[2]

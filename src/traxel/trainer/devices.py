@@ -65,6 +65,11 @@ class Devices:
             else jax.tree.map(jax.numpy.asarray, batch)
         )
 
+    @property
+    def bytes_of_each(self) -> int | None:
+        """One device's memory, or None for devices that use the host's."""
+        return (self.first.memory_stats() or {}).get("bytes_limit")
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Compiles a function whose results lie as `place` would put them.
 

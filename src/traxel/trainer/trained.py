@@ -13,7 +13,6 @@ from traxel.errors import UsageError, suggest
 from traxel.export import formats
 from traxel.export.contract import Exportable, named_leaves
 from traxel.models.contract import Tree
-from traxel.secrets import redact
 from traxel.settings.checks import PathLike
 from traxel.trainer.blueprints import is_stock, needs_model
 from traxel.trainer.checkpoints.encoding import Record
@@ -36,7 +35,7 @@ class Trained(abc.ABC):
         self._record: Record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
         self._has_source = model is not None or is_stock(record["blueprint"]["network"])
         self.training_step: int = record["step"]
-        self.settings: dict[str, Any] = redact(record["settings"])  # An older Traxel stored secrets.
+        self.settings: dict[str, Any] = record["settings"]
         self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
         stored_state = self._record["model_state"] = upgraded(state, record["model_state"])
         if problems := mismatches(self._template, record["weights"]) + mismatches(state, stored_state):

@@ -280,7 +280,7 @@ class Trainer(abc.ABC):
         leaves = leaves_by_name(self._shapes.weights)
         largest = max(leaves, key=lambda name: math.prod(leaves[name].shape), default=None)
         n_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._shapes))
-        limit = (self._devices.first.memory_stats() or {}).get("bytes_limit")
+        limit = self._devices.bytes_of_each
         check_fits_in_memory(
             f"The model, {self.settings.get('model')}, with its optimizer's state",
             n_bytes,

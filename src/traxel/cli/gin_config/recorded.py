@@ -1,21 +1,16 @@
 """The bindings that a run was trained with, some of which it keeps when a config resumes it."""
 
-import contextlib
 import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from traxel.cli.gin_config.bindings import Config
-from traxel.errors import UsageError
-from traxel.trainer.checkpoints.reading import read_checkpoint
+from traxel.trainer.checkpoints.reading import saved_record
 
 
 def recorded_bindings(config: Config, folders: Iterable[Path]) -> Mapping[str, str] | None:
     """Reads the first of these folders to hold a run, or else the config's `resume_from`. A new run has None."""
     # gin looks up a macro when it is copied.
     branches = [copy.deepcopy(value) for key, value in config.values().items() if key[2] == "resume_from"]
-    for place in filter(None, [*folders, *branches]):
-        with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
-            if not (record := read_checkpoint(place))["is_initial"]:
-                return record["bindings"]
-    return None
+    record = saved_record(*folders, *branches)
+    return record["bindings"] if record else None

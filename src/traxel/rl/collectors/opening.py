@@ -57,7 +57,7 @@ def _check_round_fits(env: CompiledEnv | EnvGroup, devices: Devices, shape: tupl
     observation_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(blank_observations(env.observation_space, 1)))
     # Two observations, then the action and the reward in 32 bits, and two flags.
     step_bytes = 2 * observation_bytes + 4 * (math.prod(env.action_space.shape or ()) + 1) + 2
-    of_one_device = (devices.first.memory_stats() or {}).get("bytes_limit")
+    of_one_device = devices.bytes_of_each
     check_fits_in_memory(
         f"A rollout of {math.prod(shape):,} steps in n_envs={shape[1]:,} environments",
         math.prod(shape) * step_bytes,

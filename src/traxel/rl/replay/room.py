@@ -52,5 +52,5 @@ def n_bytes_of(tree: Tree) -> int:
 
 def _memory_of(devices: Devices) -> int | None:
     """None for devices that use the host's."""
-    limit = (devices.first.memory_stats() or {}).get("bytes_limit")
+    limit = devices.bytes_of_each
     return limit and limit * devices.count

@@ -50,10 +50,16 @@ def saved_settings(*places: PathLike | None) -> dict[str, Any] | None:
 
     With them, an old run keeps its value of a setting whose default has changed.
     """
+    record = saved_record(*places)
+    return record["settings"] if record else None
+
+
+def saved_record(*places: PathLike | None) -> Record | None:
+    """Returns the checkpoint of the first of these places to hold a run that has trained."""
     for place in filter(None, places):
         with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
             if not (record := read_checkpoint(place))["is_initial"]:
-                return record["settings"]
+                return record
     return None
 
 

@@ -1,13 +1,12 @@
 """What a `model.pkl` must hold before anything acts on it. It may have come from anyone."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.secrets import redact, redact_text
+from traxel.secrets import redact, redact_binding
 from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.encoding import ARRAY_SECTIONS, Record
 
@@ -64,13 +63,12 @@ def checked(stored: Record, name: str) -> Record:
     if problem:
         raise UsageError(f"{name} is not a checkpoint as Traxel writes them, so it is left alone: {problem}.")
     # The first release stored secrets, and they must not be printed or passed on.
-    changes = [{**change, **{side: _hidden(change, side) for side in ("old", "new")}} for change in record["changes"]]
+    changes = [
+        {**change, **{side: redact_binding(change["name"], change[side]) for side in ("old", "new")}}
+        for change in record["changes"]
+    ]
     origin = {"origin": redact(record["origin"])} if "origin" in record else {}
     return record | origin | {"settings": redact(record["settings"]), "changes": changes}
-
-
-def _hidden(change: Mapping[str, Any], side: str) -> str:
-    return redact_text(f"{change['name'].rpartition('.')[2]}={change[side]}").partition("=")[2]
 
 
 def _misfit(value: Any, form: Any, path: str) -> str | None:
