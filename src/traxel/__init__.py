@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from traxel.results.inspection import inspect_run
     from traxel.results.plotting import plot_runs
     from traxel.rl.policy import load_policy
-    from traxel.supervised.loading import load_model
-    from traxel.supervised.trax_loading import load_trax_checkpoint
+    from traxel.supervised.trained.from_trax import load_trax_checkpoint
+    from traxel.supervised.trained.model import load_model
     from traxel.world_model.loading import load_world_model
 
 __all__ = [
@@ -45,9 +45,9 @@ __getattr__ = lazy_exports(
         "inspect_run": "results.inspection",
         "jaxboard": "jaxboard",
         "load_history": "results.curves",
-        "load_model": "supervised.loading",
+        "load_model": "supervised.trained.model",
         "load_policy": "rl.policy",
-        "load_trax_checkpoint": "supervised.trax_loading",
+        "load_trax_checkpoint": "supervised.trained.from_trax",
         "load_world_model": "world_model.loading",
         "models": "models",
         "plot_runs": "results.plotting",

@@ -110,7 +110,7 @@ def test_each_point_keeps_its_own_bindings_for_what_is_traced_later(traxel, swee
 KILLED_AT_A_WRITE = """
 import os, signal, sys
 from traxel.cli.main import main
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.storage.backends import LocalStorage
 
 write, seen = LocalStorage.write, []
 def write_or_die(self, name, data):

@@ -23,7 +23,7 @@ from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn,
 from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
 from traxel.export import onnx
-from traxel.export.contract import named_leaves
+from traxel.export.exportable import named_leaves
 from traxel.models import MLP, NatureCNN, TransformerLM
 
 pytestmark = pytest.mark.usefixtures("flags_for_tensorflow")

@@ -13,7 +13,7 @@ from tests.support import events
 from tests.support.runs import files_of, small_dqn, small_loop
 from traxel import UsageError
 from traxel.jaxboard import SummaryWriter
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.storage.backends import LocalStorage
 
 
 @pytest.fixture(scope="module")

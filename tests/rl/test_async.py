@@ -6,7 +6,7 @@ from tests.support import events
 from tests.support.runs import assert_identical, small_ppo
 from traxel import UsageError
 from traxel.rl.collectors.host_actor import HostActor
-from traxel.rl.envs.classic_control import CartPole
+from traxel.rl.envs.jax.classic_control import CartPole
 
 
 def test_the_policy_is_exactly_one_epoch_old_and_the_ratio_is_taken_against_it(tmp_path, monkeypatch):

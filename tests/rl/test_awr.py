@@ -11,7 +11,7 @@ from tests.support import events
 from tests.support.envs import Counter, Fork
 from tests.support.runs import assert_identical, small_awr
 from traxel import RunError, UsageError
-from traxel.rl.algorithms.awr import advantage_weights
+from traxel.rl.algorithms.awr.learning import advantage_weights
 
 LEARNING = {"n_interactions_per_epoch": 100, "replay_capacity": 500, "batch_size": 64, "gamma": 0.5}
 LEARNING |= {"n_actor_updates": 40, "n_critic_updates": 40, "actor_learning_rate": 0.01, "critic_learning_rate": 0.02}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from traxel.rl.distributions import distribution_for
+from traxel.rl.networks.distributions import distribution_for
 
 pytestmark = pytest.mark.smoke
 

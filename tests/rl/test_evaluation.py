@@ -11,7 +11,7 @@ from tests.support.envs import Counter, SeededLength
 from tests.support.runs import small_ppo
 from traxel import UsageError, rl
 from traxel.models import Model
-from traxel.rl import evaluation
+from traxel.rl.evaluation import periodic
 
 both_kinds = pytest.mark.parametrize("counter", [CompiledCounter, Counter])
 
@@ -101,7 +101,7 @@ def test_the_environments_own_limit_holds_and_cut_episodes_are_counted(env, sett
 
 
 def test_a_loaded_policy_keeps_to_the_environments_own_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluation, "USUAL_STEP_CAP", 5)
+    monkeypatch.setattr(periodic, "USUAL_STEP_CAP", 5)
     with small_ppo(Counter, tmp_path / "run") as trainer:
         trainer.save()
     policy = traxel.load_policy(tmp_path / "run")

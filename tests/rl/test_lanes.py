@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from traxel.rl.lanes import Trace, side_by_side
+from traxel._xla.vmapping import Trace, side_by_side
 
 
 def grow(rate, limit=20.0, n_steps=3, operation=jnp.multiply):

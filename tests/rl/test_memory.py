@@ -10,7 +10,7 @@ import traxel
 from tests.support.runs import small_ppo
 from traxel import UsageError
 from traxel.extend import Rollout
-from traxel.rl.memory import Memory, ObservationHistory
+from traxel.rl.networks.memory import Memory, ObservationHistory
 
 
 class Recall(gymnasium.Env):

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from traxel._xla.numpy_operations import _ELEMENTWISE
+from traxel._xla.numpy_program import NumpyProgram
 from traxel.models import MLP
 from traxel.models.network import ACTIVATIONS
 from traxel.rl.batches import stack_observations
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAndValue
-from traxel.rl.numpy_operations import _ELEMENTWISE
-from traxel.rl.numpy_program import NumpyProgram
 
 pytestmark = pytest.mark.smoke
 VECTOR = spaces.Box(-3, 3, (3,))

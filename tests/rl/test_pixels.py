@@ -12,10 +12,10 @@ import traxel
 from tests.support.envs import Counter, Strict
 from tests.support.runs import record_of, replay_of, small_dqn, small_ppo
 from traxel import UsageError, rl
+from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.models import FrameStackMLP, NatureCNN
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
-from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 
 KEY = jax.random.key(0)
 

@@ -13,7 +13,7 @@ from tests.support import events
 from tests.support.envs import Counter, Faulty
 from tests.support.runs import small_ppo
 from traxel import RunError, UsageError
-from traxel.rl import video_files
+from traxel.rl.evaluation import video_files
 from traxel.seeds import derive_seed
 
 

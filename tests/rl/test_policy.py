@@ -15,7 +15,7 @@ from tests.support.envs import Counter, Strict
 from tests.support.runs import assert_identical, files_of, record_of, run_python, small_ppo
 from traxel import UsageError
 from traxel.rl.batches import stack_observations
-from traxel.rl.features import encode_observations
+from traxel.rl.networks.features import encode_observations
 
 NESTED = spaces.Dict(
     {

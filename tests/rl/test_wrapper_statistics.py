@@ -15,7 +15,7 @@ from tests.support.envs import Counter
 from tests.support.runs import assert_identical, small_ppo
 from tests.support.scripted_envs import normalized_counter
 from traxel import RunError, UsageError
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 
 class Watched(gymnasium.ObservationWrapper):

@@ -74,7 +74,7 @@ def test_an_endless_stream_needs_a_number_of_batches(monkeypatch):
         return ((float(n), 0.0) for n in range(10**9))
 
     assert evaluate(numbers, [l2_loss], n_eval_batches=2) == [(0 + 1 + 4 + 9) / 4]
-    monkeypatch.setattr("traxel.supervised.data.single_examples.MAX_STREAM_PASS", 100)
+    monkeypatch.setattr("traxel.supervised.data.examples.one_by_one.MAX_STREAM_PASS", 100)
     with pytest.raises(UsageError, match=r"does not end within 100 examples.*n_eval_batches"):
         evaluate(numbers, [l2_loss])
 
@@ -87,7 +87,7 @@ def test_an_iterator_is_measured_whole_or_refused(monkeypatch, is_batched):
             column[0] = number
             yield column, np.zeros(1)
 
-    monkeypatch.setattr("traxel.supervised.data.single_examples.MAX_STREAM_PASS", 1500)
+    monkeypatch.setattr("traxel.supervised.data.examples.one_by_one.MAX_STREAM_PASS", 1500)
     mean_square = 1499 * 2999 / 6
     assert evaluate(Pipeline(numbers(1500), is_batched=is_batched), [l2_loss], 500) == [pytest.approx(mean_square)]
     with pytest.raises(UsageError, match="does not end within 1,500 examples"):

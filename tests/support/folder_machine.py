@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 from tests.support.runs import files_of, small_dqn
 from traxel import UsageError
 from traxel.trainer import Monitor
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.storage.backends import LocalStorage
 
 EPOCH = 16
 GAMMAS = (0.99, 0.5)

@@ -13,10 +13,10 @@ import traxel
 from tests.support.networks import OwnBody
 from tests.support.runs import blobs, record_of, run_python, small_loop, small_ppo
 from traxel import UsageError
+from traxel.inference.network_specs import rebuild_module, spec_of
 from traxel.models import MLP, Model
 from traxel.models.adapters import as_model
-from traxel.trainer.blueprints import blueprint_of, rebuild_module
-from traxel.trainer.checkpoints.encoding import encode
+from traxel.trainer.checkpoints.format.encoding import encode
 from traxel.trainer.named_arrays import from_named, to_named
 
 pytestmark = pytest.mark.smoke
@@ -51,7 +51,7 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_rebuilt_network_has_the_same_outputs_and_gradients(name):
     module = NETWORKS[name]()
-    blueprint = blueprint_of(module, INPUTS[:1])
+    blueprint = spec_of(module, INPUTS[:1])
     assert ("export" in blueprint) == (name != "stock")
     original, rebuilt = as_model(module), as_model(rebuild_module(blueprint))
     trees = original.init(KEY, INPUTS[:1])

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from traxel.trainer.cpu_rewrites import rewritten_for_cpu
+from traxel._xla.cpu_rewrites import rewritten_for_cpu
 
 
 @pytest.mark.smoke

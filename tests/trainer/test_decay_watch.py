@@ -5,7 +5,7 @@ import pytest
 from tests.support.runs import small_loop
 from traxel import UsageError
 from traxel.trainer import linear_decay, multifactor
-from traxel.trainer.decay_watch import DecayWatch
+from traxel.trainer.schedules.decay_watch import DecayWatch
 
 BINDINGS = {"a/linear_decay.decay_steps": "8000", "b/linear_decay.decay_steps": "100000.0", "PPO.gamma": "0.9"}
 

@@ -31,7 +31,7 @@ from tests.support.worlds import small_simple
 from traxel import models, rl
 from traxel.cli.main import main
 from traxel.trainer import Change
-from traxel.trainer.checkpoints.encoding import FORMAT_VERSION, decode, encode
+from traxel.trainer.checkpoints.format.encoding import FORMAT_VERSION, decode, encode
 
 FORMATS = Path(__file__).parent / "formats"
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}

@@ -9,7 +9,7 @@ import pytest
 from traxel import UsageError
 from traxel.trainer import cosine_decay, linear_decay
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 
 WEIGHTS = jnp.array([3.0, 4.0])
 

@@ -11,7 +11,7 @@ import traxel
 from tests.support.runs import assert_identical, assert_same_run, files_of, record_of, replay_of, small_dqn, small_loop
 from tests.trainer.test_checkpoints import WIDE, kept, signed
 from traxel import RunError, UsageError
-from traxel.trainer.checkpoints.storage import storage_at
+from traxel.trainer.storage.backends import storage_at
 
 
 def flip_a_bit(path):
@@ -94,7 +94,7 @@ def test_without_locks_a_lease_keeps_a_second_trainer_out(tmp_path, monkeypatch)
 
     monkeypatch.setattr("fcntl.flock", unsupported)
     first, second = storage_at(tmp_path), storage_at(tmp_path)
-    monkeypatch.setattr("traxel.trainer.checkpoints.lease.LEASE_SECONDS", 1.5)
+    monkeypatch.setattr("traxel.trainer.storage.lease.LEASE_SECONDS", 1.5)
     release = first.lock()
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(f"{type(first).__module__}._held_here", {})  # As in another process.

@@ -28,7 +28,7 @@ from traxel import RunError, UsageError
 
 @pytest.fixture
 def url(monkeypatch):
-    monkeypatch.setattr("traxel.trainer.checkpoints.lease.LEASE_SECONDS", 0.6)
+    monkeypatch.setattr("traxel.trainer.storage.lease.LEASE_SECONDS", 0.6)
     return f"memory://{uuid.uuid4().hex}/run"
 
 

@@ -8,7 +8,7 @@ import pytest
 import traxel
 from tests.support.runs import assert_identical, blobs, files_of, record_of, small_loop
 from traxel import RunError, UsageError
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.storage.backends import LocalStorage
 
 
 def steps_in(folder):

@@ -14,7 +14,7 @@ from traxel import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.models import MLP
 from traxel.supervised import EvalTask, Loop, TrainTask, cross_entropy
-from traxel.trainer.changes import Change, of_training
+from traxel.trainer.starting.changes import Change, of_training
 
 
 def test_a_new_folder_has_its_seed_and_weights_at_once(tmp_path):

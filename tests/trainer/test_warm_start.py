@@ -11,7 +11,7 @@ import traxel
 from tests.support.runs import assert_identical, blobs, record_of, small_awr, small_dqn, small_loop, small_ppo
 from traxel import UsageError, rl
 from traxel.models import MLP
-from traxel.trainer.checkpoints.encoding import encode
+from traxel.trainer.checkpoints.format.encoding import encode
 from traxel.trainer.named_arrays import to_named
 
 INPUTS = blobs(7)[0]

@@ -9,12 +9,12 @@ import traxel
 from tests.support.runs import assert_identical, record_of, small_awr, small_ppo
 from tests.support.worlds import Corridor, tiny_serialized_policy
 from traxel import UsageError, models
-from traxel.models.world.contract import Steps
+from traxel.models.world.world_model import Steps
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.store import ReplayStore
-from traxel.rl.rollout import Rollout, in_a_row
-from traxel.trainer.devices import Devices
+from traxel.rl.types import Rollout, in_a_row
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import to_named, under
 
 

@@ -16,7 +16,7 @@ from jax._src.clusters import ClusterEnv
 from traxel.cli.printing import flush, show
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.settings import checks
-from traxel.trainer import hosts
+from traxel.trainer.distributed import hosts
 
 _HEARTBEAT_TIMEOUT_SECONDS = 30
 _JOIN_TIMEOUT_SECONDS = 300

@@ -16,7 +16,7 @@ from traxel.cli.gin_config.user_code import UserCode
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import RunError, UsageError
 from traxel.trainer import Monitor, Trainer
-from traxel.trainer.checkpoints.storage import Storage, storage_at, writable_by_chief
+from traxel.trainer.storage.backends import Storage, storage_at, writable_by_chief
 
 logger = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from traxel.cli.flags import make_parser
 from traxel.errors import TraxelError, UsageError
 
 _COMMANDS = {
-    "train": ("training", "run_training"),
-    "train-rl": ("training", "run_training"),
-    "evaluate": ("evaluating", "run_evaluate"),
-    "record": ("evaluating", "run_record"),
-    "sample": ("sampling", "run_sample"),
-    "inspect": ("inspecting", "run_inspect"),
-    "plot": ("plotting", "run_plot"),
-    "export": ("exporting", "run_export"),
+    "train": ("train", "run_training"),
+    "train-rl": ("train", "run_training"),
+    "evaluate": ("evaluate", "run_evaluate"),
+    "record": ("evaluate", "run_record"),
+    "sample": ("sample", "run_sample"),
+    "inspect": ("inspect", "run_inspect"),
+    "plot": ("plot", "run_plot"),
+    "export": ("export", "run_export"),
 }
 
 
@@ -65,4 +65,4 @@ def _run(flags: argparse.Namespace) -> None:
     with terminal.showing_messages():
         if flags.command not in ("inspect", "plot"):
             use_compilation_cache()
-        getattr(importlib.import_module(f"traxel.cli.{module}"), function)(flags)
+        getattr(importlib.import_module(f"traxel.cli.commands.{module}"), function)(flags)

@@ -9,7 +9,7 @@ import gin
 import optax
 
 from traxel import rl, supervised, trainer, world_model
-from traxel.trainer.blueprints import STOCK_NETWORKS
+from traxel.inference.network_specs import STOCK_NETWORKS
 
 
 def _all_but(package: Any, *names: str) -> list[Any]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from traxel.cli.gin_config import hiding, typos, writing
+from traxel.cli.gin_config import hiding, writing
 from traxel.cli.gin_config.bindings import Binding, Config, Source
+from traxel.cli.gin_config.parsing import typos
 from traxel.cli.gin_config.reading import read_binding
 from traxel.errors import UsageError
 from traxel.groups.grid import Choice

@@ -15,7 +15,7 @@ from rich.table import Column
 from traxel.cli.printing import show, show_table
 from traxel.results.groups import Group, estimates_by_point
 from traxel.trainer import Trainer
-from traxel.trainer.scores import EVAL, LOSS, RETURN, evaluated_curves, kind_of
+from traxel.trainer.tracking.curves import EVAL, LOSS, RETURN, evaluated_curves, kind_of
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LINES = 5.0

@@ -9,7 +9,7 @@ import jax
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.export import onnx, safetensors, savedmodel, stablehlo
-from traxel.export.contract import Exportable
+from traxel.export.exportable import Exportable
 from traxel.output_files import replacing
 from traxel.settings import checks
 

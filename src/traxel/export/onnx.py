@@ -12,7 +12,7 @@ import numpy as np
 from flax import linen
 
 from traxel.errors import UsageError, import_extra
-from traxel.export.contract import Arrays, Exportable
+from traxel.export.exportable import Arrays, Exportable
 from traxel.export.tracing import Batched, per_example
 
 MAX_BYTES = 2_000_000_000

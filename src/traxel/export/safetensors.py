@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from traxel.errors import UsageError, import_extra
-from traxel.export.contract import Exportable
+from traxel.export.exportable import Exportable
 
 
 def write(exportable: Exportable, path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from traxel.errors import import_extra, summarize
-from traxel.export.contract import Exportable
+from traxel.export.exportable import Exportable
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 
 logger = logging.getLogger(__name__)

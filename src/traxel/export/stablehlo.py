@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from traxel.export.contract import Exportable
+from traxel.export.exportable import Exportable
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 
 

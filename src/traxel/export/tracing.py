@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.interpreters import partial_eval
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 Batched = Callable[[Tree, Tree], Tree]
 """Maps what all examples share, and a batch of them, to a batch of results."""

@@ -12,19 +12,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from traxel import imports
+from traxel._xla.vmapping import Trace
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
 from traxel.results.groups import Group, has_begun
-from traxel.rl.lanes import Trace
-from traxel.rl.lockstep import Lane, trace_epoch, train_in_lockstep
+from traxel.rl.vmapped_runs import Lane, trace_epoch, train_in_lockstep
 from traxel.secrets import hidden_names, redact
 from traxel.seeds import draw_seed
-from traxel.trainer import Trainer, hosts
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.background import SaveError
+from traxel.trainer import Trainer
 from traxel.trainer.checkpoints.reading import read_checkpoint
-from traxel.trainer.checkpoints.storage import writable_by_chief
+from traxel.trainer.distributed import hosts
 from traxel.trainer.settings import Budget
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import writable_by_chief
+from traxel.trainer.storage.background import SaveError
 
 logger = logging.getLogger(__name__)
 

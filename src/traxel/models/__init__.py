@@ -1,9 +1,9 @@
 """Stock networks, and the init/apply contract that every model is adapted to."""
 
 from traxel.models.cnn import CNN
-from traxel.models.contract import Model
 from traxel.models.frame_stack import FrameStackMLP
 from traxel.models.mlp import MLP
+from traxel.models.model import Model
 from traxel.models.nature_cnn import NatureCNN
 from traxel.models.rnn import RNNLM
 from traxel.models.transformer import TransformerDecoder, TransformerLM

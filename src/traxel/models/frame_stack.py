@@ -5,8 +5,8 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
 from traxel.models.mlp import flatten_features
+from traxel.models.model import Tree
 from traxel.models.network import Sizes, StockNetwork
 from traxel.settings.checks import Count
 

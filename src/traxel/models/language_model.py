@@ -7,7 +7,7 @@ from flax import linen
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.models.network import StockNetwork
 
 Tokens = Int[Array, "batch time"]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import linen
 from jaxtyping import Array, Float
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.models.network import KERNEL_INITIALIZERS, Activation, Initializer, Sizes, StockNetwork, activate
 from traxel.settings.checks import Flag, Fraction
 

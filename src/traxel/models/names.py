@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 
 class Place(NamedTuple):

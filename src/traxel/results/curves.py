@@ -10,9 +10,9 @@ from traxel.errors import UsageError
 from traxel.jaxboard.records import read_events
 from traxel.results.groups import has_begun, read_group
 from traxel.settings.checks import path_or_url
-from traxel.trainer.checkpoints import layout
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.history import History
+from traxel.trainer.storage import layout
+from traxel.trainer.tracking.history import History
 
 Points = list[tuple[int, float]]
 

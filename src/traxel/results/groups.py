@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.storage import Storage, storage_at
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage, storage_at
 
 MANIFEST = "group.json"
 MAX_RUNS = 1000

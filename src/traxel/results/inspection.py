@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.inference.network_specs import is_stock
 from traxel.results.groups import read_group
 from traxel.secrets import redact
 from traxel.settings.checks import path_or_url
-from traxel.trainer.blueprints import is_stock
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights, stored_copies
+from traxel.trainer.checkpoints.format.encoding import Record
 from traxel.trainer.checkpoints.reading import NoCheckpointError, find_damage
-from traxel.trainer.checkpoints.storage import storage_at
-from traxel.trainer.history import History
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import storage_at
+from traxel.trainer.tracking.history import History
 
 
 def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dict[str, Any]:

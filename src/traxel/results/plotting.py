@@ -17,7 +17,7 @@ from traxel.results.text import printable
 from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
-from traxel.trainer.history import History
+from traxel.trainer.tracking.history import History
 
 Curves = dict[tuple[str, str], dict[str, Points]]
 """For each (mode, tag), the points of each run that has it."""

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from traxel._lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from traxel.rl.awr import AWR
-    from traxel.rl.cloning import BehaviorCloning
-    from traxel.rl.dqn import DQN
-    from traxel.rl.envs.compiled import CompiledEnv, EnvStep
-    from traxel.rl.playing import Score
+    from traxel.rl.algorithms.awr.trainer import AWR
+    from traxel.rl.algorithms.cloning.trainer import BehaviorCloning
+    from traxel.rl.algorithms.dqn.trainer import DQN
+    from traxel.rl.algorithms.ppo.trainer import PPO
+    from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
+    from traxel.rl.evaluation.playing import Score
     from traxel.rl.policy import Policy
-    from traxel.rl.policy_based_trainer import PolicyBasedTrainer
-    from traxel.rl.ppo import PPO
+    from traxel.rl.trainer import PolicyBasedTrainer
     from traxel.rl.training import train_rl
 
 __all__ = [
@@ -31,15 +31,15 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "AWR": "awr",
-        "DQN": "dqn",
-        "PPO": "ppo",
-        "BehaviorCloning": "cloning",
-        "CompiledEnv": "envs.compiled",
-        "EnvStep": "envs.compiled",
+        "AWR": "algorithms.awr.trainer",
+        "DQN": "algorithms.dqn.trainer",
+        "PPO": "algorithms.ppo.trainer",
+        "BehaviorCloning": "algorithms.cloning.trainer",
+        "CompiledEnv": "envs.jax.compiled",
+        "EnvStep": "envs.jax.compiled",
         "Policy": "policy",
-        "PolicyBasedTrainer": "policy_based_trainer",
-        "Score": "playing",
+        "PolicyBasedTrainer": "trainer",
+        "Score": "evaluation.playing",
         "train_rl": "training",
     },
 )

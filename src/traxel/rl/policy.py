@@ -10,26 +10,26 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
 
+from traxel._xla.numpy_program import quickest
 from traxel.errors import UsageError
-from traxel.export.contract import Exportable
-from traxel.models.contract import Tree
-from traxel.rl import playing, recording
+from traxel.export.exportable import Exportable
+from traxel.inference.trained import Trained, as_array
+from traxel.models.model import Tree
 from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
-from traxel.rl.envs import wrappers
-from traxel.rl.envs.opening import as_group
+from traxel.rl.envs.host import wrappers
+from traxel.rl.envs.registry import as_group
+from traxel.rl.evaluation import playing, recording
+from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statistics_of
 from traxel.rl.networks.heads import rebuild_network
-from traxel.rl.numpy_program import quickest
-from traxel.rl.wrapper_statistics import check_can_normalize, statistics_of
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings
-from traxel.trainer.checkpoints.encoding import Record
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.devices import as_key
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import as_key
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.state import Learner
-from traxel.trainer.trained import Trained, as_array
 
 _check_temperature = checks.number(0)
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.contract import Algorithm, ReplayAlgorithm
-from traxel.rl.experience.contract import Pace
+from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.spaces import Space
+from traxel.rl.types import Algorithm, ReplayAlgorithm
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
-from traxel.trainer.schedules import Moving
+from traxel.trainer.schedules.scheduled import ScheduledValue
 
 MAX_EPOCH_SIZE = (1 << 31) - 1
 # A round's key, and the five numbers and one metric of its report.
@@ -75,14 +75,14 @@ class Solution(NamedTuple):
     network: PolicyNetwork
     pace: Pace
     settings: Mapping[str, Any]
-    vital_settings: Mapping[str, Moving | None] = {}
+    vital_settings: Mapping[str, ScheduledValue | None] = {}
     replay: ReplayStore | None = None
 
 
 def optimizer_for(
     network: PolicyNetwork,
     optimizer: Any,
-    learning_rate: Moving | None,
+    learning_rate: ScheduledValue | None,
     max_gradient_norm: float | None = None,
     *,
     default_rate: float = DEFAULT_LEARNING_RATE,

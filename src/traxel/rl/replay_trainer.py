@@ -9,29 +9,29 @@ from typing import Any
 
 from traxel import imports
 from traxel.errors import RunError, UsageError
-from traxel.rl.algorithms.contract import ReplayAlgorithm
 from traxel.rl.batches import blank_observations
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.datasets.contract import Dataset
-from traxel.rl.datasets.opening import open_dataset, own_env
+from traxel.rl.collectors.collector import CollectionSettings
+from traxel.rl.datasets.dataset import Dataset
+from traxel.rl.datasets.formats import open_dataset, own_env
 from traxel.rl.datasets.prefill import Prefill
-from traxel.rl.envs.compiled import CompiledEnv
-from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.opening import EnvSettings, open_env
-from traxel.rl.experience.contract import Experience, Pace
+from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.experience.experience import Experience, Pace
 from traxel.rl.experience.replayed import ReplayedExperience
-from traxel.rl.experience.stored import ShardRota, StoredExperience
+from traxel.rl.experience.stored import ShardSchedule, StoredExperience
 from traxel.rl.networks.base import PolicyNetwork
-from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.rl.types import ReplayAlgorithm
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
-from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.format.encoding import Record
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.state import Learner
 
@@ -77,7 +77,7 @@ class ReplayTrainer(PolicyBasedTrainer):
             )
         n_shards = len(self._dataset.shard_sizes) if self._dataset else 1
         n_resident = replay.n_resident_shards or _DEFAULT_N_RESIDENT_SHARDS
-        self._rota = ShardRota(n_shards, n_resident, replay.redraw_every_n or _DEFAULT_REDRAW_EVERY_N)
+        self._shard_schedule = ShardSchedule(n_shards, n_resident, replay.redraw_every_n or _DEFAULT_REDRAW_EVERY_N)
         self._is_env_the_datasets = train_env is None and eval_env is None
         kwargs = shared.envs.env_kwargs or {}
         if (
@@ -143,12 +143,15 @@ class ReplayTrainer(PolicyBasedTrainer):
         if pace.n_trajectories:
             raise UsageError("n_trajectories_per_epoch is for a run that collects. With a dataset, set it to None.")
         given, sizes = self._replay_settings.replay_capacity, sorted(dataset.shard_sizes)
-        capacity = sum(sizes[-self._rota.n_resident :])
+        capacity = sum(sizes[-self._shard_schedule.n_resident :])
         if capacity > (given or capacity):
             raise UsageError(
                 f"replay_capacity is {given:,}, and the dataset needs {capacity:,} at a time. Set it to None."
             )
-        return capacity, "Lower n_resident_shards." if self._rota.n_resident > 1 else "Give a smaller dataset."
+        return (
+            capacity,
+            "Lower n_resident_shards." if self._shard_schedule.n_resident > 1 else "Give a smaller dataset.",
+        )
 
     def _capacity_for_collecting(self, network: PolicyNetwork, pace: Pace, default: int) -> tuple[int, str]:
         """Also returns what would make it smaller."""
@@ -179,7 +182,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         assert store is not None
         if self._dataset:
             read_shard = functools.partial(self._read_shard, self._dataset)
-            return StoredExperience(algorithm, store, read_shard, self._rota, self._devices, solution.pace)
+            return StoredExperience(algorithm, store, read_shard, self._shard_schedule, self._devices, solution.pace)
         assert self._collector is not None
         prefill = functools.partial(self._read_prefill, self._prefill, store.ring.capacity) if self._prefill else None
         keeps_play = self._dump is not None

@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from traxel.errors import non_finite_error
-from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Metrics
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.models.model import Tree
+from traxel.rl.types import EpisodeTotals, Metrics, Rollout
 
 
 class Report(NamedTuple):

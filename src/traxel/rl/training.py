@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.policy_based_trainer import PolicyBasedTrainer
-from traxel.rl.ppo import PPO
+from traxel.rl.algorithms.ppo.trainer import PPO
 from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
-from traxel.trainer.monitor import Monitor
+from traxel.trainer.callbacks.monitor import Monitor
 
 
 def train_rl(

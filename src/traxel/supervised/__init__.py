@@ -1,12 +1,10 @@
 """Supervised training: the `Loop`, its tasks, data, metrics and callbacks."""
 
-from traxel.supervised.callbacks import EarlyStopping, Profile, TrainingStepCallback
-from traxel.supervised.data.array_files import read_idx
 from traxel.supervised.data.augmentation import shift_and_flip
+from traxel.supervised.data.datasets import digits, fashion_mnist
+from traxel.supervised.data.files.arrays import read_idx
 from traxel.supervised.data.pipeline import Inputs, Pipeline
-from traxel.supervised.data.text import text_files
-from traxel.supervised.datasets import digits, fashion_mnist
-from traxel.supervised.loading import TrainedModel
+from traxel.supervised.data.text.windows import text_files
 from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import (
     accuracy,
@@ -19,7 +17,9 @@ from traxel.supervised.metrics import (
     sequence_accuracy,
 )
 from traxel.supervised.tasks import EvalTask, TrainTask
+from traxel.supervised.trained.model import TrainedModel
 from traxel.supervised.training import train
+from traxel.trainer.callbacks.callback import EarlyStopping, Profile, TrainingStepCallback
 
 __all__ = [
     "EarlyStopping",

@@ -8,21 +8,21 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 from traxel.seeds import KeyData, derive_key
 from traxel.supervised import steps
 from traxel.supervised.data.batch import Batch
-from traxel.supervised.data.examples import Examples, Pass
+from traxel.supervised.data.examples.base import Examples, Pass
 from traxel.supervised.data.feed import check_batches_fit
-from traxel.supervised.data.opening import open_examples
+from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.metrics import bare, default_metrics
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask
-from traxel.trainer.devices import Devices, as_key
-from traxel.trainer.scores import EVAL, TRAIN_SAMPLE
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import EVAL, TRAIN_SAMPLE
 
 _ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
 

@@ -18,29 +18,29 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError, non_finite_error
 from traxel.jaxboard import SummaryWriter
 from traxel.models.adapters import as_model, instantiate
-from traxel.models.contract import Tree
 from traxel.models.language_model import LanguageModel
+from traxel.models.model import Tree
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
-from traxel.supervised.callback_set import CallbackSet, LaterWriter
-from traxel.supervised.data.column_order import in_order
-from traxel.supervised.data.examples import Examples
-from traxel.supervised.data.opening import open_examples
-from traxel.supervised.data.rows import without_frames
+from traxel.supervised.data.examples.base import Examples
+from traxel.supervised.data.labeled_data import open_examples
+from traxel.supervised.data.sources.column_order import in_order
+from traxel.supervised.data.sources.rows import without_frames
 from traxel.supervised.evaluation import open_evaluations
-from traxel.supervised.loading import model_blueprint
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.task_runner import TaskRunner, largest_rate, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
-from traxel.trainer import hosts
-from traxel.trainer.checkpoints.encoding import Record
+from traxel.supervised.trained.model import model_spec
+from traxel.trainer.callbacks.callback_list import CallbackSet, LaterWriter
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import replaced_by_name
-from traxel.trainer.scores import LOSS, Scores, name_of
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import LOSS, Scores, name_of
 from traxel.trainer.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ class Loop(Trainer):
                 "shard_weights": shard_weights,
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
-            blueprint=lambda: model_blueprint(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
+            blueprint=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
             vital_settings={"The learning rate": largest_rate(self._runners)},
             eval_curves=self.eval_curves,
             eval_every_n=1,

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.settings import checks
 from traxel.settings.describe import is_plain
 

@@ -12,13 +12,13 @@ import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.models import TransformerDecoder
-from traxel.models.contract import Model, Tree
 from traxel.models.language_model import LanguageModel
+from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch, Origin, spread
-from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare, without_column
-from traxel.trainer import hosts
-from traxel.trainer.checkpoints.unpickling import unpickle
+from traxel.trainer.checkpoints.format.unpickling import unpickle
+from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.state import Learner
 

@@ -4,7 +4,7 @@ import jax
 
 from traxel.settings.memory import check_fits_in_memory, host_memory
 from traxel.supervised.data.batch import Batch
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 
 
 def batch_shapes(like: Batch, batch_size: int) -> Batch:

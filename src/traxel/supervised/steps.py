@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from traxel.models.contract import Model, Tree
+from traxel._xla.cpu_rewrites import rewritten_for_cpu
+from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.metrics import Metric, weighted_total
 from traxel.supervised.tasks import TrainTask
-from traxel.trainer.cpu_rewrites import rewritten_for_cpu
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 

@@ -8,23 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from traxel._xla.options import keep_scratch_memory, large_network_options
 from traxel.errors import UsageError, non_finite_error
 from traxel.models.adapters import as_model
 from traxel.seeds import KeyData, derive_key, derive_seed
 from traxel.settings.flat import flat_values
 from traxel.supervised.data.batch import Batch
-from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.feed import Feed, augmented, check_batches_fit
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.steps import Descent, Tally
 from traxel.supervised.tasks import TrainTask
-from traxel.trainer.compiling import keep_scratch_memory, large_network_options
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
-from traxel.trainer.schedules import Clock, Moving, is_constant, value_at
-from traxel.trainer.scores import LOSS
+from traxel.trainer.schedules.scheduled import Clock, ScheduledValue, is_constant, value_at
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import LOSS
 
 
 class TaskRunner:
@@ -131,7 +131,7 @@ class TaskRunner:
         return self.descent.update(learner, batch, as_key(key), step, clock)
 
 
-def largest_rate(runners: Sequence[TaskRunner]) -> Moving | None:
+def largest_rate(runners: Sequence[TaskRunner]) -> ScheduledValue | None:
     """A run learns while any task does. Returns None if some task's rate is constant, or its optimizer's own."""
     rates: list[Any] = [runner.optimizer.learning_rate for runner in runners]
     if any(map(is_constant, rates)):

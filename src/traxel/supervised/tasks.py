@@ -11,9 +11,9 @@ from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
 from traxel.supervised.metrics import Metric, bare, cross_entropy
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.schedules import OptionalSchedulable
-from traxel.trainer.summaries import is_subfolder
+from traxel.trainer.schedules.scheduled import OptionalSchedulable
+from traxel.trainer.storage import layout
+from traxel.trainer.tracking.summaries import is_subfolder
 
 
 def _check_metric(name: str, value: Any) -> Metric:

@@ -13,8 +13,8 @@ from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
 from traxel.supervised.timetable import Timetable
-from traxel.trainer.monitor import Monitor
-from traxel.trainer.schedules import check_schedulable
+from traxel.trainer.callbacks.monitor import Monitor
+from traxel.trainer.schedules.scheduled import check_schedulable
 from traxel.trainer.settings import RunSettings
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError, suggest
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.models.names import names_of
-from traxel.trainer import hosts
+from traxel.trainer.distributed import hosts
 
 NamedArrays = dict[str, npt.NDArray[Any]]
 

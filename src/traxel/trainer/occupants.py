@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from traxel.errors import UsageError
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.storage import Storage, storage_at
-from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
+from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage, storage_at
 from traxel.urls import is_remote
 
 # A task with a name has these inside a folder of that name.

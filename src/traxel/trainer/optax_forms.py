@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import optax
 
 from traxel.errors import UsageError, summarize
-from traxel.models.contract import Tree
-from traxel.trainer.schedules import Moving, check_schedulable
+from traxel.models.model import Tree
+from traxel.trainer.schedules.scheduled import ScheduledValue, check_schedulable
 
 Factory = Callable[[Any], optax.GradientTransformationExtraArgs]
 
@@ -21,7 +21,9 @@ class _LookaheadSlots(NamedTuple):
     slow_weights: Tree
 
 
-def as_factory(optimizer: Any, learning_rate: Moving | None, default_rate: float) -> tuple[Factory, Moving | None]:
+def as_factory(
+    optimizer: Any, learning_rate: ScheduledValue | None, default_rate: float
+) -> tuple[Factory, ScheduledValue | None]:
     """Also returns the rate to call it with, which is None if the optimizer keeps that to itself."""
     bound = _bound_arguments(optimizer)
     has_own_rate = _is_transformation(optimizer) or "learning_rate" in bound

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.errors import UsageError, suggest, summarize
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.models.names import covered, covers, names_of, places_of
-from traxel.trainer.cpu_rewrites import rewritten_for_cpu
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.optax_forms import as_factory
-from traxel.trainer.schedules import Clock, Moving, Scalar, is_constant, value_at
+from traxel.trainer.schedules.scheduled import Clock, Scalar, ScheduledValue, is_constant, value_at
 
 DEFAULT_LEARNING_RATE = 1e-3
 
@@ -40,7 +40,7 @@ class Optimizer:
     def __init__(
         self,
         optimizer: Any,
-        learning_rate: Moving | None,
+        learning_rate: ScheduledValue | None,
         default_rate: float,
         max_gradient_norm: float | None = None,
         is_looped: bool = False,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, OptionalCount, OptionalNatural, OptionalPath, OptionalPositive
-from traxel.trainer.monitor import Monitor
+from traxel.trainer.callbacks.monitor import Monitor
 
 
 def _check_prefixes(name: str, value: Any) -> dict[str, str]:

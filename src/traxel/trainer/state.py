@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 
 class Learner(NamedTuple):

@@ -16,17 +16,33 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from traxel._version import __version__
+from traxel._xla.options import run_once_options
 from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
 from traxel.settings.memory import check_fits_in_memory
-from traxel.trainer import hosts, resuming
-from traxel.trainer.changes import (
+from traxel.trainer.callbacks.monitor import Monitor
+from traxel.trainer.checkpoints.finiteness import refuse_non_finite
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
+from traxel.trainer.distributed import hosts
+from traxel.trainer.distributed.devices import Devices, as_key
+from traxel.trainer.named_arrays import NamedArrays, leaves_by_name, list_some, mismatches, to_named
+from traxel.trainer.run import RunFolder
+from traxel.trainer.running.together import drive
+from traxel.trainer.running.train_loop import Stretch
+from traxel.trainer.schedules.control import Controls
+from traxel.trainer.schedules.decay_watch import DecayWatch
+from traxel.trainer.schedules.scheduled import Clock, ScheduledValue, is_constant
+from traxel.trainer.settings import Budget, RunSettings, SaveSettings, SnapshotSettings
+from traxel.trainer.starting import resuming
+from traxel.trainer.starting.changes import (
     OF_THE_START,
     Change,
     Given,
@@ -35,26 +51,11 @@ from traxel.trainer.changes import (
     net_changes_at,
     of_training,
 )
-from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.checkpoints.logs import Log
-from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
-from traxel.trainer.compiling import run_once_options
-from traxel.trainer.control import Controls
-from traxel.trainer.decay_watch import DecayWatch
-from traxel.trainer.devices import Devices, as_key
-from traxel.trainer.driving import drive
-from traxel.trainer.finiteness import refuse_non_finite
-from traxel.trainer.history import History
-from traxel.trainer.monitor import Monitor
-from traxel.trainer.named_arrays import NamedArrays, leaves_by_name, list_some, mismatches, to_named
-from traxel.trainer.restoring import restore_learner
-from traxel.trainer.run_folder import RunFolder
-from traxel.trainer.schedules import Clock, Moving, is_constant
-from traxel.trainer.scores import Curve, Scores, main_curve, name_of
-from traxel.trainer.settings import Budget, RunSettings, SaveSettings, SnapshotSettings
+from traxel.trainer.starting.restoring import restore_learner
+from traxel.trainer.starting.warm_start import warm_start
 from traxel.trainer.state import Learner, TrainerState
-from traxel.trainer.stretch import Stretch
-from traxel.trainer.warm_start import warm_start
+from traxel.trainer.tracking.curves import Curve, Scores, main_curve, name_of
+from traxel.trainer.tracking.history import History
 
 logger = logging.getLogger(__name__)
 
@@ -238,7 +239,7 @@ class Trainer(abc.ABC):
         *,
         settings: Mapping[str, Any],
         blueprint: Callable[[], Mapping[str, Any]],
-        vital_settings: Mapping[str, Moving | None],
+        vital_settings: Mapping[str, ScheduledValue | None],
         eval_curves: Sequence[Curve],
         eval_every_n: int | None,
     ) -> None:
@@ -255,7 +256,7 @@ class Trainer(abc.ABC):
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
         self._given_values = {"trainer": type(self).__name__, **settings, **own}
         self.settings: dict[str, Any] = describe(self._given_values)
-        self._blueprint = functools.cache(blueprint)
+        self._spec = functools.cache(blueprint)
         self._watches = [
             DecayWatch(name, value) for name, value in vital_settings.items() if value and not is_constant(value)
         ]
@@ -492,7 +493,7 @@ class Trainer(abc.ABC):
             "fingerprints": self._fingerprints,
             "changes": [change._asdict() for change in self.changes],
             "losses": self._losses,
-            "blueprint": dict(self._blueprint()),
+            "blueprint": dict(self._spec()),
             "permanent_steps": list(self._plan.permanent_steps),
             "best_checkpoints": dict(self._plan.best),
             **self._folder.recent_history(),

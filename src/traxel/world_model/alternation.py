@@ -9,23 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel._xla.options import small_network_options
 from traxel.errors import non_finite_error
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.rl import reports
-from traxel.rl.collectors.contract import Collector
-from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.collectors.collector import Collector
+from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import restore_replay
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer import hosts
-from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.format.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
-from traxel.trainer.compiling import small_network_options
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.distributed import hosts
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 from traxel.world_model.simple_learning import SimPLeLearning
 

@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
-from traxel.models.world.contract import WorldModel, has_given_range, spaces_of
+from traxel.models.model import Tree
 from traxel.models.world.extents import Spaces, outside
+from traxel.models.world.world_model import WorldModel, has_given_range, spaces_of
 from traxel.rl.replay.cells import Cells
 from traxel.supervised.data.described import Described
 

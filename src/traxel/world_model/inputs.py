@@ -15,23 +15,23 @@ from gymnasium.spaces import Box, Discrete
 
 from traxel.errors import UsageError
 from traxel.models.world.extents import Extent, Spaces
-from traxel.rl.algorithms.contract import Action, Actor
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.opening import make_collector
-from traxel.rl.datasets.opening import open_dataset
+from traxel.rl.collectors.collector import CollectionSettings
+from traxel.rl.collectors.factory import make_collector
+from traxel.rl.datasets.formats import open_dataset
 from traxel.rl.datasets.played import Played, episodes_in
-from traxel.rl.distributions import Distribution, distribution_for
-from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.replay.cells import Cells, take
+from traxel.rl.types import Action, Actor
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
 from traxel.settings.flat import flat_settings
 from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
-from traxel.trainer.devices import Devices
-from traxel.trainer.schedules import Clock
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 from traxel.world_model.episodes import Episodes, Windows
 

@@ -8,17 +8,17 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError
+from traxel.inference.world_models import read_world_model
 from traxel.models import MLPWorldModel
 from traxel.models.world.extents import Extent
-from traxel.rl.envs.compiled import CompiledEnv
+from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.supervised.data.batch import to_numbers
-from traxel.supervised.loading import TrainedModel
-from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.devices import as_key
-from traxel.trainer.world_models import read_world_model
+from traxel.supervised.trained.model import TrainedModel
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import as_key
 from traxel.world_model.losses import world_model_loss
 from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagine_along
 

@@ -8,18 +8,18 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models import MLPWorldModel
 from traxel.models.adapters import instantiate
-from traxel.models.world.contract import WorldModel
-from traxel.rl.algorithms.contract import Algorithm
-from traxel.rl.algorithms.ppo import PPOSettings
-from traxel.rl.experience.contract import Experience, Pace
-from traxel.rl.policy_based_trainer import PolicyBasedTrainer, RLSettings
-from traxel.rl.ppo import solve_by_ppo
+from traxel.models.world.world_model import WorldModel
+from traxel.rl.algorithms.ppo.learning import PPOSettings
+from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
+from traxel.rl.experience.experience import Experience, Pace
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.rl.types import Algorithm
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values
-from traxel.supervised.loading import model_blueprint
+from traxel.supervised.trained.model import model_spec
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner
 from traxel.world_model.alternation import Alternation
@@ -120,7 +120,5 @@ class SimPLe(PolicyBasedTrainer):
     def _init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._alternation.init(key)
 
-    def _own_blueprint(self) -> dict[str, Any]:
-        return super()._own_blueprint() | {
-            "world_model": model_blueprint(self._learning.model, self._learning.example())
-        }
+    def _network_spec(self) -> dict[str, Any]:
+        return super()._network_spec() | {"world_model": model_spec(self._learning.model, self._learning.example())}

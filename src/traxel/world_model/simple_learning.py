@@ -9,19 +9,19 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.adapters import as_model
-from traxel.models.contract import Tree
-from traxel.models.world.contract import Steps, WorldModel
-from traxel.rl.algorithms.contract import Algorithm, Metrics
+from traxel.models.model import Tree
+from traxel.models.world.world_model import Steps, WorldModel
 from traxel.rl.algorithms.updates import repeat
 from traxel.rl.collectors.compiled import Player
-from traxel.rl.distributions import Distribution
+from traxel.rl.networks.distributions import Distribution
 from traxel.rl.replay.cells import take
 from traxel.rl.replay.ring import Replay, Ring, Slots
+from traxel.rl.types import Algorithm, Metrics
 from traxel.settings import checks
 from traxel.settings.checks import Count, Settings
 from traxel.supervised.metrics import weighted_total
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules import Clock, OptionalSchedulable, Scalar
+from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
 from traxel.world_model.losses import world_model_loss
 from traxel.world_model.simulation import SimulatedEnv

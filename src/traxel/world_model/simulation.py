@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
-from traxel.models.contract import Tree
-from traxel.models.world.contract import Imagined, Steps, WorldModel
-from traxel.rl.envs.compiled import CompiledEnv, EnvStep
+from traxel.models.model import Tree
+from traxel.models.world.world_model import Imagined, Steps, WorldModel
+from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
 
 Rule = Callable[[Array, Array], Array]
 """Maps batches of the previous and the new observations to a reward or a termination for each."""

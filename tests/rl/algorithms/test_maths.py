@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from traxel.rl.algorithms.ppo import clipped_objective, value_error
+from traxel.rl.algorithms.ppo.learning import clipped_objective, value_error
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
-from traxel.rl.normalization import Moments, RewardScale
+from traxel.rl.networks.normalization import Moments, RewardScale
 
 pytestmark = pytest.mark.smoke
 numbers = arrays(np.float32, (6, 2), elements=st.floats(-5, 5, width=32))

@@ -12,14 +12,14 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from tests.support.compiled_envs import CompiledCounter
 from tests.support.envs import Counter, OldCounter
 from tests.support.runs import assert_identical
-from traxel.rl.algorithms.contract import Action, Actor
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.opening import make_collector
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.collectors.collector import CollectionSettings
+from traxel.rl.collectors.factory import make_collector
+from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.types import Action, Actor
 from traxel.trainer import Learner
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import to_named
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 
 # Its sample is its memory: the count of its calls since the episode began.
 COUNTING_ACTOR = Actor(

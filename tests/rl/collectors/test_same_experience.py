@@ -15,14 +15,14 @@ from tests.support.runs import replay_of, small_dqn, small_ppo
 from tests.support.scripted_envs import GOAL, TIME_LIMIT, CopyingTrack, NativeTracks, OldTrack, Track
 from traxel import UsageError
 from traxel.rl import CompiledEnv, EnvStep
-from traxel.rl.algorithms.contract import Action, Actor
 from traxel.rl.collectors import host
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.opening import make_collector
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.collectors.collector import CollectionSettings
+from traxel.rl.collectors.factory import make_collector
+from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.types import Action, Actor
 from traxel.trainer import Learner
-from traxel.trainer.devices import Devices
-from traxel.trainer.schedules import Clock
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.schedules.scheduled import Clock
 
 NEXT_STEP, SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 SCRIPT = np.array([[0, 0, 0, 0], [4, 0, 0, 0], [1, 0, 1, 0]], np.int32)

@@ -15,13 +15,13 @@ jax.distributed.initialize(
     address, 2, host_id, cluster_detection_method="deactivate", coordinator_bind_address=address
 )
 from tests.support.envs import Counter
-from traxel.rl.algorithms.contract import Action, Actor
-from traxel.rl.collectors.contract import CollectionSettings
-from traxel.rl.collectors.opening import make_collector
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.types import Action, Actor
+from traxel.rl.collectors.collector import CollectionSettings
+from traxel.rl.collectors.factory import make_collector
+from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.trainer import Learner
-from traxel.trainer.devices import Devices
-from traxel.trainer.schedules import Clock
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.schedules.scheduled import Clock
 
 # Its sample is the step that its exploration was drawn for.
 actor = Actor(

@@ -13,7 +13,7 @@ from tests.support.resumable import SHARDS
 from tests.support.runs import files_of, replay_of, small_dqn
 from traxel import RunError, UsageError
 from traxel.rl.datasets import dqn_replay
-from traxel.rl.experience.stored import ShardRota
+from traxel.rl.experience.stored import ShardSchedule
 
 
 class Endless(Numbered):
@@ -59,7 +59,7 @@ def test_one_shard_at_a_time_and_every_one_in_turn():
             is_later.append(in_later_shard)
     assert is_later in ([False, False, True, True], [True, True, False, False])
     assert trainer.settings["replay_capacity"] < 20
-    draws = [ShardRota(10, 3, 1).shards_at(0, epoch) for epoch in range(4)]
+    draws = [ShardSchedule(10, 3, 1).shards_at(0, epoch) for epoch in range(4)]
     assert ({len(set(draw)) for draw in draws}, set(np.ravel(draws))) == ({3}, set(range(10)))
 
 
@@ -124,7 +124,7 @@ def test_a_replay_is_prefilled_once_and_other_data_for_it_is_refused(tmp_path):
 
 
 def test_the_default_capacity_grows_for_a_prefill_and_a_run_keeps_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr("traxel.rl.dqn._DEFAULT_CAPACITY", 20)
+    monkeypatch.setattr("traxel.rl.algorithms.dqn.trainer._DEFAULT_CAPACITY", 20)
     with small_dqn(Endless, tmp_path, prefill_dataset=SHARDS, replay_capacity=None) as trainer:
         trainer.run(16)
     assert set(range(1, 13)) <= set(replay_of(tmp_path)["observation"][:, 0, 0].tolist())

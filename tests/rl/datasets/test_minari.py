@@ -19,7 +19,7 @@ from tests.support.runs import files_of, record_of, replay_of, small_awr, small_
 from tests.trainer.test_formats import FORMATS, offline_dqn
 from traxel import UsageError, models, rl
 from traxel.cli.main import main
-from traxel.rl.envs.atari import make_atari, register_games
+from traxel.rl.envs.host.atari import make_atari, register_games
 from traxel.trainer.named_arrays import leaves_by_name
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author, a link and more.

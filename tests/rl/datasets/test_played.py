@@ -3,7 +3,7 @@ from gymnasium import spaces
 
 from traxel.extend import Rollout
 from traxel.rl.datasets.played import Played, episodes_among
-from traxel.rl.distributions import distribution_for
+from traxel.rl.networks.distributions import distribution_for
 from traxel.rl.replay.cells import take
 
 

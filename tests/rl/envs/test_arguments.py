@@ -12,7 +12,7 @@ import traxel
 from tests.support.envs import Counter
 from tests.support.runs import assert_identical, files_of, small_ppo
 from traxel import UsageError
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 SECRET = "hunter2-of-the-test"
 KWARGS = {"length": 5, "login": {"api_key": SECRET}}

@@ -5,7 +5,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers.vector import DictInfoToList
 
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 pytestmark = pytest.mark.slow
 

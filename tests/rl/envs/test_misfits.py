@@ -11,7 +11,7 @@ import traxel
 from tests.support.runs import small_ppo
 from traxel import UsageError
 from traxel.rl import CompiledEnv, EnvStep
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
 SPACE = spaces.Dict(

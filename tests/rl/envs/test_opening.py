@@ -15,7 +15,7 @@ from tests.support.envs import Counter, Strict
 from tests.support.runs import small_ppo
 from traxel import UsageError
 from traxel.rl import CompiledEnv, EnvStep
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 SHARED = Counter()
 

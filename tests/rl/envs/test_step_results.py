@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from tests.support.envs import Counter
 from tests.support.scripted_envs import NativeTracks
 from traxel import UsageError
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 SEEN = np.zeros(2, np.float32)
 

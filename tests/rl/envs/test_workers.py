@@ -12,7 +12,7 @@ from tests.support.envs import Counter, Faulty
 from tests.support.events import wait_for
 from tests.support.runs import assert_identical, is_alive, python_environment, small_ppo
 from traxel import RunError, UsageError
-from traxel.rl.envs.opening import EnvSettings, open_env
+from traxel.rl.envs.registry import EnvSettings, open_env
 
 
 def reporting_pids(folder, make_env):

@@ -17,7 +17,7 @@ from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.cells import take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.store import ReplayStore
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import to_named
 
 CAPACITY, N_ENVS, ROUND, HISTORY, N_STEPS, GAMMA = 40, 2, 3, 3, 3, 0.5

@@ -7,7 +7,7 @@ import traxel
 from tests.support.runs import assert_identical, assert_same_run, record_of, replay_of, run_python, small_awr, small_dqn
 from tests.support.worlds import small_simple
 from traxel import RunError, UsageError, models
-from traxel.trainer.checkpoints.storage import LocalStorage
+from traxel.trainer.storage.backends import LocalStorage
 
 
 @pytest.fixture(scope="module")

@@ -13,14 +13,14 @@ from tests.support.networks import SCALE
 from tests.support.runs import assert_identical, blobs
 from traxel import RunError, UsageError
 from traxel.supervised import Loop, Pipeline, TrainTask, read_idx, text_files
-from traxel.supervised.data.opening import open_examples
+from traxel.supervised.data.labeled_data import open_examples
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
     """Every file is then too large to load or to copy."""
-    monkeypatch.setattr("traxel.supervised.data.files.host_memory", lambda: 0)
-    monkeypatch.setattr("traxel.supervised.data.mapped.MAX_BYTES_COPIED", 0)
+    monkeypatch.setattr("traxel.supervised.data.files.reading.host_memory", lambda: 0)
+    monkeypatch.setattr("traxel.supervised.data.sources.mapped.MAX_BYTES_COPIED", 0)
 
 
 def from_npz(path, inputs, labels):

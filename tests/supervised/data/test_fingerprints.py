@@ -11,7 +11,7 @@ from tests.support.networks import SCALE
 from tests.support.runs import REPOSITORY, blobs, files_of, record_of, small_loop
 from traxel import UsageError
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainTask, l2_loss, text_files
-from traxel.supervised.data.opening import open_examples
+from traxel.supervised.data.labeled_data import open_examples
 
 X = np.linspace(0, 1, 600)
 Y, OTHER_Y = 2 * X, 2 * X + (np.arange(600) == 433)

@@ -25,9 +25,9 @@ from traxel.supervised import (
     read_idx,
     shift_and_flip,
 )
+from traxel.supervised.data.examples.order import Order
 from traxel.supervised.data.feed import Feed
-from traxel.supervised.data.opening import open_examples
-from traxel.supervised.data.order import Order
+from traxel.supervised.data.labeled_data import open_examples
 
 pytestmark = pytest.mark.usefixtures("flags_for_tensorflow")
 

@@ -13,13 +13,14 @@ from gin import config_parser
 
 from traxel import imports, trax_names
 from traxel.cli import shipped
-from traxel.cli.gin_config import files, hiding, internals, names, references, typos, writing
+from traxel.cli.gin_config import files, hiding, internals, references, writing
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
-from traxel.cli.gin_config.parsing import statements
+from traxel.cli.gin_config.parsing import names, typos
+from traxel.cli.gin_config.parsing.statements import statements
 from traxel.cli.gin_config.problems import Problems
 from traxel.errors import UsageError, summarize
 from traxel.settings.checks import number
-from traxel.trainer.checkpoints import layout
+from traxel.trainer.storage import layout
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from traxel.models.adapters.flax_linen import from_linen
 from traxel.models.adapters.flax_nnx import from_nnx
 from traxel.models.adapters.pairs import from_pair
 from traxel.models.adapters.seeded import Seeded, key_parameter
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 from traxel.models.names import covered, names_of, places_of
 
 Adapter = Callable[[Any, Collection[str]], Model]

@@ -8,7 +8,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from traxel.models.adapters.modes import hold_in_evaluation_mode, key_arguments, mode_arguments
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 from traxel.models.names import names_of, starts_with
 
 

@@ -7,7 +7,7 @@ from flax import linen, traverse_util
 from jaxtyping import PRNGKeyArray
 
 from traxel.models.adapters.modes import call_in_evaluation_mode, mode_arguments
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 
 
 def from_linen(module: linen.Module, held: Collection[str]) -> Model:

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import PRNGKeyArray
 
 from traxel.models.adapters.modes import hold_in_evaluation_mode, mode_arguments
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 
 _MODE_ATTRIBUTES = ("deterministic", "use_running_average")
 

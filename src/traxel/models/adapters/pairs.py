@@ -7,7 +7,7 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 
 from traxel.models.adapters.modes import key_arguments, mode_arguments
-from traxel.models.contract import Model, Tree
+from traxel.models.model import Model, Tree
 
 
 def from_pair(init: Callable[..., Any], apply: Callable[..., Any]) -> Model:

@@ -8,10 +8,11 @@ from flax import linen
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
 from traxel.models.mlp import MLP
+from traxel.models.model import Tree
 from traxel.models.network import Activation, Sizes
-from traxel.models.world.contract import (
+from traxel.models.world.serializer import MAX_BINS, Serializer
+from traxel.models.world.world_model import (
     EXCEEDS,
     FITTED,
     Imagined,
@@ -23,7 +24,6 @@ from traxel.models.world.contract import (
     serializers_of,
     spaces_of,
 )
-from traxel.models.world.serializer import MAX_BINS, Serializer
 from traxel.settings.checks import Count, Flag
 
 

@@ -13,10 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.adapters import instantiate
-from traxel.models.contract import Tree
 from traxel.models.language_model import Embedding
+from traxel.models.model import Tree
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
-from traxel.models.world.contract import (
+from traxel.models.world.extents import check_spaces
+from traxel.models.world.serializer import Serializer, interleave
+from traxel.models.world.world_model import (
     FITTED,
     Imagined,
     OptionalSpaces,
@@ -26,8 +28,6 @@ from traxel.models.world.contract import (
     declare_ranges,
     serializers_of,
 )
-from traxel.models.world.extents import check_spaces
-from traxel.models.world.serializer import Serializer, interleave
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
 from traxel.settings.describe import arguments_of

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Metrics, PerSample
+from traxel.models.model import Tree
 from traxel.rl.quick_random import neighbouring_key
-from traxel.trainer.schedules import Scalar
+from traxel.rl.types import Metrics, PerSample
+from traxel.trainer.schedules.scheduled import Scalar
 
 
 def repeat(

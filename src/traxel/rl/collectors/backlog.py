@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from traxel.rl.envs.group import Mask
-from traxel.rl.rollout import Rollout
+from traxel.rl.envs.host.group import Mask
+from traxel.rl.types import Rollout
 
 
 class Backlog:

@@ -11,10 +11,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Actor, select_rows
+from traxel.models.model import Tree
 from traxel.rl.batches import finite_rows
-from traxel.rl.collectors.contract import (
+from traxel.rl.collectors.collector import (
     CollectionSettings,
     Collector,
     Consume,
@@ -23,15 +22,15 @@ from traxel.rl.collectors.contract import (
     RunEpoch,
     round_keys,
 )
-from traxel.rl.envs import misfits
-from traxel.rl.envs.compiled import CompiledEnv, reset_batch, step_batch
-from traxel.rl.envs.wrappers import Statistics
+from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.jax import misfits
+from traxel.rl.envs.jax.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.quick_random import neighbouring_key
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.rl.types import Actor, EpisodeTotals, Rollout, select_rows
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 _LONGEST_EPISODE = np.iinfo(np.int32).max

@@ -10,21 +10,20 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Actor
+from traxel.models.model import Tree
 from traxel.rl.batches import check_choices, finite_rows
 from traxel.rl.collectors import host_resume
 from traxel.rl.collectors.backlog import Backlog
-from traxel.rl.collectors.contract import CollectionSettings, Collector, Episodes, Evaluator
+from traxel.rl.collectors.collector import CollectionSettings, Collector, Episodes, Evaluator
 from traxel.rl.collectors.host_actor import HostActor
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
-from traxel.rl.envs.group import EnvGroup
-from traxel.rl.envs.wrappers import Statistics, pooled
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.host.wrappers import Statistics, pooled
+from traxel.rl.types import Actor, EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, to_named, under
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 _NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.

@@ -10,14 +10,14 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
-from traxel.models.contract import Tree
-from traxel.rl.algorithms.contract import Actor
+from traxel._xla.numpy_program import NumpyProgram
+from traxel.models.model import Tree
 from traxel.rl.batches import blank_observations
-from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
-from traxel.rl.numpy_program import NumpyProgram
+from traxel.rl.envs.host.group import EnvGroup, GroupStep, Mask
+from traxel.rl.types import Actor
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.devices import Devices, as_key
-from traxel.trainer.schedules import Clock
+from traxel.trainer.distributed.devices import Devices, as_key
+from traxel.trainer.schedules.scheduled import Clock
 
 
 class HostActor:

@@ -7,8 +7,8 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.rl.batches import replace_rows
-from traxel.rl.envs.group import EnvGroup, GroupStep, Mask
-from traxel.rl.envs.wrappers import Statistics
+from traxel.rl.envs.host.group import EnvGroup, GroupStep, Mask
+from traxel.rl.envs.host.wrappers import Statistics
 from traxel.seeds import derive_seed
 
 

@@ -12,8 +12,8 @@ import numpy.typing as npt
 
 from traxel.rl.batches import replace_rows
 from traxel.rl.collectors.host_episodes import HostEpisodes, of_masked
-from traxel.rl.envs.group import WHOLE_GROUP, Mask
-from traxel.rl.envs.wrappers import Statistics
+from traxel.rl.envs.host.group import WHOLE_GROUP, Mask
+from traxel.rl.envs.host.wrappers import Statistics
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, under
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")

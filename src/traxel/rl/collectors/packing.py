@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 _MOST_PACKED_BYTES = 1 << 14
 

@@ -3,15 +3,15 @@
 import jax
 import numpy as np
 
-from traxel.models.contract import Tree
-from traxel.rl.collectors.contract import Collector
-from traxel.rl.envs.wrappers import Statistics, pooled
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.models.model import Tree
+from traxel.rl.collectors.collector import Collector
+from traxel.rl.envs.host.wrappers import Statistics, pooled
+from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
-from traxel.trainer import hosts
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed import hosts
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, to_named, under
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from traxel.errors import UsageError, summarize
-from traxel.rl.datasets.contract import Dataset, checked_rewards, checked_values, misfit
+from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit
 from traxel.rl.replay.cells import START, UNKNOWN, Cells
 from traxel.rl.spaces import Space
 

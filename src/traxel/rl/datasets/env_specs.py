@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
-from traxel.rl.envs import atari
+from traxel.rl.envs.host import atari
 from traxel.rl.spaces import Space
 from traxel.secrets import redact
 from traxel.settings.describe import is_plain

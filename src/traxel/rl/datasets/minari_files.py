@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from traxel import imports
 from traxel.errors import TraxelError, UsageError, import_extra, summarize
-from traxel.rl.datasets.contract import Dataset, checked_rewards, checked_values, misfit, n_rows_of
+from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit, n_rows_of
 from traxel.rl.datasets.env_specs import NamedEnv, env_of, is_safe_to_make
 from traxel.rl.datasets.stored_keys import renamed
 from traxel.rl.replay.cells import START, Cells

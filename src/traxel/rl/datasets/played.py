@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from traxel.rl.distributions import Distribution
+from traxel.rl.networks.distributions import Distribution
 from traxel.rl.replay.cells import Cells, lay_out, take
-from traxel.rl.rollout import Rollout, in_a_row
+from traxel.rl.types import Rollout, in_a_row
 from traxel.trainer.named_arrays import NamedArrays, to_named
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from traxel.errors import UsageError
-from traxel.rl.datasets.contract import Dataset
-from traxel.rl.datasets.opening import NoDatasetError, open_dataset
+from traxel.rl.datasets.dataset import Dataset
+from traxel.rl.datasets.formats import NoDatasetError, open_dataset
 from traxel.rl.replay.cells import Cells
 from traxel.rl.spaces import Space
 

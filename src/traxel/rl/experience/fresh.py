@@ -1,16 +1,15 @@
 """On-policy experience: each rollout is learned from once, and then dropped."""
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.rl import reports
-from traxel.rl.algorithms.contract import Algorithm
+from traxel.rl.collectors.collector import Collector
 from traxel.rl.collectors.compiled import FusedEpoch
-from traxel.rl.collectors.contract import Collector
-from traxel.rl.experience.contract import Epoch, Experience, FusedCall, Pace
-from traxel.rl.rollout import EpisodeTotals, Rollout
+from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
+from traxel.rl.types import Algorithm, EpisodeTotals, Rollout
 from traxel.seeds import KeyData
-from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.devices import as_key
-from traxel.trainer.schedules import Clock
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import as_key
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 

@@ -6,25 +6,24 @@ from collections.abc import Callable, Iterator, Mapping
 
 import jax
 
+from traxel._xla.options import small_network_options
 from traxel.errors import RunError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.rl import reports
-from traxel.rl.algorithms.contract import ReplayAlgorithm
+from traxel.rl.collectors.collector import Collector, round_keys
 from traxel.rl.collectors.compiled import FusedEpoch
-from traxel.rl.collectors.contract import Collector, round_keys
-from traxel.rl.experience.contract import Epoch, Experience, FusedCall, Pace
+from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
 from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
-from traxel.rl.rollout import EpisodeTotals, Rollout, in_a_row
+from traxel.rl.types import EpisodeTotals, ReplayAlgorithm, Rollout, in_a_row
 from traxel.seeds import KeyData
-from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.format.encoding import Record
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import read_log
-from traxel.trainer.compiling import small_network_options
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 logger = logging.getLogger(__name__)

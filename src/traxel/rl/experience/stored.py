@@ -10,26 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from traxel._xla.options import small_network_options
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.rl import reports
-from traxel.rl.algorithms.contract import ReplayAlgorithm
-from traxel.rl.collectors.contract import round_keys
-from traxel.rl.experience.contract import Epoch, Experience, Pace
+from traxel.rl.collectors.collector import round_keys
+from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import observe_replay
 from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.types import ReplayAlgorithm
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.compiling import small_network_options
-from traxel.trainer.devices import Devices, as_key
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
-from traxel.trainer.schedules import Clock
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
 
-class ShardRota:
+class ShardSchedule:
     """Says which shards are in memory at each epoch. It goes through all of them before any comes again."""
 
     def __init__(self, n_shards: int, n_resident: int, n_epochs_each: int) -> None:
@@ -55,11 +55,16 @@ class StoredExperience(Experience):
         algorithm: ReplayAlgorithm,
         store: ReplayStore,
         read_shard: Callable[[int], Iterator[Cells]],
-        rota: ShardRota,
+        shard_schedule: ShardSchedule,
         devices: Devices,
         pace: Pace,
     ) -> None:
-        self._algorithm, self._store, self._read_shard, self._rota = algorithm, store, read_shard, rota
+        self._algorithm, self._store, self._read_shard, self._shard_schedule = (
+            algorithm,
+            store,
+            read_shard,
+            shard_schedule,
+        )
         self._devices, self._pace = devices, pace
         self._learn = devices.jit(self._learn_rounds, donate_argnums=(0, 1), compiler_options=small_network_options())
 
@@ -70,7 +75,7 @@ class StoredExperience(Experience):
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
         self._seed, self.is_as_saved = seed, True
-        self._load(self._rota.shards_at(seed, max(record["epoch"] - 1, 0) if record else 0))
+        self._load(self._shard_schedule.shards_at(seed, max(record["epoch"] - 1, 0) if record else 0))
         if record is None:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
         saved = under("replay", record["source"])
@@ -83,7 +88,7 @@ class StoredExperience(Experience):
         return self._store.state() | {"checksum": np.int64(self._checksum)}
 
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
-        if (shards := self._rota.shards_at(self._seed, epoch)) != self._shards:
+        if (shards := self._shard_schedule.shards_at(self._seed, epoch)) != self._shards:
             jax.block_until_ready(learner)  # The last epoch may still be reading the observations.
             self._load(shards)
         keys = round_keys(self._seed, "learning", epoch, self._pace.n_rounds)

@@ -11,25 +11,24 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.errors import UsageError
+from traxel.inference.network_specs import spec_of
 from traxel.models import MLP, FrameStackMLP, NatureCNN, ScaledMLP, SerializedPolicy
 from traxel.models.adapters import as_model, instantiate
-from traxel.models.contract import Model, Tree
 from traxel.models.mlp import flatten_features
+from traxel.models.model import Model, Tree
 from traxel.rl import spaces
-from traxel.rl.algorithms.contract import Action, Actor
 from traxel.rl.batches import blank_observations
-from traxel.rl.distributions import distribution_for
-from traxel.rl.features import encode_observations
-from traxel.rl.memory import ObservationHistory
+from traxel.rl.networks.distributions import distribution_for
 from traxel.rl.networks.exported import export_policy
+from traxel.rl.networks.features import encode_observations
+from traxel.rl.networks.memory import ObservationHistory
+from traxel.rl.networks.normalization import Moments
+from traxel.rl.networks.step_memory import StepHistory
 from traxel.rl.networks.world_bodies import suited_body
-from traxel.rl.normalization import Moments
-from traxel.rl.rollout import Rollout
-from traxel.rl.step_memory import StepHistory
+from traxel.rl.types import Action, Actor, Rollout
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
 from traxel.settings.memory import check_fits_in_memory
-from traxel.trainer.blueprints import blueprint_of
 
 Features = Float[Array, "batch width"]
 
@@ -137,7 +136,7 @@ class PolicyNetwork(abc.ABC):
         return type(self).__module__.startswith(f"{__package__}.")
 
     def blueprint(self) -> dict[str, Any]:
-        body = blueprint_of(self.settings.model, jax.eval_shape(self._blank_inputs))
+        body = spec_of(self.settings.model, jax.eval_shape(self._blank_inputs))
         return {
             "kind": "policy",
             "observation_space": spaces.describe_space(self.observation_space),

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from traxel.models.contract import Model, Tree
-from traxel.rl.algorithms.contract import Action, Actor
+from traxel.inference.network_specs import NetworkSpec, rebuild_module, spec_of, without_export
+from traxel.models.model import Model, Tree
 from traxel.rl.batches import blank_observations
-from traxel.rl.distributions import Distribution, distribution_for
+from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.spaces import Space
-from traxel.trainer.blueprints import Blueprint, blueprint_of, rebuild_module, without_export
+from traxel.rl.types import Action, Actor
 
 
 class LoadedNetwork(Protocol):
@@ -30,7 +30,7 @@ class LoadedNetwork(Protocol):
     def infer(self, weights: Tree, state: Tree, carry: Tree, observations: Tree) -> tuple[dict[str, Array], Tree]: ...
 
 
-def export_policy(network: LoadedNetwork) -> Blueprint:
+def export_policy(network: LoadedNetwork) -> NetworkSpec:
     """The carry is stored as a flat tuple, since an export cannot hold its classes."""
     actor, distribution = network.actor(), network.distribution
     is_stock_distribution = type(distribution) is type(distribution_for(network.action_space))
@@ -48,7 +48,7 @@ def export_policy(network: LoadedNetwork) -> Blueprint:
         "observations": blank_observations(network.observation_space, 1),
         "noise": np.zeros((1, *distribution.noise_shape), np.float32),
     }
-    return blueprint_of(Model(lambda key, inputs: network.init(key), apply), inputs) | {"carry": inputs["carry"]}
+    return spec_of(Model(lambda key, inputs: network.init(key), apply), inputs) | {"carry": inputs["carry"]}
 
 
 class ExportedNetwork:

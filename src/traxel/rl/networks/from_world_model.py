@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.inference.network_specs import rebuild_module
+from traxel.inference.world_models import read_world_model
 from traxel.models import MLP, SerializedPolicy, TransformerDecoder
 from traxel.models.adapters import instantiate
-from traxel.models.world.contract import FITTED
+from traxel.models.world.world_model import FITTED
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of
-from traxel.trainer.blueprints import rebuild_module
-from traxel.trainer.checkpoints.encoding import Record
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint, read_trax_checkpoint
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
-from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint, read_trax_checkpoint
 from traxel.trainer.named_arrays import list_some, mismatches, to_named, under
+from traxel.trainer.starting.warm_start import starting_from
 from traxel.trainer.state import Learner
-from traxel.trainer.warm_start import starting_from
-from traxel.trainer.world_models import read_world_model
 
 logger = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from gymnasium.spaces import Discrete
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
-from traxel.models.contract import Tree
+from traxel.inference.network_specs import needs_model, rebuild_module
 from traxel.models.mlp import MLP
+from traxel.models.model import Tree
 from traxel.rl.networks.base import BodySettings, Features, PolicyNetwork, apply_head, init_head
 from traxel.rl.networks.exported import ExportedNetwork, LoadedNetwork
 from traxel.rl.spaces import Space, build_space
-from traxel.trainer.blueprints import needs_model, rebuild_module
 
 
 class PolicyAlone(PolicyNetwork):

@@ -4,8 +4,8 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.models import ScaledMLP
-from traxel.models.world.contract import check_activations, misfit, spaces_of
 from traxel.models.world.extents import check_spaces
+from traxel.models.world.world_model import check_activations, misfit, spaces_of
 from traxel.rl.spaces import Space
 
 

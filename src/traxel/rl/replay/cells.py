@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from traxel.models.contract import Tree
-from traxel.rl.rollout import Rollout, in_a_row
+from traxel.models.model import Tree
+from traxel.rl.types import Rollout, in_a_row
 
 START = 0
 """As `back`: an episode's first observation."""

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 _FAN_OUT = 16
 

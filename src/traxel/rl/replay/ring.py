@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from traxel.models.contract import Tree
-from traxel.rl.memory import StepWindow
+from traxel.models.model import Tree
+from traxel.rl.networks.memory import StepWindow
 from traxel.rl.quick_random import quick_bits
 from traxel.rl.replay.cells import START, Cells, lay_out, take
 from traxel.rl.replay.priorities import Priorities
-from traxel.rl.rollout import Rollout
+from traxel.rl.types import Rollout
 
 Slots = Int[Array, " batch"]
 _N_TRIES = 4

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import jax
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.settings.memory import check_fits_in_memory
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
 
 MAX_CAPACITY = 1 << 30

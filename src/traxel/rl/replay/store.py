@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.cells import Cells, take
@@ -16,7 +16,7 @@ from traxel.rl.replay.gaps import RowsLeft
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.rl.replay.room import check_replay_fits, n_bytes_of
-from traxel.trainer.devices import Devices
+from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named, under
 
 _MOST_AUTO_DEVICE_BYTES = 1 << 29

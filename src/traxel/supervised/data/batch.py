@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError, summarize
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 Indices = npt.NDArray[np.int64]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from traxel.models.contract import Tree
+from traxel.models.model import Tree
 
 
 class Described(tuple[Any, ...]):

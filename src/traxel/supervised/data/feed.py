@@ -12,7 +12,7 @@ from traxel.errors import TraxelError, UsageError, summarize
 from traxel.seeds import derive_key
 from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised.data.batch import Batch, Origin
-from traxel.supervised.data.examples import Examples
+from traxel.supervised.data.examples.base import Examples
 
 _DEFAULT_N_PREFETCHED = 4
 

@@ -5,13 +5,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from traxel.trainer.checkpoints import layout, recovery
-from traxel.trainer.checkpoints.background import failed_save
-from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, encode
+from traxel.trainer.checkpoints import recovery
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record, encode
 from traxel.trainer.checkpoints.reading import read_record
 from traxel.trainer.checkpoints.snapshots import as_snapshot
-from traxel.trainer.checkpoints.storage import Storage
-from traxel.trainer.scores import Curve, Scores, name_of
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage
+from traxel.trainer.storage.background import failed_save
+from traxel.trainer.tracking.curves import Curve, Scores, name_of
 
 FILE = f"{layout.kept_folder(layout.BEST_WEIGHTS)}/{layout.RECORD}"
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
-from traxel.trainer.changes import Change, last_data_change
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.encoding import DamagedFileError, Record
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record
+from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
-from traxel.trainer.checkpoints.storage import storage_at
-from traxel.trainer.checkpoints.trax_files import holds_trax_checkpoint
-from traxel.trainer.history import History
-from traxel.trainer.scores import evaluated_curves, main_curve, name_of
+from traxel.trainer.starting.changes import Change, last_data_change
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import storage_at
+from traxel.trainer.tracking.curves import evaluated_curves, main_curve, name_of
+from traxel.trainer.tracking.history import History
 
 logger = logging.getLogger(__name__)
 

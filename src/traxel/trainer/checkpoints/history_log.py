@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from traxel.trainer.checkpoints.encoding import Record
-from traxel.trainer.history import History
+from traxel.trainer.checkpoints.format.encoding import Record
 from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.tracking.history import History
 
 NAME = "history"
 MOST_POINTS_IN_A_RECORD = 1 << 13

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from traxel.errors import RunError
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.background import failed_save
-from traxel.trainer.checkpoints.encoding import checksum_of, encode
-from traxel.trainer.checkpoints.storage import Storage
+from traxel.trainer.checkpoints.format.encoding import checksum_of, encode
 from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage
+from traxel.trainer.storage.background import failed_save
 
 Segment = dict[str, Any]
 """A file's `name` and `sha256`, and the `start` and `end` of its rows. One that `is_lost` stays listed as a gap."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.trainer.scores import Curve, Scores, find_curve, name_of
 from traxel.trainer.settings import RunSettings, SaveSettings
+from traxel.trainer.tracking.curves import Curve, Scores, find_curve, name_of
 
 
 def find_best_curves(settings: SaveSettings, eval_curves: Sequence[Curve]) -> dict[str, Curve]:

@@ -10,11 +10,12 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.secrets import redact_text
 from traxel.settings.checks import PathLike, path_or_url
-from traxel.trainer.checkpoints import history_log, layout
-from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode
-from traxel.trainer.checkpoints.record import checked
-from traxel.trainer.checkpoints.storage import Storage, storage_at
+from traxel.trainer.checkpoints import history_log
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record, checksum_of, decode
+from traxel.trainer.checkpoints.format.validation import checked
 from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage, storage_at
 
 logger = logging.getLogger(__name__)
 

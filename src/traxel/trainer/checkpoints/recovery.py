@@ -3,11 +3,11 @@
 import contextlib
 import logging
 
-from traxel.trainer import hosts
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.background import failed_save
-from traxel.trainer.checkpoints.encoding import DamagedFileError, checksum_of, decode
-from traxel.trainer.checkpoints.storage import Storage
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, checksum_of, decode
+from traxel.trainer.distributed import hosts
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage
+from traxel.trainer.storage.background import failed_save
 
 logger = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from traxel.errors import UsageError
 from traxel.secrets import redact_text
-from traxel.trainer.checkpoints import layout
-from traxel.trainer.checkpoints.background import SaveError
-from traxel.trainer.checkpoints.encoding import Record, encode
-from traxel.trainer.checkpoints.storage import Storage, writable_by_chief
+from traxel.trainer.checkpoints.format.encoding import Record, encode
 from traxel.trainer.settings import RunSettings
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage, writable_by_chief
+from traxel.trainer.storage.background import SaveError
 from traxel.urls import is_remote
 
 _KEPT_ENTRIES = ("step", "epoch", "n_devices", "settings", "bindings", "changes", "blueprint", "weights", "model_state")

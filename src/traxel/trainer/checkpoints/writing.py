@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from traxel.errors import UsageError
-from traxel.trainer.checkpoints import layout, logs
-from traxel.trainer.checkpoints.background import failed_save
-from traxel.trainer.checkpoints.encoding import DamagedFileError, Record, checksum_of, decode, encode
-from traxel.trainer.checkpoints.storage import Storage
+from traxel.trainer.checkpoints import logs
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record, checksum_of, decode, encode
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import Storage
+from traxel.trainer.storage.background import failed_save
 
 SIDE_FILE_BYTES = 1 << 20
 """A section that inference does not need gets a file of its own from this size on."""

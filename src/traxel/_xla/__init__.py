@@ -1,0 +1,1 @@
+"""Speed tricks: all that rewrites jaxprs or sets compiler flags."""

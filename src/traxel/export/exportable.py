@@ -1,0 +1,46 @@
+"""What is exported: a function between named arrays."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy.typing as npt
+
+from traxel.models.model import Tree
+
+Arrays = dict[str, npt.NDArray[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Exportable:
+    """Inputs and outputs lead with a batch axis.
+
+    Attributes:
+      function: `(weights, inputs) -> outputs`, each a dict of arrays.
+      weights: What training would change.
+      model_state: What else the function uses, and holds as constants.
+      examples: A valid batch of one for each input, in the order in which the formats take them.
+      output_names: The same order for the outputs.
+      metadata: Plain data that describes the run and its network.
+    """
+
+    function: Callable[[Arrays, Mapping[str, Any]], Mapping[str, Any]]
+    weights: Arrays
+    model_state: Arrays
+    examples: Arrays
+    output_names: list[str]
+    metadata: Mapping[str, Any]
+
+
+def named_leaves(prefix: str, tree: Tree) -> dict[str, Any]:
+    """Names each leaf `prefix_key_...`, in letters, digits and underscores, which every format accepts."""
+    named: dict[str, Any] = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        words = [prefix, *(jax.tree_util.keystr((key,), simple=True) for key in path)]
+        name = re.sub(r"\W", "_", "_".join(words), flags=re.ASCII).lower()
+        while name in named:
+            name += "_"
+        named[name] = leaf
+    return named

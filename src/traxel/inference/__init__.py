@@ -1,0 +1,1 @@
+"""What a loaded policy, model and world model share."""

@@ -1,0 +1,136 @@
+"""What a checkpoint holds to rebuild its network: a stock one's arguments, or else a JAX export."""
+
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from traxel import models
+from traxel.errors import UsageError, summarize
+from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
+from traxel.models.adapters import as_model, instantiate
+from traxel.models.model import Model, Tree
+from traxel.secrets import redact_text
+from traxel.settings.describe import arguments_of
+from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
+
+logger = logging.getLogger(__name__)
+
+NetworkSpec = dict[str, Any]
+
+STOCK_NETWORKS = {name: getattr(models, name) for name in models.__all__ if name != "Model"}
+
+
+class NeedsModelError(UsageError):
+    """The run's network is the user's own, and only its source will do."""
+
+
+def spec_of(module: Any, inputs: Tree) -> NetworkSpec:
+    """Takes what `instantiate` returns, and a batch of one input or its shapes."""
+    if stock := _stock_spec(module):
+        return stock
+    try:
+        return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
+    except Exception as error:  # Whatever the reason, it is none to stop training.
+        return without_export(redact_text(summarize(error)))
+
+
+def without_export(problem: str) -> NetworkSpec:
+    """Nothing is lost: `rebuild_module` asks for the source."""
+    logger.info("JAX cannot export the network (%s), so loading it will need `model=`.", problem)
+    return {"export": None, "problem": problem}
+
+
+def is_stock(blueprint: NetworkSpec) -> bool:
+    return "export" not in blueprint
+
+
+def rebuild_module(blueprint: NetworkSpec, model: Any = None) -> Any:
+    """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
+    if model is not None:
+        return instantiate("model", model)
+    if is_stock(blueprint):
+        return _stock_network(blueprint)
+    if blueprint["export"] is None:
+        raise needs_model(f"JAX could not export it ({blueprint['problem']})")
+    try:
+        return _from_export(blueprint["export"])
+    except Exception as error:
+        versions = f"JAX {jax.__version__} cannot run its export from JAX {blueprint['jax_version']}"
+        raise needs_model(f"{versions} ({summarize(error)})") from error
+
+
+def needs_model(reason: str) -> NeedsModelError:
+    return NeedsModelError(
+        f"This run trained a network of your own, and {reason}. The weights are whole: pass the same network "
+        "as `model=`, or on the command line as --model=my_module:MyNetwork."
+    )
+
+
+def _stock_spec(module: Any) -> NetworkSpec | None:
+    if type(module) not in STOCK_NETWORKS.values():
+        return None
+    arguments = {name: _stock_spec(value) or _as_plain_tuples(value) for name, value in arguments_of(module).items()}
+    return None if any(map(callable, arguments.values())) else {"name": type(module).__name__, "arguments": arguments}
+
+
+def _as_plain_tuples(value: Any) -> Any:
+    return tuple(map(_as_plain_tuples, value)) if isinstance(value, tuple) else value
+
+
+def _stock_network(blueprint: NetworkSpec) -> Any:
+    if blueprint["name"] not in STOCK_NETWORKS:
+        raise UsageError(f"This Traxel has no network {blueprint['name']!r}. Upgrade it.")
+    arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in blueprint["arguments"].items()}
+    return STOCK_NETWORKS[blueprint["name"]](**arguments)
+
+
+def _export(model: Model, inputs: Tree) -> bytes:
+    """The weights are arguments by name, so the export is small and serves every step of the run."""
+    templates = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs), inputs)
+    examples, structure = jax.tree.flatten(inputs)
+
+    def apply(named: tuple[Tree, Tree], leaves: list[Any]) -> Tree:
+        weights, state = map(from_named, templates, named)
+        return _plain(model.apply(weights, state, jax.tree.unflatten(structure, leaves), jax.random.key(0), False)[0])
+
+    named = jax.eval_shape(lambda trees: tuple(map(without_keys, trees)), templates)
+    exported = export_for_every_platform(any_batch(apply, named, examples), named, with_symbolic_batch(examples))
+    try:
+        return bytes(exported.serialize(vjp_order=1))
+    except Exception:
+        return bytes(exported.serialize())  # It can still act, but not be fine-tuned.
+
+
+def _from_export(serialized: bytes) -> Model:
+    exported = jax.export.deserialize(bytearray(serialized))
+    (named, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+
+    def init(key: Any, inputs: Tree) -> tuple[Tree, Tree]:
+        weights, state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), named)
+        return weights.get("", weights), state.get("", state)  # A lone array has no name.
+
+    def apply(weights: Tree, state: Tree, inputs: Tree, key: Any, train: bool) -> tuple[Tree, Tree]:
+        return exported.call((leaves_by_name(weights), leaves_by_name(state)), jax.tree.leaves(inputs)), state
+
+    _check_runs_safely(exported)
+    if exported.has_vjp():
+        _check_runs_safely(exported.vjp())
+    return Model(init, apply)
+
+
+def _check_runs_safely(exported: jax.export.Exported) -> None:
+    """Exports it again, which fails if this JAX cannot read it, or if it calls anything but JAX's own kernels."""
+    shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in exported.in_avals]
+    arguments, _ = jax.tree.unflatten(exported.in_tree, shapes)
+    jax.export.export(jax.jit(exported.call))(*arguments)
+
+
+def _plain(outputs: Tree) -> Tree:
+    """An export cannot hold the user's own classes, so each becomes a dict of its arrays."""
+    if type(outputs) is dict:
+        return {str(name): _plain(part) for name, part in outputs.items()}
+    if type(outputs) in (tuple, list):
+        return type(outputs)(map(_plain, outputs))
+    return outputs if jax.tree_util.all_leaves([outputs]) else leaves_by_name(outputs)

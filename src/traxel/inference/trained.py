@@ -1,0 +1,144 @@
+"""What a loaded policy and a loaded model have in common."""
+
+import abc
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from traxel.errors import UsageError, suggest
+from traxel.export import formats
+from traxel.export.exportable import Exportable, named_leaves
+from traxel.inference.network_specs import is_stock, needs_model
+from traxel.models.model import Tree
+from traxel.settings.checks import PathLike
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches
+from traxel.trainer.starting.restoring import upgraded
+
+_ENTRIES_FOR_INFERENCE = ("step", "settings", "blueprint", "weights", "model_state")
+_ENV_SETTINGS = ("env_name", "eval_env")
+
+
+class Trained(abc.ABC):
+    """A network with the weights of one step of a run.
+
+    Attributes:
+      training_step: The step that the weights are from.
+      settings: The run's settings, as plain data.
+    """
+
+    def __init__(self, record: Record, model: Any, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]]) -> None:
+        self._record: Record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
+        self._has_source = model is not None or is_stock(record["blueprint"]["network"])
+        self.training_step: int = record["step"]
+        self.settings: dict[str, Any] = record["settings"]
+        self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
+        stored_state = self._record["model_state"] = upgraded(state, record["model_state"])
+        if problems := mismatches(self._template, record["weights"]) + mismatches(state, stored_state):
+            raise UsageError(f"The model does not fit the run:{list_some(problems)}\nPass the one that was trained.")
+        self._state = from_named(state, stored_state)
+        self._take_weights(record["weights"])
+
+    @property
+    def weights(self) -> NamedArrays:
+        """A new dict of read-only arrays, by names such as "torso/dense_0/kernel". See `with_weights`."""
+        return _read_only(self._record["weights"])
+
+    @property
+    def model_state(self) -> NamedArrays:
+        """The same for what gradients do not train, such as observation statistics."""
+        return _read_only(self._record["model_state"])
+
+    def with_weights(self, weights: Mapping[str, Any]) -> Self:
+        """Returns a copy in which these weights replace those of their names."""
+        changed = copy.copy(self)
+        changed._take_weights({name: np.array(array) for name, array in self._completed(weights).items()})
+        return changed
+
+    def export(self, to: PathLike, format: str | None = None, *, overwrite: bool = False) -> None:
+        """Writes a function that runs without Traxel, or for safetensors the weights alone.
+
+        Args:
+          to: The file; for a SavedModel, the folder.
+          format: 'savedmodel', 'onnx', 'stablehlo' or 'safetensors'. By default, what `to` ends in.
+          overwrite: Whether an earlier export of that name is replaced, once the new one is whole.
+        """
+        format = formats.choose_format(to, format)
+        if format == "onnx" and not self._has_source:
+            raise needs_model("ONNX is made from its source")
+        formats.write(self._exportable(), to, format, overwrite)
+
+    @abc.abstractmethod
+    def _example_inputs(self) -> dict[str, Tree]:
+        """Returns a valid batch of one for each argument of `_outputs`."""
+
+    @abc.abstractmethod
+    def _outputs(self, weights: Tree, **inputs: Tree) -> dict[str, Tree]:
+        """The pure function to export."""
+
+    def _take_weights(self, weights: NamedArrays) -> None:
+        self._record = self._record | {"weights": weights}
+        self._network: tuple[Tree, Tree] = jax.device_put((from_named(self._template, weights), self._state))
+
+    def _as_tree(self, weights: Mapping[str, Any]) -> Tree:
+        return from_named(self._template, self._completed(weights))
+
+    def _completed(self, weights: Mapping[str, Any]) -> dict[str, Any]:
+        own = self._record["weights"]
+        if not isinstance(weights, Mapping):
+            raise UsageError(f"The weights must be a dict from names to arrays, but are a {type(weights).__name__}.")
+        for name, array in weights.items():
+            if name not in own:
+                raise UsageError(f"The network has no weight {name!r}.{suggest(str(name), own)}")
+            if np.shape(array) != own[name].shape:
+                raise UsageError(f"The weight {name} must have shape {own[name].shape}, but has {np.shape(array)}.")
+        return own | {name: as_array(array).astype(own[name].dtype) for name, array in weights.items()}
+
+    def _exportable(self) -> Exportable:
+        arguments = self._example_inputs()
+        examples = _flat(arguments)
+        order: list[str] = []
+
+        def function(weights: NamedArrays, inputs: Mapping[str, Any]) -> dict[str, Any]:
+            nested = {
+                prefix: jax.tree.unflatten(jax.tree.structure(tree), map(inputs.get, named_leaves(prefix, tree)))
+                for prefix, tree in arguments.items()
+            }
+            outputs = _flat(self._outputs(from_named(self._template, weights), **nested))
+            order[:] = outputs  # JAX sorts the dicts that it returns.
+            return outputs
+
+        jax.eval_shape(function, self.weights, examples)
+        blueprint = self._record["blueprint"]
+        network = blueprint["network"] if is_stock(blueprint["network"]) else None
+        shapes = {name: f"{array.dtype}{list(array.shape[1:])}" for name, array in examples.items()}
+        settings = _without_env_arguments(self.settings)
+        metadata = {"step": self.training_step, "settings": settings, "network": network, "inputs": shapes}
+        metadata |= {name: entry for name, entry in blueprint.items() if name.endswith("_space")}
+        return Exportable(function, self.weights, self.model_state, examples, list(order), metadata)
+
+
+def as_array(value: Any) -> Any:
+    """Leaves a traced array alone, so that pure functions work under `jit` and `grad`."""
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def _without_env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An export is made to be handed on, and any argument of an environment may be private, whatever its name."""
+    names = {name: text.partition("(")[0] for name in _ENV_SETTINGS if isinstance(text := settings.get(name), str)}
+    return {name: value for name, value in settings.items() if not name.endswith("env_kwargs")} | names
+
+
+def _flat(trees: Mapping[str, Tree]) -> dict[str, Any]:
+    return {name: leaf for prefix, tree in trees.items() for name, leaf in named_leaves(prefix, tree).items()}
+
+
+def _read_only(arrays: NamedArrays) -> NamedArrays:
+    views = {name: array.view() for name, array in arrays.items()}
+    for view in views.values():
+        view.flags.writeable = False
+    return views

@@ -1,0 +1,220 @@
+"""Advantage-weighted regression (Peng et al., 2019), as pure functions."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from traxel.errors import UsageError
+from traxel.models.model import Tree
+from traxel.rl.algorithms.cloning.learning import imitation_loss
+from traxel.rl.algorithms.returns import td_lambda_returns
+from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.replay.ring import Replay, Ring, Slots
+from traxel.rl.types import Metrics, ReplayAlgorithm
+from traxel.settings.checks import (
+    Count,
+    Flag,
+    Fraction,
+    OptionalCount,
+    OptionalLimit,
+    OptionalPositive,
+    Positive,
+    Settings,
+)
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.state import Learner
+
+ByAge = Float[Array, " cell"]
+"""A number for each cell of the replay, the newest first."""
+Loss = Callable[[Tree, Tree, Slots, PRNGKeyArray | None], tuple[Scalar, Tree]]
+
+_PARTS = {"actor": ("torso", "policy_head"), "critic": ("value_torso", "value_head")}
+_VALUE_BATCH = 512
+_MOST_VALUE_SCALE = 1000.0
+_MOST_UPDATES = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class AWRSettings(Settings):
+    """AWR's own settings. An epoch collects, then trains the critic, then the actor. Schedules count environment steps.
+
+    Attributes:
+      n_trajectories_per_epoch: Collects until this many episodes have ended, in place of `n_interactions_per_epoch`.
+      actor_optimizer, critic_optimizer: Each an Optax optimizer, uncalled, or a finished transformation.
+      actor_learning_rate, critic_learning_rate: Numbers or schedules. The defaults are 0.0001 and 0.001.
+      n_actor_updates, n_critic_updates: In each epoch.
+      max_gradient_norm: Each one's gradients are scaled down to this global norm.
+      batch_size: Transitions in one update.
+      gamma: The discount.
+      lambda_: TD(lambda)'s trade between bias (0) and variance (1).
+      beta: The scale of standardized advantages: the smaller, the more the best actions count.
+      weight_clip: The most that an action can count.
+      entropy_weight: The weight of the entropy bonus.
+      initial_std: For Box actions, as a share of half the range. The default is 0.4.
+      learn_std: Whether that is trained too.
+    """
+
+    n_trajectories_per_epoch: OptionalCount = None
+    actor_optimizer: Any = optax.adam
+    critic_optimizer: Any = optax.adam
+    actor_learning_rate: OptionalSchedulable = None
+    critic_learning_rate: OptionalSchedulable = None
+    n_actor_updates: Count = 1000
+    n_critic_updates: Count = 200
+    max_gradient_norm: OptionalLimit = None
+    batch_size: Count = 256
+    gamma: Fraction = 0.99
+    lambda_: Fraction = 0.95
+    beta: Positive = 1.0
+    weight_clip: Positive = 20.0
+    entropy_weight: Schedulable = 0.0
+    initial_std: OptionalPositive = None
+    learn_std: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_actor_updates + self.n_critic_updates > _MOST_UPDATES:
+            raise UsageError(
+                f"n_actor_updates ({self.n_actor_updates:,}) and n_critic_updates ({self.n_critic_updates:,}) are "
+                f"for one epoch, and may add up to {_MOST_UPDATES:,} at most. Lower them."
+            )
+
+
+def advantage_weights(advantage: Array, mask: Array, beta: float, clip: float) -> Array:
+    """min(exp(A / beta), clip), for A standardized over the mask."""
+    centred = advantage - mean_where(advantage, mask)
+    standardized = centred / (jnp.sqrt(mean_where(centred**2, mask)) + 1e-5)
+    return jnp.exp(jnp.minimum(standardized / beta, jnp.log(clip)))
+
+
+@dataclasses.dataclass(frozen=True)
+class AWRLearning:
+    """Binds AWR's functions to a network of two towers, an optimizer for each, a ring and settings."""
+
+    network: PolicyAndValue
+    optimizers: dict[str, Optimizer]
+    ring: Ring
+    settings: AWRSettings
+
+    def algorithm(self) -> ReplayAlgorithm:
+        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, self.learn)
+
+    def init(self, key: PRNGKeyArray) -> Learner:
+        weights, model_state = self.network.init(key)
+        self.network.check_batch_fits("batch_size", self.settings.batch_size, weights)
+        # The critic learns the mean reward of a step, whose size does not depend on the discount.
+        model_state["value_scale"] = jnp.float32(1 / max(1 - self.settings.gamma, 1 / _MOST_VALUE_SCALE))
+        slots = {part: self.optimizers[part].init({name: weights[name] for name in _PARTS[part]}) for part in _PARTS}
+        return Learner(weights, model_state, slots, {"n_updates": jnp.int32(0)})
+
+    def learn(
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Replay, Metrics]:
+        settings, (critic_key, actor_key) = self.settings, jax.random.split(key)
+        returns, _, _ = self.assess(learner, replay)
+        critic_loss = functools.partial(self.critic_loss, replay, returns)
+        learner, critic = self.fit("critic", critic_loss, learner, replay, critic_key, clock, settings.n_critic_updates)
+        _, advantage, is_step = self.assess(learner, replay)
+        weight = advantage_weights(advantage, is_step, settings.beta, settings.weight_clip)
+        actor_loss = functools.partial(self.actor_loss, replay, weight, clock)
+        learner, actor = self.fit("actor", actor_loss, learner, replay, actor_key, clock, settings.n_actor_updates)
+        n_updates = settings.n_critic_updates + settings.n_actor_updates
+        learner = learner._replace(extras={"n_updates": learner.extras["n_updates"] + n_updates})
+        mean = mean_where(advantage, is_step)
+        return (
+            learner,
+            replay,
+            {
+                **critic,
+                **actor,
+                "train/advantage_mean": mean,
+                "train/advantage_std": jnp.sqrt(mean_where((advantage - mean) ** 2, is_step)),
+                "train/weight_mean": mean_where(weight, is_step),
+                "train/n_optimizer_steps": jnp.int32(n_updates),
+                "training/n_updates": learner.extras["n_updates"],
+            },
+        )
+
+    def assess(self, learner: Learner, replay: Replay) -> tuple[ByAge, ByAge, Array]:
+        """Returns the TD(lambda) return and the advantage of each cell's transition, and whether it has one."""
+        ages, values = jnp.arange(self.ring.capacity), self.values(learner, replay)
+        slots = self.ring.slots_at(replay, ages)
+        back, ahead = replay.cells.back[slots], replay.ahead[slots]
+        discount = jnp.where(replay.cells.terminated[slots], 0, self.settings.gamma)
+        successor = jnp.where(ahead > 0, ages - ahead, -1)
+        returns = td_lambda_returns(replay.cells.reward[slots], discount, values, successor, self.settings.lambda_)
+        return returns, returns - values.at[ages + back].get(mode="clip"), (back > 0) & (ages + back < replay.size)
+
+    def values(self, learner: Learner, replay: Replay) -> ByAge:
+        """Works through the part of the replay that is in use, a batch at a time."""
+        n = min(_VALUE_BATCH, self.ring.capacity)
+
+        def fill_in(index: Array, values: ByAge) -> ByAge:
+            start = jnp.minimum(index * n, self.ring.capacity - n)
+            windows, _ = self.ring.windows(replay, self.ring.slots_at(replay, start + jnp.arange(n)))
+            batch = self.network.apply(learner.weights, learner.model_state, windows).value
+            return jax.lax.dynamic_update_slice(values, batch * learner.model_state["value_scale"], (start,))
+
+        return jax.lax.fori_loop(0, (replay.size + n - 1) // n, fill_in, jnp.zeros(self.ring.capacity, jnp.float32))
+
+    def critic_loss(
+        self, replay: Replay, returns: ByAge, weights: Tree, state: Tree, slots: Slots, key: PRNGKeyArray | None
+    ) -> tuple[Scalar, Tree]:
+        """The mean of (V - G)^2 / 2, in units of `value_scale`."""
+        windows, is_whole = self.ring.before(replay, slots)
+        _, value, changed = self.network.apply(weights, state, windows, key)
+        error = value - returns[self.ring.slots_at(replay, slots)] / state["value_scale"]
+        return mean_where(error**2 / 2, is_whole), changed
+
+    def actor_loss(
+        self,
+        replay: Replay,
+        weight: ByAge,
+        clock: Clock,
+        weights: Tree,
+        state: Tree,
+        slots: Slots,
+        key: PRNGKeyArray | None,
+    ) -> tuple[Scalar, Tree]:
+        windows, is_whole = self.ring.before(replay, slots)
+        parameters, _, changed = self.network.apply(weights, state, windows, key)
+        counts = weight[self.ring.slots_at(replay, slots)]
+        losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[slots], counts)
+        if self.settings.entropy_weight:
+            losses -= value_at(self.settings.entropy_weight, clock) * self.network.distribution.entropy(parameters)
+        return mean_where(losses, is_whole), changed
+
+    def fit(
+        self, part: str, loss: Loss, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: int
+    ) -> tuple[Learner, Metrics]:
+        """Trains the actor or the critic. Its loss is measured on one and the same batch before and after."""
+        optimizer, (tower, _), batch_size = self.optimizers[part], _PARTS[part], self.settings.batch_size
+
+        def update(carried: tuple[Tree, Tree, Tree], key: PRNGKeyArray) -> tuple[Tree, Metrics]:
+            own, tower_state, slots = carried
+            state, batch = learner.model_state | {tower: tower_state}, self.ring.draw_uniformly(replay, key, batch_size)
+            own, slots, changed, metrics = optimizer.update(
+                own, slots, clock, lambda own: loss(learner.weights | own, state, batch, jax.random.fold_in(key, 1))
+            )
+            return (own, changed[tower], slots), metrics
+
+        start = {name: learner.weights[name] for name in _PARTS[part]}, learner.model_state[tower], learner.slots[part]
+        (own, tower_state, slots), metrics = repeat(update, start, key, n_updates)
+        trained = learner._replace(
+            weights=learner.weights | own,
+            model_state=learner.model_state | {tower: tower_state},
+            slots=learner.slots | {part: slots},
+        )
+        batch = self.ring.draw_uniformly(replay, jax.random.fold_in(key, n_updates), batch_size)
+        pre, post = (loss(each.weights, each.model_state, batch, None)[0] for each in (learner, trained))
+        rate = {tag.removeprefix("training/"): value for tag, value in optimizer.rate_metrics(clock).items()}
+        measured = {"loss_pre": pre, "loss_post": post, "loss_reduction": (pre - post) / (jnp.abs(pre) + 1e-12)}
+        return trained, {f"opt/{part}/{name}": value for name, value in (metrics | measured | rate).items()}

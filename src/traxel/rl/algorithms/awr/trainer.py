@@ -1,0 +1,80 @@
+"""The AWR trainer."""
+
+from typing import Any
+
+from gymnasium.spaces import Box
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.awr.learning import AWRLearning, AWRSettings
+from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.problem import Problem, Solution, optimizer_for
+from traxel.rl.replay.settings import ReplaySettings
+from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.rl.trainer import RLSettings
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings, flat_values
+
+_DEFAULT_ACTOR_RATE = 1e-4
+_DEFAULT_CAPACITY = 50_000
+_DEFAULT_CRITIC_RATE = 1e-3
+_DEFAULT_EPOCH_SIZE = 2048
+_DEFAULT_STD = 0.4
+_STEPS_BETWEEN_COUNTS = 8
+
+
+class AWR(ReplayTrainer):
+    """Advantage-weighted regression.
+
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `AWRSettings`, `ReplaySettings` and `RLSettings`.
+    """
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        awr: AWRSettings,
+        replay: ReplaySettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings = awr
+        super().__init__(train_env, eval_env, output_dir, shared, replay)
+
+    def solve(self, problem: Problem) -> Solution:
+        given, is_box = self._own_settings, isinstance(problem.action_space, Box)
+        if given.learn_std and not is_box:
+            raise UsageError(f"learn_std is for Box actions, and these are {problem.action_space}. Leave it out.")
+        std = given.initial_std or (_DEFAULT_STD if is_box else None)
+        network = PolicyAndValue(problem.observation_space, problem.action_space, problem.body, std)
+        actor, critic = (
+            optimizer_for(network, kind, rate, given.max_gradient_norm, default_rate=default, tower=tower)
+            for tower, kind, rate, default in [
+                ("torso", given.actor_optimizer, given.actor_learning_rate, _DEFAULT_ACTOR_RATE),
+                ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
+            ]
+        )
+        if is_box and not given.learn_std:
+            actor = actor.freezing("policy_head/log_std")
+        rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}
+        pace = _choose_pace(problem, given.n_trajectories_per_epoch)
+        network.check_batch_fits("n_interactions_per_epoch", pace.round_size)
+        store = self._make_replay(network, pace, _DEFAULT_CAPACITY)
+        return Solution(
+            AWRLearning(network, {"actor": actor, "critic": critic}, store.ring, given).algorithm(),
+            network,
+            pace,
+            flat_values(given) | rates | {"initial_std": std} | self._replay_values(store),
+            rates,
+            store,
+        )
+
+
+def _choose_pace(problem: Problem, n_trajectories: int | None) -> Pace:
+    if n_trajectories is None:
+        return Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
+    if problem.n_interactions_per_epoch is not None:
+        raise UsageError("n_trajectories_per_epoch and n_interactions_per_epoch are both set. Set one of them to None.")
+    return Pace(_STEPS_BETWEEN_COUNTS * problem.n_envs, n_trajectories=n_trajectories)

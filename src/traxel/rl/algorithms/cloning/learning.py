@@ -1,0 +1,83 @@
+"""Behaviour cloning: the policy learns to take the actions of a dataset. As pure functions."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.models.model import Tree
+from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.networks.distributions import Distribution, Gaussian
+from traxel.rl.networks.heads import PolicyAlone
+from traxel.rl.replay.ring import Replay, Ring
+from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
+from traxel.settings.checks import Count, OptionalLimit, Settings
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar
+from traxel.trainer.state import Learner
+
+_OVERSHOOT_WEIGHT = 10.0
+
+
+@dataclasses.dataclass(frozen=True)
+class CloningSettings(Settings):
+    """Behaviour cloning's own settings.
+
+    Attributes:
+      optimizer, learning_rate, max_gradient_norm: As for PPO. The default rate is 0.001.
+      batch_size: Transitions in one update.
+    """
+
+    optimizer: Any = optax.adam
+    learning_rate: OptionalSchedulable = None
+    max_gradient_norm: OptionalLimit = None
+    batch_size: Count = 256
+
+
+def imitation_loss(distribution: Distribution, parameters: Array, sample: Array, weight: Any) -> PerSample:
+    """-weight x log p(sample). A Gaussian's mean also pays for leaving the bounds, beyond which nothing changes."""
+    loss = -weight * distribution.log_prob(parameters, sample)
+    return loss + _OVERSHOOT_WEIGHT * distribution.overshoot(parameters) if isinstance(distribution, Gaussian) else loss
+
+
+@dataclasses.dataclass(frozen=True)
+class CloningLearning:
+    network: PolicyAlone
+    optimizer: Optimizer
+    ring: Ring
+    batch_size: int
+    n_updates: int
+
+    def algorithm(self) -> ReplayAlgorithm:
+        return ReplayAlgorithm(self.init, self.network.actor(), self.network.observe, self.learn)
+
+    def init(self, key: PRNGKeyArray) -> Learner:
+        weights, model_state = self.network.init(key)
+        return Learner(weights, model_state, self.optimizer.init(weights))
+
+    def learn(
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Replay, Metrics]:
+        def update(learner: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
+            batch = self.ring.draw_uniformly(replay, key, self.batch_size)
+            windows, is_whole = self.ring.before(replay, batch)
+
+            def loss(weights: Tree) -> tuple[Scalar, Tree]:
+                parameters, _, state = self.network.apply(
+                    weights, learner.model_state, windows, jax.random.fold_in(key, 1)
+                )
+                losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[batch], 1)
+                return mean_where(losses, is_whole), state
+
+            weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
+            return Learner(weights, state, slots), {
+                "train/cloning_loss": own["loss"],
+                "training/gradients_l2": own["gradients_l2"],
+            }
+
+        learner, metrics = repeat(update, learner, key, self.n_updates)
+        metrics |= self.optimizer.rate_metrics(clock.after(self.n_updates))
+        return learner, replay, metrics | {"train/n_optimizer_steps": jnp.int32(self.n_updates)}

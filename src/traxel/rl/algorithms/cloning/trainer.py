@@ -1,0 +1,55 @@
+"""The behaviour cloning trainer."""
+
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.cloning.learning import CloningLearning, CloningSettings
+from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.heads import PolicyAlone
+from traxel.rl.problem import Problem, Solution, optimizer_for
+from traxel.rl.replay.settings import ReplaySettings
+from traxel.rl.replay_trainer import ReplayTrainer
+from traxel.rl.trainer import RLSettings
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings, flat_values
+
+_DEFAULT_EPOCH_SIZE = 1000
+
+
+class BehaviorCloning(ReplayTrainer):
+    """Learns to take the actions of a dataset: the baseline for offline RL. A step is one update.
+
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `CloningSettings`, `ReplaySettings` and `RLSettings`.
+    """
+
+    default_n_envs = 1
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        cloning: CloningSettings,
+        replay: ReplaySettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings = cloning
+        super().__init__(train_env, eval_env, output_dir, shared, replay)
+
+    def solve(self, problem: Problem) -> Solution:
+        if not self._replay_settings.dataset:
+            raise UsageError("BehaviorCloning learns from a dataset alone. Give one. In gin: train_rl.dataset = 'DIR'.")
+        given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
+        network = PolicyAlone(problem.observation_space, problem.action_space, problem.body)
+        optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
+        store = self._make_replay(network, pace, default_capacity=0)
+        return Solution(
+            CloningLearning(network, optimizer, store.ring, given.batch_size, pace.round_size).algorithm(),
+            network,
+            pace,
+            flat_values(given) | {"learning_rate": optimizer.learning_rate} | self._replay_values(store),
+            {"The learning rate": optimizer.learning_rate},
+            store,
+        )

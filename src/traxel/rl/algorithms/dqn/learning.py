@@ -1,0 +1,224 @@
+"""Deep Q-learning (Mnih et al., 2015) and its common extensions, as pure functions."""
+
+import dataclasses
+import functools
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from traxel.errors import UsageError
+from traxel.models.model import Tree
+from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.networks.heads import QNetwork
+from traxel.rl.replay.ring import Replay, Ring, Transitions
+from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
+from traxel.settings import checks
+from traxel.settings.checks import Count, Flag, Fraction, Natural, OptionalCount, OptionalLimit
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.state import Learner
+
+QValues = Float[Array, "batch action"]
+
+_COUNTED_IN_32_BITS = ("n_interactions_per_round", "n_updates_per_round", "target_sync_steps", "target_sync_updates")
+_LIMITS = {"n_step_return": 100} | dict.fromkeys(_COUNTED_IN_32_BITS, 1 << 30)
+_LEAST_PRIORITY = 1e-6
+_OVERWHELMING = 1e30
+
+
+@dataclasses.dataclass(frozen=True)
+class DQNSettings(checks.Settings):
+    """DQN's own settings. A round collects a few steps, then makes a few updates. Schedules count environment steps.
+
+    Attributes:
+      optimizer, learning_rate, max_gradient_norm: As for PPO. The default rate is 0.001.
+      batch_size: Transitions in one update.
+      n_interactions_per_round: Environment steps, over all environments. The default is 4, or one for each.
+      n_updates_per_round: By default one for every 4 environment steps.
+      min_replay_size: No update is made until the replay holds this many observations, or a whole dataset.
+      gamma: The discount.
+      n_step_return: How many rewards a target sums before it bootstraps.
+      exploration_rate: The chance of a random action while collecting.
+      target_sync_steps: The period at which the target network moves, in environment steps.
+      target_sync_updates: The same in updates. With neither, it is 100 updates, or 1 if `target_tau` is below 1.
+      target_tau: The share of the way that the target network moves.
+      double: Chooses the next action by the trained network, and values it by the target (van Hasselt et al., 2016).
+      dueling: Splits Q into a value and advantages.
+      loss: 'huber' or 'squared'.
+      priority_exponent: Above 0, transitions are drawn in proportion to |TD error| to this power.
+      importance_exponent: How fully the loss corrects for that, from 0 to 1. The default is 0.5.
+      cql_weight: The weight of the conservative penalty (Kumar et al., 2020): 0.3 on a dataset, and otherwise 0.
+    """
+
+    optimizer: Any = optax.adam
+    learning_rate: OptionalSchedulable = None
+    max_gradient_norm: OptionalLimit = 10.0
+    batch_size: Count = 64
+    n_interactions_per_round: OptionalCount = None
+    n_updates_per_round: OptionalCount = None
+    min_replay_size: Natural = 1000
+    gamma: Fraction = 0.99
+    n_step_return: Count = 1
+    exploration_rate: Schedulable = 0.1
+    target_sync_steps: OptionalCount = None
+    target_sync_updates: OptionalCount = None
+    target_tau: Annotated[float, checks.number(0, 1, exclude_low=True)] = 1.0
+    double: Flag = False
+    dueling: Flag = False
+    loss: Annotated[str, checks.one_of(["huber", "squared"])] = "huber"
+    priority_exponent: Fraction = 0.0
+    importance_exponent: OptionalSchedulable = None
+    cql_weight: Annotated[float | None, checks.optional(checks.number(0))] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_sync_steps and self.target_sync_updates:
+            raise UsageError("target_sync_steps and target_sync_updates are both set. Set one of them to None.")
+        if self.importance_exponent is not None and not self.priority_exponent:
+            raise UsageError("importance_exponent would be ignored, because priority_exponent is 0. Try 0.6 for that.")
+        for name, most in _LIMITS.items():
+            if (getattr(self, name) or 0) > most:
+                raise UsageError(f"{name} must be at most {most:,}, but is {getattr(self, name):,}.")
+        for name in ("exploration_rate", "importance_exponent"):
+            if isinstance(getattr(self, name), float):
+                checks.number(0, 1)(name, getattr(self, name))
+
+
+def q_of(q: QValues, action: Array) -> PerSample:
+    # A mask, not an index: the gradient of an index is a scatter, which is slow.
+    return jnp.where(jax.nn.one_hot(action, q.shape[1], dtype=bool), q, 0).sum(axis=1)
+
+
+def td_target(reward: PerSample, discount: PerSample, next_q: QValues, chooser: QValues) -> PerSample:
+    """reward + discount x next_q[argmax chooser]"""
+    return reward + discount * q_of(next_q, chooser.argmax(axis=1))
+
+
+def conservative_penalty(q: QValues, action: Array) -> PerSample:
+    """log sum_a exp Q(a) - Q(action)"""
+    return jax.nn.logsumexp(q, axis=1) - q_of(q, action)
+
+
+def importance_weights(priority: PerSample, exponent: Scalar) -> PerSample:
+    """(1 / priority)^exponent, scaled so that the batch's largest is 1."""
+    return (priority.min() / priority) ** exponent
+
+
+@dataclasses.dataclass(frozen=True)
+class DQNLearning:
+    """Binds DQN's functions to a network, an optimizer, a ring, and settings with their defaults filled in."""
+
+    network: QNetwork
+    optimizer: Optimizer
+    ring: Ring
+    settings: Any
+
+    def algorithm(self) -> ReplayAlgorithm:
+        actor = self.network.actor()._replace(explore=self.explore)
+        return ReplayAlgorithm(self.init, actor, self.network.observe, self.learn)
+
+    def init(self, key: PRNGKeyArray) -> Learner:
+        weights, model_state = self.network.init(key)
+        extras = {"target": weights, "n_updates": jnp.int32(0), "steps_since_sync": jnp.int32(0)}
+        return Learner(weights, model_state, self.optimizer.init(weights), extras)
+
+    def explore(self, key: PRNGKeyArray, clocks: Clock) -> Array:
+        """Epsilon-greedy, as noise: none, or so much on a random action that it wins."""
+        chance, choice = jax.random.uniform(key, (2, *clocks.step.shape))
+        rate = jnp.vectorize(lambda step: value_at(self.settings.exploration_rate, clocks._replace(step=step)))(
+            clocks.step
+        )
+        n_actions = self.network.distribution.n_outputs
+        action = jnp.where(chance < rate, (choice * n_actions).astype(jnp.int32), -1)
+        return _OVERWHELMING * jax.nn.one_hot(action[..., None], n_actions)
+
+    def learn(
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Replay, Metrics]:
+        settings = self.settings
+        later = clock.after(settings.n_interactions_per_round)
+        n_updates = jnp.where(replay.size >= settings.min_replay_size, settings.n_updates_per_round, 0)
+        if period := settings.target_sync_steps:
+            # The float step would not tell rounds apart in a long run.
+            waited = learner.extras["steps_since_sync"] + settings.n_interactions_per_round
+            learner = self.sync_target(learner, waited >= period)
+            learner = learner._replace(extras=learner.extras | {"steps_since_sync": waited % period})
+
+        def update(state: tuple[Learner, Tree], key: PRNGKeyArray) -> tuple[tuple[Learner, Tree], Metrics]:
+            learner, priorities, metrics = self.update(state[0], replay._replace(priorities=state[1]), key, clock)
+            return (learner, priorities), metrics
+
+        (learner, priorities), metrics = repeat(update, (learner, replay.priorities), key, n_updates)
+        return (
+            learner,
+            replay._replace(priorities=priorities),
+            {
+                **metrics,
+                **self.optimizer.rate_metrics(later),
+                "has_learned": n_updates > 0,
+                "train/n_optimizer_steps": n_updates,
+                "training/n_updates": learner.extras["n_updates"],
+                "training/exploration_rate": value_at(settings.exploration_rate, later),
+            },
+        )
+
+    def sync_target(self, learner: Learner, is_due: Array) -> Learner:
+        """Before the first update it is a plain copy, which also carries a warm start over."""
+        is_first = learner.extras["n_updates"] == 0
+        share = jnp.where(is_first, 1.0, self.settings.target_tau)
+        move = lambda target: optax.incremental_update(learner.weights, target, share)  # noqa: E731
+        target = jax.lax.cond(is_due | is_first, move, lambda target: target, learner.extras["target"])
+        return learner._replace(extras=learner.extras | {"target": target})
+
+    def update(
+        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Tree, Metrics]:
+        settings, priorities = self.settings, replay.priorities
+        if settings.target_sync_updates:
+            learner = self.sync_target(learner, learner.extras["n_updates"] % settings.target_sync_updates == 0)
+        if priorities is None:
+            slots, weight = self.ring.draw_uniformly(replay, key, settings.batch_size), jnp.ones(settings.batch_size)
+        else:
+            slots, priority = priorities.draw(key, settings.batch_size)
+            weight = importance_weights(priority, value_at(settings.importance_exponent, clock))
+        batch = self.ring.transitions(replay, slots, settings.gamma, settings.n_step_return)
+        next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
+        chooser = next_q
+        if settings.double:
+            chooser = self.network.apply(learner.weights, learner.model_state, batch.next_observation).parameters
+        target = td_target(batch.reward, batch.discount, next_q, chooser)
+        loss = functools.partial(self.loss, learner.model_state, batch, target, weight, jax.random.fold_in(key, 1))
+        weights, slots_after, (model_state, error, metrics), own = self.optimizer.update(
+            learner.weights, learner.slots, clock, loss
+        )
+        if priorities is not None:
+            new = jnp.where(batch.is_whole, jnp.abs(error), 0) + _LEAST_PRIORITY
+            priorities = priorities.updated(slots, new**settings.priority_exponent)
+        extras = learner.extras | {"n_updates": learner.extras["n_updates"] + 1}
+        metrics["training/gradients_l2"] = own["gradients_l2"]
+        return Learner(weights, model_state, slots_after, extras), priorities, metrics
+
+    def loss(
+        self,
+        model_state: Tree,
+        batch: Transitions,
+        target: PerSample,
+        weight: PerSample,
+        key: PRNGKeyArray,
+        weights: Tree,
+    ) -> tuple[Scalar, tuple[Tree, PerSample, Metrics]]:
+        """The mean of weight x (huber or square)(Q - target), plus cql_weight x the mean penalty."""
+        q, _, model_state = self.network.apply(weights, model_state, batch.observation, key)
+        chosen = q_of(q, batch.action[:, 0])
+        error = chosen - target
+        loss = mean_where(
+            weight * (optax.huber_loss(error) if self.settings.loss == "huber" else error**2), batch.is_whole
+        )
+        metrics = {"train/td_loss": loss, "train/q_mean": mean_where(chosen, batch.is_whole)}
+        if self.settings.cql_weight:
+            metrics["train/cql_loss"] = mean_where(conservative_penalty(q, batch.action[:, 0]), batch.is_whole)
+            loss += self.settings.cql_weight * metrics["train/cql_loss"]
+        return loss, (model_state, error, metrics)

@@ -1,0 +1,93 @@
+"""The DQN trainer."""
+
+import dataclasses
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.dqn.learning import DQNLearning, DQNSettings
+from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.heads import QNetwork
+from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
+from traxel.rl.replay.settings import ReplaySettings
+from traxel.rl.replay_trainer import COLLECTS_NOTHING, ReplayTrainer
+from traxel.rl.trainer import RLSettings
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings, flat_values
+
+_DEFAULT_CAPACITY = 100_000
+_DEFAULT_CQL_WEIGHT = 0.3
+_DEFAULT_EPOCH_SIZE = 1000
+_DEFAULT_IMPORTANCE_EXPONENT = 0.5
+_DEFAULT_STEPS_PER_UPDATE = 4
+_DEFAULT_TARGET_SYNC_UPDATES = 100
+
+
+class DQN(ReplayTrainer):
+    """Deep Q-learning.
+
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `DQNSettings`, `ReplaySettings` and `RLSettings`.
+    """
+
+    default_n_envs = 1
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        dqn: DQNSettings,
+        replay: ReplaySettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings = dqn
+        super().__init__(train_env, eval_env, output_dir, shared, replay)
+
+    def solve(self, problem: Problem) -> Solution:
+        given = self._own_settings
+        network = QNetwork(problem.observation_space, problem.action_space, problem.body, given.dueling)
+        optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
+        settings = dataclasses.replace(
+            _with_defaults(given, problem.n_envs), learning_rate=optimizer.learning_rate, cql_weight=self._cql_weight()
+        )
+        size = settings.n_interactions_per_round
+        pace = Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size)
+        store = self._make_replay(network, pace, _DEFAULT_CAPACITY, is_prioritized=bool(given.priority_exponent))
+        if self._replay_settings.dataset:
+            self._refuse_idle(flat_values(given), {"exploration_rate": DQNSettings.exploration_rate}, COLLECTS_NOTHING)
+            settings = dataclasses.replace(settings, min_replay_size=0)
+        elif given.min_replay_size > store.ring.capacity:
+            raise UsageError(
+                f"min_replay_size ({given.min_replay_size}) is more than replay_capacity ({store.ring.capacity}), "
+                "so learning would never start. Lower it."
+            )
+        return Solution(
+            DQNLearning(network, optimizer, store.ring, settings).algorithm(),
+            network,
+            pace,
+            flat_values(settings) | self._replay_values(store),
+            {"The learning rate": optimizer.learning_rate},
+            store,
+        )
+
+    def _cql_weight(self) -> float:
+        """With no play to correct them, the values of actions that a dataset lacks grow without bound."""
+        given, saved = self._own_settings.cql_weight, self._saved_settings
+        if given is not None or not self._dataset:
+            return given or 0.0
+        return float(saved.get("cql_weight", _DEFAULT_CQL_WEIGHT))
+
+
+def _with_defaults(given: DQNSettings, n_envs: int) -> Any:
+    name = "n_interactions_per_round"
+    size = whole_multiple(name, given.n_interactions_per_round, _DEFAULT_STEPS_PER_UPDATE, n_envs, "n_envs")
+    sync_updates = given.target_sync_updates or (_DEFAULT_TARGET_SYNC_UPDATES if given.target_tau == 1 else 1)
+    needs_exponent = given.priority_exponent and given.importance_exponent is None
+    return dataclasses.replace(
+        given,
+        n_interactions_per_round=size,
+        n_updates_per_round=given.n_updates_per_round or max(size // _DEFAULT_STEPS_PER_UPDATE, 1),
+        target_sync_updates=None if given.target_sync_steps else sync_updates,
+        importance_exponent=_DEFAULT_IMPORTANCE_EXPONENT if needs_exponent else given.importance_exponent,
+    )

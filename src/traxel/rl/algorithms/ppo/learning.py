@@ -1,0 +1,220 @@
+"""Proximal policy optimization (Schulman et al., 2017), as pure functions."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.models.model import Tree
+from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
+from traxel.rl.algorithms.shuffling import random_orders
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.normalization import RewardScale
+from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row
+from traxel.settings.checks import (
+    Count,
+    Flag,
+    Fraction,
+    NonNegative,
+    OptionalCount,
+    OptionalLimit,
+    OptionalPositive,
+    Settings,
+)
+from traxel.trainer.optimizer import Optimizer
+from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.state import Learner
+
+_KL_TOLERANCE = 1.5
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOSettings(Settings):
+    """PPO's own settings. A schedule counts environment steps, and is read once in each epoch.
+
+    Attributes:
+      two_towers: Whether the value has a body of its own.
+      initial_std: For Box actions, as a share of half the range. The default is 1.
+      optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
+      learning_rate: A number or a schedule. The default is 0.001.
+      max_gradient_norm: Gradients are scaled down to this global norm; None turns that off.
+      batch_size: The minibatch. By default a rollout is split in four.
+      n_passes: Passes over each rollout.
+      gamma: The discount.
+      lambda_: GAE's trade between bias (0) and variance (1).
+      clip_epsilon: How far from 1 the probability ratio may go and still be rewarded.
+      value_clip: If set, the same for the value, in units of return.
+      value_weight: The weight of the value's squared error in the loss.
+      entropy_weight: The weight of the entropy bonus.
+      target_kl: If set, an epoch's updates stop once the KL estimate passes 1.5 times this.
+      normalize_advantages: Standardizes the advantages of each minibatch.
+      normalize_rewards: Divides rewards by the running standard deviation of the discounted return.
+    """
+
+    two_towers: Flag = True
+    initial_std: OptionalPositive = None
+    optimizer: Any = optax.adam
+    learning_rate: OptionalSchedulable = None
+    max_gradient_norm: OptionalLimit = 0.5
+    batch_size: OptionalCount = None
+    n_passes: Count = 10
+    gamma: Fraction = 0.99
+    lambda_: Fraction = 0.95
+    clip_epsilon: Schedulable = 0.2
+    value_clip: OptionalLimit = None
+    value_weight: NonNegative = 0.5
+    entropy_weight: Schedulable = 0.0
+    target_kl: OptionalLimit = None
+    normalize_advantages: Flag = True
+    normalize_rewards: Flag = False
+
+
+class Samples(NamedTuple):
+    """Transitions in a row, with what the collecting policy made of them."""
+
+    observation: Tree
+    action: Array
+    old_log_prob: PerSample
+    old_value: PerSample
+    advantage: PerSample
+
+
+def clipped_objective(ratio: PerSample, advantage: PerSample, epsilon: Scalar) -> PerSample:
+    """min(ratio A, clip(ratio, 1 - epsilon, 1 + epsilon) A)"""
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - epsilon, 1 + epsilon) * advantage)
+
+
+def value_error(value: PerSample, old_value: PerSample, target: PerSample, clip: float | None) -> PerSample:
+    """(V - target)^2, or the larger of that and the same with V held within `clip` of the old value."""
+    if clip is None:
+        return (value - target) ** 2
+    held = old_value + jnp.clip(value - old_value, -clip, clip)
+    return jnp.maximum((value - target) ** 2, (held - target) ** 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class PPOLearning:
+    """Binds PPO's functions to a network, an optimizer and settings whose `batch_size` is set."""
+
+    network: PolicyAndValue
+    optimizer: Optimizer
+    settings: PPOSettings
+    n_envs: int
+
+    def algorithm(self) -> Algorithm:
+        return Algorithm(self.init, self.network.actor(), self.learn)
+
+    def init(self, key: PRNGKeyArray) -> Learner:
+        weights, model_state = self.network.init(key)
+        extras = {"reward_scale": RewardScale.empty(self.n_envs)} if self.settings.normalize_rewards else {}
+        return Learner(weights, model_state, self.optimizer.init(weights), extras)
+
+    def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
+        value_scale = jnp.ones((), jnp.float32)
+        if self.settings.normalize_rewards:
+            done = rollout.terminated | rollout.truncated
+            scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
+            learner = learner._replace(extras={"reward_scale": scale})
+            rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
+        samples = self.score(learner, self.network.in_windows(rollout), rollout.collected_by)
+        learner, metrics = self.optimize(learner, samples, key, clock)
+        # The statistics move last, so that the updates start from exactly the policy that collected.
+        model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
+        learner = learner._replace(model_state=model_state | {"value_scale": value_scale})
+        later = clock.after(rollout.reward.size)
+        return learner, {
+            **metrics,
+            **self.optimizer.rate_metrics(later),
+            "training/clip_epsilon": value_at(self.settings.clip_epsilon, later),
+            "training/entropy_weight": value_at(self.settings.entropy_weight, later),
+            "train/advantage_mean": samples.advantage.mean(),
+            "train/advantage_std": samples.advantage.std(),
+            "train/explained_variance": explained_variance(samples.old_value, samples.old_value + samples.advantage),
+        }
+
+    def score(self, learner: Learner, rollout: Rollout, collected_by: Tree = ()) -> Samples:
+        """Computes log-probabilities and values in one batch, which is cheaper than while acting."""
+        flat: Rollout = in_a_row(rollout)
+        outputs = self.network.apply(learner.weights, learner.model_state, flat.observation)
+        next_value = self.network.apply(learner.weights, learner.model_state, flat.next_observation).value
+        advantage = generalized_advantage(
+            rollout.reward,
+            outputs.value.reshape(rollout.reward.shape),
+            next_value.reshape(rollout.reward.shape),
+            rollout.terminated,
+            rollout.truncated,
+            self.settings.gamma,
+            self.settings.lambda_,
+        )
+        acted = self.network.apply(*collected_by, flat.observation) if collected_by else outputs  # type: ignore[call-arg]
+        log_prob = self.network.distribution.log_prob(acted.parameters, flat.action)
+        return Samples(flat.observation, flat.action, log_prob, outputs.value, advantage.ravel())
+
+    def loss(
+        self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Scalar, tuple[Tree, Metrics]]:
+        """-objective + value_weight x value error - entropy_weight x entropy, each a mean over the batch."""
+        settings, distribution = self.settings, self.network.distribution
+        outputs = self.network.apply(weights, model_state, batch.observation, key)
+        log_ratio = distribution.log_prob(outputs.parameters, batch.action) - batch.old_log_prob
+        ratio, epsilon = jnp.exp(log_ratio), value_at(settings.clip_epsilon, clock)
+        advantage, target = batch.advantage, batch.old_value + batch.advantage
+        if settings.normalize_advantages:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        policy_loss = -clipped_objective(ratio, advantage, epsilon).mean()
+        value_loss = value_error(outputs.value, batch.old_value, target, settings.value_clip).mean()
+        entropy = distribution.entropy(outputs.parameters).mean()
+        loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, clock) * entropy
+        metrics = {
+            "train/ppo_loss": policy_loss,
+            "train/value_loss": value_loss,
+            "train/entropy": entropy,
+            # An unbiased estimate of KL(old || new) that is never negative.
+            "train/approx_kl": (ratio - 1 - log_ratio).mean(),
+            "train/clip_fraction": (jnp.abs(ratio - 1) > epsilon).mean(),
+        }
+        return loss, (outputs.model_state, metrics)
+
+    def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
+        loss = functools.partial(self.loss, model_state=learner.model_state, batch=batch, key=key, clock=clock)
+        weights, slots, (model_state, metrics), own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
+        metrics |= {"train/combined_loss": own["loss"], "training/gradients_l2": own["gradients_l2"]}
+        return learner._replace(weights=weights, model_state=model_state, slots=slots), metrics
+
+    def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
+        """Makes the passes over shuffled minibatches. The metrics are means over the minibatches seen."""
+        shuffle_key, dropout_key = jax.random.split(key)
+        orders = random_orders(shuffle_key, self.settings.n_passes, len(samples.advantage))
+        minibatches = orders.reshape(-1, self.settings.batch_size)
+
+        def try_update(learner: Learner, index: Array) -> tuple[Learner, Metrics, Array]:
+            batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], samples)
+            updated, metrics = self.update(learner, batch, jax.random.fold_in(dropout_key, index), clock)
+            if self.settings.target_kl is None:
+                return updated, metrics, jnp.bool_(False)
+            is_too_far = metrics["train/approx_kl"] > _KL_TOLERANCE * self.settings.target_kl
+            return optax.tree.where(is_too_far, learner, updated), metrics, is_too_far
+
+        def advance(progress: _Progress) -> _Progress:
+            learner, metrics, is_too_far = try_update(progress.learner, progress.n_seen)
+            return _Progress(learner, optax.tree.add(progress.totals, metrics), progress.n_seen + 1, is_too_far)
+
+        zeros = optax.tree.zeros_like(jax.eval_shape(try_update, learner, jnp.int32(0))[1])
+        end = jax.lax.while_loop(
+            lambda progress: (progress.n_seen < len(minibatches)) & ~progress.has_stopped,
+            advance,
+            _Progress(learner, zeros, jnp.int32(0), jnp.bool_(False)),
+        )
+        means = {tag: total / end.n_seen for tag, total in end.totals.items()}
+        return end.learner, means | {"train/n_optimizer_steps": end.n_seen - end.has_stopped}
+
+
+class _Progress(NamedTuple):
+    learner: Learner
+    totals: Metrics
+    n_seen: Array
+    has_stopped: Array

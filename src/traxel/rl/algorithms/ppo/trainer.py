@@ -1,0 +1,90 @@
+"""The PPO trainer."""
+
+import dataclasses
+import math
+from typing import Any
+
+from jaxtyping import PRNGKeyArray
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.ppo.learning import PPOLearning, PPOSettings
+from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.problem import Problem, Solution, optimizer_for
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.state import Learner
+
+_DEFAULT_N_MINIBATCHES = 4
+_DEFAULT_STEPS_PER_ENV = 128
+
+
+class PPO(PolicyBasedTrainer):
+    """Proximal policy optimization.
+
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `PPOSettings` and `RLSettings`.
+    """
+
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        ppo: PPOSettings,
+        shared: RLSettings,
+    ) -> None:
+        self._ppo_settings = ppo
+        super().__init__(train_env, eval_env, output_dir, shared)
+
+    def solve(self, problem: Problem) -> Solution:
+        return solve_by_ppo(
+            problem, self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
+        )
+
+
+def solve_by_ppo(
+    problem: Problem, given: PPOSettings, size: int, size_name: str = "n_interactions_per_epoch"
+) -> Solution:
+    """`size` is a rollout's, over all environments."""
+    spaces = problem.observation_space, problem.action_space
+    network = PolicyAndValue(*spaces, problem.body, given.initial_std, given.two_towers)
+    network.check_batch_fits(size_name, size)
+    check_fits_in_memory(
+        f"The order of n_passes = {given.n_passes:,} over {size:,} steps", 4 * given.n_passes * size, "Lower n_passes."
+    )
+    optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
+    settings = dataclasses.replace(
+        given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
+    )
+    learning = PPOLearning(network, optimizer, settings, problem.n_envs)
+
+    def init(key: PRNGKeyArray) -> Learner:
+        learner = learning.init(key)
+        network.check_batch_fits(size_name, size, learner.weights)
+        return learner
+
+    return Solution(
+        learning.algorithm()._replace(init=init),
+        network,
+        Pace(size),
+        flat_values(settings),
+        {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
+    )
+
+
+def _choose_batch_size(settings: PPOSettings, n_interactions: int, name: str) -> int:
+    batch_size = settings.batch_size or n_interactions // math.gcd(n_interactions, _DEFAULT_N_MINIBATCHES)
+    if n_interactions % batch_size:
+        small = [size for size in range(1, math.isqrt(n_interactions) + 1) if n_interactions % size == 0]
+        divisors = small + [n_interactions // size for size in reversed(small)]
+        raise UsageError(
+            f"batch_size ({batch_size}) does not divide {name} ({n_interactions}). "
+            f"Use a divisor, such as {min(divisors, key=lambda size: abs(size - batch_size))}."
+        )
+    if batch_size == 1 and settings.normalize_advantages:
+        raise UsageError("One advantage alone normalizes to 0. Raise batch_size, or set normalize_advantages=False.")
+    return batch_size

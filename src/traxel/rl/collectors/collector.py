@@ -1,0 +1,153 @@
+"""What a trainer asks of a collector and of an evaluator, whichever kind of environment they hide."""
+
+import abc
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from traxel._xla.options import small_network_options, tiny_network_options
+from traxel.models.model import Tree
+from traxel.rl.collectors.packing import Packed
+from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.types import EpisodeTotals, Rollout
+from traxel.seeds import KeyData, derive_key
+from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.schedules.scheduled import Clock
+from traxel.trainer.state import Learner
+
+_MOST_TINY_WEIGHTS = 1 << 13
+_MOST_TINY_ROUND_STEPS = 32
+
+Consume = Callable[[Learner, Tree, Rollout, EpisodeTotals, KeyData, Clock], tuple[Learner, Tree, Tree]]
+"""A pure `(learner, replay, rollout, totals, key, clock) -> (learner, replay, report)`. Reports lead with an axis."""
+
+RunEpoch = Callable[[Learner, Tree, int, Clock], tuple[Learner, Tree, list[Tree]]]
+"""`(learner, replay, epoch, clock) -> (learner, replay, reports)`. It uses up the learner and replay that it is given.
+The reports may still be on their way, and are to be joined along their first axis."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CollectionSettings(Settings):
+    """How experience is gathered.
+
+    Attributes:
+      n_interactions_per_epoch: Steps over all environments. Each trainer has its own default.
+      max_timestep: Cuts a training episode at this length, as a time limit would.
+      clip_rewards: The learner sees rewards clipped to -1..1. Reported returns stay raw.
+      end_on_life_loss: The learner sees each lost life as a termination. Reported returns are whole games.
+      max_resume_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
+      trajectory_dump_dir: A folder in which the run, at its end, leaves all that it played as a Minari dataset.
+      async_mode: Steps host environments while the learner updates, with a policy that is one epoch old.
+    """
+
+    n_interactions_per_epoch: OptionalCount = None
+    max_timestep: OptionalCount = None
+    clip_rewards: Flag = False
+    end_on_life_loss: Flag = False
+    max_resume_steps: Natural = 30_000
+    trajectory_dump_dir: OptionalPath = None
+    async_mode: Flag = False
+
+
+class Collector(abc.ABC):
+    """Plays training episodes. The n-th episode of environment i is seeded by (seed, i, n).
+
+    An epoch is one or more rounds, each of which gives a rollout of `shape`, [time, env].
+    """
+
+    seed: int
+
+    def __init__(self, devices: Devices, shape: tuple[int, int]) -> None:
+        self.devices, self.shape = devices, shape
+
+    @abc.abstractmethod
+    def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
+        """Begins a new episode in every environment. Wrappers start from `statistics`, or as they were made."""
+
+    @abc.abstractmethod
+    def resume(self, seed: int, saved: NamedArrays) -> str | None:
+        """Goes back to a saved `state`. Where that fails it begins new episodes, and returns the reason."""
+
+    @abc.abstractmethod
+    def state(self) -> Tree:
+        """Returns arrays, among them `episode`: each environment's count of episodes so far."""
+
+    @abc.abstractmethod
+    def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
+        """Plays one round. Those of an epoch come in order."""
+
+    def statistics(self) -> Statistics:
+        """Returns those of the normalizing wrappers, pooled over the environments."""
+        return {}
+
+    def deferred_check(self) -> Callable[[], None]:
+        """Returns a function that waits for the rounds so far, and raises what compiled code could not."""
+        return lambda: None
+
+    def take_timings(self) -> dict[str, float]:
+        """Returns the seconds by tag since the last call."""
+        return {}
+
+    def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
+        """Returns a function that collects each round and hands it to `consume`."""
+
+        def unpack_and_consume(learner: Learner, replay: Tree, packed: Packed) -> Tree:
+            rollout, key, numbers, factors = packed.unpack()
+            return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
+
+        compiled_for = self._compiler(unpack_and_consume, donate_argnums=(0, 1))
+
+        def run_epoch(learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
+            compiled, reports = compiled_for(learner), []
+            for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
+                rollout, totals = self.collect(learner, epoch, index, clock)
+                numbers = np.array([clock.step, *totals], np.float32)
+                learner, replay, report = compiled(learner, replay, Packed.of((rollout, key, numbers, clock.factors)))
+                reports.append(report)
+                clock = clock.after(self.shape[0] * self.shape[1])
+            return learner, replay, reports
+
+        return run_epoch
+
+    def _compiler(self, function: Callable[..., Tree], **options: Any) -> Callable[[Learner], Callable[..., Tree]]:
+        """How a round is best compiled depends on the learner's size, which shows only once there is one."""
+
+        @functools.cache
+        def compiled(n_weights: int) -> Callable[..., Tree]:
+            is_tiny = n_weights <= _MOST_TINY_WEIGHTS and math.prod(self.shape) <= _MOST_TINY_ROUND_STEPS
+            choice = tiny_network_options() if is_tiny else small_network_options()
+            return self.devices.jit(function, compiler_options=choice, **options)
+
+        return lambda learner: compiled(sum(leaf.size for leaf in jax.tree.leaves(learner.weights)))
+
+
+def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:
+    """Returns a key for each round: the epoch's own, counted up."""
+    return derive_key(seed, purpose, epoch)[None] + np.arange(n_rounds, dtype=np.uint32)[:, None]
+
+
+class Episodes(NamedTuple):
+    """One entry for each episode played. One with an observation that is not finite has a raw return of NaN.
+
+    `is_cut` marks those that the step cap ended, and not the environment.
+    """
+
+    raw_return: npt.NDArray[np.floating[Any]]
+    processed_return: npt.NDArray[np.floating[Any]]
+    length: npt.NDArray[np.integer[Any]]
+    is_cut: npt.NDArray[np.bool_]
+
+
+class Evaluator(abc.ABC):
+    """Plays a fixed set of episodes to their ends, so that short ones count no more than long ones."""
+
+    @abc.abstractmethod
+    def play(self, learner: Learner, seed: int, temperature: float) -> Episodes: ...

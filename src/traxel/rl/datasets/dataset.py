@@ -1,0 +1,109 @@
+"""What a dataset is, and the checks that every one passes on its way into a replay."""
+
+import abc
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from traxel.errors import UsageError
+from traxel.rl.batches import conform, no_choice
+from traxel.rl.datasets.env_specs import NamedEnv
+from traxel.rl.networks.distributions import distribution_for
+from traxel.rl.replay.cells import Cells
+from traxel.rl.spaces import Space, map_space
+
+_BOX_TOLERANCE = 1e-4
+
+
+class Dataset(abc.ABC):
+    """Episodes in files.
+
+    Attributes:
+      shard_sizes: At most how many cells each shard gives. A shard is in memory whole or not at all.
+      is_sharded: Whether its format has shards at all.
+    """
+
+    path: Path
+    observation_space: Space
+    action_space: Space
+    shard_sizes: list[int]
+    is_sharded = False
+    _digest: tuple[object, str] = (None, "")
+
+    @property
+    def folder(self) -> Path:
+        """The folder that it was handed on as."""
+        return self.path.parent if self.path.name in ("data", "replay_logs") else self.path
+
+    def environment(self, for_evaluation: bool = True) -> NamedEnv | None:
+        """Returns the one that it is to be scored in, or was recorded in, if that is known and installed."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Returns a digest of the data, wherever it lies. The files are read again only once one has been written."""
+        try:
+            stamps = {file: (file.stat().st_size, file.stat().st_ctime_ns) for file in self._files()}
+            if stamps != self._digest[0]:
+                digests = b"".join(map(self._digest_of, stamps))
+                self._digest = stamps, hashlib.sha256(digests).hexdigest()
+        except OSError as error:
+            raise misfit(error.filename or self.path, "it", f"cannot be read ({error.strerror})") from error
+        return self._digest[1]
+
+    def _digest_of(self, file: Path) -> bytes:
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").digest()
+
+    @abc.abstractmethod
+    def _files(self) -> list[Path]:
+        """Returns those that hold the steps, in a fixed order."""
+
+    @abc.abstractmethod
+    def read(self, shard: int) -> Iterator[Cells]:
+        """Yields checked pieces, whose actions are samples as a policy's distribution has them."""
+
+    @abc.abstractmethod
+    def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """Takes on an environment's spaces, or refuses them if the data is at odds with them."""
+
+
+def misfit(file: object, field: str, problem: object) -> UsageError:
+    return UsageError(f"{file}: {field} {problem}. Restore the file, or record the dataset again.")
+
+
+def checked_values(file: object, field: str, space: Space, batch: Any, is_action: bool = False) -> Any:
+    """Returns a batch in a replay's types. A Box's bounds are held against actions only."""
+
+    def check(leaf: Any, values: Any) -> Any:
+        values = conform(leaf, np.asarray(values))
+        is_wrong = ~np.isfinite(values)
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            is_wrong |= no_choice(leaf, values)
+        elif isinstance(leaf, spaces.MultiBinary):
+            is_wrong |= (values < 0) | (values > 1)
+        elif is_action:
+            with np.errstate(over="ignore"):  # The values have been rounded so too.
+                low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
+            is_wrong |= (values < low - _BOX_TOLERANCE) | (values > high + _BOX_TOLERANCE)
+        if is_wrong.any():
+            raise ValueError(f"{values[is_wrong][0]} is among them")
+        return values
+
+    try:
+        values = map_space(check, space, batch)
+    except (ValueError, TypeError, LookupError) as error:
+        raise misfit(file, field, f"do not fit {space}: {error}") from error
+    return distribution_for(space).to_sample(values) if is_action else values
+
+
+def checked_rewards(file: object, field: str, rewards: Any) -> Any:
+    return checked_values(file, field, spaces.Box(-np.inf, np.inf, ()), rewards)
+
+
+def n_rows_of(tree: Any) -> set[int]:
+    return {len(leaf) for leaf in jax.tree.leaves(tree)}

@@ -1,0 +1,178 @@
+"""A ready-made Gymnasium vector environment as a group, in any autoreset mode."""
+
+import contextlib
+import copy
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from traxel.errors import UsageError
+from traxel.rl.batches import copy_observations, replace_rows, stack_observations, to_space_type
+from traxel.rl.envs.host import step_results, wrappers
+from traxel.rl.envs.host.group import WHOLE_GROUP, EnvGroup, GroupStep, Mask, Seeds, identities_of
+from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.spaces import map_space
+
+_MOST_PROBING_STEPS = 16
+_DISABLE_AUTORESET = "Make it with autoreset_mode=AutoresetMode.DISABLED, and Traxel resets it."
+
+
+class VectorEnvs(EnvGroup):
+    """Takes over the resets where the environment allows it, and otherwise follows its own.
+
+    Gymnasium's Sync and Async environments obey a reset mask in every mode. Others, and wrappers around
+    them, promise that only with autoreset disabled.
+    """
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], is_owner: bool) -> None:
+        self._env, self._is_owner = env, is_owner
+        self._inner: Any = env.unwrapped
+        self.n_envs = env.num_envs
+        self.identities = identities_of(getattr(self._inner, "envs", [env]))
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        # `metadata` may belong to the class, and then tells the mode of whichever instance was made last.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(self._inner, "autoreset_mode", declared))
+        self._takes_seed_list = isinstance(self._inner, SyncVectorEnv | AsyncVectorEnv)
+        is_bare = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
+        self.resets_itself = not is_bare and self._mode is not AutoresetMode.DISABLED
+        self.has_reset_steps = self.resets_itself and self._mode is AutoresetMode.NEXT_STEP
+        self._latest: Any = None
+        self._about_to_reset: Mask | None = None
+        self._remote_attributes: list[str] = []
+        if isinstance(self._inner, AsyncVectorEnv):
+            _check_async(self._inner)
+            names = (*wrappers.STATISTICS_ATTRIBUTES, *wrappers.LIMIT_ATTRIBUTES)
+            self._remote_attributes = [name for name in names if all(self._inner.call("has_wrapper_attr", name))]
+
+    def reset(self, mask: Mask, seeds: Seeds) -> Any:
+        seed: Any = seeds.tolist() if self._takes_seed_list else int(seeds[mask][0])
+        if mask.all():
+            self._latest = self._copy(self._env.reset(seed=seed)[0])
+            self._about_to_reset = None
+        elif not self.resets_itself:
+            self._latest = self._copy(self._env.reset(seed=seed, options={"reset_mask": mask.copy()})[0])
+        elif self.has_reset_steps:
+            self._about_to_reset = mask
+        return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
+
+    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+        observation, reward, terminated, truncated, info = self._step(to_space_type(self.action_space, actions))
+        self._latest = observation = self._copy(observation)
+        reward, terminated, truncated = step_results.as_outcomes(reward, terminated, truncated, self.n_envs)
+        if self._mode is AutoresetMode.SAME_STEP and (done := terminated | truncated).any():
+            rows = stack_observations(self.observation_space, _final_observations(info, done))
+            observation = replace_rows(self.observation_space, observation, done, rows)
+        is_reset, self._about_to_reset = self._about_to_reset, None
+        return GroupStep(observation, reward, terminated, truncated, is_reset)
+
+    def time_limit(self) -> int | None:
+        limits = [wrappers.time_limit_of(env) or 0 for env in self._members(wrappers.LIMIT_ATTRIBUTES)]
+        return wrappers.time_limit_of(self._env) or (max(limits) if limits and all(limits) else None)
+
+    def get_statistics(self) -> dict[int, Statistics]:
+        holders = [*enumerate(self._members(wrappers.STATISTICS_ATTRIBUTES)), (WHOLE_GROUP, self._env)]
+        return {index: found for index, env in holders if (found := wrappers.read_statistics(env))}
+
+    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
+        members = self._members(wrappers.STATISTICS_ATTRIBUTES)
+        for index, env in [*enumerate(members), (WHOLE_GROUP, self._env)]:
+            wrappers.write_statistics(env, statistics.get(index, {}))
+        for name in wrappers.STATISTICS_ATTRIBUTES:
+            if name in self._remote_attributes:
+                self._inner.set_attr(name, [getattr(member, name) for member in members])
+
+    def close(self) -> None:
+        if self._is_owner:
+            self._env.close()
+
+    def _step(self, actions: npt.NDArray[Any]) -> Any:
+        is_sync = isinstance(self._inner, SyncVectorEnv)
+        try:
+            if is_sync and self._mode is AutoresetMode.SAME_STEP:
+                with _copying_final_observations(self._inner):
+                    result = self._env.step(actions)
+            else:
+                result = self._env.step(actions)
+        except Exception as error:
+            if is_sync:  # An Async one raises its environments' own errors as if they were Gymnasium's.
+                step_results.refuse_if_unreadable(error)
+            raise
+        step_results.check_vector_result(result)
+        return result
+
+    def _members(self, names: Sequence[str]) -> list[Any]:
+        """Returns the single environments; for those in other processes, copies of these attributes."""
+        if isinstance(self._inner, AsyncVectorEnv):
+            columns = {name: self._inner.get_attr(name) for name in names if name in self._remote_attributes}
+            return [types.SimpleNamespace(**{name: x[i] for name, x in columns.items()}) for i in range(self.n_envs)]
+        return self._inner.envs if isinstance(self._inner, SyncVectorEnv) else []
+
+    def _copy(self, observations: Any) -> Any:
+        return copy_observations(self.observation_space, observations, self.n_envs)
+
+
+def _final_observations(info: Any, done: Mask) -> list[Any]:
+    """`DictInfoToList` makes the info a list."""
+    try:
+        return [info[i]["final_obs"] if isinstance(info, list) else info["final_obs"][i] for i in np.flatnonzero(done)]
+    except (LookupError, TypeError):
+        raise UsageError(
+            "A vector environment whose autoreset mode is SAME_STEP must give each ended episode's last observation "
+            "in info['final_obs']. Add it, or declare the true mode in metadata['autoreset_mode']."
+        ) from None
+
+
+class _CopiesFinalObservation:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, action: Any) -> Any:
+        observation, reward, *flags, info = step_results.in_new_api(self._env.step(action))
+        terminated, truncated = step_results.as_flags("terminated or truncated flag", flags, 2)
+        return copy.deepcopy(observation) if terminated or truncated else observation, reward, *flags, info
+
+
+@contextlib.contextmanager
+def _copying_final_observations(env: Any) -> Iterator[None]:
+    """Gymnasium keeps the final observation itself, which the reset overwrites if the environment reuses its array."""
+    own, env.envs = env.envs, [_CopiesFinalObservation(each) for each in env.envs]
+    try:
+        yield
+    finally:
+        env.envs = own
+
+
+def _check_async(env: Any) -> None:
+    """What Gymnasium's workers get wrong cannot be put right from outside."""
+    if env.autoreset_mode is AutoresetMode.NEXT_STEP and not env.shared_memory:
+        raise UsageError(
+            "An AsyncVectorEnv with shared_memory=False takes a reset for a step after each reset that it is "
+            f"asked for, if its mode is NEXT_STEP. {_DISABLE_AUTORESET}"
+        )
+    if env.autoreset_mode is AutoresetMode.SAME_STEP and _reset_overwrites_observation(env.env_fns[0]()):
+        raise UsageError(
+            "The environment reuses its observation's array, so an AsyncVectorEnv whose mode is SAME_STEP loses "
+            f"each episode's final observation. {_DISABLE_AUTORESET}"
+        )
+
+
+def _reset_overwrites_observation(env: Any) -> bool:
+    with contextlib.closing(env):
+        first, actions = copy.deepcopy(env.reset(seed=0)[0]), copy.deepcopy(env.action_space)
+        actions.seed(0)
+        for _ in range(_MOST_PROBING_STEPS):
+            observation, _, terminated, truncated, _ = step_results.in_new_api(env.step(actions.sample()))
+            if terminated or truncated or not data_equivalence(observation, first, exact=True):
+                break
+        kept = copy.deepcopy(observation)
+        env.reset(seed=0)
+        return not data_equivalence(observation, kept, exact=True)

@@ -1,0 +1,90 @@
+"""The program that an environment worker runs. It imports no JAX, and never the user's main script."""
+
+import fcntl
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.rl.envs.host.board import Board
+from traxel.rl.envs.host.group import LocalEnvs
+from traxel.rl.spaces import map_space
+
+
+def serve(connection: Connection) -> None:
+    """Answers each (method, arguments) with (True, result) or (False, error), until the pipe closes."""
+    try:
+        # The functions are pickled twice over, since their imports need the path first.
+        sys.path[:], pickled_functions, should_renew, memory, n_envs, rows = connection.recv()
+        setup, factory = pickle.loads(pickled_functions)
+        if setup is not None:
+            setup()
+        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory if should_renew else None)
+        board = Board(memory, envs.observation_space, envs.action_space, n_envs)
+        connection.send((True, None))
+        while True:
+            method, arguments = connection.recv()
+            result = answer(envs, board, rows, method, arguments)
+            if method == "close":
+                return
+            connection.send((True, result))
+    except Exception as error:
+        if not connection.closed:
+            _report(connection, error if type(error) is UsageError else traceback.format_exc())
+
+
+def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: tuple[Any, ...]) -> Any:
+    """A step goes through the board, and its answer is only whether the environments have lives."""
+    if method != "step":
+        return getattr(envs, method)(*arguments)
+    result = envs.step(board.action[rows])
+    map_space(
+        lambda _, shared, own: np.copyto(shared[rows], own),
+        envs.observation_space,
+        board.observation,
+        result.observation,
+    )
+    board.reward[rows], board.terminated[rows], board.truncated[rows] = (
+        result.reward,
+        result.terminated,
+        result.truncated,
+    )
+    board.lost_life[rows] = False if result.lost_life is None else result.lost_life
+    return result.lost_life is not None
+
+
+def _report(connection: Connection, error: UsageError | str) -> None:
+    try:
+        connection.send((False, error))
+    except OSError:
+        return  # The trainer is gone, and that was the error.
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A worker that is stuck inside its environment would never see the pipe close."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def main(descriptor: int, parent: int) -> None:
+    # A scheduler signals every process of a job, and the trainer needs its workers to finish the epoch.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # On Linux, the SIGIO from a closed stdin ends even a worker that is stuck in C with the GIL held.
+    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    serve(Connection(descriptor))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

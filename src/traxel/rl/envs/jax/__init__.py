@@ -1,0 +1,1 @@
+"""Environments written in JAX, which compile with the update."""

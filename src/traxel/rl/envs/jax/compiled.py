@@ -1,0 +1,109 @@
+"""The protocol for environments written in JAX."""
+
+import abc
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.errors import UsageError, summarize
+from traxel.models.model import Tree
+from traxel.rl.envs.jax import misfits
+from traxel.rl.networks.distributions import distribution_for
+from traxel.rl.spaces import Space, check_spaces
+from traxel.settings import checks
+
+
+class EnvStep(NamedTuple):
+    """What a step led to. `truncated` is for cuts other than `max_episode_steps`, which Traxel applies."""
+
+    state: Tree
+    observation: Tree
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+
+
+class CompiledEnv(abc.ABC):
+    """One environment as two pure functions. Traxel batches it, resets it and saves its state.
+
+    Attributes:
+      observation_space: A Gymnasium space.
+      action_space: A Gymnasium space.
+      max_episode_steps: The time limit, if any.
+    """
+
+    observation_space: Space
+    action_space: Space
+    max_episode_steps: int | None = None
+
+    @abc.abstractmethod
+    def reset(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
+        """Returns an episode's first state, any pytree of arrays, and its observation."""
+
+    @abc.abstractmethod
+    def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
+        """Takes one action. It never resets: the final observation is needed for bootstrapping."""
+
+    def _time_limit(self) -> int | None:
+        """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
+        return self.max_episode_steps
+
+
+def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:
+    """Returns the states, the observations and their misfits."""
+
+    def reset(key: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:
+        state, observation = env.reset(key)
+        return state, *misfits.conform(env.observation_space, observation)
+
+    return jax.vmap(reset)(keys)
+
+
+def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArray) -> tuple[EnvStep, Tree]:
+    """Also returns the observations' misfits."""
+
+    def step(state: Tree, action: Array, key: PRNGKeyArray) -> tuple[EnvStep, Tree]:
+        result = EnvStep(*env.step(state, action, key))
+        observation, misfit = misfits.conform(env.observation_space, result.observation)
+        return EnvStep(
+            result.state,
+            observation,
+            jnp.asarray(result.reward, jnp.float32).reshape(()),
+            jnp.asarray(result.terminated).astype(bool).reshape(()),
+            jnp.asarray(result.truncated).astype(bool).reshape(()),
+        ), misfit
+
+    return jax.vmap(step)(states, actions, keys)
+
+
+def check_compiled_env(env: CompiledEnv) -> None:
+    """Traces one reset and step, to name a breach of the protocol before it fails deep inside a scan."""
+    name = type(env).__name__
+    if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
+        raise UsageError(f"{name} must set observation_space and action_space to Gymnasium spaces.")
+    check_spaces(env.observation_space, env.action_space)
+    checks.optional(checks.check_count)(f"{name}.max_episode_steps", env.max_episode_steps)
+    distribution = distribution_for(env.action_space)
+
+    def reset_and_step() -> tuple[Tree, Tree]:
+        keys = jax.random.split(jax.random.key(0), 1)
+        parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
+        actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
+        states, _, misfit = reset_batch(env, keys)
+        result, later_misfit = step_batch(env, states, actions, keys)
+        return (states, result.state), misfits.earlier(misfit, later_misfit)
+
+    try:
+        states, misfit = jax.eval_shape(reset_and_step)
+    except (TypeError, ValueError, LookupError) as error:
+        raise UsageError(
+            f"{name} does not follow the CompiledEnv protocol ({summarize(error)}). `reset` must return "
+            "(state, observation) and `step` an EnvStep, both by JAX operations and to fit the spaces."
+        ) from error
+    first, second = jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape[1:])}", states)
+    if first != second:
+        raise UsageError(f"{name} must keep its state's form, but `reset` gives {first} and `step` {second}.")
+    if jax.tree.leaves(misfit):
+        misfits.check(env.observation_space, jax.jit(lambda: reset_and_step()[1])())

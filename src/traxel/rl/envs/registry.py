@@ -1,0 +1,235 @@
+"""Turns whatever a user calls an environment into a compiled one or a group on the host."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from traxel.errors import UsageError, install_hint, suggest, summarize
+from traxel.imports import import_env_module
+from traxel.rl.envs.arguments import check_env_kwargs, fail_to_make, with_secrets
+from traxel.rl.envs.host import atari
+from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
+from traxel.rl.envs.host.vector import VectorEnvs
+from traxel.rl.envs.host.workers import WorkerEnvs
+from traxel.rl.envs.jax.classic_control import TWIN_NAMES, find_twin
+from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
+from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
+from traxel.rl.spaces import check_spaces
+from traxel.secrets import redact, redact_text
+from traxel.settings import checks
+from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPositive, Settings
+from traxel.settings.describe import is_plain
+
+DEFAULT_N_ENVS = 8
+MAX_N_ENVS = 1 << 20
+MAX_N_HOST_ENVS = 1 << 16
+MAX_N_WORKERS = 1 << 10
+
+# These keep physics state from one episode to the next, so only a new one replays exactly.
+_NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
+_NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSettings(Settings):
+    """How environments are made and run.
+
+    Attributes:
+      n_envs: Parallel environments: 8 by default, or as many as a ready-made one has. DQN's default is 1.
+      env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
+      n_workers: Processes that step the training environments; 0 steps them in this one.
+      work_beside_workers: Whether this process steps a share of them too, and so uses its core while it would wait.
+      worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
+      new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
+    """
+
+    n_envs: OptionalCount = None
+    env_backend: Annotated[str, checks.one_of(["auto", "compiled", "gymnasium"])] = "auto"
+    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
+    n_workers: Natural = 0
+    work_beside_workers: Flag = False
+    worker_timeout_seconds: OptionalPositive = 300.0
+    new_env_per_episode: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, most in ("n_envs", MAX_N_ENVS), ("n_workers", MAX_N_WORKERS):
+            if (getattr(self, name) or 0) > most:
+                raise UsageError(f"{name} is {getattr(self, name):,}, and may be at most {most:,}. Lower it.")
+
+    def for_evaluation(self, eval_env: Any, train_env: Any = None) -> "EnvSettings":
+        """Evaluation runs in this process, on Gymnasium's own environment if training does.
+
+        The arguments go to `eval_env` if it names what `train_env` does, or is the run's only environment.
+        """
+        backend = "gymnasium" if self.n_workers else self.env_backend
+        if eval_env is None or is_same_env(eval_env, train_env):
+            return dataclasses.replace(self, n_envs=None, n_workers=0, env_backend=backend)
+        is_made = is_ready_made(eval_env) or isinstance(eval_env, CompiledEnv)
+        return EnvSettings(
+            env_backend="gymnasium" if backend == "gymnasium" and is_gymnasium_id(eval_env) else "auto",
+            env_kwargs=self.env_kwargs if train_env is None else None,
+            new_env_per_episode=self.new_env_per_episode and not is_made,
+        )
+
+
+def is_gymnasium_id(env: Any) -> bool:
+    return isinstance(env, str) and not is_gymnax(env)
+
+
+def is_same_env(first: Any, second: Any) -> bool:
+    """Whether they are one id, with or without the module that registers it, or one function."""
+    if is_gymnasium_id(first) and is_gymnasium_id(second):
+        return first.rpartition(":")[2] == second.rpartition(":")[2]
+    return (isinstance(first, str) or callable(first)) and first == second
+
+
+def is_ready_made(env: Any) -> bool:
+    """Whether this is a live host environment, of which no more can be made."""
+    return hasattr(env, "step") and not inspect.isclass(env) and not isinstance(env, CompiledEnv)
+
+
+def stored_env(env: Any, settings: EnvSettings) -> dict[str, Any] | None:
+    """Returns an id and its arguments with secrets hidden, or None if plain data cannot say how to make it."""
+    kwargs = settings.env_kwargs or {}
+    return {"id": str(env), "kwargs": redact(kwargs)} if isinstance(env, str) and is_plain(kwargs) else None
+
+
+def open_env(
+    env: Any,
+    settings: EnvSettings,
+    default_n_envs: int = DEFAULT_N_ENVS,
+    worker_setup: Callable[[], object] | None = None,
+) -> CompiledEnv | EnvGroup:
+    """Takes a Gymnasium id, a function that returns an environment, or an environment of any kind."""
+    first, factory = _make_first(env, settings)
+    is_compiled = isinstance(first, CompiledEnv)
+    if settings.env_backend == ("gymnasium" if is_compiled else "compiled"):
+        raise UsageError(
+            f"env_backend is {settings.env_backend!r}, but {type(first).__name__} is not that kind. Use 'auto'."
+        )
+    if is_compiled:
+        _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
+        check_compiled_env(first)
+        return first
+    group = as_group(first, is_owner=factory is not None)
+    check_spaces(group.observation_space, group.action_space)
+    if factory is None or not isinstance(group, LocalEnvs):
+        _refuse_settings(settings, _NEED_A_FACTORY, "a ready-made or vector environment")
+        if settings.n_envs not in (None, group.n_envs):
+            raise UsageError(
+                f"n_envs is {settings.n_envs}, but the ready-made environment has {group.n_envs}. "
+                "Leave n_envs out, or pass an id or a function that makes one environment."
+            )
+        return group
+    kinds = type(getattr(first, "unwrapped", first)).__mro__
+    should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
+    n_envs = settings.n_envs or default_n_envs
+    if n_envs > MAX_N_HOST_ENVS:
+        group.close()
+        raise UsageError(
+            f"n_envs is {n_envs:,}, and at most {MAX_N_HOST_ENVS:,} environments are made one by one. "
+            "Lower it, or give a compiled or a vector environment."
+        )
+    if not settings.n_workers:
+        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory if should_renew else None)
+    group.close()
+    return WorkerEnvs(
+        factory,
+        (group.observation_space, group.action_space),
+        n_envs=n_envs,
+        n_workers=settings.n_workers,
+        should_renew=should_renew,
+        keeps_a_share=settings.work_beside_workers,
+        timeout_seconds=settings.worker_timeout_seconds,
+        setup=worker_setup,
+    )
+
+
+def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any] | None]:
+    """Returns one environment, and a function that makes more if that is possible."""
+    kwargs = with_secrets(settings.env_kwargs or {})
+    if isinstance(env, str) and is_gymnax(env):
+        return GymnaxEnv(env, **kwargs), None
+    if isinstance(env, str) and atari.is_atari(env):
+        atari.register_games()
+        factory = functools.partial(atari.make_atari, env, **kwargs)
+        with _explaining_id(env, kwargs):
+            return factory(), factory
+    if isinstance(env, str):
+        import_env_module(env)
+        with _explaining_id(env, kwargs):
+            first: Any = gymnasium.make(env, **kwargs)
+        if twin := _choose_twin(first, settings):
+            first.close()
+            return twin, None
+        # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
+        spec = gymnasium.spec(first.spec.id)
+        return first, functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | kwargs)
+    if callable(env) and not is_ready_made(env) and not isinstance(env, CompiledEnv):
+        factory = functools.partial(env, **kwargs)
+        try:
+            return factory(), factory
+        except TypeError as error:
+            fail_to_make("the environment", error, "Check env_kwargs.", factory.keywords)
+    _refuse_settings(settings, ["env_kwargs"], "an environment that is already made")
+    return env, None
+
+
+def as_group(env: Any, is_owner: bool) -> EnvGroup:
+    if isinstance(env, VectorEnv):
+        return VectorEnvs(env, is_owner)
+    is_env = all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space"))
+    if not is_env or hasattr(env, "num_envs"):
+        raise UsageError(
+            f"{redact_text(repr(env))} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium "
+            "environment or vector environment, a CompiledEnv, or a function that returns one of these."
+        )
+    return LocalEnvs([env], is_owner=is_owner)
+
+
+def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
+    needs_host = settings.n_workers or settings.new_env_per_episode
+    if settings.env_backend == "gymnasium" or (settings.env_backend == "auto" and needs_host):
+        return None
+    twin = find_twin(env)
+    if twin is None and settings.env_backend == "compiled":
+        raise UsageError(
+            f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments from "
+            "Gymnasium's own, unchanged class. Set env_backend to 'auto' or 'gymnasium'."
+        )
+    return twin
+
+
+@contextlib.contextmanager
+def _explaining_id(env_id: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        extras = [extra for extra in ("box2d", "mujoco") if extra in str(error).lower()]
+        fix = install_hint(extras[0]) if extras else f"{summarize(error)}."
+        raise UsageError(f"The environment {env_id!r} needs a package that is missing. {fix}") from error
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        hint = suggest(env_id.rpartition(":")[2], gymnasium.registry)
+        raise UsageError(
+            f"Gymnasium has no environment {env_id!r}.{hint or f' {summarize(error)}.'} "
+            "For one of your own, name the module that registers it: 'my_module:MyEnv-v0'."
+        ) from error
+    except Exception as error:
+        fix = "Install what it needs." if isinstance(error, ImportError) else "Check env_kwargs and the id."
+        fail_to_make(f"the environment {env_id!r}", error, fix, kwargs)
+
+
+def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:
+    for name in names:
+        if getattr(settings, name):
+            raise UsageError(f"{name} cannot apply to {kind}. Leave it out, or give a Gymnasium id or a factory.")

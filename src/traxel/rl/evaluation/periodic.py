@@ -1,0 +1,127 @@
+"""How a policy is evaluated, and the tags under which its scores are logged."""
+
+import dataclasses
+from typing import Annotated, Any
+
+import numpy as np
+
+from traxel.errors import UsageError, non_finite_error
+from traxel.jaxboard import SummaryWriter
+from traxel.rl.collectors.factory import make_evaluator
+from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.video import FilmedEnv
+from traxel.rl.evaluation.wrapper_statistics import normalizing_by
+from traxel.rl.types import Actor
+from traxel.settings import checks
+from traxel.settings.checks import Natural, OptionalCount, Settings
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.state import Learner
+
+_SCORES = (
+    "raw_reward_mean",
+    "raw_reward_std",
+    "processed_reward_mean",
+    "processed_reward_std",
+    "length_mean",
+    "n_cut_episodes",
+)
+USUAL_STEP_CAP = 20_000
+
+
+def _check_step_cap(name: str, value: Any) -> int | str | None:
+    return (
+        checks.one_of(["auto"])(name, value)
+        if isinstance(value, str)
+        else checks.optional(checks.check_count)(name, value)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationSettings(Settings):
+    """Evaluation plays environments of its own, and never changes training.
+
+    Attributes:
+      eval_every_n: The period in epochs. With None, a run evaluates only at its end.
+      n_eval_episodes: Episodes at each temperature. 0 turns evaluation off.
+      eval_temperatures: 0 is the greedy policy, and 1 the one that collects.
+      max_timestep_eval: Cuts an evaluation episode at this length. 'auto' leaves it to the environment's own
+        time limit, or cuts at 20,000 if it declares none. None never cuts.
+      eval_video_steps: If above 0, each evaluation also films an episode for TensorBoard, cut at this length.
+    """
+
+    eval_every_n: OptionalCount = 25
+    n_eval_episodes: Natural = 10
+    eval_temperatures: Annotated[tuple[float, ...], checks.tuple_of(checks.number(0))] = (0.0,)
+    max_timestep_eval: Annotated[int | str | None, _check_step_cap] = "auto"
+    eval_video_steps: Natural = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.eval_temperatures:
+            raise UsageError("eval_temperatures is empty. To turn evaluation off, set n_eval_episodes=0.")
+        if self.eval_video_steps and not self.n_eval_episodes:
+            raise UsageError("eval_video_steps would be ignored, because n_eval_episodes is 0. Raise that.")
+
+
+def step_cap_for(env: CompiledEnv | EnvGroup, max_timestep_eval: int | str | None) -> int | None:
+    """An automatic cap lies beyond the environment's own limit, so it only ends an episode that ignores that."""
+    if not isinstance(max_timestep_eval, str):
+        return max_timestep_eval
+    return max(USUAL_STEP_CAP, int(time_limit(env) or 0) + 1)
+
+
+def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
+    return env._time_limit() if isinstance(env, CompiledEnv) else env.time_limit()
+
+
+class Evaluation:
+    """Scores a policy at each temperature, and films it if there is a `filmed` environment."""
+
+    def __init__(
+        self,
+        env: CompiledEnv | EnvGroup,
+        filmed: FilmedEnv | None,
+        actor: Actor,
+        devices: Devices,
+        settings: EvaluationSettings,
+        clip_rewards: bool,
+    ) -> None:
+        self._temperatures, self._env, self._filmed = settings.eval_temperatures, env, filmed
+        self.tags = [tag for temperature in self._temperatures for tag in _tags_at(temperature)]
+        step_cap = step_cap_for(env, settings.max_timestep_eval)
+        self._scorer = make_evaluator(env, actor, devices, settings.n_eval_episodes, step_cap, clip_rewards)
+        if filmed:
+            self._camera = make_evaluator(filmed, actor, devices, 1, settings.eval_video_steps, clip_rewards=False)
+            # What cannot be drawn should say so now, and not after the first epochs.
+            filmed.reset(np.ones(1, bool), np.zeros(1, np.int64))
+            filmed.render()
+
+    def run(
+        self, learner: Learner, statistics: Statistics, seed: int, step: int, writer: SummaryWriter
+    ) -> dict[str, float]:
+        """`statistics` are those of training's normalizing wrappers."""
+        with normalizing_by(self._env, statistics), normalizing_by(self._filmed, statistics):
+            return self._run(learner, seed, step, writer)
+
+    def _run(self, learner: Learner, seed: int, step: int, writer: SummaryWriter) -> dict[str, float]:
+        scores: dict[str, float] = {}
+        for temperature in self._temperatures:
+            played = self._scorer.play(learner, seed, temperature)
+            raw, processed, length, is_cut = (np.asarray(x, np.float64) for x in played)
+            if not np.isfinite(raw).all():
+                raise non_finite_error("a reward or observation in evaluation", step, "Mend the environment.")
+            values = raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean(), is_cut.sum()
+            scores |= zip(_tags_at(temperature), map(float, values), strict=True)
+            if self._filmed:
+                frames: list[Any] = []
+                self._filmed.film(1, frames.append)
+                self._camera.play(learner, seed, temperature)
+                writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._filmed.frames_per_second)
+                frames.clear()
+        return scores
+
+
+def _tags_at(temperature: float) -> list[str]:
+    return [f"eval/{score}/temperature_{temperature}" for score in _SCORES]

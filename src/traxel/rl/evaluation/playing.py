@@ -1,0 +1,159 @@
+"""Scores a loaded policy, with the evaluators that training uses."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from traxel.errors import RunError, UsageError
+from traxel.imports import import_env_module, named_by
+from traxel.rl.collectors.factory import make_evaluator
+from traxel.rl.envs.arguments import check_env_kwargs
+from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_same_env, open_env
+from traxel.rl.envs.video import FilmedEnv
+from traxel.rl.evaluation.periodic import step_cap_for
+from traxel.rl.evaluation.video_files import video_file
+from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
+from traxel.rl.networks.exported import LoadedNetwork
+from traxel.rl.spaces import check_same_spaces
+from traxel.settings import checks
+from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
+from traxel.settings.describe import describe
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.state import Learner
+
+
+@dataclasses.dataclass(frozen=True)
+class PlaySettings(Settings):
+    """How a loaded policy plays.
+
+    Attributes:
+      n_episodes: Each is played to its end.
+      temperature: By default the policy's own.
+      max_timestep: Cuts an episode at this length. By default the run's `max_timestep_eval`.
+      seed: Chooses the episodes and the policy's noise.
+      env_kwargs: Arguments for the environment; for the run's own, they add to those it had.
+      env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its twin.
+    """
+
+    n_episodes: Count = 10
+    temperature: Annotated[float | None, checks.optional(checks.number(0))] = None
+    max_timestep: OptionalCount = None
+    seed: Natural = 0
+    env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
+    env_backend: Annotated[str | None, checks.optional(checks.one_of(["auto", "compiled", "gymnasium"]))] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class VideoSettings(Settings):
+    """What is filmed.
+
+    Attributes:
+      video: A .gif or .mp4 file to film the first episodes in.
+      n_video_episodes: How many to film; one by default.
+      overwrite: Whether to replace a video that is there.
+    """
+
+    video: OptionalPath = None
+    n_video_episodes: OptionalCount = None
+    overwrite: Flag = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in "n_video_episodes", "overwrite":
+            if getattr(self, name) and not self.video:
+                raise UsageError(f"{name} would be ignored. Name a file as video.")
+
+
+class Score(NamedTuple):
+    """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode.
+
+    `n_cut` counts the episodes that `max_timestep` cut short, whose returns are therefore partial.
+    """
+
+    mean: float
+    std: float
+    returns: list[float]
+    lengths: list[int]
+    env_name: str
+    n_cut: int = 0
+
+
+def play(
+    network: LoadedNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
+) -> Score:
+    if (film.n_video_episodes or 1) > settings.n_episodes:
+        raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
+    if film.video and settings.env_backend == "compiled":
+        raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
+    env, env_settings = choose_env(env, record, settings)
+    # With one environment, the first episodes are the same however many follow, filmed or not.
+    opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
+    with contextlib.ExitStack() as cleanup:
+        devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, record, settings))
+        if isinstance(opened, FilmedEnv) and film.video:
+            add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second, film.overwrite))
+            opened.film(film.n_video_episodes or 1, add_frame)
+        evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
+        episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
+    return score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))
+
+
+@contextlib.contextmanager
+def as_in_training(
+    env: CompiledEnv | EnvGroup, network: LoadedNetwork, record: Record, settings: PlaySettings
+) -> Iterator[int | None]:
+    """Checks that an environment suits the policy, and gives its wrappers the run's statistics. Yields the step cap.
+
+    The environment is closed at the end.
+    """
+    with contextlib.nullcontext() if isinstance(env, CompiledEnv) else contextlib.closing(env):
+        check_same_spaces(network, env, "The environment", "the policy")
+        check_can_normalize(env, "The environment", statistics_of(record))
+        with normalizing_by(env, statistics_of(record)):
+            yield step_cap_for(env, settings.max_timestep or record["settings"]["max_timestep_eval"])
+
+
+def check_return(index: int, raw_return: float) -> None:
+    if not np.isfinite(raw_return):
+        raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
+
+
+def score_of(raw_returns: Any, lengths: Any, env: Any, n_cut: int) -> Score:
+    returns = np.asarray(raw_returns, np.float64)
+    for index, raw_return in enumerate(returns):
+        check_return(index, raw_return)
+    return Score(
+        float(returns.mean()), float(returns.std()), returns.tolist(), list(map(int, lengths)), describe(env), n_cut
+    )
+
+
+def choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
+    """By default it is the one that the run evaluated on. An id of the run's has the arguments that it had there."""
+    kwargs, blueprint = settings.env_kwargs or {}, record["blueprint"]
+    if env is None:
+        if blueprint["environment"] is None:
+            raise UsageError(
+                "The run's environment was made by code of your own, so a checkpoint cannot name it. "
+                "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
+            )
+        env = blueprint["environment"]["id"]
+        with named_by(record["path"]):
+            import_env_module(env)
+    known = filter(None, [blueprint["environment"], blueprint.get("train_environment")])
+    if own := next((each for each in known if is_same_env(env, each["id"])), None):
+        kwargs = own["kwargs"] | kwargs
+    elif isinstance(env, str) and is_same_env(env, record["settings"]["env_name"]):
+        missing = [name for name in record["settings"]["env_kwargs"] or {} if name not in kwargs]
+        if missing:
+            raise UsageError(
+                f"The run made {env} with arguments that its checkpoint does not hold: {', '.join(missing)}. "
+                "Give them as env_kwargs."
+            )
+    backend = settings.env_backend or ("gymnasium" if is_gymnasium_id(env) else "auto")
+    return env, EnvSettings(env_backend=backend, env_kwargs=kwargs)

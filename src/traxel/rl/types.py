@@ -1,0 +1,125 @@
+"""What passes between collectors and algorithms. An algorithm is a record of pure functions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from traxel.models.model import Tree
+from traxel.trainer.schedules.scheduled import Clock, Scalar
+from traxel.trainer.state import Learner
+
+Metrics = dict[str, Scalar]
+PerSample = Float[Array, " batch"]
+
+
+class Rollout(NamedTuple):
+    """Real transitions only, as [time, env, ...]. Each environment's column is in order of time.
+
+    Attributes:
+      observation: What the policy saw, as the environment gave it.
+      action: What the policy sampled, before it was scaled and clipped to the space.
+      reward: After `clip_rewards`.
+      terminated: The episode is over, and nothing follows `next_observation`.
+      truncated: The episode was cut, though more could have followed `next_observation`.
+      next_observation: What the action led to: at an episode's end the final one, never the next start.
+      carry: The policy's memory before the first step, for an on-policy learner. It has no time axis.
+      collected_by: The weights and model state that acted, if they are older than the learner's. Nor have they.
+    """
+
+    observation: Tree
+    action: Array
+    reward: Float[Array, "time env"]
+    terminated: Bool[Array, "time env"]
+    truncated: Bool[Array, "time env"]
+    next_observation: Tree
+    carry: Tree = ()
+    collected_by: Tree = ()
+
+
+class EpisodeTotals(NamedTuple):
+    """Sums over the episodes that ended during a rollout."""
+
+    n_episodes: Tree
+    raw_return: Tree
+    length: Tree
+
+
+class Action(NamedTuple):
+    """`sample` goes into the rollout; `in_space` goes to the environment."""
+
+    sample: Array
+    in_space: Array
+
+
+class Actor(NamedTuple):
+    """How a policy chooses, for a batch of environments.
+
+    Attributes:
+      act: `(weights, model_state, carry, observations, noise) -> (action, carry)`. Zero noise is greedy.
+      draw_noise: `(key, batch_shape) -> noise` at temperature 1. One call covers a whole rollout.
+      initial_carry: `n_envs -> carry`: the memory at an episode's start. Feed-forward nets have none.
+      explore: `(key, clock) -> noise` for collecting, in place of `draw_noise`. The clock's step is [time, env], and
+        counts the environment steps before each.
+      refresh: `(weights, model_state, carry) -> carry`, whenever the weights have changed, for a carry that is a cache.
+    """
+
+    act: Callable[[Tree, Tree, Tree, Tree, Array], tuple[Action, Tree]]
+    draw_noise: Callable[[PRNGKeyArray, tuple[int, ...]], Array]
+    initial_carry: Callable[[int], Tree] = lambda n_envs: ()
+    explore: Callable[[PRNGKeyArray, Clock], Array] | None = None
+    refresh: Callable[[Tree, Tree, Tree], Tree] | None = None
+
+    def collecting_noise(self, key: PRNGKeyArray, shape: tuple[int, int], clock: Clock) -> Array:
+        """Returns the noise for [time, env] steps of training, from the clock's step on."""
+        if self.explore is None:
+            return self.draw_noise(key, shape)
+        return self.explore(key, clock.after(jnp.arange(shape[0] * shape[1], dtype=jnp.float32).reshape(shape)))
+
+    def forget(self, carry: Tree, mask: Bool[Array, " env"]) -> Tree:
+        """Clears the memory of the environments that start a new episode."""
+        return select_rows(mask, self.initial_carry(len(mask)), carry)
+
+
+class Algorithm(NamedTuple):
+    """An algorithm never calls an environment, so it runs on every collector.
+
+    Attributes:
+      init: `key -> learner`.
+      actor: The policy that collects and is evaluated.
+      learn: `(learner, rollout, key, clock) -> (learner, metrics)`. The clock counts the environment steps
+        before this rollout, and the metrics are scalars by tag.
+    """
+
+    init: Callable[[PRNGKeyArray], Learner]
+    actor: Actor
+    learn: Callable[[Learner, Rollout, PRNGKeyArray, Clock], tuple[Learner, Metrics]]
+
+
+class ReplayAlgorithm(NamedTuple):
+    """An algorithm that learns from a replay, whether that is filled by a collector or from a dataset.
+
+    Attributes:
+      init, actor: As in `Algorithm`.
+      observe: `(model_state, observations) -> model_state`, for each new batch that enters the replay.
+      learn: `(learner, replay, key, clock) -> (learner, replay, metrics)`. The clock counts the environment steps
+        before the latest round, and the replay is returned for its priorities.
+    """
+
+    init: Callable[[PRNGKeyArray], Learner]
+    actor: Actor
+    observe: Callable[[Tree, Tree], Tree]
+    learn: Callable[[Learner, Tree, PRNGKeyArray, Clock], tuple[Learner, Tree, Metrics]]
+
+
+def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tree:
+    return jax.tree.map(
+        lambda yes, no: jnp.where(jnp.expand_dims(mask, range(1, yes.ndim)), yes, no), if_true, if_false
+    )
+
+
+def in_a_row(steps: Tree) -> Tree:
+    """Merges the time and environment axes."""
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps)

@@ -1,0 +1,61 @@
+"""Stock datasets. None is downloaded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from traxel.errors import UsageError, install_hint
+from traxel.settings.checks import PathLike, local_path
+from traxel.supervised.data.files.arrays import read_idx
+from traxel.supervised.data.pipeline import Inputs, Pipeline
+
+_HELD_OUT_EVERY = 5
+
+
+def digits(batch_size: int = 64) -> Inputs:
+    """The 1,797 handwritten digits that scikit-learn ships, with every fifth one held out.
+
+    The images are 8x8, with pixels from 0 to 16 just as `load_digits().images` has them, so a trained
+    model takes those unscaled. The data is by E. Alpaydin and C. Kaynak, from the UCI repository.
+    """
+    try:
+        from sklearn.datasets import load_digits
+    except ImportError as error:
+        raise UsageError(f"The digits come with scikit-learn. {install_hint('examples')}") from error
+    data = load_digits()
+    is_held_out = np.arange(len(data.target)) % _HELD_OUT_EVERY == 0
+    return Inputs(
+        train_data=(data.images[~is_held_out], data.target[~is_held_out]),
+        eval_data=(data.images[is_held_out], data.target[is_held_out]),
+        batch_size=batch_size,
+    )
+
+
+def fashion_mnist(
+    data_dir: PathLike = "/usr/share/datasets/fashion-mnist",
+    batch_size: int = 128,
+    augment: Callable[..., Any] | None = None,
+) -> Inputs:
+    """Zalando Research's 60,000 training and 10,000 test images (MIT licence), as 28x28 floats from 0 to 1.
+
+    The default folder is that of Debian's `dataset-fashion-mnist`. A folder with MNIST's four files works too.
+    """
+    folder = local_path("data_dir", data_dir)
+    train, test = (
+        (_read_part(folder, f"{split}-images", 3) / np.float32(255), _read_part(folder, f"{split}-labels", 1))
+        for split in ("train", "t10k")
+    )
+    return Inputs(train if augment is None else Pipeline(train, augment=augment), test, batch_size)
+
+
+def _read_part(folder: Path, part: str, n_axes: int) -> Any:
+    names = [f"{part}{joint}idx{n_axes}-ubyte{suffix}" for joint in "-." for suffix in ("", ".gz")]
+    for name in names:
+        if (folder / name).is_file():
+            return read_idx(folder / name)
+    raise UsageError(
+        f"There is no {names[0]} in {folder}, gzipped or not. Install Debian's dataset-fashion-mnist, "
+        "or name the folder with the four IDX files as fashion_mnist.data_dir."
+    )

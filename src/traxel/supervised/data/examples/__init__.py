@@ -1,0 +1,1 @@
+"""A set of examples, in order and in batches."""

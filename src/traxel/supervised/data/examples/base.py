@@ -1,0 +1,101 @@
+"""A set of examples, as batches for training or as one exact pass."""
+
+import abc
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.models.model import Tree
+from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
+from traxel.supervised.data.described import Described
+from traxel.supervised.data.examples.order import Order
+from traxel.supervised.data.pipeline import Pipeline
+
+Pass = Callable[[], Iterator[tuple[Batch, int]]]
+
+
+class Examples(abc.ABC):
+    """Checks every batch that it gives out.
+
+    Attributes:
+      n_examples: None for a stream.
+      columns: The names of the inputs' columns, if they are a data frame.
+      is_random: Whether its examples differ each time they are read.
+      first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
+    """
+
+    n_examples: int | None = None
+    columns: list[str] | None = None
+    is_random = False
+    first: Batch
+
+    def __init__(self, name: str, pipeline: Pipeline) -> None:
+        self.name, self.pipeline = name, pipeline
+        self.description = pipeline.source if isinstance(pipeline.source, Described) else Described()
+        self._checks: list[Callable[[Batch, Origin], None]] = []
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether making a batch takes less time than handing it over from another thread."""
+        return False
+
+    @property
+    def example_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.first))
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Tells these examples from others, wherever their files lie. It reads only a part of large data."""
+
+    def suspecting_batches(self) -> contextlib.AbstractContextManager[None]:
+        """Adds to a refusal that the examples look like batches, if they do."""
+        return contextlib.nullcontext()
+
+    def from_position(self, seed: int, position: int, batch_size: int, rows: slice) -> Iterator[Batch]:
+        """Yields those rows of batch after batch, as if `position` examples had been taken already."""
+        assert self.n_examples
+        order = Order(self.n_examples, None if self.pipeline.shuffle is False else seed)
+        return (self._take(order.take(start, batch_size)[rows]) for start in itertools.count(position, batch_size))
+
+    def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
+        """Returns a function that yields each example once: those rows of full batches, and how many of all are real.
+
+        `limit` takes only that many: the first, or a fixed random choice if `is_sample`.
+        """
+        return lambda: (
+            (self._take(np.resize(numbers, batch_size)[rows]), len(numbers))
+            for numbers in self._numbers_of_pass(limit, is_sample, batch_size)
+        )
+
+    @abc.abstractmethod
+    def _take(self, numbers: Indices) -> Batch:
+        """For a set with random access."""
+
+    def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
+        """Makes `inputs` those of `first`, and puts every batch through `check` too."""
+        self._checks.append(check)
+        self.first = self.first._replace(inputs=inputs)
+
+    def check(self, batch: Batch, origin: Origin) -> None:
+        for check in self._checks:
+            check(batch, origin)
+
+    def _finish(self, batch: Batch, numbers: Any) -> Batch:
+        origin = Origin(self.name, numbers)
+        return self._held(checked(batch, origin, self.pipeline.id_to_mask), origin)
+
+    def _held(self, batch: Batch, origin: Origin) -> Batch:
+        inputs = jax.tree.map(lambda x, like: cast_like("inputs", x, like, origin), batch.inputs, self.first.inputs)
+        batch = Batch(inputs, cast_like("targets", batch.targets, self.first.targets, origin), batch.weights)
+        self.check(batch, origin)
+        return batch
+
+    def _numbers_of_pass(self, limit: int | None, is_sample: bool, batch_size: int) -> Iterator[Indices]:
+        assert self.n_examples
+        order, n = Order(self.n_examples, 0 if is_sample else None), min(limit or self.n_examples, self.n_examples)
+        return (order.take(start, min(batch_size, n - start)) for start in range(0, n, batch_size))

@@ -1,0 +1,1 @@
+"""Where examples come from: arrays, datasets and streams."""

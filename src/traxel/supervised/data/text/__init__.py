@@ -1,0 +1,1 @@
+"""Text, as data for a language model."""

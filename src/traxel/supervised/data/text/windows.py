@@ -1,0 +1,127 @@
+"""Text files, as windows of tokens for a language model."""
+
+import codecs
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import UsageError
+from traxel.settings import checks
+from traxel.supervised.data.described import Described
+from traxel.supervised.data.files.reading import open_unpacked, reading, spooled
+from traxel.supervised.data.pipeline import Inputs
+from traxel.supervised.data.text.codecs import Codec, open_codec
+from traxel.supervised.data.text.folders import list_files
+
+_DEFAULT_EVAL_FRACTION = 0.1
+_BLOCK_SIZE = 2**18
+# UTF-32's little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+class TextWindows(Described):
+    """Each window is its own target."""
+
+    @classmethod
+    def of(cls, codec: Codec, windows: npt.NDArray[Any], *weights: npt.NDArray[Any]) -> Self:
+        made = cls((windows, windows, *weights))
+        made.codec = codec
+        return made
+
+
+def text_files(
+    paths: Any,
+    length: int = 128,
+    batch_size: int = 16,
+    tokenizer: Any = None,
+    eval_paths: Any = None,
+    eval_fraction: float | None = None,
+    encoding: str = "utf-8",
+    eval_batch_size: int | None = None,
+) -> Inputs:
+    """Training sees windows from every offset. Evaluation cuts its text into windows, so each token counts once.
+
+    Args:
+      paths: Files, and folders of `.txt` files, packed by gzip, bzip2 or xz or not. They are joined in order.
+      length: Tokens in a window.
+      batch_size, eval_batch_size: In windows. Evaluation's is training's by default.
+      tokenizer: None for bytes; or a `tokenizer.json`, its folder, a name on the Hugging Face hub, or a tokenizer.
+      eval_paths: The held-out text.
+      eval_fraction: Without `eval_paths`, the share at the end that is held out. The default is 0.1.
+      encoding: For files without a byte-order mark.
+    """
+    length, codec = checks.check_count("length", length), open_codec(tokenizer)
+    if eval_paths is not None and eval_fraction is not None:
+        raise UsageError("eval_fraction would be ignored, because eval_paths is set. Set one of them to None.")
+    files, eval_files = list_files("paths", paths), None if eval_paths is None else list_files("eval_paths", eval_paths)
+    if shared := set(map(Path.resolve, files)).intersection(map(Path.resolve, eval_files or ())):
+        raise UsageError(f"{min(shared)} is among both paths and eval_paths, so it is not held out. Move it.")
+    tokens = _read_tokens("paths", files, codec, encoding, length, n_needed=length)
+    n_training = len(tokens) - length
+    if eval_paths is None:
+        share = _DEFAULT_EVAL_FRACTION if eval_fraction is None else checks.number(0, 1)("eval_fraction", eval_fraction)
+        n_training -= round(share * n_training)
+    if n_training < length:
+        raise UsageError(f"The text leaves {n_training} tokens to train on, and length is {length}. Give more text.")
+    training = TextWindows.of(codec, np.lib.stride_tricks.sliding_window_view(tokens[:n_training], length))
+    held_out = (
+        tokens[n_training:] if eval_files is None else _read_tokens("eval_paths", eval_files, codec, encoding, length)
+    )
+    if (n_held_out := len(held_out) - length) == 0:
+        return Inputs(training, None, batch_size, eval_batch_size)
+    windows = held_out[: n_held_out + -n_held_out % length].reshape(-1, length)
+    is_real = np.ones(windows.shape, bool)
+    is_real.flat[n_held_out:] = False
+    return Inputs(training, TextWindows.of(codec, windows, is_real), batch_size, eval_batch_size or batch_size)
+
+
+def _read_tokens(
+    setting: str, files: Sequence[Path], codec: Codec, encoding: str, n_padding: int, n_needed: int = 1
+) -> npt.NDArray[Any]:
+    def pieces() -> Iterator[bytes]:
+        n_tokens = 0
+        for tokens in (codec.encode(block) for path in files for block in _read_blocks(path, encoding)):
+            n_tokens += len(tokens)
+            yield tokens.tobytes()
+        if not n_tokens:
+            raise UsageError(f"{setting} holds no text: {', '.join(map(str, files)) or 'no file'}. Give a text file.")
+        if n_tokens < n_needed:
+            raise UsageError(f"The text has {n_tokens:,} tokens, and length is {n_needed:,}. Give more text.")
+        yield bytes(n_padding * codec.dtype.itemsize)
+
+    return spooled(pieces()).view(codec.dtype)
+
+
+def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
+    """Drops a byte-order mark and makes every line end in \\n. A block ends with a line, unless that is as long."""
+    with reading(path), open_unpacked(path) as file:
+        start = file.read(4)
+        file.seek(0)
+        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
+        try:
+            text = io.TextIOWrapper(file, encoding)
+            while block := text.read(_BLOCK_SIZE) + text.readline(_BLOCK_SIZE):
+                if "\0" in block:
+                    raise UsageError(
+                        f"{path} holds a null character. If it is text, set encoding, such as 'utf-16-le'."
+                    )
+                yield block
+        except (UnicodeError, LookupError) as error:
+            found = (
+                error.object[max(error.start - 20, 0) : error.end + 20]
+                if isinstance(error, UnicodeDecodeError)
+                else error
+            )
+            raise UsageError(
+                f"Cannot read {path} as {encoding}: {found!r}. Save it as UTF-8, or set encoding, such as 'cp1252'."
+            ) from error

@@ -1,0 +1,219 @@
+"""A supervised run's model, loaded for use."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.inference.network_specs import NetworkSpec, needs_model, rebuild_module, spec_of
+from traxel.inference.trained import Trained, as_array
+from traxel.models import TransformerDecoder
+from traxel.models.adapters import as_model
+from traxel.models.language_model import LanguageModel
+from traxel.models.model import Tree
+from traxel.models.world.world_model import WorldModel
+from traxel.seeds import derive_key
+from traxel.settings import checks
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings
+from traxel.supervised.data.batch import Origin, refuse_raw_pixels
+from traxel.supervised.data.examples.base import Examples
+from traxel.supervised.data.sources.column_order import in_order
+from traxel.supervised.data.sources.rows import without_frames
+from traxel.supervised.data.text.codecs import codec_from_plain
+from traxel.supervised.evaluation import Evaluation, Measurement
+from traxel.supervised.metrics import default_metrics, stock_loss_from_plain, stock_loss_to_plain
+from traxel.supervised.model_check import ModelCheck, check_vocabulary
+from traxel.supervised.tasks import EvalTask
+from traxel.supervised.trained.sampling import Sampler, SampleSettings
+from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.state import Learner
+
+
+def model_spec(module: Any, example: Tree, examples: Examples | None = None, loss_fn: Any = None) -> NetworkSpec:
+    """Returns what a checkpoint holds, beside the weights, for `TrainedModel`."""
+    is_text, has_buckets = (examples.description.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
+    return {
+        "kind": "model",
+        "network": spec_of(module, example),
+        "example": example,
+        "columns": examples.columns if examples else None,
+        "loss": stock_loss_to_plain(loss_fn),
+        "takes_any_length": bool(
+            is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder | WorldModel)
+        ),
+        "codec": examples.description.codec.to_plain() if examples and is_text else None,
+    }
+
+
+class TrainedModel(Trained):
+    """Maps a batch of inputs to the model's outputs, in evaluation mode. `load_model` makes one."""
+
+    def __init__(self, record: Record, model: Any = None) -> None:
+        self._module, self._example = (
+            rebuild_module(record["blueprint"]["network"], model),
+            record["blueprint"]["example"],
+        )
+        self._columns = record["blueprint"].get("columns")
+        self._model = as_model(self._module)
+        self._predict = jax.jit(self._infer)
+        super().__init__(record, model, lambda key: self._model.init(key, self._example))
+
+    def __call__(self, inputs: Tree) -> Tree:
+        return jax.device_get(self._predict(*self._network, self._to_batch(inputs)))
+
+    def apply(self, weights: Mapping[str, Any], inputs: Tree) -> Tree:
+        """The pure form, for `jax.grad` and `jax.jit`. Weights that are left out keep their trained values."""
+        return self._infer(self._as_tree(weights), self._state, self._to_batch(inputs))
+
+    def evaluate(
+        self,
+        labeled_data: Any,
+        metrics: Any = None,
+        batch_size: int = EvalTask.batch_size,
+        n_eval_batches: int | None = None,
+    ) -> dict[str, float]:
+        """Returns each metric's exact mean, by name. The arguments are those of `EvalTask`.
+
+        By default the metrics are the run's loss, and for a classifier the accuracy.
+        """
+        return self._measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
+
+    def _measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
+        """As `evaluate`, with the number of examples."""
+        if metrics is None:
+            metrics = default_metrics(self._stock_loss())
+        devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
+        evaluation = Evaluation.open("the evaluation data", self._model, task, devices, self._columns)
+        if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
+            raise needs_model("its export takes only one length")
+        if (
+            (codec := evaluation.examples.description.codec)
+            and self._codec
+            and codec.to_plain() != self._record["blueprint"]["codec"]
+        ):
+            raise UsageError(
+                "This text went through another tokenizer than that of training. Give text_files the same."
+            )
+        learner = devices.place(Learner(*self._network, ()))
+        evaluation.check(ModelCheck(self._module, self._model, self._example), learner)
+        return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
+
+    @flat_settings
+    def sample(self, prompt: str | Sequence[int] = "", *, sampling: SampleSettings) -> Any:
+        """Returns what a language model writes after the prompt: text for text, and tokens for tokens.
+
+        It takes the fields of `SampleSettings`.
+        """
+        sampler, vocab_size = self._sampler
+        if isinstance(prompt, str) and self._codec:
+            tokens = self._codec.encode(prompt.replace("\r\n", "\n")).tolist()
+            # Decoded together, since a tokenizer may drop the space at the start of a text.
+            whole = self._codec.decode(tokens + sampler.sample(self._network, tokens, sampling))
+            return whole[len(self._codec.decode(tokens)) :]
+        if isinstance(prompt, str) and prompt:
+            raise UsageError("This model was trained on bare tokens, not on text. Give the prompt as a list of them.")
+        tokens = checks.tuple_of(checks.check_natural)("the prompt's tokens", () if isinstance(prompt, str) else prompt)
+        if max(tokens, default=0) >= vocab_size:
+            raise UsageError(f"The prompt has token {max(tokens)}, but the model knows only those below {vocab_size}.")
+        return sampler.sample(self._network, tokens, sampling)
+
+    def start(self, batch_size: int, length: int) -> Tree:
+        """Returns a stock language model's empty cache, with room for `length` tokens."""
+        return self._call_language_model("start", batch_size, length)
+
+    def extend(self, tokens: Any, cache: Tree) -> tuple[Any, Tree]:
+        """Reads [batch, time] tokens on from the cache, and returns logits for the one after each. It is pure."""
+        return self._call_language_model("extend", jax.numpy.asarray(tokens), cache)
+
+    def _call_language_model(self, method: str, *arguments: Any) -> Any:
+        if not isinstance(self._module, LanguageModel):
+            raise UsageError(
+                f"Only RNNLM and TransformerLM have a cache to {method}. Call the model on whole sequences."
+            )
+        return self._module.apply({"params": self._network[0]}, *arguments, method=method)
+
+    def _stock_loss(self) -> Any:
+        if not (plain := self._record["blueprint"]["loss"]):
+            raise UsageError("The run's loss is your own, or unknown. Pass it among `metrics`.")
+        return stock_loss_from_plain(plain)
+
+    @functools.cached_property
+    def _codec(self) -> Any:
+        return (plain := self._record["blueprint"]["codec"]) and codec_from_plain(plain)
+
+    @functools.cached_property
+    def _sampler(self) -> tuple[Sampler, int]:
+        example, outputs = self._example, jax.eval_shape(self._infer, *self._network, self._example)
+        takes_tokens = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype.kind in "iu"
+        if not takes_tokens or getattr(outputs, "shape", ())[:-1] != example.shape:
+            raise UsageError("Only a language model can be sampled: one that maps tokens to logits for each of them.")
+        if not isinstance(self._module, LanguageModel):
+            ModelCheck(self._module, self._model, example).check_is_causal(Learner(*self._network, ()))
+        vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
+        return Sampler(self._module, self._model, example, vocab_size), vocab_size
+
+    def _infer(self, weights: Tree, state: Tree, inputs: Tree) -> Tree:
+        return self._model.apply(weights, state, inputs, jax.random.key(0), False)[0]
+
+    def _to_batch(self, inputs: Tree) -> Tree:
+        inputs = without_frames(in_order("the inputs", inputs, self._columns), self._example)
+        structure: Any = jax.tree.structure(self._example)
+        try:
+            parts = structure.flatten_up_to(inputs)
+        except ValueError as error:
+            raise UsageError(f"The model takes inputs nested as {jax.tree.map(np.shape, self._example)}.") from error
+        takes_any_length = self._record["blueprint"]["takes_any_length"]
+        leaves = [_conform(*pair, takes_any_length) for pair in zip(jax.tree.leaves(self._example), parts, strict=True)]
+        if not self._has_source and [x.shape[1:] for x in leaves] != [
+            x.shape[1:] for x in jax.tree.leaves(self._example)
+        ]:
+            raise needs_model(f"its export takes only shape {jax.tree.map(lambda x: x.shape[1:], self._example)}")
+        check_vocabulary(self._module, leaves[0], Origin("the inputs", range(len(leaves[0]))))
+        if len(sizes := {leaf.shape[0] for leaf in leaves}) > 1:
+            raise UsageError(f"The parts of the inputs must be equally long, but have lengths {sorted(sizes)}.")
+        return jax.tree.unflatten(structure, leaves)
+
+    def _example_inputs(self) -> dict[str, Tree]:
+        return {"inputs": self._example}
+
+    def _outputs(self, weights: Tree, **inputs: Tree) -> dict[str, Tree]:
+        return {"outputs": self._infer(weights, self._state, inputs["inputs"])}
+
+
+def load_model(path: PathLike, model: Any = None, *, step: int | str = "latest") -> TrainedModel:
+    """Returns a supervised run's model. It needs no gin file or data, and writes nothing.
+
+    Args:
+      path: A run's folder, a snapshot, a kept checkpoint, or a `model.pkl`.
+      model: The network, in place of the stock one or the export that the run stored.
+      step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
+    """
+    record = find_weights(path, step)
+    if record["blueprint"]["kind"] != "model":
+        raise UsageError(f"{path} holds a policy. Open it with traxel.load_policy.")
+    return TrainedModel(record, model)
+
+
+def _conform(example: Any, given: Any, takes_any_length: bool) -> Any:
+    wanted = f"The model takes a batch of inputs of shape {example.shape[1:]} and type {example.dtype}"
+    try:
+        batch = as_array(given)
+        with np.errstate(all="ignore"):
+            converted = batch.astype(example.dtype)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{wanted}, but got something else ({error}).") from error
+    refuse_raw_pixels("this batch", batch, example)
+    n_free_axes = 2 if takes_any_length else 1
+    if batch.ndim != example.ndim or batch.shape[n_free_axes:] != example.shape[n_free_axes:]:
+        raise UsageError(f"{wanted}, but got shape {batch.shape}. For one example, add a leading axis.")
+    if 0 in batch.shape[:n_free_axes]:
+        raise UsageError(f"{wanted}, but the batch is empty. Give at least one example.")
+    if example.dtype.kind in "biu" and isinstance(batch, np.ndarray) and not np.array_equal(converted, batch):
+        raise UsageError(f"{wanted}, but got {batch[converted != batch][0]}. Give them as they were in training.")
+    return converted

@@ -1,0 +1,1 @@
+"""Code that a trainer calls between its steps."""

@@ -1,0 +1,1 @@
+"""The train loop: the order of steps, evaluations and saves."""

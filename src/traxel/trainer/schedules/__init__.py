@@ -1,0 +1,1 @@
+"""Settings that change with the step, or with the run's own evaluations."""

@@ -1,0 +1,115 @@
+"""Settings that follow the run's own evaluations."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.settings import checks
+from traxel.settings.checks import Count, Fraction, Settings
+from traxel.settings.flat import flat_settings
+from traxel.trainer.schedules.scheduled import Clock, Controlled, Schedule
+from traxel.trainer.tracking.curves import Curve, evaluated_curves, find_curve, main_curve
+from traxel.trainer.tracking.history import History
+from traxel.trainer.tracking.summaries import Summaries
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    """The best score so far, the evaluations since the last gain, and the plateaus in all."""
+
+    best: float = -math.inf
+    n_stalled: int = 0
+    n_plateaus: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Plateau(Settings):
+    """Says when a metric has stopped getting better. By default that is the evaluation's return or loss.
+
+    Attributes:
+      highest, lowest: An evaluation metric that is best when high, or one that is best when low.
+      patience: How many evaluations in a row without a gain make a plateau.
+      min_improvement: The least that counts as a gain, as a share of the best so far.
+    """
+
+    highest: str | None = None
+    lowest: str | None = None
+    patience: Count = 5
+    min_improvement: Fraction = 0.001
+
+    def curve_among(self, curves: Sequence[Curve]) -> tuple[Curve, bool]:
+        """Also returns whether it is best when high."""
+        if self.highest and self.lowest:
+            raise UsageError("highest and lowest are both set, but a plateau is one metric's. Set one of them to None.")
+        if name := self.highest or self.lowest:
+            return find_curve("highest" if self.highest else "lowest", name, curves), bool(self.highest)
+        if main := main_curve(curves):
+            return main
+        raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
+
+    def progress(self, history: History, curves: Sequence[Curve]) -> Progress:
+        curve, is_high = self.curve_among(curves)
+        return history.fold(*curve, self._after if is_high else self._after_negated, Progress())
+
+    def _after(self, progress: Progress, score: float) -> Progress:
+        best, n_stalled = progress.best, progress.n_stalled + 1
+        if score > (best + self.min_improvement * abs(best) if math.isfinite(best) else best):
+            return Progress(score, 0, progress.n_plateaus)
+        return Progress(best, n_stalled, progress.n_plateaus + (n_stalled % self.patience == 0))
+
+    def _after_negated(self, progress: Progress, loss: float) -> Progress:
+        return self._after(progress, -loss)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reduction(Settings):
+    plateau: Plateau
+    factor: Fraction = 0.5
+    min_factor: Fraction = 0.0
+
+    def __call__(self, history: History, curves: Sequence[Curve] = ()) -> float:
+        n_plateaus = self.plateau.progress(history, curves or evaluated_curves(history)).n_plateaus
+        return max(self.factor**n_plateaus, self.min_factor)
+
+
+@flat_settings
+def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Controlled:
+    """Multiplies a number or a schedule by `factor` at each `Plateau`, but in all by no less than `min_factor`."""
+    return Controlled(value, reduction)
+
+
+class Controls:
+    """The `Controlled` ones among a trainer's settings. Their factors are curves, so checkpoints hold them."""
+
+    def __init__(self, settings: Mapping[str, Any], eval_curves: Sequence[Curve]) -> None:
+        self._eval_curves = eval_curves
+        self._settings = {name: value for name, value in settings.items() if isinstance(value, Controlled)}
+        for name, setting in self._settings.items():
+            if not eval_curves:
+                raise UsageError(f"{name} follows evaluations, and this run has none. Turn evaluation on.")
+            if isinstance(setting.control, _Reduction):
+                setting.control.plateau.curve_among(eval_curves)
+
+    def clock(self, step: int, history: History) -> Clock:
+        factors = {setting.key: np.float32(_factor(name, history)) for name, setting in self._settings.items()}
+        return Clock(np.float32(step), factors)
+
+    def update(self, step: int, summaries: Summaries) -> None:
+        for name, setting in self._settings.items():
+            old = _factor(name, summaries.history)
+            control, history = setting.control, summaries.history
+            factor = control(history, self._eval_curves) if isinstance(control, _Reduction) else control(history)
+            new = checks.number(0)(f"The factor that controls {name}", factor)
+            summaries.log("train", step, {f"control/{name}": new})
+            if new != old:
+                logger.info("At step %d, %s goes to %.4g times its set value.", step, name, new)
+
+
+def _factor(name: str, history: History) -> float:
+    return (history.latest("train", f"control/{name}") or (0, 1.0))[1]

@@ -1,0 +1,125 @@
+"""Settings that move with the step. A schedule has its own length, so no budget moves it."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from traxel.errors import UsageError, summarize
+from traxel.settings import checks
+from traxel.trainer.tracking.history import History
+
+Scalar = Float[Array, ""]
+Schedule = Callable[[Scalar], Any]
+"""Maps the trainer's step, a traced float32, to a value. Every Optax schedule is one."""
+
+_check_value = checks.number(0)
+_control_keys = itertools.count()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Controlled:
+    """A number or a schedule, times a factor that the run's history decides after each evaluation.
+
+    It is no function, so it cannot end up inside another schedule, where its factor would be lost.
+
+    Attributes:
+      value: What the factor multiplies.
+      control: Maps the `History` to the factor, which is 1 until the first evaluation.
+    """
+
+    value: float | Schedule
+    control: Callable[[History], float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", check_schedulable("The value to control", self.value))
+        if isinstance(self.value, Controlled) or not callable(self.control):
+            raise UsageError("Controlled takes a number or a plain schedule, and one function of the History.")
+        object.__setattr__(self, "_key", next(_control_keys))
+
+    @property
+    def key(self) -> int:
+        """Finds this setting's factor in a `Clock`."""
+        return vars(self)["_key"]
+
+
+ScheduledValue = float | Schedule | Controlled
+"""A setting that may change as the run goes on."""
+
+
+class Clock(NamedTuple):
+    """All that a moving setting depends on. It is an argument of compiled code, so no change recompiles that.
+
+    Attributes:
+      step: The trainer's, as a float32.
+      factors: One for each `Controlled` setting, by its key.
+    """
+
+    step: Any
+    factors: Mapping[int, Any] = {}
+
+    def after(self, n_steps: Any) -> Self:
+        return self._replace(step=self.step + n_steps)
+
+
+def linear_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
+    """Moves in a straight line to `final_value` over `decay_steps` of the trainer's steps, then stays."""
+    initial_value, decay_steps, final_value = _check_decay(initial_value, decay_steps, final_value)
+    return lambda step: final_value + (initial_value - final_value) * _share_left(step, decay_steps)
+
+
+def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
+    """As `linear_decay`, along half a cosine wave."""
+    initial_value, decay_steps, final_value = _check_decay(initial_value, decay_steps, final_value)
+
+    def schedule(step: Scalar) -> Scalar:
+        height = jnp.sin(jnp.pi / 2 * _share_left(step, decay_steps)) ** 2
+        return final_value + (initial_value - final_value) * height
+
+    return schedule
+
+
+def value_at(setting: ScheduledValue, clock: Clock) -> Scalar:
+    if isinstance(setting, Controlled):
+        return value_at(setting.value, clock) * clock.factors.get(setting.key, 1.0)
+    return jnp.asarray(setting(clock.step) if callable(setting) else setting, jnp.float32)
+
+
+def is_constant(setting: ScheduledValue | None) -> bool:
+    return not callable(setting) and not isinstance(setting, Controlled)
+
+
+def check_schedulable(name: str, value: Any) -> ScheduledValue:
+    if not callable(value):
+        return value if isinstance(value, Controlled) else _check_value(name, value)
+    try:
+        shape = jax.eval_shape(lambda clock: value_at(value, clock), Clock(np.float32(0))).shape
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"{name} must be a number, or a function of the step that JAX can trace ({summarize(error)}). "
+            "Use jnp.where in place of `if`; in gin, call the schedule's maker: @linear_decay()."
+        ) from error
+    if shape:
+        raise UsageError(f"The schedule for {name} must give one number, but gives shape {shape}.")
+    return value
+
+
+Schedulable = Annotated[ScheduledValue, check_schedulable]
+OptionalSchedulable = Annotated[ScheduledValue | None, checks.optional(check_schedulable)]
+
+
+def _check_decay(initial_value: float, decay_steps: int, final_value: float) -> tuple[float, int, float]:
+    return (
+        _check_value("initial_value", initial_value),
+        checks.check_count("decay_steps", decay_steps),
+        _check_value("final_value", final_value),
+    )
+
+
+def _share_left(step: Scalar, decay_steps: int) -> Scalar:
+    return jnp.maximum(float(decay_steps) - step, 0) / float(decay_steps)

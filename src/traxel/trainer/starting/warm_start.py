@@ -1,0 +1,138 @@
+"""Starts a new run from another's weights."""
+
+import collections
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from traxel.errors import UsageError, suggest
+from traxel.models.model import Tree
+from traxel.models.names import Place, covered, covers, places_of, starts_with
+from traxel.models.world.world_model import FITTED
+from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint, read_trax_checkpoint
+from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches, to_named
+from traxel.trainer.starting.restoring import upgraded
+from traxel.trainer.state import Learner
+
+logger = logging.getLogger(__name__)
+
+_VALUE_PARTS = ("value_head", "value_torso", "value_scale")
+
+
+def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None) -> Learner:
+    """Copies weights and model state by name: all of them, or those of the layers that the prefixes name."""
+    record = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else find_weights(path)
+    stored_state = upgraded(learner.model_state, record["model_state"])
+    weights, state = to_named(learner.weights), to_named(learner.model_state)
+    stored, fresh = record["weights"] | stored_state, weights | state
+    if prefixes is None:
+        copied, wanted = stored, fresh
+        if _only_one_has_a_value(record, weights):
+            copied, wanted = (
+                {name: x for name, x in arrays.items() if _top(name) not in _VALUE_PARTS} for arrays in (stored, fresh)
+            )
+        fix = _fix_for_whole(wanted, copied)
+    else:
+        there, here = places_of(record["weights"], stored_state), places_of(weights, state)
+        pairs = [pair for old, new in prefixes.items() for pair in _pairs(old, new, there, here, path)]
+        copied = upgraded(learner.model_state, {new: stored[old] for old, new in pairs})
+        needed = {*copied, *_state_of_copied_layers(copied, weights, covered(list(prefixes.values()), here), here)}
+        wanted = {name: array for name, array in fresh.items() if name in needed}
+        fix = "Narrow init_prefixes, or rename with a dict: {'name in the checkpoint': 'name here'}."
+    if problems := mismatches(wanted, copied):
+        raise UsageError(f"init_checkpoint {path} does not fit this model:{list_some(problems)}\n{fix}")
+    logger.info(
+        "Copied %d of %d arrays from %s (step %d):%s",
+        *(len(copied), len(fresh), path, record["step"], list_some(sorted(copied), limit=len(copied))),
+    )
+    return starting_from(learner, copied)
+
+
+def starting_from(learner: Learner, arrays: NamedArrays) -> Learner:
+    """Returns a new run's learner with these weights and model state, also wherever it holds a copy of the weights.
+
+    A target network is such a copy, and so is the point that a schedule-free optimizer pulls towards.
+    """
+    weights = to_named(learner.weights)
+    return Learner(
+        from_named(learner.weights, arrays),
+        from_named(learner.model_state, arrays),
+        *(from_named(tree, _for_copies(tree, weights, arrays)) for tree in (learner.slots, learner.extras)),
+    )
+
+
+def _for_copies(tree: Tree, weights: NamedArrays, arrays: NamedArrays) -> NamedArrays:
+    """A copy is a subtree that equals the weights of its names. Zeros alone are an optimizer's moments."""
+    subtrees: dict[str, NamedArrays] = collections.defaultdict(dict)
+    for name, array in to_named(tree).items():
+        parts = name.split("/")
+        for depth in range(1, len(parts) + 1):
+            if (rest := "/".join(parts[depth:])) in weights:
+                subtrees["/".join(parts[:depth])][rest] = array
+                break
+    return {
+        f"{start}/{name}".rstrip("/"): arrays[name].astype(own[name].dtype)
+        for start, own in subtrees.items()
+        if any(map(np.any, own.values())) and all(np.array_equal(x, weights[k].astype(x.dtype)) for k, x in own.items())
+        for name in own.keys() & arrays.keys()
+    }
+
+
+def _state_of_copied_layers(
+    copied: NamedArrays, weights: NamedArrays, named: list[str], here: dict[str, Place]
+) -> list[str]:
+    """Their weights are of no use without it. A world model's ranges are fitted to its own data."""
+    layers = {name.rpartition("/")[0] for name in copied.keys() & weights.keys()} - {""}
+    state = (name for name in named if name not in weights and FITTED not in name.split("/"))
+    return [name for name in state if any(starts_with(here[name].name, layer) for layer in layers)]
+
+
+def _only_one_has_a_value(record: Record, weights: NamedArrays) -> bool:
+    """Then the policy is copied alone. Q values are no policy's logits, so a Q network must fit as a whole."""
+    is_policy = record.get("blueprint", {}).get("heads", {}).get("kind") in ("policy", "policy_and_value")
+    return is_policy and len({"value_head" in map(_top, names) for names in (record["weights"], weights)}) > 1
+
+
+def _fix_for_whole(wanted: NamedArrays, copied: NamedArrays) -> str:
+    misfits = {_top(line.partition(":")[0]) for line in mismatches(wanted, copied)}
+    if misfits == {"normalizer"}:
+        return "Set normalize_observations as that run did, since its network expects the same inputs."
+    fitting = sorted({_top(name) for name in copied} - misfits)
+    example = f", such as {fitting}" if fitting else "; a dict renames them"
+    return f"Build the same model, or name the layers to copy in init_prefixes{example}."
+
+
+def _pairs(old: str, new: str, there: dict[str, Place], here: dict[str, Place], path: Path) -> list[tuple[str, str]]:
+    """Returns the name in the checkpoint and the name here of each array that one entry of the prefixes covers."""
+    names = covered([old], there)
+    if not names:
+        tops = sorted({_top(place.name) for place in there.values()})
+        raise UsageError(
+            f"Nothing in init_checkpoint {path} matches the prefix {old!r}. "
+            f"Its names start with: {', '.join(tops)}.{suggest(old, tops)}"
+        )
+    # State may lie in the same collection here, or in none, as when a linen layer goes to an NNX model.
+    by_place = {Place(place.name): name for name, place in here.items()} | {p: name for name, p in here.items()}
+
+    def renamed(name: str) -> str:
+        if old != new and not starts_with(name, old):
+            raise UsageError(f"init_prefixes cannot rename the pattern {old!r}. Rename each layer by its own name.")
+        return name if old == new else f"{new}/{name[len(old) :].lstrip('/')}".strip("/")
+
+    def name_here(name: str) -> str:
+        place = there[name]
+        if not covers(old, place.name) or (covers(old, name) and renamed(name) in here):
+            return renamed(name)
+        moved = renamed(place.name)
+        return by_place.get(Place(moved, place.collection)) or by_place.get(Place(moved), moved)
+
+    # A layer that has no such state here does not need it.
+    return [(name, name_here(name)) for name in names if covers(old, name) or name_here(name) in here]
+
+
+def _top(name: str) -> str:
+    return name.partition("/")[0]

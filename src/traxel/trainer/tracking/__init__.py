@@ -1,0 +1,1 @@
+"""What a run logs: its metrics, history and summaries."""

@@ -1,0 +1,56 @@
+"""Names the curves that evaluation writes, and finds the one that a user means."""
+
+from collections.abc import Mapping, Sequence
+
+from traxel.errors import UsageError, suggest
+from traxel.trainer.tracking.history import History
+
+Curve = tuple[str, str]
+"""A folder and a tag."""
+Scores = Mapping[Curve, float]
+
+EVAL = "eval"
+TRAIN_SAMPLE = "train_sample"
+RETURN = "eval/raw_reward_mean/temperature_"
+LOSS = "metrics/loss"
+
+
+def name_of(curve: Curve) -> str:
+    """The tag alone for the folder `eval`, and otherwise with its folder in front."""
+    return curve[1] if curve[0] == EVAL else "/".join(curve)
+
+
+def kind_of(folder: str) -> str:
+    """Leaves out the task's name, if the folder has one."""
+    return folder.rpartition("/")[2]
+
+
+def evaluated_curves(history: History) -> list[Curve]:
+    folders = [folder for folder in history.modes if kind_of(folder) in (EVAL, TRAIN_SAMPLE)]
+    return [(folder, tag) for folder in folders for tag in history.metrics_for_mode(folder)]
+
+
+def find_curve(setting: str, name: str, curves: Sequence[Curve]) -> Curve:
+    """Takes a whole name, or as many of its parts as tell it from the others. Held-out data goes first."""
+    matches = [curve for curve in curves if name_of(curve) == name] or [c for c in curves if _abbreviates(name, c)]
+    matches = [curve for curve in matches if kind_of(curve[0]) == EVAL] or matches
+    if len(matches) > 1:
+        raise UsageError(f"{setting} is {name!r}, which could be {' or '.join(map(name_of, matches))}. Write one.")
+    if not matches:
+        names = list(map(name_of, curves))
+        hint = suggest(str(name), [*names, *(tag.partition("/")[2] for _, tag in curves)])
+        raise UsageError(f"{setting} is {name!r}, but this run evaluates {', '.join(names) or 'nothing'}.{hint}")
+    return matches[0]
+
+
+def main_curve(curves: Sequence[Curve]) -> tuple[Curve, bool] | None:
+    """Returns the curve that says most about a run, and whether it is best when high. The first task goes first."""
+    held_out = [curve for curve in curves if kind_of(curve[0]) == EVAL]
+    if returns := [curve for curve in held_out if curve[1].startswith(RETURN)]:
+        return min(returns, key=lambda curve: float(curve[1].removeprefix(RETURN))), True
+    return next(((curve, False) for curve in held_out if curve[1] == LOSS), None)
+
+
+def _abbreviates(name: str, curve: Curve) -> bool:
+    parts = iter("/".join(curve).split("/"))
+    return all(part in parts for part in str(name).split("/"))

@@ -1,0 +1,162 @@
+"""A run's summary writers and its history, fed together."""
+
+import ast
+import contextlib
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from traxel.errors import RunError, UsageError
+from traxel.jaxboard import SummaryWriter, media
+from traxel.jaxboard.run_writer import RunWriter, find_run_subfolders
+from traxel.jaxboard.writer import naming
+from traxel.secrets import redact_text
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import storage_at
+from traxel.trainer.tracking.history import History
+from traxel.urls import is_remote
+
+
+class Summaries:
+    """Opens one writer for each subfolder, on first use.
+
+    Args:
+      folder: The run's folder, or None to write nothing.
+      history: The curves so far.
+      start_step: The first step that this start will log.
+      origin: For a new branch, the run or kept checkpoint that its history comes from.
+
+    Attributes:
+      has_written: Whether any file was made or changed.
+    """
+
+    def __init__(self, folder: Path | None, history: History, start_step: int, origin: Path | None = None) -> None:
+        self.history = history
+        self.has_written = False
+        self._folder, self._start_step = folder, start_step
+        self._origin = origin and _run_of(origin)
+        self._has_rewound = False
+        self._writers: dict[str, RunWriter] = {}
+        self._opening = threading.RLock()
+
+    def writer(self, name: str) -> SummaryWriter:
+        if not is_subfolder(name):
+            raise UsageError(f"A writer is named by a subfolder of the run, such as 'samples', but got {name!r}.")
+        if name not in self._writers:
+            with self._opening:
+                self._writers[name] = self._writers.get(name) or self._open(name)
+        return self._writers[name]
+
+    def rewind(self) -> None:
+        """Sets aside what earlier starts logged from `start_step` on, in every subfolder. Call it before training."""
+        if self._has_rewound or self._folder is None:
+            return
+        try:
+            names = [name for name in find_run_subfolders(self._folder) if not _is_in_other_run(self._folder, name)]
+        except OSError as error:
+            raise RunError(redact_text(f"Cannot read the summaries in {self._folder}: {error.strerror}.")) from error
+        for name in names:
+            self.writer(name)
+        for writer in list(self._writers.values()):
+            writer.rewind(self._start_step)
+        self._has_rewound = True
+
+    def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
+        """Adds to the history and the mode's writer. A curve never gets a second point at one step."""
+        for tag, value in metrics.items():
+            latest = self.history.latest(mode, tag)
+            if latest is None or latest[0] != step:
+                self.write_scalar(mode, tag, step, value)
+                self.history.append(mode, tag, step, value)
+
+    def log_any(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
+        """Writes each value in the form that suits it. Returns those that are numbers."""
+        writer, numbers = self.writer(mode), {}
+        for tag, value in values.items():
+            if isinstance(value, str):
+                writer.text(tag, value, step, markdown=False)
+                continue
+            with naming(tag):
+                if media.as_array(value).dtype.kind in "OSU":
+                    raise UsageError(f"It must be a number, an image or a string, but is a {type(value).__name__}.")
+                array = media.as_numbers(value)
+            if array.size == 1:
+                numbers[tag] = float(array.item())
+            else:
+                writer.image(tag, array, step)
+        self.log(mode, step, numbers)
+        return numbers
+
+    def write_scalar(self, mode: str, tag: str, step: int, value: float) -> None:
+        """Skips the history, which must not depend on the clock."""
+        self.writer(mode).scalar(tag, value, step)
+
+    def write_text(self, tag: str, text: str) -> None:
+        """Shows a note about this start in the Text tab, exactly as given."""
+        self.writer("train").text(tag, text, self._start_step, markdown=False)
+
+    def write_settings(self, mode: str, settings: Mapping[str, Any], bindings: Mapping[str, str]) -> None:
+        """Fills the HParams tab from the settings as they were given, and from gin's text for each binding."""
+        repeated = {f"{owner}.{name}" for owner in (settings["trainer"], "train", "train_rl") for name in settings}
+        bound = {name: _bound_value(text, bindings) for name, text in bindings.items() if name not in repeated}
+        self.writer(mode).hparams(bound | dict(settings))
+
+    def write_history(self) -> None:
+        """Writes out the curves that a new branch brought along. Each writer does so as it opens."""
+        for mode in self.history.modes:
+            self.writer(mode)
+
+    def flush(self) -> None:
+        for writer in list(self._writers.values()):
+            writer.flush()
+
+    def close(self) -> None:
+        writers, self._writers, self._folder = self._writers, {}, None
+        with contextlib.ExitStack() as closing:
+            for writer in writers.values():
+                closing.callback(writer.close)
+
+    def _open(self, name: str) -> RunWriter:
+        if self._folder is None:
+            return RunWriter(None, name)
+        if not is_remote(self._folder) and not self._folder.is_dir():
+            raise RunError(
+                f"{self._folder} was moved or deleted while the run was training. Resume it where it is now."
+            )
+        if _is_in_other_run(self._folder, name):
+            raise UsageError(f"The subfolder {name!r} belongs to another run. Give the writer another name.")
+        self.has_written = True
+        writer = RunWriter(self._folder, name)
+        if self._has_rewound:
+            writer.rewind(self._start_step)
+        if self._start_step == 0 and (tags := self.history.metrics_for_mode(name)):
+            points = [(step, tag, value) for tag in tags for step, value in self.history.get(name, tag)]
+            writer.inherit(points, self._origin and self._origin / name)
+        return writer
+
+
+def _run_of(checkpoint: Path) -> Path:
+    folder = checkpoint.parent if checkpoint.name == layout.RECORD else checkpoint
+    return folder.parent.parent if folder.parent.name == layout.KEPT else folder
+
+
+def _is_in_other_run(run: Path, name: str) -> bool:
+    parts = name.split("/")
+    return any(layout.RECORD in storage_at(run).list("/".join(parts[:depth])) for depth in range(1, len(parts) + 1))
+
+
+def _bound_value(text: str, bindings: Mapping[str, str]) -> Any:
+    """A reference stays as text, and a macro gives its own binding's value."""
+    for _ in bindings:
+        if not (text.startswith("%") and text[1:] in bindings):
+            break
+        text = bindings[text[1:]]
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+def is_subfolder(name: Any) -> bool:
+    return isinstance(name, str) and name.isprintable() and not {"", ".", ".."}.intersection(name.split("/"))
