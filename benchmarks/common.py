@@ -64,16 +64,19 @@ def whole_process(command, **variables):
 def fingerprint(folder):
     """Returns all that must be the same, to the bit, in two runs: state, history, last and best weights, curves."""
     record = read_checkpoint(folder, with_side_files=True)
-    state = {name: record[name] for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")}
+    state = {
+        name: getattr(record, name)
+        for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")
+    }
     curves = {}
     for subfolder in {path.parent for path in folder.glob("*/events.out.*")}:
         events = EventAccumulator(str(subfolder), STORE_EVERYTHING_SIZE_GUIDANCE).Reload()
         for tag in events.Tags()["scalars"]:
             if not re.search("timing/|per.second", tag):
                 curves[subfolder.name, tag] = [(point.step, point.value) for point in events.Scalars(tag)]
-    for name in (f"snapshots/{record['step']}", "checkpoints/best"):
-        state[name] = [read_checkpoint(path)["weights"] for path in folder.glob(name)]
-    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), state), curves, record["is_fallback"]
+    for name in (f"snapshots/{record.step}", "checkpoints/best"):
+        state[name] = [read_checkpoint(path).weights for path in folder.glob(name)]
+    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), state), curves, record.reading.is_fallback
 
 
 def describe_machine():

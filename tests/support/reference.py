@@ -20,7 +20,7 @@ FOR_TRAXEL_ALONE = {
     "Controlled": ["key"],
     "History": ["from_dict", "to_dict"],
     "Pipeline": ["choices"],
-    "PolicyAndValue": ["blueprint", "frozen_towers", "infer", "prepare", "seeded_towers"],
+    "PolicyAndValue": ["spec", "frozen_towers", "infer", "prepare", "seeded_towers"],
 }
 PACKAGES = [traxel, *(each for name in traxel.__all__ if inspect.ismodule(each := getattr(traxel, name)))]
 

@@ -77,7 +77,7 @@ def small_awr(env="CartPole-v1", output_dir=None, **settings):
 def replay_of(folder):
     """The rows that the run would resume with, by name."""
     record = read_checkpoint(folder, with_side_files=True)
-    first_row = record["source"].get("replay/first_row", 0)
+    first_row = record.source.get("replay/first_row", 0)
     pieces = [
         {k: x[max(first_row - start, 0) :] for k, x in rows.items()} for start, rows in read_log(record, "replay")
     ]
@@ -102,9 +102,9 @@ def assert_identical(first, second):
 def assert_same_run(first, second, *, with_history=True):
     sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source"]
     records = [read_checkpoint(folder, with_side_files=True) for folder in (first, second)]
-    assert not any(record["is_fallback"] for record in records)
+    assert not any(record.reading.is_fallback for record in records)
     for section in [*sections, "history", "best_checkpoints"] if with_history else sections:
-        assert_identical(*(record[section] for record in records))
+        assert_identical(*(getattr(record, section) for record in records))
     assert_identical(replay_of(first), replay_of(second))
 
 

@@ -245,7 +245,7 @@ def _close_all(members: dict[str, Member], exception: tuple[Any, ...]) -> None:
 
 def _saved_step(run: Path) -> int:
     try:
-        return read_checkpoint(run)["step"]
+        return read_checkpoint(run).step
     except UsageError:  # It has not begun; or it is damaged, and fails alone.
         return 0
 

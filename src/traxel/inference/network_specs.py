@@ -42,22 +42,22 @@ def without_export(problem: str) -> NetworkSpec:
     return {"export": None, "problem": problem}
 
 
-def is_stock(blueprint: NetworkSpec) -> bool:
-    return "export" not in blueprint
+def is_stock(spec: NetworkSpec) -> bool:
+    return "export" not in spec
 
 
-def rebuild_module(blueprint: NetworkSpec, model: Any = None) -> Any:
-    """Returns the caller's `model` if there is one, or else the blueprint's network, which may not train."""
+def rebuild_module(spec: NetworkSpec, model: Any = None) -> Any:
+    """Returns the caller's `model` if there is one, or else the spec's network, which may not train."""
     if model is not None:
         return instantiate("model", model)
-    if is_stock(blueprint):
-        return _stock_network(blueprint)
-    if blueprint["export"] is None:
-        raise needs_model(f"JAX could not export it ({blueprint['problem']})")
+    if is_stock(spec):
+        return _stock_network(spec)
+    if spec["export"] is None:
+        raise needs_model(f"JAX could not export it ({spec['problem']})")
     try:
-        return _from_export(blueprint["export"])
+        return _from_export(spec["export"])
     except Exception as error:
-        versions = f"JAX {jax.__version__} cannot run its export from JAX {blueprint['jax_version']}"
+        versions = f"JAX {jax.__version__} cannot run its export from JAX {spec['jax_version']}"
         raise needs_model(f"{versions} ({summarize(error)})") from error
 
 
@@ -79,11 +79,11 @@ def _as_plain_tuples(value: Any) -> Any:
     return tuple(map(_as_plain_tuples, value)) if isinstance(value, tuple) else value
 
 
-def _stock_network(blueprint: NetworkSpec) -> Any:
-    if blueprint["name"] not in STOCK_NETWORKS:
-        raise UsageError(f"This Traxel has no network {blueprint['name']!r}. Upgrade it.")
-    arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in blueprint["arguments"].items()}
-    return STOCK_NETWORKS[blueprint["name"]](**arguments)
+def _stock_network(spec: NetworkSpec) -> Any:
+    if spec["name"] not in STOCK_NETWORKS:
+        raise UsageError(f"This Traxel has no network {spec['name']!r}. Upgrade it.")
+    arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in spec["arguments"].items()}
+    return STOCK_NETWORKS[spec["name"]](**arguments)
 
 
 def _export(model: Model, inputs: Tree) -> bytes:

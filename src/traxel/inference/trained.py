@@ -15,11 +15,10 @@ from traxel.export.exportable import Exportable, named_leaves
 from traxel.inference.network_specs import is_stock, needs_model
 from traxel.models.model import Tree
 from traxel.settings.checks import PathLike
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches
 from traxel.trainer.starting.restoring import upgraded
 
-_ENTRIES_FOR_INFERENCE = ("step", "settings", "blueprint", "weights", "model_state")
 _ENV_SETTINGS = ("env_name", "eval_env")
 
 
@@ -31,27 +30,28 @@ class Trained(abc.ABC):
       settings: The run's settings, as plain data.
     """
 
-    def __init__(self, record: Record, model: Any, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]]) -> None:
-        self._record: Record = {name: record[name] for name in _ENTRIES_FOR_INFERENCE} | {"path": record.get("path")}
-        self._has_source = model is not None or is_stock(record["blueprint"]["network"])
-        self.training_step: int = record["step"]
-        self.settings: dict[str, Any] = record["settings"]
+    def __init__(self, checkpoint: Checkpoint, model: Any, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]]) -> None:
+        self._has_source = model is not None or is_stock(checkpoint.network_spec["network"])
+        self.training_step: int = checkpoint.step
+        self.settings: dict[str, Any] = checkpoint.settings
         self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
-        stored_state = self._record["model_state"] = upgraded(state, record["model_state"])
-        if problems := mismatches(self._template, record["weights"]) + mismatches(state, stored_state):
+        stored_state = upgraded(state, checkpoint.model_state)
+        snapshot = checkpoint.as_snapshot().replace(model_state=stored_state)
+        self._checkpoint = snapshot.with_reading(path=checkpoint.reading.path)
+        if problems := mismatches(self._template, checkpoint.weights) + mismatches(state, stored_state):
             raise UsageError(f"The model does not fit the run:{list_some(problems)}\nPass the one that was trained.")
         self._state = from_named(state, stored_state)
-        self._take_weights(record["weights"])
+        self._take_weights(checkpoint.weights)
 
     @property
     def weights(self) -> NamedArrays:
         """A new dict of read-only arrays, by names such as "torso/dense_0/kernel". See `with_weights`."""
-        return _read_only(self._record["weights"])
+        return _read_only(self._checkpoint.weights)
 
     @property
     def model_state(self) -> NamedArrays:
         """The same for what gradients do not train, such as observation statistics."""
-        return _read_only(self._record["model_state"])
+        return _read_only(self._checkpoint.model_state)
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """Returns a copy in which these weights replace those of their names."""
@@ -81,14 +81,14 @@ class Trained(abc.ABC):
         """The pure function to export."""
 
     def _take_weights(self, weights: NamedArrays) -> None:
-        self._record = self._record | {"weights": weights}
+        self._checkpoint = self._checkpoint.replace(weights=weights)
         self._network: tuple[Tree, Tree] = jax.device_put((from_named(self._template, weights), self._state))
 
     def _as_tree(self, weights: Mapping[str, Any]) -> Tree:
         return from_named(self._template, self._completed(weights))
 
     def _completed(self, weights: Mapping[str, Any]) -> dict[str, Any]:
-        own = self._record["weights"]
+        own = self._checkpoint.weights
         if not isinstance(weights, Mapping):
             raise UsageError(f"The weights must be a dict from names to arrays, but are a {type(weights).__name__}.")
         for name, array in weights.items():
@@ -113,12 +113,12 @@ class Trained(abc.ABC):
             return outputs
 
         jax.eval_shape(function, self.weights, examples)
-        blueprint = self._record["blueprint"]
-        network = blueprint["network"] if is_stock(blueprint["network"]) else None
+        spec = self._checkpoint.network_spec
+        network = spec["network"] if is_stock(spec["network"]) else None
         shapes = {name: f"{array.dtype}{list(array.shape[1:])}" for name, array in examples.items()}
         settings = _without_env_arguments(self.settings)
         metadata = {"step": self.training_step, "settings": settings, "network": network, "inputs": shapes}
-        metadata |= {name: entry for name, entry in blueprint.items() if name.endswith("_space")}
+        metadata |= {name: entry for name, entry in spec.items() if name.endswith("_space")}
         return Exportable(function, self.weights, self.model_state, examples, list(order), metadata)
 
 

@@ -36,8 +36,8 @@ def _load_run(run: Path) -> History:
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
     try:
-        record = find_weights(run)
-        history = History() if record.get("is_snapshot") and logged else History.from_dict(record["history"])
+        checkpoint = find_weights(run)
+        history = History() if checkpoint.is_snapshot and logged else History.from_dict(checkpoint.history)
     except UsageError:
         if not logged:
             raise

@@ -11,7 +11,7 @@ from traxel.results.groups import read_group
 from traxel.secrets import redact
 from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints.finding import find_weights, stored_copies
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.reading import NoCheckpointError, find_damage
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
@@ -43,25 +43,25 @@ def _inspect(place: Path, step: int | str) -> dict[str, Any]:
         if files := _files(place, None):
             return {"files": files}
         raise
-    record = latest if step == "latest" else find_weights(place, step)
-    history = History.from_dict(record["history"])
+    checkpoint = latest if step == "latest" else find_weights(place, step)
+    history = History.from_dict(checkpoint.history)
     return {
-        "kind": record["blueprint"]["kind"],
-        "trainer": record["settings"]["trainer"],
-        "step": record["step"],
-        "epoch": record["epoch"],
-        "format_version": record["format_version"],
-        "network": _network(record["blueprint"]["network"]),
-        "settings": record["settings"],
+        "kind": checkpoint.network_spec["kind"],
+        "trainer": checkpoint.settings["trainer"],
+        "step": checkpoint.step,
+        "epoch": checkpoint.epoch,
+        "format_version": checkpoint.reading.format_version,
+        "network": _network(checkpoint.network_spec["network"]),
+        "settings": checkpoint.settings,
         "changes": [
-            change | {side: redact(change[side], change["name"]) for side in ("old", "new")}
-            for change in record["changes"]
+            change._replace(old=redact(change.old, change.name), new=redact(change.new, change.name))._asdict()
+            for change in checkpoint.changes
         ],
-        "n_weights": sum(array.size for array in record["weights"].values()),
-        "weights": _shapes(record["weights"]),
-        "model_state": _shapes(record["model_state"]),
+        "n_weights": sum(array.size for array in checkpoint.weights.values()),
+        "weights": _shapes(checkpoint.weights),
+        "model_state": _shapes(checkpoint.model_state),
         "files": _files(place, latest),
-        "best_checkpoints": record.get("best_checkpoints", {}),
+        "best_checkpoints": checkpoint.best_checkpoints,
         "metrics": {
             mode: {tag: _extremes(history.get(mode, tag)) for tag in history.metrics_for_mode(mode)}
             for mode in history.modes
@@ -69,12 +69,12 @@ def _inspect(place: Path, step: int | str) -> dict[str, Any]:
     }
 
 
-def _network(blueprint: dict[str, Any]) -> str:
-    if is_stock(blueprint):
-        return f"stock {blueprint['name']}"
-    if blueprint["export"] is None:
+def _network(spec: dict[str, Any]) -> str:
+    if is_stock(spec):
+        return f"stock {spec['name']}"
+    if spec["export"] is None:
         return "your own; loading needs its source"
-    return f"your own; stored as an export from JAX {blueprint['jax_version']}"
+    return f"your own; stored as an export from JAX {spec['jax_version']}"
 
 
 def _shapes(arrays: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +91,7 @@ def _extremes(points: list[tuple[int, float]]) -> dict[str, Any]:
     return {name: {"step": step, "value": value} for name, (step, value) in chosen.items()}
 
 
-def _files(place: Path, latest: Record | None) -> list[dict[str, Any]]:
+def _files(place: Path, latest: Checkpoint | None) -> list[dict[str, Any]]:
     steps: dict[Path, int | None] = {at / layout.RECORD: step for step, at in stored_copies(place, latest)}
     folders = [layout.kept_folder(label) for label in (*layout.BEST_LABELS, layout.BEST_WEIGHTS)]
     folders += [f"{layout.SET_ASIDE}/{name}" for name in storage_at(place).list(layout.SET_ASIDE)]
@@ -113,10 +113,10 @@ def _health(step: int | None, path: Path, checked: dict[str, str | None]) -> dic
     if not path.exists():
         return entry | {"problem": f"{path} is missing"}
     try:
-        record, problems = find_damage(path, checked)
+        checkpoint, problems = find_damage(path, checked)
     except UsageError as error:
         return entry | {"problem": str(error)}
     if problems:
         others = f", and {len(problems) - 1:,} more of its files" if len(problems) > 1 else ""
-        return entry | {"step": record["step"], "problem": problems[0] + others}
-    return entry | {"step": record["step"], "is_whole": True, "is_snapshot": bool(record.get("is_snapshot"))}
+        return entry | {"step": checkpoint.step, "problem": problems[0] + others}
+    return entry | {"step": checkpoint.step, "is_whole": True, "is_snapshot": checkpoint.is_snapshot}

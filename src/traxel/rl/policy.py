@@ -26,7 +26,7 @@ from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.state import Learner
@@ -44,8 +44,10 @@ class Policy(Trained):
     _carry: Tree
     _n_draws: Iterator[int]
 
-    def __init__(self, record: Record, model: Any = None, temperature: float = 0.0, seed: int | None = None) -> None:
-        self._functions = rebuild_network(record["blueprint"], model)
+    def __init__(
+        self, checkpoint: Checkpoint, model: Any = None, temperature: float = 0.0, seed: int | None = None
+    ) -> None:
+        self._functions = rebuild_network(checkpoint.network_spec, model)
         self.observation_space, self.action_space = self._functions.observation_space, self._functions.action_space
         self._temperature = _check_temperature("temperature", temperature)
         self._seed = draw_seed() if seed is None else checks.check_natural("seed", seed)
@@ -55,7 +57,7 @@ class Policy(Trained):
         self._act_compiled, self._infer_compiled = jax.jit(self._act), jax.jit(self._functions.infer)
         self._draw_noise = jax.jit(lambda key, n: self._actor.draw_noise(as_key(key), (n,)), static_argnums=1)
         self._no_noise = np.zeros((1, *self._functions.distribution.noise_shape), np.float32)
-        super().__init__(record, model, self._functions.init)
+        super().__init__(checkpoint, model, self._functions.init)
 
     def __call__(self, observation: Any, temperature: float | None = None) -> Any:
         """Returns the action, and remembers the observation. The temperature is the policy's own by default."""
@@ -136,7 +138,7 @@ class Policy(Trained):
           **settings: The fields of `PlaySettings` and `VideoSettings`.
         """
         settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
-        return playing.play(self._functions, Learner(*self._network, ()), self._record, env, settings, film)
+        return playing.play(self._functions, Learner(*self._network, ()), self._checkpoint, env, settings, film)
 
     @flat_settings
     def record(
@@ -148,14 +150,14 @@ class Policy(Trained):
         """
         settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
-        return recording.record_episodes(self._functions, learner, self._record, env, settings, path, overwrite)
+        return recording.record_episodes(self._functions, learner, self._checkpoint, env, settings, path, overwrite)
 
     def sync_normalization(self, env: Any) -> None:
         """Sets an environment's `NormalizeObservation` and `NormalizeReward` to training's statistics, for good.
 
         Call it before playing in a loop of your own. `evaluate` and `record` need no such call.
         """
-        group, statistics = as_group(env, is_owner=False), statistics_of(self._record)
+        group, statistics = as_group(env, is_owner=False), statistics_of(self._checkpoint)
         if not statistics:
             raise UsageError(
                 "The run saved no statistics of a NormalizeObservation or NormalizeReward. Leave this out."
@@ -164,7 +166,7 @@ class Policy(Trained):
         group.set_statistics(dict.fromkeys(group.get_statistics(), wrappers.frozen(statistics)))
 
     def _exportable(self) -> Exportable:
-        exportable, statistics = super()._exportable(), statistics_of(self._record)
+        exportable, statistics = super()._exportable(), statistics_of(self._checkpoint)
         own = {"wrapper_statistics": statistics} if statistics else {}
         return dataclasses.replace(exportable, metadata={**exportable.metadata, **own})
 
@@ -232,10 +234,10 @@ def load_policy(
       temperature: 0 is greedy, and 1 samples as the policy did in training.
       seed: For sampling. None draws one.
     """
-    record = find_weights(path, step)
-    if record["blueprint"]["kind"] != "policy":
+    checkpoint = find_weights(path, step)
+    if checkpoint.network_spec["kind"] != "policy":
         raise UsageError(f"{path} holds a supervised model. Open it with traxel.load_model.")
-    return Policy(record | {"path": checks.path_or_url("The run", path).resolve()}, model, temperature, seed)
+    return Policy(checkpoint.with_reading(path=checks.path_or_url("The run", path).resolve()), model, temperature, seed)
 
 
 def _n_rows(tree: Tree) -> int:

@@ -31,7 +31,7 @@ from traxel.rl.types import ReplayAlgorithm
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.state import Learner
 
@@ -201,19 +201,21 @@ class ReplayTrainer(PolicyBasedTrainer):
     def _data_fingerprints(self) -> Mapping[str, str]:
         return {"dataset": self._dataset_fingerprint} if self._dataset else {}
 
-    def _own_record(self) -> Record:
+    def _own_record(self) -> dict[str, Any]:
         return super()._own_record() | {"prefill_fingerprint": self._prefill_fingerprint}
 
-    def _start_source(self, record: Record | None) -> None:
+    def _start_source(self, checkpoint: Checkpoint | None) -> None:
         self._prefill_fingerprint: str | None = None
-        if record and "replay" in record["logs"]:
-            self._prefill_fingerprint = record.get("prefill_fingerprint")
+        if checkpoint and "replay" in checkpoint.logs:
+            self._prefill_fingerprint = checkpoint.prefill_fingerprint
             if self._prefill:
-                self._prefill.check_filled(self._prefill_fingerprint, bool(record["settings"]["prefill_dataset"]))
-        super()._start_source(record)
-        if record and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
+                self._prefill.check_filled(self._prefill_fingerprint, bool(checkpoint.settings["prefill_dataset"]))
+        super()._start_source(checkpoint)
+        if checkpoint and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
             # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
-            is_chosen_alike = all(record["settings"][name] == self.settings[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY)
+            is_chosen_alike = all(
+                checkpoint.settings[name] == self.settings[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY
+            )
             if is_chosen_alike and not self._run.allow_new_data:
                 raise UsageError(
                     f"The dataset {self._replay_settings.dataset} is not the one that this run was trained on. "

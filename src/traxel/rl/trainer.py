@@ -44,7 +44,7 @@ from traxel.settings.checks import PathLike, Settings
 from traxel.settings.describe import is_described_by
 from traxel.settings.flat import flat_values
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
@@ -145,7 +145,7 @@ class PolicyBasedTrainer(Trainer):
             self._launch(
                 output_dir,
                 settings=settings,
-                blueprint=lambda: self._network_spec() | environments,
+                spec=lambda: self._network_spec() | environments,
                 vital_settings=solution.vital_settings,
                 eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
                 eval_every_n=shared.evaluation.eval_every_n,
@@ -235,7 +235,7 @@ class PolicyBasedTrainer(Trainer):
         return self._algorithm.init(key)
 
     def _network_spec(self) -> dict[str, Any]:
-        return self._network.blueprint()
+        return self._network.spec()
 
     def _start_afresh(self, init_checkpoint: Path | None) -> None:
         has_world_model = self._body.init_policy_from_world_model_output_dir is not None
@@ -249,19 +249,17 @@ class PolicyBasedTrainer(Trainer):
         if has_world_model:
             self._learner = copy_world_model(self._learner, self._network)
 
-    def _restore(self, record: Record, origin: Path | None, init_checkpoint: Path | None) -> None:
-        super()._restore(record, origin, init_checkpoint)
-        self._inherited_statistics = statistics_of(record)
+    def _restore(self, checkpoint: Checkpoint, origin: Path | None, init_checkpoint: Path | None) -> None:
+        super()._restore(checkpoint, origin, init_checkpoint)
+        self._inherited_statistics = statistics_of(checkpoint)
 
-    def _start_source(self, record: Record | None) -> None:
+    def _start_source(self, checkpoint: Checkpoint | None) -> None:
         self._unread: _UnreadEpoch | None = None
         self._is_in_mid_epoch = False
-        episodes_go_on = self._start_collector(record)
-        self._learner = self._experience.start(self._learner, self.random_seed, record, episodes_go_on)
-        own = None if self._folder.is_new_branch else record
-        played, old_path = (
-            (under("played", own["source"]), own["settings"]["trajectory_dump_dir"]) if own else ({}, None)
-        )
+        episodes_go_on = self._start_collector(checkpoint)
+        self._learner = self._experience.start(self._learner, self.random_seed, checkpoint, episodes_go_on)
+        own = None if self._folder.is_new_branch else checkpoint
+        played, old_path = (under("played", own.source), own.settings["trajectory_dump_dir"]) if own else ({}, None)
         if self._dump:
             self._dump.start(played, old_path, episodes_go_on)
         elif played:
@@ -270,15 +268,15 @@ class PolicyBasedTrainer(Trainer):
                 "Keep it; or go on in a new output_dir, with resume_from."
             )
 
-    def _start_collector(self, record: Record | None) -> bool:
+    def _start_collector(self, checkpoint: Checkpoint | None) -> bool:
         """Returns whether every environment is in the episode where the checkpoint left it."""
-        saved = under("collector", record["source"]) if record else {}
+        saved = under("collector", checkpoint.source) if checkpoint else {}
         if self._collector is None:
             return False
-        if record is None or not saved:
+        if checkpoint is None or not saved:
             self._collector.start(self.random_seed, 0, self._inherited_statistics)
             return False
-        old = record["settings"]
+        old = checkpoint.settings
         changed = [
             name for name in _SETTINGS_THAT_END_EPISODES if not is_described_by(self._given_values[name], old[name])
         ]
@@ -298,15 +296,15 @@ class PolicyBasedTrainer(Trainer):
     def _statistics(self) -> Statistics:
         return self._collector.statistics() if self._collector else {}
 
-    def _run_entries(self) -> Record:
+    def _run_entries(self) -> Checkpoint:
         """The wrappers' statistics go wherever the weights do. At step 0 they are those from before the first reset."""
-        record, statistics = super()._run_entries(), self._statistics() if self.step else self._inherited_statistics
+        checkpoint, statistics = super()._run_entries(), self._statistics() if self.step else self._inherited_statistics
         for name, array in statistics.items():
             if not np.isfinite(array).all():
                 raise non_finite_error(f"the wrappers' {name}", self.step, "Bound what the environment gives them.")
         if statistics:
-            record["blueprint"] |= {"wrapper_statistics": statistics}
-        return record
+            checkpoint.network_spec["wrapper_statistics"] = statistics
+        return checkpoint
 
     def _logs(self) -> Mapping[str, Log]:
         return {**self._experience.logs(), **({"played": self._dump} if self._dump else {})}

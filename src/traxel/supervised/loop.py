@@ -35,7 +35,7 @@ from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import Timetable, includes
 from traxel.supervised.trained.model import model_spec
 from traxel.trainer.callbacks.callback_list import CallbackSet, LaterWriter
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import replaced_by_name
 from traxel.trainer.settings import Budget, RunSettings
@@ -123,7 +123,7 @@ class Loop(Trainer):
                 "shard_weights": shard_weights,
                 "callbacks": [callback.settings() for callback in self._callbacks],
             },
-            blueprint=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
+            spec=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
             vital_settings={"The learning rate": largest_rate(self._runners)},
             eval_curves=self.eval_curves,
             eval_every_n=1,
@@ -206,20 +206,20 @@ class Loop(Trainer):
             self._model_check.check_is_causal(self._initialize(derive_key(0, "weights")))
         self._call("on_ready")
 
-    def _start_source(self, record: Record | None) -> None:
-        if record:
-            self._check_resumed_data(record)
+    def _start_source(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint:
+            self._check_resumed_data(checkpoint)
         for index, runner in enumerate(self._runners):
-            runner.start(self.random_seed, int(record["source"].get(f"positions/{index}", 0)) if record else 0)
-        self._callbacks.restore(record["callbacks"] if record else {})
-        self.stop_reason = record["stop_reason"] if record and not self._training_has_changed else None
+            runner.start(self.random_seed, int(checkpoint.source.get(f"positions/{index}", 0)) if checkpoint else 0)
+        self._callbacks.restore(checkpoint.callbacks if checkpoint else {})
+        self.stop_reason = checkpoint.stop_reason if checkpoint and not self._training_has_changed else None
         self._timed_since: tuple[int, float] | None = None
 
-    def _check_resumed_data(self, record: Record) -> None:
-        for runner in () if record["fingerprints"] or self._run.allow_new_data else self._runners:
+    def _check_resumed_data(self, checkpoint: Checkpoint) -> None:
+        for runner in () if checkpoint.fingerprints or self._run.allow_new_data else self._runners:
             # Of its data, an older checkpoint knows only the size.
             n_now = runner.examples.n_examples
-            if (n_before := record["settings"].get(f"{runner.prefix}n_examples", n_now)) != n_now:
+            if (n_before := checkpoint.settings.get(f"{runner.prefix}n_examples", n_now)) != n_now:
                 raise UsageError(
                     f"The run was saved with {n_before} examples in {runner.examples.name}, which now has {n_now}. "
                     "Give the data that it had; or choose a new output_dir; or set allow_new_data=True to go on."
@@ -230,7 +230,7 @@ class Loop(Trainer):
     def _source_state(self) -> Tree:
         return {"positions": [np.int64(runner.position) for runner in self._runners]}
 
-    def _own_record(self) -> Record:
+    def _own_record(self) -> dict[str, Any]:
         return {"callbacks": self._callbacks.states(), "stop_reason": self.stop_reason}
 
     def _train(self, budget: Budget, *, ends_run: bool) -> None:

@@ -28,7 +28,7 @@ from traxel.settings.flat import flat_values
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.callbacks.monitor import Monitor
 from traxel.trainer.checkpoints.finiteness import refuse_non_finite
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import BestScore, Change, Checkpoint, LostRows, last_data_change
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.plan import SavePlan, find_best_curves
 from traxel.trainer.distributed import hosts
@@ -44,10 +44,8 @@ from traxel.trainer.settings import Budget, RunSettings, SaveSettings, SnapshotS
 from traxel.trainer.starting import resuming
 from traxel.trainer.starting.changes import (
     OF_THE_START,
-    Change,
     Given,
     find_changes,
-    last_data_change,
     net_changes_at,
     of_training,
 )
@@ -187,7 +185,7 @@ class Trainer(abc.ABC):
         return self._folder.summaries.history
 
     @property
-    def best_checkpoints(self) -> dict[str, dict[str, Any]]:
+    def best_checkpoints(self) -> dict[str, BestScore]:
         """The `metric`, `value` and `step` of `checkpoints/highest` and `checkpoints/lowest`, if kept."""
         return dict(self._plan.best)
 
@@ -210,7 +208,7 @@ class Trainer(abc.ABC):
         """A pure function: it is compiled once."""
 
     @abc.abstractmethod
-    def _start_source(self, record: Record | None) -> None:
+    def _start_source(self, checkpoint: Checkpoint | None) -> None:
         """Puts the data where the checkpoint left it, or at its start."""
 
     @abc.abstractmethod
@@ -238,7 +236,7 @@ class Trainer(abc.ABC):
         output_dir: PathLike | None,
         *,
         settings: Mapping[str, Any],
-        blueprint: Callable[[], Mapping[str, Any]],
+        spec: Callable[[], Mapping[str, Any]],
         vital_settings: Mapping[str, ScheduledValue | None],
         eval_curves: Sequence[Curve],
         eval_every_n: int | None,
@@ -248,7 +246,7 @@ class Trainer(abc.ABC):
         Args:
           output_dir: The run's folder, if any.
           settings: The subclass's own, by the names that users give them.
-          blueprint: Returns plain data from which the network can be rebuilt. It is called at the first save.
+          spec: Returns plain data from which the network can be rebuilt. It is called at the first save.
           vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
           eval_curves: What `_evaluate` returns; none if the run does not evaluate.
           eval_every_n: The period of evaluation in epochs. A run also evaluates at its end.
@@ -256,7 +254,7 @@ class Trainer(abc.ABC):
         own = {name: value for name, value in flat_values(self._run).items() if name != "monitor"}
         self._given_values = {"trainer": type(self).__name__, **settings, **own}
         self.settings: dict[str, Any] = describe(self._given_values)
-        self._spec = functools.cache(blueprint)
+        self._spec = functools.cache(spec)
         self._watches = [
             DecayWatch(name, value) for name, value in vital_settings.items() if value and not is_constant(value)
         ]
@@ -311,7 +309,7 @@ class Trainer(abc.ABC):
         """Returns the state that is saved bit by bit."""
         return {}
 
-    def _own_record(self) -> Record:
+    def _own_record(self) -> dict[str, Any]:
         """Returns plain data for the checkpoint, which `_start_source` gets back."""
         return {}
 
@@ -352,11 +350,11 @@ class Trainer(abc.ABC):
             raise
         self._why_unusable = None
 
-    def _take_up(self, stored: Record | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
+    def _take_up(self, stored: Checkpoint | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         """An initial checkpoint binds nothing but the seed, so a run that failed at once can be put right."""
-        seeds = [self._run.random_seed, stored and stored["settings"]["random_seed"], draw_seed()]
+        seeds = [self._run.random_seed, stored and stored.settings["random_seed"], draw_seed()]
         self.random_seed: int = hosts.gather(next(seed for seed in seeds if isinstance(seed, int)))[0]
-        if len(set(hosts.gather(stored and stored["step"]))) > 1:
+        if len(set(hosts.gather(stored and stored.step))) > 1:
             raise UsageError(
                 f"The hosts see different checkpoints in {self.output_dir}. Give a folder that all of them share."
             )
@@ -364,12 +362,12 @@ class Trainer(abc.ABC):
         self._note_settings(start | {"random_seed": self.random_seed, "resume_from": resume_from})
         self._bindings, self._fingerprints = self._monitor.bindings(self), dict(self._data_fingerprints())
         self.changes: list[Change] = []
-        self._budget_step = stored["budget_step"] if stored else None
+        self._budget_step = stored.budget_step if stored else None
         self._trained: Learner | None = None
-        self._losses: list[dict[str, Any]] = []
+        self._losses: list[LostRows] = []
         self._has_notes_to_write, self._owes_ending, self._has_unsaved_work = True, False, False
-        record = None if stored and stored["is_initial"] else stored
-        has_start = record is not None or (
+        checkpoint = None if stored and stored.is_initial else stored
+        has_start = checkpoint is not None or (
             stored is not None and not init_checkpoint and self._keeps_warm_start(stored)
         )
         if stored and has_start:
@@ -380,13 +378,13 @@ class Trainer(abc.ABC):
         self._learner: Learner = self._devices.place(self._learner)
         if best := self._folder.best_weights:
             best.forget_up_to(last_data_change(self.changes, self._fingerprints))
-        self._plan = SavePlan(self._run, self._best_curves, record)
-        if record:
-            self._plan.pin_past_steps(record, self._folder.kept_steps, self._is_step_named)
+        self._plan = SavePlan(self._run, self._best_curves, checkpoint)
+        if checkpoint:
+            self._plan.pin_past_steps(checkpoint, self._folder.kept_steps, self._is_step_named)
         first_arrays = None if has_start or not self._folder.checkpoints else self._arrays(Learner._fields)
-        self._start_source(record)
+        self._start_source(checkpoint)
         if first_arrays:
-            self._folder.save_initial(self._run_entries() | first_arrays | {"source": {}} | self._own_record())
+            self._folder.save_initial(self._run_entries().replace(**first_arrays, **self._own_record()))
         elif self._folder.is_new_branch and self._folder.checkpoints:
             self._folder.start_save(self._make_record(), self._logs())
             self._folder.background.wait()
@@ -400,11 +398,11 @@ class Trainer(abc.ABC):
         self._given_values |= values
         self.settings |= describe(values)
 
-    def _keeps_warm_start(self, initial: Record) -> bool:
+    def _keeps_warm_start(self, initial: Checkpoint) -> bool:
         """Any other first weights are made again, since the model's initializer may have been fixed meanwhile."""
-        return bool(initial["settings"]["init_checkpoint"]) and not (
+        return bool(initial.settings["init_checkpoint"]) and not (
             of_training(find_changes(initial, self._given()), self._bindings)
-            or any(mismatches(tree, initial[section]) for section, tree in self._shapes._asdict().items())
+            or any(mismatches(tree, getattr(initial, section)) for section, tree in self._shapes._asdict().items())
         )
 
     def _given(self) -> Given:
@@ -419,23 +417,23 @@ class Trainer(abc.ABC):
         if init_checkpoint:
             self._learner = warm_start(self._learner, init_checkpoint, self._run.init_prefixes)
 
-    def _restore(self, record: Record, origin: Path | None, init_checkpoint: Path | None) -> None:
+    def _restore(self, checkpoint: Checkpoint, origin: Path | None, init_checkpoint: Path | None) -> None:
         place = origin or self.output_dir
-        self._learner = restore_learner(record, self._shapes, self._fresh_learner, place)
-        self.step, self.epoch = record["step"], record["epoch"]
-        self._note_settings({n: record["settings"][n] for n in OF_THE_START if not (origin and n == "resume_from")})
-        new_data = resuming.data_changes(record, self._fingerprints, self._run.allow_new_data)
+        self._learner = restore_learner(checkpoint, self._shapes, self._fresh_learner, place)
+        self.step, self.epoch = checkpoint.step, checkpoint.epoch
+        self._note_settings({n: checkpoint.settings[n] for n in OF_THE_START if not (origin and n == "resume_from")})
+        new_data = resuming.data_changes(checkpoint, self._fingerprints, self._run.allow_new_data)
         logger.info("Restored step %d from %s.", self.step, place)
-        if record["is_initial"]:
+        if checkpoint.is_initial:
             return
         if init_checkpoint:
             logger.info("init_checkpoint only starts a new run, so it is not applied now.")
-        new_changes = find_changes(record, self._given()) + new_data
-        self.changes = [Change(**change) for change in record["changes"]] + new_changes
+        new_changes = find_changes(checkpoint, self._given()) + new_data
+        self.changes = checkpoint.changes + new_changes
         for change in new_changes:
             logger.warning("%s", change)
-        resuming.report_inexactness(record, self.n_devices)
-        self._losses = [*record["losses"], *resuming.report_losses(record)]
+        resuming.report_inexactness(checkpoint, self.n_devices)
+        self._losses = [*checkpoint.losses, *resuming.report_losses(checkpoint)]
 
     def _save_before_leaving(self) -> None:
         if self._why_unusable is None:
@@ -464,7 +462,9 @@ class Trainer(abc.ABC):
         self._plan.note_evaluation(self.step, scores)
         self._controls.update(self.step, self._folder.summaries)
         if best := self._folder.best_weights:
-            best.note_evaluation(scores, lambda: self._run_entries() | self._arrays(["weights", "model_state"]))
+            best.note_evaluation(
+                scores, lambda: self._run_entries().replace(**self._arrays(["weights", "model_state"]))
+            )
         return scores
 
     def _start_save(self, with_snapshot: bool = False, is_joint: bool = False) -> None:
@@ -473,31 +473,31 @@ class Trainer(abc.ABC):
         best_labels = self._plan.note_save(with_snapshot)
         if self._folder.keeps(with_snapshot):
             self._write_notes()
-            record, self._has_unsaved_work = self._make_record(), False
-            self._folder.start_save(record, self._logs(), best_labels, with_snapshot, is_joint)
+            checkpoint, self._has_unsaved_work = self._make_record(), False
+            self._folder.start_save(checkpoint, self._logs(), best_labels, with_snapshot, is_joint)
 
-    def _make_record(self) -> Record:
+    def _make_record(self) -> Checkpoint:
         arrays = self._arrays(Learner._fields) | {"source": to_named(self._source_state())}
-        return self._run_entries() | arrays | self._own_record()
+        return self._run_entries().replace(**arrays, **self._own_record())
 
-    def _run_entries(self) -> Record:
-        return {
-            "traxel_version": __version__,
-            "libraries": resuming.libraries(),
-            "step": self.step,
-            "epoch": self.epoch,
-            "budget_step": self._budget_step,
-            "n_devices": self.n_devices,
-            "settings": dict(self.settings),
-            "bindings": self._bindings,
-            "fingerprints": self._fingerprints,
-            "changes": [change._asdict() for change in self.changes],
-            "losses": self._losses,
-            "blueprint": dict(self._spec()),
-            "permanent_steps": list(self._plan.permanent_steps),
-            "best_checkpoints": dict(self._plan.best),
-            **self._folder.recent_history(),
-        }
+    def _run_entries(self) -> Checkpoint:
+        checkpoint = Checkpoint(
+            traxel_version=__version__,
+            libraries=resuming.libraries(),
+            step=self.step,
+            epoch=self.epoch,
+            budget_step=self._budget_step,
+            n_devices=self.n_devices,
+            settings=dict(self.settings),
+            bindings=self._bindings,
+            fingerprints=self._fingerprints,
+            changes=list(self.changes),
+            losses=self._losses,
+            network_spec=dict(self._spec()),
+            permanent_steps=list(self._plan.permanent_steps),
+            best_checkpoints=dict(self._plan.best),
+        )
+        return self._folder.with_history(checkpoint)
 
     def _arrays(self, sections: Sequence[str]) -> dict[str, NamedArrays]:
         def copy(learner: Learner) -> dict[str, NamedArrays]:

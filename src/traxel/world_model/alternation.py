@@ -20,7 +20,7 @@ from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.distributed import hosts
 from traxel.trainer.distributed.devices import Devices, as_key
@@ -66,10 +66,10 @@ class Alternation(Experience):
         slots = {"policy": policy.slots, "world_model": self._learning.init_model(model_key)}
         return policy._replace(slots=slots, extras={"draft": policy._replace(slots=())})
 
-    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
-        saved = under("replay", record["source"]) if record else {}
-        if record:
-            restore_replay(self._store, record, episodes_go_on)
+    def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
+        saved = under("replay", checkpoint.source) if checkpoint else {}
+        if checkpoint:
+            restore_replay(self._store, checkpoint, episodes_go_on)
         else:
             self._store.fill(())
             learner = self._with_new_draft(learner)

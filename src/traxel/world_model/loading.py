@@ -17,7 +17,7 @@ from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.supervised.data.batch import to_numbers
 from traxel.supervised.trained.model import TrainedModel
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
 from traxel.world_model.losses import world_model_loss
 from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagine_along
@@ -38,8 +38,8 @@ class TrainedWorldModel(TrainedModel):
       observation_space, action_space: Gymnasium's.
     """
 
-    def __init__(self, record: Record) -> None:
-        super().__init__(record)
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
         self.observation_space, self.action_space = (extent.space() for extent in self._module.spaces)
         self._imagine = jax.jit(self._imagine_purely)
 

@@ -42,7 +42,7 @@ def run_record(flags: argparse.Namespace) -> None:
     run = SavedRun(flags)
     if not run.is_policy:
         raise UsageError(f"{flags.run} holds a supervised model, which plays no episodes. Give an RL run.")
-    _show_score(_play(run, flags) | {"step": run.record["step"]}, flags)
+    _show_score(_play(run, flags) | {"step": run.checkpoint.step}, flags)
 
 
 def _evaluate(place: Path, flags: argparse.Namespace) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _evaluate(place: Path, flags: argparse.Namespace) -> dict[str, Any]:
         for name in others:
             if _is_given(getattr(flags, name, None)):
                 raise UsageError(f"--{name} would be ignored, because {flags.run} holds {kind}. Leave it out.")
-        return (_play(run, flags) if run.is_policy else _measure(run)) | {"step": run.record["step"]}
+        return (_play(run, flags) if run.is_policy else _measure(run)) | {"step": run.checkpoint.step}
 
 
 def _evaluate_group(folder: Path, group: Group, flags: argparse.Namespace) -> None:

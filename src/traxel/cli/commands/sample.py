@@ -18,10 +18,10 @@ def run_sample(flags: argparse.Namespace) -> None:
         run = SavedRun(flags)
         if run.is_policy:
             raise UsageError(f"{flags.run} holds a policy. Give the run of a language model.")
-        prompt: Any = flags.prompt if run.record["blueprint"]["codec"] else _tokens_in(flags.prompt)
+        prompt: Any = flags.prompt if run.checkpoint.network_spec["codec"] else _tokens_in(flags.prompt)
         continuation = run.use(lambda model: model.sample(prompt, **settings))
     if flags.json:
-        show_json({"prompt": prompt, "continuation": continuation, "step": run.record["step"]})
+        show_json({"prompt": prompt, "continuation": continuation, "step": run.checkpoint.step})
     else:
         whole = prompt + continuation
         show_text(whole if isinstance(whole, str) else " ".join(map(str, whole)))

@@ -29,7 +29,7 @@ from traxel.rl.policy import Policy
 from traxel.settings.checks import path_or_url
 from traxel.supervised.trained.model import TrainedModel
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 
 Result = TypeVar("Result")
 
@@ -50,8 +50,8 @@ class SavedRun:
         self._flags, place = flags, place or path_or_url("RUN", flags.run)
         if group := read_group(place):
             raise UsageError(f"{place} holds a group. Give one of its runs, such as {place / group.folders()[0]}.")
-        self.record: Record = find_weights(place, flags.step) | {"path": place.resolve()}
-        self.is_policy = self.record["blueprint"]["kind"] == "policy"
+        self.checkpoint: Checkpoint = find_weights(place, flags.step).with_reading(path=place.resolve())
+        self.is_policy = self.checkpoint.network_spec["kind"] == "policy"
         self.folder = imports.run_folder(place)
         imports.import_modules(flags.imports)
         self._model = flags.model and self._import_model(flags.model)
@@ -63,7 +63,7 @@ class SavedRun:
 
     def use(self, work: Callable[[Any], Result]) -> Result:
         """Calls `work` with the loaded policy or model; again with the config's network, if it needs the source."""
-        load = functools.partial(Policy if self.is_policy else TrainedModel, self.record)
+        load = functools.partial(Policy if self.is_policy else TrainedModel, self.checkpoint)
         if self._model:
             self._configure_own_code(is_needed=self._binds_own_code)
         try:
@@ -79,7 +79,7 @@ class SavedRun:
 
     def environment(self) -> tuple[Any, dict[str, Any]]:
         """Returns what to play, with its arguments from the config. None stands for the checkpoint's own id."""
-        stored = self.record["blueprint"]["environment"]
+        stored = self.checkpoint.network_spec["environment"]
         if self._flags.env_name is None and stored is None:
             env = self.bound("eval_env")
             kwargs: dict[str, Any] = {}
@@ -103,7 +103,7 @@ class SavedRun:
 
     def bound(self, parameter: str) -> Any:
         """Returns what the config gives `train`, `train_rl` or the trainer as this parameter, or None."""
-        owners = ("train", "train_rl", self.record["settings"]["trainer"])
+        owners = ("train", "train_rl", self.checkpoint.settings["trainer"])
         in_force = self.config.in_force()
         keys = [key for key in in_force if key[2] == parameter and internals.short_name(key[1]) in owners]
         with in_plain_words(self.config):
@@ -136,7 +136,7 @@ class SavedRun:
                 raise UsageError(f"{error} Without its config, the run's own code may not act as it did.") from error
 
     def _import_model(self, name: str) -> Any:
-        if is_stock(self.record["blueprint"]["network"]):
+        if is_stock(self.checkpoint.network_spec["network"]):
             raise UsageError("--model is for a network of your own, and this run's is a stock one. Leave it out.")
         module, _, attribute = name.partition(":") if ":" in name else name.rpartition(".")
         try:

@@ -23,7 +23,7 @@ from traxel.rl.spaces import check_same_spaces
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
 
@@ -85,17 +85,22 @@ class Score(NamedTuple):
 
 
 def play(
-    network: LoadedNetwork, learner: Learner, record: Record, env: Any, settings: PlaySettings, film: VideoSettings
+    network: LoadedNetwork,
+    learner: Learner,
+    checkpoint: Checkpoint,
+    env: Any,
+    settings: PlaySettings,
+    film: VideoSettings,
 ) -> Score:
     if (film.n_video_episodes or 1) > settings.n_episodes:
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
     if film.video and settings.env_backend == "compiled":
         raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
-    env, env_settings = choose_env(env, record, settings)
+    env, env_settings = choose_env(env, checkpoint, settings)
     # With one environment, the first episodes are the same however many follow, filmed or not.
     opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
     with contextlib.ExitStack() as cleanup:
-        devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, record, settings))
+        devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, checkpoint, settings))
         if isinstance(opened, FilmedEnv) and film.video:
             add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second, film.overwrite))
             opened.film(film.n_video_episodes or 1, add_frame)
@@ -106,7 +111,7 @@ def play(
 
 @contextlib.contextmanager
 def as_in_training(
-    env: CompiledEnv | EnvGroup, network: LoadedNetwork, record: Record, settings: PlaySettings
+    env: CompiledEnv | EnvGroup, network: LoadedNetwork, checkpoint: Checkpoint, settings: PlaySettings
 ) -> Iterator[int | None]:
     """Checks that an environment suits the policy, and gives its wrappers the run's statistics. Yields the step cap.
 
@@ -114,9 +119,9 @@ def as_in_training(
     """
     with contextlib.nullcontext() if isinstance(env, CompiledEnv) else contextlib.closing(env):
         check_same_spaces(network, env, "The environment", "the policy")
-        check_can_normalize(env, "The environment", statistics_of(record))
-        with normalizing_by(env, statistics_of(record)):
-            yield step_cap_for(env, settings.max_timestep or record["settings"]["max_timestep_eval"])
+        check_can_normalize(env, "The environment", statistics_of(checkpoint))
+        with normalizing_by(env, statistics_of(checkpoint)):
+            yield step_cap_for(env, settings.max_timestep or checkpoint.settings["max_timestep_eval"])
 
 
 def check_return(index: int, raw_return: float) -> None:
@@ -133,23 +138,24 @@ def score_of(raw_returns: Any, lengths: Any, env: Any, n_cut: int) -> Score:
     )
 
 
-def choose_env(env: Any, record: Record, settings: PlaySettings) -> tuple[Any, EnvSettings]:
+def choose_env(env: Any, checkpoint: Checkpoint, settings: PlaySettings) -> tuple[Any, EnvSettings]:
     """By default it is the one that the run evaluated on. An id of the run's has the arguments that it had there."""
-    kwargs, blueprint = settings.env_kwargs or {}, record["blueprint"]
+    kwargs, spec = settings.env_kwargs or {}, checkpoint.network_spec
     if env is None:
-        if blueprint["environment"] is None:
+        if spec["environment"] is None:
             raise UsageError(
                 "The run's environment was made by code of your own, so a checkpoint cannot name it. "
                 "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
             )
-        env = blueprint["environment"]["id"]
-        with named_by(record["path"]):
+        env = spec["environment"]["id"]
+        path = checkpoint.reading.path
+        with named_by(path) if path else contextlib.nullcontext():
             import_env_module(env)
-    known = filter(None, [blueprint["environment"], blueprint.get("train_environment")])
+    known = filter(None, [spec["environment"], spec.get("train_environment")])
     if own := next((each for each in known if is_same_env(env, each["id"])), None):
         kwargs = own["kwargs"] | kwargs
-    elif isinstance(env, str) and is_same_env(env, record["settings"]["env_name"]):
-        missing = [name for name in record["settings"]["env_kwargs"] or {} if name not in kwargs]
+    elif isinstance(env, str) and is_same_env(env, checkpoint.settings["env_name"]):
+        missing = [name for name in checkpoint.settings["env_kwargs"] or {} if name not in kwargs]
         if missing:
             raise UsageError(
                 f"The run made {env} with arguments that its checkpoint does not hold: {', '.join(missing)}. "

@@ -19,7 +19,7 @@ from traxel.rl.evaluation.playing import PlaySettings, Score, as_in_training, ch
 from traxel.rl.networks.exported import LoadedNetwork
 from traxel.rl.replay.cells import Cells
 from traxel.seeds import derive_seed
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
@@ -30,14 +30,14 @@ _RECORDED_ROUND = 64
 def record_episodes(
     network: LoadedNetwork,
     learner: Learner,
-    record: Record,
+    checkpoint: Checkpoint,
     env: Any,
     settings: PlaySettings,
     to: Path,
     overwrite: bool,
 ) -> Score:
     check_destination(to, overwrite=overwrite)
-    env, env_settings = choose_env(env, record, settings)
+    env, env_settings = choose_env(env, checkpoint, settings)
     opened, actor, devices = open_env(env, env_settings, default_n_envs=1), network.actor(), Devices(1)
     n_envs = getattr(opened, "n_envs", 1)
     returns: list[float] = []
@@ -66,7 +66,7 @@ def record_episodes(
         check_return(len(returns) - 1, returns[-1])
         return episode
 
-    with as_in_training(opened, network, record, settings) as step_cap:
+    with as_in_training(opened, network, checkpoint, settings) as step_cap:
         if getattr(opened, "resets_itself", False):
             # Its episodes cannot be cut, so only a cap that was asked for is an error.
             step_cap = settings.max_timestep

@@ -6,12 +6,12 @@ from traxel.errors import UsageError
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN, Statistics
 from traxel.rl.envs.jax.compiled import CompiledEnv
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 
 
-def statistics_of(record: Record) -> Statistics:
+def statistics_of(checkpoint: Checkpoint) -> Statistics:
     """Returns those of training's normalizing wrappers, at the step of a checkpoint or snapshot."""
-    return record["blueprint"].get("wrapper_statistics", {})
+    return checkpoint.network_spec.get("wrapper_statistics", {})
 
 
 def normalized_shape(env: CompiledEnv | EnvGroup) -> tuple[int, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from traxel.models.model import Tree
 from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.reports import Report
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
@@ -44,7 +44,7 @@ class FusedCall(NamedTuple):
 
 class Experience(abc.ABC):
     @abc.abstractmethod
-    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+    def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
         """Begins, or goes back to a checkpoint. A collector is already where it should be."""
 
     @abc.abstractmethod

@@ -7,7 +7,7 @@ from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
 from traxel.rl.types import Algorithm, EpisodeTotals, Rollout
 from traxel.seeds import KeyData
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
@@ -18,7 +18,7 @@ class FreshExperience(Experience):
         self._algorithm, self._pace, self._should_keep_play = algorithm, pace, should_keep_play
         self._run_epoch = collector.epoch_runner(self._consume, pace.n_rounds)
 
-    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
+    def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
         return learner
 
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:

@@ -18,7 +18,7 @@ from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import EpisodeTotals, ReplayAlgorithm, Rollout, in_a_row
 from traxel.seeds import KeyData
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.checkpoints.reading import read_log
 from traxel.trainer.distributed.devices import Devices, as_key
@@ -49,14 +49,14 @@ class ReplayedExperience(Experience):
         self._add_compiled = devices.jit(self._add, donate_argnums=1)
         self._learn_compiled = devices.jit(self._learn, donate_argnums=(0, 1), compiler_options=small_network_options())
 
-    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
-        if record and "replay" in record["logs"]:
-            restore_replay(self._store, record, episodes_go_on)
+    def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
+        if checkpoint and "replay" in checkpoint.logs:
+            restore_replay(self._store, checkpoint, episodes_go_on)
             return learner
         self._store.fill(self._prefill() if self._prefill else ())
-        if record and not self._prefill:
+        if checkpoint and not self._prefill:
             logger.info("Going online with an empty replay. To keep the dataset in it, set prefill_dataset.")
-        if self._prefill and not record:
+        if self._prefill and not checkpoint:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
         return learner
 
@@ -122,10 +122,10 @@ class ReplayedExperience(Experience):
         return learner, replay, collected._replace(metrics=learned.metrics)
 
 
-def restore_replay(store: ReplayStore, record: Record, episodes_go_on: bool) -> None:
-    saved = under("replay", record["source"])
-    end_row = max((segment["end"] for segment in record["logs"]["replay"]), default=int(saved["first_row"]))
-    store.restore(saved, read_log(record, "replay"), end_row, episodes_go_on)
+def restore_replay(store: ReplayStore, checkpoint: Checkpoint, episodes_go_on: bool) -> None:
+    saved = under("replay", checkpoint.source)
+    end_row = max((segment["end"] for segment in checkpoint.logs["replay"]), default=int(saved["first_row"]))
+    store.restore(saved, read_log(checkpoint, "replay"), end_row, episodes_go_on)
 
 
 def observe_replay(learner: Learner, algorithm: ReplayAlgorithm, store: ReplayStore, devices: Devices) -> Learner:

@@ -22,7 +22,7 @@ from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import ReplayAlgorithm
 from traxel.seeds import KeyData, derive_key
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules.scheduled import Clock
@@ -68,17 +68,17 @@ class StoredExperience(Experience):
         self._devices, self._pace = devices, pace
         self._learn = devices.jit(self._learn_rounds, donate_argnums=(0, 1), compiler_options=small_network_options())
 
-    def start(self, learner: Learner, seed: int, record: Record | None, episodes_go_on: bool) -> Learner:
-        if record and "replay" in record["logs"]:
+    def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
+        if checkpoint and "replay" in checkpoint.logs:
             raise UsageError(
                 "This run has collected a replay of its own, which training on a dataset would drop. "
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
         self._seed, self.is_as_saved = seed, True
-        self._load(self._shard_schedule.shards_at(seed, max(record["epoch"] - 1, 0) if record else 0))
-        if record is None:
+        self._load(self._shard_schedule.shards_at(seed, max(checkpoint.epoch - 1, 0) if checkpoint else 0))
+        if checkpoint is None:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
-        saved = under("replay", record["source"])
+        saved = under("replay", checkpoint.source)
         self.is_as_saved = saved["checksum"] == self._checksum
         if self.is_as_saved and saved["capacity"] == self._store.ring.capacity:
             self._store.restore_priorities(saved)

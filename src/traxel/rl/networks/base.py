@@ -135,7 +135,7 @@ class PolicyNetwork(abc.ABC):
         """A user's subclass may compute anything."""
         return type(self).__module__.startswith(f"{__package__}.")
 
-    def blueprint(self) -> dict[str, Any]:
+    def spec(self) -> dict[str, Any]:
         body = spec_of(self.settings.model, jax.eval_shape(self._blank_inputs))
         return {
             "kind": "policy",

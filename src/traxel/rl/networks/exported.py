@@ -54,11 +54,11 @@ def export_policy(network: LoadedNetwork) -> NetworkSpec:
 class ExportedNetwork:
     """The export computes both `act` and `infer`, and the compiler drops whichever is not used."""
 
-    def __init__(self, blueprint: Mapping[str, Any], observation_space: Space, action_space: Space) -> None:
+    def __init__(self, spec: Mapping[str, Any], observation_space: Space, action_space: Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.distribution = distribution_for(action_space)
-        self._model: Model = rebuild_module(dict(blueprint))
-        self._first_carry = blueprint["carry"]
+        self._model: Model = rebuild_module(dict(spec))
+        self._first_carry = spec["carry"]
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         return self._model.init(key, None)

@@ -14,7 +14,7 @@ from traxel.models.adapters import instantiate
 from traxel.models.world.world_model import FITTED
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint, read_trax_checkpoint
 from traxel.trainer.checkpoints.reading import NoCheckpointError, read_checkpoint
 from traxel.trainer.named_arrays import list_some, mismatches, to_named, under
@@ -38,17 +38,17 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
         return given
     own = None if given.model is None else instantiate("model", given.model)
-    if record := _own_record(own_runs):
-        if not record["settings"][_SETTING]:
+    if checkpoint := _own_record(own_runs):
+        if not checkpoint.settings[_SETTING]:
             raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
-        network, window = record["blueprint"]["network"], record["blueprint"]["len_history_for_policy"]
+        network, window = checkpoint.network_spec["network"], checkpoint.network_spec["len_history_for_policy"]
         stored = rebuild_module(network.get("body", network))
     elif holds_trax_checkpoint(path):
         if not isinstance(own, SerializedPolicy):
             raise UsageError(f"{path} is Trax's, and does not say its architecture. Make model a SerializedPolicy.")
         return given
     else:
-        world_model = rebuild_module(read_world_model(path)["blueprint"]["network"])
+        world_model = rebuild_module(read_world_model(path).network_spec["network"])
         stored = world_model.body().clone(dropout=0)  # It would make learning differ from acting.
         window = world_model.window - world_model.window % 2 if isinstance(stored, SerializedPolicy) else 1
     model = stored if own is None else _completed(own, stored)
@@ -59,8 +59,8 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     """Every tower gets the fitted ranges, which belong to the serializers."""
     path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
     assert path is not None
-    record: Record = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
-    torso, ranges = under("torso", record["weights"]), under(f"{FITTED}/torso", record["model_state"])
+    checkpoint: Checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
+    torso, ranges = under("torso", checkpoint.weights), under(f"{FITTED}/torso", checkpoint.model_state)
     if problems := mismatches(to_named(learner.weights["torso"]), torso):
         raise UsageError(
             f"The world model in {path} does not fit this policy:{list_some(problems)}\n"
@@ -73,21 +73,21 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
         "Copied %d arrays from the world model in %s (step %d):%s",
         len(names),
         path,
-        record["step"],
+        checkpoint.step,
         list_some(names, len(names)),
     )
     return starting_from(learner, weights | state)
 
 
-def _own_record(own_runs: Sequence[Path | None]) -> Record | None:
+def _own_record(own_runs: Sequence[Path | None]) -> Checkpoint | None:
     """A run that has not trained yet may still be given another world model."""
     for path in filter(None, own_runs):
         try:
-            record = read_checkpoint(path)
+            checkpoint = read_checkpoint(path)
         except NoCheckpointError:
             continue
-        if not record["is_initial"]:
-            return record if record["blueprint"]["kind"] == "policy" else None
+        if not checkpoint.is_initial:
+            return checkpoint if checkpoint.network_spec["kind"] == "policy" else None
     return None
 
 

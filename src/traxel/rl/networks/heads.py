@@ -102,11 +102,11 @@ class QNetwork(PolicyNetwork):
 _KINDS: dict[str, Any] = {each.kind: each for each in (PolicyAlone, PolicyAndValue, QNetwork)}
 
 
-def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> LoadedNetwork:
+def rebuild_network(spec: Mapping[str, Any], model: Any = None) -> LoadedNetwork:
     """`model` is the body, or the subclass that was trained, or the two as a pair."""
-    heads, network = dict(blueprint["heads"]), blueprint["network"]
+    heads, network = dict(spec["heads"]), spec["network"]
     kind = heads.pop("kind")
-    spaces = build_space(blueprint["observation_space"]), build_space(blueprint["action_space"])
+    spaces = build_space(spec["observation_space"]), build_space(spec["action_space"])
     subclass, given_body = _subclass_and_body(model)
     if "subclass" in network and subclass is None:
         if model is None:
@@ -114,8 +114,8 @@ def rebuild_network(blueprint: Mapping[str, Any], model: Any = None) -> LoadedNe
         raise needs_model(f"a body alone would not act as its class {network['subclass']} did")
     body = BodySettings(
         rebuild_module(network.get("body", network), given_body),
-        blueprint["normalize_observations"],
-        blueprint["len_history_for_policy"],
+        spec["normalize_observations"],
+        spec["len_history_for_policy"],
     )
     if subclass is None:
         return _KINDS[kind](*spaces, body, **heads)

@@ -25,12 +25,15 @@ def load_trax_checkpoint(path: PathLike, model: Any) -> TrainedModel:
     if not isinstance(module, MLP | TransformerLM | TimeSeriesModel):
         kinds = "an MLP, a TransformerLM or a TimeSeriesModel"
         raise UsageError(f"Trax's weights load into {kinds}, not a {type(module).__name__}.")
-    record = read_trax_checkpoint(local_path("The Trax checkpoint", path))
+    checkpoint = read_trax_checkpoint(local_path("The Trax checkpoint", path))
     if isinstance(module, TransformerLM):
         example: Any = np.zeros((1, module.max_len), np.int32)
     else:
-        example = np.zeros((1, *record["input_shape"]), np.float32)
+        example = np.zeros((1, *checkpoint.network_spec["input_shape"]), np.float32)
     if isinstance(module, TimeSeriesModel):
         module = module.suited_to(module.spaces, example.shape[1])
-        record["model_state"] = to_named(jax.jit(as_model(module).init)(jax.random.key(0), example)[1])
-    return TrainedModel(record | {"settings": {"random_seed": 0}, "blueprint": model_spec(module, example)}, module)
+        model_state = jax.jit(as_model(module).init)(jax.random.key(0), example)[1]
+        checkpoint = checkpoint.replace(model_state=to_named(model_state))
+    return TrainedModel(
+        checkpoint.replace(settings={"random_seed": 0}, network_spec=model_spec(module, example)), module
+    )

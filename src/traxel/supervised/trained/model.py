@@ -30,7 +30,7 @@ from traxel.supervised.model_check import ModelCheck, check_vocabulary
 from traxel.supervised.tasks import EvalTask
 from traxel.supervised.trained.sampling import Sampler, SampleSettings
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
 
@@ -54,15 +54,15 @@ def model_spec(module: Any, example: Tree, examples: Examples | None = None, los
 class TrainedModel(Trained):
     """Maps a batch of inputs to the model's outputs, in evaluation mode. `load_model` makes one."""
 
-    def __init__(self, record: Record, model: Any = None) -> None:
+    def __init__(self, checkpoint: Checkpoint, model: Any = None) -> None:
         self._module, self._example = (
-            rebuild_module(record["blueprint"]["network"], model),
-            record["blueprint"]["example"],
+            rebuild_module(checkpoint.network_spec["network"], model),
+            checkpoint.network_spec["example"],
         )
-        self._columns = record["blueprint"].get("columns")
+        self._columns = checkpoint.network_spec.get("columns")
         self._model = as_model(self._module)
         self._predict = jax.jit(self._infer)
-        super().__init__(record, model, lambda key: self._model.init(key, self._example))
+        super().__init__(checkpoint, model, lambda key: self._model.init(key, self._example))
 
     def __call__(self, inputs: Tree) -> Tree:
         return jax.device_get(self._predict(*self._network, self._to_batch(inputs)))
@@ -95,7 +95,7 @@ class TrainedModel(Trained):
         if (
             (codec := evaluation.examples.description.codec)
             and self._codec
-            and codec.to_plain() != self._record["blueprint"]["codec"]
+            and codec.to_plain() != self._checkpoint.network_spec["codec"]
         ):
             raise UsageError(
                 "This text went through another tokenizer than that of training. Give text_files the same."
@@ -139,13 +139,13 @@ class TrainedModel(Trained):
         return self._module.apply({"params": self._network[0]}, *arguments, method=method)
 
     def _stock_loss(self) -> Any:
-        if not (plain := self._record["blueprint"]["loss"]):
+        if not (plain := self._checkpoint.network_spec["loss"]):
             raise UsageError("The run's loss is your own, or unknown. Pass it among `metrics`.")
         return stock_loss_from_plain(plain)
 
     @functools.cached_property
     def _codec(self) -> Any:
-        return (plain := self._record["blueprint"]["codec"]) and codec_from_plain(plain)
+        return (plain := self._checkpoint.network_spec["codec"]) and codec_from_plain(plain)
 
     @functools.cached_property
     def _sampler(self) -> tuple[Sampler, int]:
@@ -168,7 +168,7 @@ class TrainedModel(Trained):
             parts = structure.flatten_up_to(inputs)
         except ValueError as error:
             raise UsageError(f"The model takes inputs nested as {jax.tree.map(np.shape, self._example)}.") from error
-        takes_any_length = self._record["blueprint"]["takes_any_length"]
+        takes_any_length = self._checkpoint.network_spec["takes_any_length"]
         leaves = [_conform(*pair, takes_any_length) for pair in zip(jax.tree.leaves(self._example), parts, strict=True)]
         if not self._has_source and [x.shape[1:] for x in leaves] != [
             x.shape[1:] for x in jax.tree.leaves(self._example)
@@ -194,10 +194,10 @@ def load_model(path: PathLike, model: Any = None, *, step: int | str = "latest")
       model: The network, in place of the stock one or the export that the run stored.
       step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
     """
-    record = find_weights(path, step)
-    if record["blueprint"]["kind"] != "model":
+    checkpoint = find_weights(path, step)
+    if checkpoint.network_spec["kind"] != "model":
         raise UsageError(f"{path} holds a policy. Open it with traxel.load_policy.")
-    return TrainedModel(record, model)
+    return TrainedModel(checkpoint, model)
 
 
 def _conform(example: Any, given: Any, takes_any_length: bool) -> Any:

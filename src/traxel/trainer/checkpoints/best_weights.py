@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterator
 
 from traxel.trainer.checkpoints import recovery
-from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record, encode
-from traxel.trainer.checkpoints.reading import read_record
-from traxel.trainer.checkpoints.snapshots import as_snapshot
+from traxel.trainer.checkpoints.format.checkpoint import BestScore, Checkpoint
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, encode
+from traxel.trainer.checkpoints.reading import read_file
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage
 from traxel.trainer.storage.background import failed_save
@@ -22,11 +22,11 @@ class BestWeights:
 
     def __init__(self, storage: Storage, curve: Curve, is_high: bool, is_new_run: bool) -> None:
         self._storage, self._curve, self._sign = storage, curve, 1 if is_high else -1
-        self._unwritten: Record | None = None
+        self._unwritten: Checkpoint | None = None
         self._to_beat, self._stored_step = -math.inf, -1
         with contextlib.suppress(DamagedFileError):
-            stored = {} if is_new_run else read_record(storage, FILE).get("best", {})
-            if stored.get("metric") == name_of(curve):
+            stored = None if is_new_run else read_file(storage, FILE).best
+            if stored and stored["metric"] == name_of(curve):
                 self._to_beat, self._stored_step = self._sign * stored["value"], stored["step"]
         self._has_file = self._to_beat > -math.inf
 
@@ -35,23 +35,23 @@ class BestWeights:
         if self._stored_step <= step:
             self._to_beat, self._has_file = -math.inf, False
 
-    def note_evaluation(self, scores: Scores, make_record: Callable[[], Record]) -> None:
+    def note_evaluation(self, scores: Scores, make_checkpoint: Callable[[], Checkpoint]) -> None:
         if self._sign * scores[self._curve] > self._to_beat:
-            record = as_snapshot(make_record())
-            best = {"metric": name_of(self._curve), "value": float(scores[self._curve]), "step": record["step"]}
-            self._unwritten, self._to_beat = record | {"best": best}, self._sign * scores[self._curve]
+            checkpoint = make_checkpoint().as_snapshot()
+            best = BestScore(metric=name_of(self._curve), value=float(scores[self._curve]), step=checkpoint.step)
+            self._unwritten, self._to_beat = checkpoint.replace(best=best), self._sign * scores[self._curve]
 
     def take_writes(self) -> Iterator[Callable[[], None]]:
-        record, self._unwritten = self._unwritten, None
-        if record and not self._has_file:
+        checkpoint, self._unwritten = self._unwritten, None
+        if checkpoint and not self._has_file:
             self._has_file = True
             # One that is there is by another metric, or a start's with other settings, or the user's own copy.
             yield functools.partial(recovery.set_aside_best_weights, self._storage)
-        if record:
-            yield functools.partial(self._write, record)
+        if checkpoint:
+            yield functools.partial(self._write, checkpoint)
 
-    def _write(self, record: Record) -> None:
+    def _write(self, checkpoint: Checkpoint) -> None:
         try:
-            self._storage.write(FILE, encode(record))
+            self._storage.write(FILE, encode(checkpoint.to_stored()))
         except OSError as error:
-            raise failed_save(record["step"], self._storage.locate(""), error) from error
+            raise failed_save(checkpoint.step, self._storage.locate(""), error) from error

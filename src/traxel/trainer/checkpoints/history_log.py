@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.tracking.history import History
 
@@ -17,11 +17,11 @@ MOST_POINTS_IN_A_RECORD = 1 << 13
 class HistoryLog:
     """A `Log` whose rows are points: the index of a curve among `logged_curves`, a step and a value."""
 
-    def __init__(self, history: History, record: Record | None) -> None:
+    def __init__(self, history: History, checkpoint: Checkpoint | None) -> None:
         self._history = history
-        self._curves: list[list[str]] = list(record["logged_curves"]) if record else []
-        self._pieces: list[NamedArrays] = list(record["logged_points"]) if record else []
-        saved = record["logs"].get(NAME, []) if record else []
+        self._curves: list[list[str]] = list(checkpoint.logged_curves) if checkpoint else []
+        self._pieces: list[NamedArrays] = list(checkpoint.reading.logged_points) if checkpoint else []
+        saved = checkpoint.logs.get(NAME, []) if checkpoint else []
         # What is left after a loss goes on under new numbers, since a log's rows never change.
         has_gaps = any(segment.get("is_lost") for segment in saved)
         self._first_row = (saved[-1]["end"] if has_gaps else saved[0]["start"]) if saved else 0
@@ -29,8 +29,8 @@ class HistoryLog:
         for piece in self._pieces:
             self._count(piece)
 
-    def entries(self) -> Record:
-        """Returns the record's part. Each curve's latest point stays in it."""
+    def add_to(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Gives it the recent points. Each curve's latest is among them."""
         recent = self._history.to_dict(self._n_logged)
         curves = {(mode, tag): curve for mode in recent for tag, curve in recent[mode].items()}
         if sum(len(curve["steps"]) - 1 for curve in curves.values()) > MOST_POINTS_IN_A_RECORD:
@@ -41,7 +41,7 @@ class HistoryLog:
             self._pieces.append(piece)
             self._count(piece)
             recent = self._history.to_dict(self._n_logged)
-        return {"history": recent, "logged_curves": list(self._curves)}
+        return checkpoint.replace(history=recent, logged_curves=list(self._curves))
 
     def span(self) -> range:
         return range(self._first_row, self._first_row + sum(len(piece["steps"]) for piece in self._pieces))
@@ -58,10 +58,10 @@ class HistoryLog:
             self._n_logged[tuple(self._curves[index])] += int(count)
 
 
-def whole_history(record: Record, pieces: Sequence[NamedArrays]) -> dict[str, Any]:
+def whole_history(checkpoint: Checkpoint, pieces: Sequence[NamedArrays]) -> dict[str, Any]:
     """Returns the record's curves with the logged points in front."""
-    history = {mode: dict(curves) for mode, curves in record["history"].items()}
-    for index, (mode, tag) in enumerate(record["logged_curves"]):
+    history = {mode: dict(curves) for mode, curves in checkpoint.history.items()}
+    for index, (mode, tag) in enumerate(checkpoint.logged_curves):
         masks = [piece["curves"] == index for piece in pieces]
         history[mode][tag] = {
             part: np.concatenate([*(piece[part][mask] for piece, mask in zip(pieces, masks, strict=True)), recent])

@@ -6,19 +6,17 @@ So a save costs what is new since the one before.
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from traxel.errors import RunError
+from traxel.trainer.checkpoints.format.checkpoint import Segment
 from traxel.trainer.checkpoints.format.encoding import checksum_of, encode
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage
 from traxel.trainer.storage.background import failed_save
-
-Segment = dict[str, Any]
-"""A file's `name` and `sha256`, and the `start` and `end` of its rows. One that `is_lost` stays listed as a gap."""
 
 _OWN_FILE = re.compile(r"\.?[a-z]+-\d+-[0-9a-f]{16}\.pkl(\.partial)?")
 
@@ -41,7 +39,7 @@ class SegmentWriter:
 
     def __init__(self, storage: Storage, name: str, segments: Iterable[Segment]) -> None:
         self.storage, self._name = storage, name
-        self.segments = [segment | {"name": posixpath.basename(segment["name"])} for segment in segments]
+        self.segments = [_renamed(segment, posixpath.basename(segment["name"])) for segment in segments]
         self._claimed_end = self.segments[-1]["end"] if self.segments else 0
 
     def claim(self, log: Log) -> Iterator[tuple[int, NamedArrays]]:
@@ -72,7 +70,7 @@ class SegmentWriter:
             self.storage.write(f"{layout.SEGMENTS}/{name}", data)
         except OSError as error:
             raise failed_save(step, self.storage.locate(""), error) from error
-        written = {"name": name, "sha256": checksum_of(data), "start": start, "end": start + n_rows(rows)}
+        written = Segment(name=name, sha256=checksum_of(data), start=start, end=start + n_rows(rows))
         others = [segment for segment in self.segments if segment["end"] != written["end"]]
         self.segments = sorted([*others, written], key=lambda segment: segment["end"])
 
@@ -96,7 +94,11 @@ def _read_rows(log: Log, start: int, count: int) -> NamedArrays | None:
 
 def located(logs: Mapping[str, list[Segment]], run_folder: str) -> dict[str, list[Segment]]:
     """Gives each segment its path from a record's own folder, in which the run's is `run_folder`."""
-    return {name: [s | {"name": f"{run_folder}{layout.SEGMENTS}/{s['name']}"} for s in logs[name]] for name in logs}
+    return {log: [_renamed(s, f"{run_folder}{layout.SEGMENTS}/{s['name']}") for s in logs[log]] for log in logs}
+
+
+def _renamed(segment: Segment, name: str) -> Segment:
+    return {**segment, "name": name}
 
 
 def file_names(logs: Mapping[str, list[Segment]]) -> set[str]:

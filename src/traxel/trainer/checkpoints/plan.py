@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from traxel.errors import UsageError
+from traxel.trainer.checkpoints.format.checkpoint import BestScore, Checkpoint
 from traxel.trainer.settings import RunSettings, SaveSettings
 from traxel.trainer.tracking.curves import Curve, Scores, find_curve, name_of
 
@@ -35,24 +35,24 @@ class _Period:
 class SavePlan:
     """The clock may choose where to save, so only `permanent_steps` and `best` are part of the state."""
 
-    def __init__(self, run: RunSettings, best_curves: Mapping[str, Curve], record: Mapping[str, Any] | None) -> None:
+    def __init__(self, run: RunSettings, best_curves: Mapping[str, Curve], checkpoint: Checkpoint | None) -> None:
         self._settings = run.saving
         self._best_curves = best_curves
         self._saves = _Period(run.saving.save_every_steps, run.saving.save_every_seconds)
         self._snapshots = _Period(run.snapshots.snapshot_every_steps, run.snapshots.snapshot_every_seconds)
-        self.permanent_steps: list[int] = list(record["permanent_steps"]) if record else []
-        self.best: dict[str, dict[str, Any]] = dict(record["best_checkpoints"]) if record else {}
+        self.permanent_steps: list[int] = list(checkpoint.permanent_steps) if checkpoint else []
+        self.best: dict[str, BestScore] = dict(checkpoint.best_checkpoints) if checkpoint else {}
         # After a fallback the step is saved again, since its first save may not have reached every folder.
-        redone_step = record["step"] if record and record.get("is_fallback") else None
+        redone_step = checkpoint.step if checkpoint and checkpoint.reading.is_fallback else None
         self._new_best = [label for label, best in self.best.items() if best["step"] == redone_step]
 
     def pin_past_steps(
-        self, record: Mapping[str, Any], kept_steps: Sequence[int], is_named: Callable[[int], bool]
+        self, checkpoint: Checkpoint, kept_steps: Sequence[int], is_named: Callable[[int], bool]
     ) -> None:
         """Handles steps that the user has named after the run had passed them."""
         self.permanent_steps += [step for step in kept_steps if step not in self.permanent_steps and is_named(step)]
-        added = set(self._settings.checkpoints_at).difference(record["settings"]["checkpoints_at"])
-        for step in sorted(step for step in added if step <= record["step"]):
+        added = set(self._settings.checkpoints_at).difference(checkpoint.settings["checkpoints_at"])
+        for step in sorted(step for step in added if step <= checkpoint.step):
             if step not in kept_steps:
                 raise UsageError(
                     f"checkpoints_at names step {step}, which is past and has no checkpoint to keep. "

@@ -5,14 +5,13 @@ from pathlib import Path
 
 from traxel.errors import UsageError
 from traxel.secrets import redact_text
-from traxel.trainer.checkpoints.format.encoding import Record, encode
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
+from traxel.trainer.checkpoints.format.encoding import encode
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage, writable_by_chief
 from traxel.trainer.storage.background import SaveError
 from traxel.urls import is_remote
-
-_KEPT_ENTRIES = ("step", "epoch", "n_devices", "settings", "bindings", "changes", "blueprint", "weights", "model_state")
 
 
 class SnapshotWriter:
@@ -24,10 +23,10 @@ class SnapshotWriter:
     def steps(self) -> list[int]:
         return layout.kept_steps(self.storage, "")
 
-    def commit(self, record: Record) -> None:
-        step = record["step"]
+    def commit(self, checkpoint: Checkpoint) -> None:
+        step = checkpoint.step
         try:
-            self.storage.write(f"{step}/{layout.RECORD}", encode(as_snapshot(record)))
+            self.storage.write(f"{step}/{layout.RECORD}", encode(checkpoint.as_snapshot().to_stored()))
         except OSError as error:
             raise SaveError(
                 f"Could not write the snapshot of step {step} in {self.storage.locate('')}: {error.strerror}. "
@@ -38,15 +37,6 @@ class SnapshotWriter:
             with contextlib.suppress(OSError):
                 for old in [kept for kept in self.steps() if kept <= step][: -self._n_to_keep]:
                     layout.clear(self.storage, str(old))
-
-
-def as_snapshot(record: Record) -> Record:
-    latest_points = {
-        mode: {tag: {part: array[-1:] for part, array in curve.items()} for tag, curve in curves.items()}
-        for mode, curves in record["history"].items()
-    }
-    kept = {name: record[name] for name in _KEPT_ENTRIES}
-    return kept | {"history": latest_points, "side_files": {}, "is_snapshot": True}
 
 
 def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str | None]:
@@ -60,7 +50,7 @@ def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str
 
 
 def open_snapshots(
-    run: Path | None, settings: RunSettings, own_record: Record | None, cleanup: contextlib.ExitStack
+    run: Path | None, settings: RunSettings, own_checkpoint: Checkpoint | None, cleanup: contextlib.ExitStack
 ) -> SnapshotWriter | None:
     """Returns None if the run takes none. It refuses a folder in which it would overwrite another's."""
     wanted = settings.snapshots
@@ -75,7 +65,7 @@ def open_snapshots(
             raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
         cleanup.callback(storage.lock())
     writer = SnapshotWriter(storage, wanted.n_snapshots_to_keep)
-    if writer.steps() and not (own_record and _is_owner(place, own_record)):
+    if writer.steps() and not (own_checkpoint and _is_owner(place, own_checkpoint)):
         raise UsageError(
             f"{folder} holds the snapshots of an earlier run, which this one would overwrite. "
             "Move them, or choose another output_dir or snapshot_dir."
@@ -83,11 +73,11 @@ def open_snapshots(
     return writer
 
 
-def _is_owner(place: dict[str, str | None], record: Record) -> bool:
+def _is_owner(place: dict[str, str | None], checkpoint: Checkpoint) -> bool:
     """A run that was moved is still the owner. A copy is not, while the original is there."""
     if place["snapshot_owner"] is None:
         return True
-    if place["snapshot_dir"] != record["snapshot_dir"]:
+    if place["snapshot_dir"] != checkpoint.snapshot_dir:
         return False
-    owner = record["snapshot_owner"]
-    return owner == place["snapshot_owner"] or not Path(owner, layout.RECORD).exists()
+    owner = checkpoint.snapshot_owner
+    return owner == place["snapshot_owner"] or not Path(str(owner), layout.RECORD).exists()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints import logs
-from traxel.trainer.checkpoints.format.encoding import DamagedFileError, Record, checksum_of, decode, encode
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint, SideFile
+from traxel.trainer.checkpoints.format.encoding import DamagedFileError, checksum_of, decode, encode
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage
 from traxel.trainer.storage.background import failed_save
@@ -42,12 +43,12 @@ class CheckpointWriter:
         self._flush_summaries = flush_summaries
         self._segments_by_folder: dict[str, set[str]] = {}
 
-    def write_initial(self, record: Record) -> None:
+    def write_initial(self, checkpoint: Checkpoint) -> None:
         """Nothing is lost with this one, so it has no kept copy and the first real save replaces it."""
         try:
-            self.storage.write(layout.RECORD, encode(record | {"is_initial": True, "side_files": {}, "logs": {}}))
+            self.storage.write(layout.RECORD, encode(checkpoint.replace(is_initial=True).to_stored()))
         except OSError as error:
-            raise failed_save(record["step"], self.storage.locate(""), error) from error
+            raise failed_save(checkpoint.step, self.storage.locate(""), error) from error
 
     def withdraw(self) -> None:
         """Takes back what this writer has saved in a folder that had no checkpoint."""
@@ -59,29 +60,29 @@ class CheckpointWriter:
             for name in (f"{layout.KEPT}/{layout.SAVED_MARK}", layout.KEPT, layout.SEGMENTS):
                 self.storage.delete(name)
 
-    def stage(self, record: Record, best_labels: Sequence[str]) -> None:
+    def stage(self, checkpoint: Checkpoint, best_labels: Sequence[str]) -> None:
         """Writes all that a resume needs. The segments that the record's `logs` list are written already."""
-        step, step_folder = record["step"], layout.kept_folder(record["step"])
+        step, step_folder = checkpoint.step, layout.kept_folder(checkpoint.step)
         # A run may resume from the step's folder alone, so that comes after the best ones that it names.
         folders = [*map(layout.kept_folder, best_labels), step_folder]
-        inline, side_files = _split_off_side_files(record)
+        side_files = _side_files_of(checkpoint)
         try:
             self._flush_summaries()
-            kept_record = _encode_record(inline, side_files, own_folder="", run_folder="../../")
+            kept_record = _encode(checkpoint, side_files, own_folder="", run_folder="../../")
             for folder in folders:
                 for name, data in side_files.values():
                     self.storage.write(f"{folder}/{name}", data)
                 self.storage.write(f"{folder}/{layout.RECORD}", kept_record)
-                self._segments_by_folder[folder] = logs.file_names(record["logs"])
+                self._segments_by_folder[folder] = logs.file_names(checkpoint.logs)
         except OSError as error:
             with contextlib.suppress(OSError):
                 if layout.RECORD not in self.storage.list(step_folder):
                     layout.clear(self.storage, step_folder)
             raise failed_save(step, self.storage.locate(""), error) from error
-        names_files = side_files or record["logs"]
-        latest = _encode_record(inline, side_files, f"{step_folder}/", "") if names_files else kept_record
+        names_files = side_files or checkpoint.logs
+        latest = _encode(checkpoint, side_files, f"{step_folder}/", "") if names_files else kept_record
         files = [layout.RECORD, *(name for name, _ in side_files.values())]
-        self._staged = _Staged(step, record["permanent_steps"], latest, folders, files)
+        self._staged = _Staged(step, checkpoint.permanent_steps, latest, folders, files)
 
     def publish(self) -> None:
         """Makes the staged checkpoint `model.pkl`, and deletes what that outdates."""
@@ -121,20 +122,21 @@ class CheckpointWriter:
             return set()
 
 
-def _split_off_side_files(record: Record) -> tuple[Record, SideFiles]:
-    """A side file is named after its content, so one that a record names is never changed."""
-    inline, side_files = dict(record), {}
+def _side_files_of(checkpoint: Checkpoint) -> SideFiles:
+    """A side file is named after its content, so one that a checkpoint names is never changed."""
+    side_files = {}
     for section in _TRAINING_ONLY_SECTIONS:
-        if sum(array.nbytes for array in record[section].values()) >= SIDE_FILE_BYTES:
-            data = encode({section: inline.pop(section)})
+        arrays = getattr(checkpoint, section)
+        if sum(array.nbytes for array in arrays.values()) >= SIDE_FILE_BYTES:
+            data = encode({section: arrays})
             side_files[section] = layout.side_file_name(section, checksum_of(data)), data
-    return inline, side_files
+    return side_files
 
 
-def _encode_record(inline: Record, side_files: SideFiles, own_folder: str, run_folder: str) -> bytes:
-    """The folders lead from where the record will lie to its side files, and to the run."""
+def _encode(checkpoint: Checkpoint, side_files: SideFiles, own_folder: str, run_folder: str) -> bytes:
+    """The folders lead from where the file will lie to its side files, and to the run."""
     index = {
-        section: {"name": own_folder + name, "sha256": checksum_of(data)}
+        section: SideFile(name=own_folder + name, sha256=checksum_of(data))
         for section, (name, data) in side_files.items()
     }
-    return encode(inline | {"side_files": index, "logs": logs.located(inline["logs"], run_folder)})
+    return encode(checkpoint.replace(side_files=index, logs=logs.located(checkpoint.logs, run_folder)).to_stored())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from traxel.secrets import HIDDEN, redact, redact_binding
 from traxel.settings.describe import describe, is_described_by
 from traxel.settings.flat import flat_values
+from traxel.trainer.checkpoints.format.checkpoint import Change, Checkpoint
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 
 OF_THE_START = ("init_checkpoint", "init_prefixes", "resume_from")
@@ -20,18 +21,6 @@ _BESIDE_TRAINING = {
     *("output_dir", "checkpoint_at", "eval_video_steps", "trajectory_dump_dir", "max_resume_steps", "shard_weights"),
     *("n_workers", "work_beside_workers", "worker_timeout_seconds", "replay_location", "train_sample_size"),
 }
-
-
-class Change(NamedTuple):
-    """A setting that was given a new value when the run resumed at `step`."""
-
-    step: int
-    name: str
-    old: str
-    new: str
-
-    def __str__(self) -> str:
-        return f"At step {self.step}, {self.name} changed from {self.old} to {self.new}."
 
 
 class Given(NamedTuple):
@@ -50,14 +39,14 @@ class Given(NamedTuple):
     unbound: Collection[str]
 
 
-def find_changes(record: Mapping[str, Any], now: Given) -> list[Change]:
+def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
     """Where both sides have gin bindings, they speak for the settings of their names: the user typed them.
 
     A setting that was added to Traxel after the checkpoint was written is no change while it has its default.
     """
-    old_text, new_text = (record["bindings"], now.bindings) if record["bindings"] and now.bindings else ({}, {})
+    old_text, new_text = (checkpoint.bindings, now.bindings) if checkpoint.bindings and now.bindings else ({}, {})
     bound = {_last_part(name) for name in (*old_text, *new_text)}
-    old_values, changed = record["settings"], {}
+    old_values, changed = checkpoint.settings, {}
     for name in (old_values.keys() | now.values.keys()) - bound - set(OF_THE_START):
         value = now.values.get(name)
         if name not in old_values:
@@ -73,12 +62,7 @@ def find_changes(record: Mapping[str, Any], now: Given) -> list[Change]:
         is_same |= (old, new) == (repr(HIDDEN), _UNSET)  # A default that is a secret is left out of the bindings.
         if not is_same and _last_part(name) not in OF_THE_START:
             changed[name] = old, new
-    return [Change(record["step"], name, *changed[name]) for name in sorted(changed)]
-
-
-def last_data_change(changes: Sequence[Change], fingerprints: Mapping[str, str]) -> int:
-    """Returns the step up to which the scores are those of other data, or -1."""
-    return max((change.step for change in changes if change.name in fingerprints), default=-1)
+    return [Change(checkpoint.step, name, *changed[name]) for name in sorted(changed)]
 
 
 def net_changes_at(step: int, changes: Sequence[Change]) -> list[Change]:

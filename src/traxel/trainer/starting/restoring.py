@@ -10,31 +10,33 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.models.names import names_of
 from traxel.models.world.world_model import EXCEEDS
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.named_arrays import NamedArrays, from_named, leaves_by_name, list_some, mismatches
 from traxel.trainer.state import Learner
 
 
-def restore_learner(record: Record, shapes: Learner, initialize: Callable[[], Learner], place: object) -> Learner:
+def restore_learner(
+    checkpoint: Checkpoint, shapes: Learner, initialize: Callable[[], Learner], place: object
+) -> Learner:
     """Returns the stored learner, or refuses if the model or the optimizer no longer fits it.
 
     Args:
-      record: The checkpoint.
+      checkpoint: The checkpoint.
       shapes: What the current settings would build.
       initialize: Gives the extras that the checkpoint lacks.
       place: Where the checkpoint is, for messages.
     """
-    record = record | {section: upgraded(tree, record[section]) for section, tree in shapes._asdict().items()}
+    stored = {section: upgraded(tree, getattr(checkpoint, section)) for section, tree in shapes._asdict().items()}
     for what, sections in [("model", ["weights", "model_state"]), ("optimizer", ["slots"])]:
-        problems = [line for section in sections for line in mismatches(getattr(shapes, section), record[section])]
+        problems = [line for section in sections for line in mismatches(getattr(shapes, section), stored[section])]
         if problems:
             raise UsageError(
-                f"The {record['settings']['trainer']} run in {place} has another {what} than these settings "
+                f"The {checkpoint.settings['trainer']} run in {place} has another {what} than these settings "
                 f"build, so it cannot resume, and nothing was changed:{list_some(problems)}\n"
                 "Go back to its settings, or choose a new output_dir; init_checkpoint carries weights over."
             )
-    base = initialize() if mismatches(shapes.extras, record["extras"]) else shapes
-    return Learner(*(from_named(tree, record[section]) for section, tree in base._asdict().items()))
+    base = initialize() if mismatches(shapes.extras, stored["extras"]) else shapes
+    return Learner(*(from_named(tree, stored[section]) for section, tree in base._asdict().items()))
 
 
 def upgraded(template: Tree, stored: NamedArrays) -> NamedArrays:

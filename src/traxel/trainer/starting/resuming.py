@@ -2,16 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import jax
 import jaxlib
 
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints import history_log
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Change, Checkpoint, LostRows
 from traxel.trainer.named_arrays import list_some
-from traxel.trainer.starting.changes import Change
 
 logger = logging.getLogger(__name__)
 
@@ -23,43 +21,43 @@ def libraries() -> str:
     return f"JAX {jax.__version__} with jaxlib {jaxlib.__version__} on {jax.devices()[0].device_kind}"
 
 
-def data_changes(record: Record, fingerprints: Mapping[str, str], allow_new_data: bool) -> list[Change]:
-    old = record["fingerprints"]
+def data_changes(checkpoint: Checkpoint, fingerprints: Mapping[str, str], allow_new_data: bool) -> list[Change]:
+    old = checkpoint.fingerprints
     names = [name for name in fingerprints if old.get(name, fingerprints[name]) != fingerprints[name]]
     if names and not allow_new_data:
         raise UsageError(
-            f"The run was saved at step {record['step']} with other data, and nothing was changed: "
+            f"The run was saved at step {checkpoint.step} with other data, and nothing was changed: "
             f"{' and '.join(names)} differs. Give the data that it had; or choose a new output_dir, to which "
             "init_checkpoint carries weights over; or set allow_new_data=True to go on with this data. "
             "To only score the run on it, use load_model(run).evaluate."
         )
-    return [Change(record["step"], name, old[name][:12], fingerprints[name][:12]) for name in names]
+    return [Change(checkpoint.step, name, old[name][:12], fingerprints[name][:12]) for name in names]
 
 
-def report_inexactness(record: Record, n_devices: int) -> None:
-    if record["n_devices"] != n_devices:
+def report_inexactness(checkpoint: Checkpoint, n_devices: int) -> None:
+    if checkpoint.n_devices != n_devices:
         logger.warning(
             "The resume is inexact: rounding differs between the checkpoint's %d devices and these %d.",
-            *(record["n_devices"], n_devices),
+            *(checkpoint.n_devices, n_devices),
         )
-    elif record["libraries"] not in (None, libraries()):
+    elif checkpoint.libraries not in (None, libraries()):
         logger.warning(
-            "The resume is inexact: rounding may differ between %s and %s.", record["libraries"], libraries()
+            "The resume is inexact: rounding may differ between %s and %s.", checkpoint.libraries, libraries()
         )
 
 
-def report_losses(record: Record) -> Iterator[dict[str, Any]]:
+def report_losses(checkpoint: Checkpoint) -> Iterator[LostRows]:
     """Says how much of each log is gone, and yields that for the record."""
-    for name, segments in record["logs"].items():
-        if lost := [(segment, problem) for log, segment, problem in record["lost_files"] if log == name]:
-            first_row = int(record["source"].get(f"{name}/first_row", 0))
+    for name, segments in checkpoint.logs.items():
+        if lost := [(segment, problem) for log, segment, problem in checkpoint.reading.lost_files if log == name]:
+            first_row = int(checkpoint.source.get(f"{name}/first_row", 0))
             n_lost, n_saved = (
                 sum(segment["end"] - max(segment["start"], first_row) for segment in some)
                 for some in ([segment for segment, _ in lost], segments)
             )
             logger.warning(
                 "The resume is inexact: %s of the %s %s are lost, and the run goes on from step %d with the rest.%s",
-                *(f"{n_lost:,}", f"{n_saved:,}", _ROWS_OF.get(name, f"rows of {name}"), record["step"]),
+                *(f"{n_lost:,}", f"{n_saved:,}", _ROWS_OF.get(name, f"rows of {name}"), checkpoint.step),
                 list_some([problem for _, problem in lost]),
             )
-            yield {"step": record["step"], "log": name, "n_rows": n_lost}
+            yield {"step": checkpoint.step, "log": name, "n_rows": n_lost}

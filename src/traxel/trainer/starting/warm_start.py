@@ -12,7 +12,7 @@ from traxel.models.model import Tree
 from traxel.models.names import Place, covered, covers, places_of, starts_with
 from traxel.models.world.world_model import FITTED
 from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint, read_trax_checkpoint
 from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches, to_named
 from traxel.trainer.starting.restoring import upgraded
@@ -25,19 +25,19 @@ _VALUE_PARTS = ("value_head", "value_torso", "value_scale")
 
 def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None) -> Learner:
     """Copies weights and model state by name: all of them, or those of the layers that the prefixes name."""
-    record = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else find_weights(path)
-    stored_state = upgraded(learner.model_state, record["model_state"])
+    checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else find_weights(path)
+    stored_state = upgraded(learner.model_state, checkpoint.model_state)
     weights, state = to_named(learner.weights), to_named(learner.model_state)
-    stored, fresh = record["weights"] | stored_state, weights | state
+    stored, fresh = checkpoint.weights | stored_state, weights | state
     if prefixes is None:
         copied, wanted = stored, fresh
-        if _only_one_has_a_value(record, weights):
+        if _only_one_has_a_value(checkpoint, weights):
             copied, wanted = (
                 {name: x for name, x in arrays.items() if _top(name) not in _VALUE_PARTS} for arrays in (stored, fresh)
             )
         fix = _fix_for_whole(wanted, copied)
     else:
-        there, here = places_of(record["weights"], stored_state), places_of(weights, state)
+        there, here = places_of(checkpoint.weights, stored_state), places_of(weights, state)
         pairs = [pair for old, new in prefixes.items() for pair in _pairs(old, new, there, here, path)]
         copied = upgraded(learner.model_state, {new: stored[old] for old, new in pairs})
         needed = {*copied, *_state_of_copied_layers(copied, weights, covered(list(prefixes.values()), here), here)}
@@ -47,7 +47,7 @@ def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None)
         raise UsageError(f"init_checkpoint {path} does not fit this model:{list_some(problems)}\n{fix}")
     logger.info(
         "Copied %d of %d arrays from %s (step %d):%s",
-        *(len(copied), len(fresh), path, record["step"], list_some(sorted(copied), limit=len(copied))),
+        *(len(copied), len(fresh), path, checkpoint.step, list_some(sorted(copied), limit=len(copied))),
     )
     return starting_from(learner, copied)
 
@@ -91,10 +91,10 @@ def _state_of_copied_layers(
     return [name for name in state if any(starts_with(here[name].name, layer) for layer in layers)]
 
 
-def _only_one_has_a_value(record: Record, weights: NamedArrays) -> bool:
+def _only_one_has_a_value(checkpoint: Checkpoint, weights: NamedArrays) -> bool:
     """Then the policy is copied alone. Q values are no policy's logits, so a Q network must fit as a whole."""
-    is_policy = record.get("blueprint", {}).get("heads", {}).get("kind") in ("policy", "policy_and_value")
-    return is_policy and len({"value_head" in map(_top, names) for names in (record["weights"], weights)}) > 1
+    is_policy = checkpoint.network_spec.get("heads", {}).get("kind") in ("policy", "policy_and_value")
+    return is_policy and len({"value_head" in map(_top, names) for names in (checkpoint.weights, weights)}) > 1
 
 
 def _fix_for_whole(wanted: NamedArrays, copied: NamedArrays) -> str:

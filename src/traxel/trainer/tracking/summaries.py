@@ -15,6 +15,7 @@ from traxel.secrets import redact_text
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
 from traxel.trainer.tracking.history import History
+from traxel.trainer.tracking.metrics import is_subfolder
 from traxel.urls import is_remote
 
 
@@ -156,7 +157,3 @@ def _bound_value(text: str, bindings: Mapping[str, str]) -> Any:
         return ast.literal_eval(text)
     except (SyntaxError, ValueError):
         return text
-
-
-def is_subfolder(name: Any) -> bool:
-    return isinstance(name, str) and name.isprintable() and not {"", ".", ".."}.intersection(name.split("/"))

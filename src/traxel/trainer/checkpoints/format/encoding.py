@@ -16,8 +16,6 @@ from traxel.trainer.checkpoints.format.unpickling import unpickle
 FORMAT_VERSION = 1
 ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source")
 
-Record = dict[str, Any]
-
 _FORMAT = "traxel"
 _MARKER = b"\nTRAXEL-SHA256:"
 _TRAILER_SIZE = len(_MARKER) + hashlib.sha256().digest_size
@@ -40,14 +38,14 @@ def encode(record: Mapping[str, Any]) -> bytes:
     return body + _MARKER + hashlib.sha256(body).digest()
 
 
-def decode(data: bytes, name: str) -> Record:
+def decode(data: bytes, name: str) -> dict[str, Any]:
     """Unpickles nothing until the checksum holds, and then only arrays and built-in types."""
     body, trailer = data[:-_TRAILER_SIZE], data[-_TRAILER_SIZE:]
     if trailer != _MARKER + hashlib.sha256(body).digest():
         _refuse_unsigned(data, name)
     _check_header(body, name)
     try:
-        record: Record = unpickle(body)
+        record: dict[str, Any] = unpickle(body)
         for path, dtype in record.pop("dtypes").items():
             section, _, array_name = path.partition("/")
             record[section][array_name] = record[section][array_name].view(jnp.dtype(dtype))
@@ -69,7 +67,9 @@ def _check_header(body: bytes, name: str) -> None:
         header = list(itertools.islice(values, 4))
     if len(header) < 4 or header[:3] != ["format", _FORMAT, "format_version"]:
         raise _foreign(name)
-    if header[3] != FORMAT_VERSION:
+    if type(header[3]) is not int or header[3] < 1:
+        raise _foreign(name)
+    if header[3] > FORMAT_VERSION:
         raise UsageError(
             f"{name} has format_version {header[3]}, and this Traxel reads up to {FORMAT_VERSION}. "
             "Upgrade Traxel to open it."

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from traxel.errors import UsageError, summarize
-from traxel.trainer.checkpoints.format.encoding import Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.format.unpickling import ARRAY_GLOBALS, empty_array, unpickle
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.storage import layout
@@ -74,8 +74,8 @@ def holds_trax_checkpoint(path: Path) -> bool:
         return False
 
 
-def read_trax_checkpoint(path: Path) -> Record:
-    """Returns `step`, `weights`, an empty `model_state`, and the `input_shape` of one example."""
+def read_trax_checkpoint(path: Path) -> Checkpoint:
+    """Returns its step and weights, and in the network's spec the `input_shape` of one example."""
     file = _main_file(path)
     try:
         stored = unpickle(_unpacked(file), _STAND_INS)
@@ -87,12 +87,8 @@ def read_trax_checkpoint(path: Path) -> Record:
         signature = stored["input_signature"]
         while isinstance(signature, tuple | list):
             signature = signature[0]
-        return {
-            "step": int(stored["step"]),
-            "weights": weights,
-            "model_state": {},
-            "input_shape": signature.state[1]["shape"][1:],
-        }
+        spec = {"input_shape": signature.state[1]["shape"][1:]}
+        return Checkpoint(step=int(stored["step"]), weights=weights, network_spec=spec)
     except UsageError:
         raise
     except pickle.UnpicklingError as error:

@@ -7,7 +7,8 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.secrets import redact, redact_binding
-from traxel.trainer.checkpoints.format.encoding import ARRAY_SECTIONS, Record
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
+from traxel.trainer.checkpoints.format.encoding import ARRAY_SECTIONS
 from traxel.trainer.storage import layout
 
 _TEXT_OR_NONE = (str, type(None))
@@ -32,43 +33,44 @@ _OF_A_SNAPSHOT: dict[Any, Any] = {
 }
 _OF_A_CHECKPOINT = _OF_A_SNAPSHOT | {
     "logs": {str: [{"name": _SEGMENT_NAME, "sha256": str, "start": int, "end": int}]},
-    "logged_curves": [[str]],
     "permanent_steps": [int],
     "best_checkpoints": {re.compile("|".join(layout.BEST_LABELS)): _BEST},
-    "fingerprints": {str: str},
     "origin": _TEXT_OR_NONE,
     "snapshot_dir": str,
     "snapshot_owner": _TEXT_OR_NONE,
     "has_snapshot": bool,
 }
-_ADDED_SINCE_THE_FIRST_RELEASE: Record = {
-    "is_initial": False,
-    "owes_curves": False,
-    "fingerprints": {},
-    "logged_curves": [],
-    "libraries": None,
-    "budget_step": None,
-    "losses": [],
+# Older files, or those of some trainers, lack these.
+_IF_PRESENT = {
+    "best": _BEST,
+    "budget_step": (int, type(None)),
+    "callbacks": dict,
+    "fingerprints": {str: str},
+    "logged_curves": [[str]],
+    "losses": [{"step": int, "log": str, "n_rows": int}],
+    "stop_reason": _TEXT_OR_NONE,
 }
 
 
-def checked(stored: Record, name: str) -> Record:
-    """Returns the record with defaults for what an older one lacks, or refuses it."""
-    record = _ADDED_SINCE_THE_FIRST_RELEASE | stored
-    form = _OF_A_SNAPSHOT if record.get("is_snapshot") else _OF_A_CHECKPOINT
-    problem = _misfit(record, form | ({"best": _BEST} if "best" in record else {}), "")
-    if not (problem or record.get("is_snapshot")):
-        inline = [section for section in ARRAY_SECTIONS if section not in record["side_files"]]
-        problem = _misfit(record, {section: {str: np.ndarray} for section in inline}, "")
+def checked(stored: dict[str, Any], name: str) -> Checkpoint:
+    """Returns the checkpoint that a decoded file holds, or refuses it."""
+    form = _OF_A_SNAPSHOT if stored.get("is_snapshot") else _OF_A_CHECKPOINT
+    problem = _misfit(stored, form | {key: part for key, part in _IF_PRESENT.items() if key in stored}, "")
+    if not (problem or stored.get("is_snapshot")):
+        inline = [section for section in ARRAY_SECTIONS if section not in stored["side_files"]]
+        problem = _misfit(stored, {section: {str: np.ndarray} for section in inline}, "")
     if problem:
         raise UsageError(f"{name} is not a checkpoint as Traxel writes them, so it is left alone: {problem}.")
-    # The first release stored secrets, and they must not be printed or passed on.
+    return _without_secrets(Checkpoint.from_stored(stored))
+
+
+def _without_secrets(checkpoint: Checkpoint) -> Checkpoint:
+    """The first release stored them, and they must not be printed or passed on."""
     changes = [
-        {**change, **{side: redact_binding(change["name"], change[side]) for side in ("old", "new")}}
-        for change in record["changes"]
+        change._replace(old=redact_binding(change.name, change.old), new=redact_binding(change.name, change.new))
+        for change in checkpoint.changes
     ]
-    origin = {"origin": redact(record["origin"])} if "origin" in record else {}
-    return record | origin | {"settings": redact(record["settings"]), "changes": changes}
+    return checkpoint.replace(origin=redact(checkpoint.origin), settings=redact(checkpoint.settings), changes=changes)
 
 
 def _misfit(value: Any, form: Any, path: str) -> str | None:
