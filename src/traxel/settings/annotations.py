@@ -5,7 +5,8 @@ import __future__
 import collections
 import inspect
 import re
-from typing import Any
+import types
+from typing import Any, Union, get_args, get_origin
 
 from traxel.errors import UsageError
 
@@ -40,3 +41,15 @@ def evaluated(annotations: dict[str, Any], owner: Any) -> dict[str, Any]:
             ) from error
 
     return {name: evaluate(name, annotation) for name, annotation in annotations.items()}
+
+
+def without_none(annotation: Any, owner: Any) -> Any:
+    """Returns the `X` of `X | None`. Returns None for any other annotation, and for an `X` that is not defined yet."""
+    if isinstance(annotation, str):
+        match = re.fullmatch(r"([\w.]+) \| None", annotation)
+        try:
+            return match and evaluated({"": match[1]}, owner)[""]
+        except UsageError:
+            return None
+    options = get_args(annotation) if get_origin(annotation) in (types.UnionType, Union) else ()
+    return options[0] if options[1:] == (types.NoneType,) else None

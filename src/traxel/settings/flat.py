@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard, TypeVar
 
+from traxel.errors import UsageError
+from traxel.secrets import redact
 from traxel.settings import annotations
 from traxel.settings.checks import Settings, check_names
 
@@ -16,21 +18,39 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     """Replaces each keyword-only `Settings` parameter of a function by its fields, nested groups included.
 
     `__init__(self, env, *, ppo: PPOSettings)` is then called as `PPO(env, gamma=0.9)`.
+
+    A positional parameter `shared: RLSettings | None = None` may also be given whole, and flat keywords beside it
+    replace its fields. The function never receives None for it.
     """
-    parameters = inspect.signature(function).parameters.values()
-    hints = annotations.evaluated({p.name: p.annotation for p in parameters if p.kind is p.KEYWORD_ONLY}, function)
-    groups = {name: hint for name, hint in hints.items() if _is_group(hint)}
-    fields = [field for group in groups.values() for field in _leaf_fields(group)]
-    signature = inspect.Signature(
-        [p for p in parameters if p.name not in groups]
-        + [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields]
-    )
+    parameters = inspect.signature(function).parameters
+    hints = {p.name: p.annotation for p in parameters.values() if p.kind is p.KEYWORD_ONLY}
+    groups = {name: hint for name, hint in annotations.evaluated(hints, function).items() if _is_group(hint)}
+    optional = {p.name: group for p in parameters.values() if (group := _optional_group(p, function))}
+    fields = [field for group in (groups | optional).values() for field in _leaf_fields(group)]
+    flat = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields]
+    kept = [p for p in parameters.values() if p.name not in groups]
+    signature = inspect.Signature(sorted(kept + flat, key=lambda p: p.kind))
+    passes_keywords_on = any(p.kind is p.VAR_KEYWORD for p in kept)
+    owner = function.__qualname__.removesuffix(".__init__")
 
     @functools.wraps(function)
     def with_flat_settings(*args: Any, **options: Any) -> Result:
-        check_names(function.__qualname__.removesuffix(".__init__"), options, signature.parameters)
+        if not passes_keywords_on:
+            check_names(owner, options, signature.parameters)
         built = {name: _take_group(group, options) for name, group in groups.items()}
-        return function(*args, **options, **built)
+        positional = list(args)
+        for name, group in optional.items():
+            index = list(parameters).index(name)
+            whole = args[index] if index < len(args) else options.pop(name, None)
+            if whole is not None and not isinstance(whole, group):
+                raise UsageError(
+                    f"{name} must be of the type {group.__name__}, but is {redact(whole)!r}. Give settings by keyword."
+                )
+            if index < len(args):
+                positional[index] = _take_group(group, options, whole)
+            else:
+                built[name] = _take_group(group, options, whole)
+        return function(*positional, **options, **built)
 
     del with_flat_settings.__wrapped__  # gin would follow it back to the grouped signature.
     with_flat_settings.__signature__ = signature  # type: ignore[attr-defined]
@@ -56,11 +76,21 @@ def _leaf_fields(group: type[Settings]) -> Iterator[dataclasses.Field[Any]]:
         yield from _leaf_fields(field.type) if _is_group(field.type) else [field]
 
 
-def _take_group(group: type[Settings], options: dict[str, Any]) -> Settings:
+def _optional_group(parameter: inspect.Parameter, function: Callable[..., Any]) -> type[Settings] | None:
+    if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD or parameter.default is not None:
+        return None
+    hint = annotations.without_none(parameter.annotation, function)
+    return hint if _is_group(hint) else None
+
+
+def _take_group(group: type[Settings], options: dict[str, Any], whole: Settings | None = None) -> Settings:
     values = {}
     for field in dataclasses.fields(group):
         if _is_group(field.type):
-            values[field.name] = _take_group(field.type, options)
+            values[field.name] = _take_group(field.type, options, getattr(whole, field.name, None))
         elif field.name in options:
             values[field.name] = options.pop(field.name)
-    return group(**values)
+    if whole is None:
+        return group(**values)
+    is_changed = any(value is not getattr(whole, name) for name, value in values.items())
+    return dataclasses.replace(whole, **values) if is_changed else whole
