@@ -5,7 +5,8 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.awr.learning import AWRLearning, AWRSettings
+from traxel.rl.algorithms.awr.learning import AWRLearning
+from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.model import Tree
@@ -14,27 +13,11 @@ from traxel.rl.networks.distributions import Distribution, Gaussian
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
-from traxel.settings.checks import Count, OptionalLimit, Settings
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar
+from traxel.trainer.schedules.scheduled import Clock, Scalar
 from traxel.trainer.state import Learner
 
 _OVERSHOOT_WEIGHT = 10.0
-
-
-@dataclasses.dataclass(frozen=True)
-class CloningSettings(Settings):
-    """Behaviour cloning's own settings.
-
-    Attributes:
-      optimizer, learning_rate, max_gradient_norm: As for PPO. The default rate is 0.001.
-      batch_size: Transitions in one update.
-    """
-
-    optimizer: Any = optax.adam
-    learning_rate: OptionalSchedulable = None
-    max_gradient_norm: OptionalLimit = None
-    batch_size: Count = 256
 
 
 def imitation_loss(distribution: Distribution, parameters: Array, sample: Array, weight: Any) -> PerSample:

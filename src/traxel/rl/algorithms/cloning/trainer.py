@@ -3,7 +3,8 @@
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.cloning.learning import CloningLearning, CloningSettings
+from traxel.rl.algorithms.cloning.learning import CloningLearning
+from traxel.rl.algorithms.cloning.settings import CloningSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.problem import Problem, Solution, optimizer_for

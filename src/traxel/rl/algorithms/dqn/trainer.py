@@ -4,7 +4,8 @@ import dataclasses
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.dqn.learning import DQNLearning, DQNSettings
+from traxel.rl.algorithms.dqn.learning import DQNLearning
+from traxel.rl.algorithms.dqn.settings import DQNSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,67 +10,17 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.model import Tree
+from traxel.rl.algorithms.ppo.settings import PPOSettings as PPOSettings
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.networks.normalization import RewardScale
 from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row
-from traxel.settings.checks import (
-    Count,
-    Flag,
-    Fraction,
-    NonNegative,
-    OptionalCount,
-    OptionalLimit,
-    OptionalPositive,
-    Settings,
-)
 from traxel.trainer.optimizer import Optimizer
-from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar, Schedulable, value_at
+from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
 
 _KL_TOLERANCE = 1.5
-
-
-@dataclasses.dataclass(frozen=True)
-class PPOSettings(Settings):
-    """PPO's own settings. A schedule counts environment steps, and is read once in each epoch.
-
-    Attributes:
-      two_towers: Whether the value has a body of its own.
-      initial_std: For Box actions, as a share of half the range. The default is 1.
-      optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
-      learning_rate: A number or a schedule. The default is 0.001.
-      max_gradient_norm: Gradients are scaled down to this global norm; None turns that off.
-      batch_size: The minibatch. By default a rollout is split in four.
-      n_passes: Passes over each rollout.
-      gamma: The discount.
-      lambda_: GAE's trade between bias (0) and variance (1).
-      clip_epsilon: How far from 1 the probability ratio may go and still be rewarded.
-      value_clip: If set, the same for the value, in units of return.
-      value_weight: The weight of the value's squared error in the loss.
-      entropy_weight: The weight of the entropy bonus.
-      target_kl: If set, an epoch's updates stop once the KL estimate passes 1.5 times this.
-      normalize_advantages: Standardizes the advantages of each minibatch.
-      normalize_rewards: Divides rewards by the running standard deviation of the discounted return.
-    """
-
-    two_towers: Flag = True
-    initial_std: OptionalPositive = None
-    optimizer: Any = optax.adam
-    learning_rate: OptionalSchedulable = None
-    max_gradient_norm: OptionalLimit = 0.5
-    batch_size: OptionalCount = None
-    n_passes: Count = 10
-    gamma: Fraction = 0.99
-    lambda_: Fraction = 0.95
-    clip_epsilon: Schedulable = 0.2
-    value_clip: OptionalLimit = None
-    value_weight: NonNegative = 0.5
-    entropy_weight: Schedulable = 0.0
-    target_kl: OptionalLimit = None
-    normalize_advantages: Flag = True
-    normalize_rewards: Flag = False
 
 
 class Samples(NamedTuple):

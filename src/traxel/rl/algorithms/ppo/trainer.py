@@ -7,7 +7,8 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.ppo.learning import PPOLearning, PPOSettings
+from traxel.rl.algorithms.ppo.learning import PPOLearning
+from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
