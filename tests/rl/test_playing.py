@@ -1,4 +1,4 @@
-"""Evaluating and filming a loaded policy."""
+"""Evaluating a loaded policy, and recording videos of it."""
 
 import io
 
@@ -49,11 +49,11 @@ def test_returns_are_raw_and_the_cap_cuts(counter):
 
 
 def test_the_runs_own_environment_is_gymnasiums_with_its_arguments(tmp_path, monkeypatch):
-    with small_ppo("Pendulum-v1", tmp_path / "twin") as trainer:
+    with small_ppo("Pendulum-v1", tmp_path / "port") as trainer:
         trainer.save()
     with small_ppo("Pendulum-v1", tmp_path / "short", env_kwargs={"max_episode_steps": 7}) as trainer:
         trainer.save()
-    policy, seeds = traxel.load_policy(tmp_path / "twin"), []
+    policy, seeds = traxel.load_policy(tmp_path / "port"), []
     reset = gymnasium.wrappers.TimeLimit.reset
     monkeypatch.setattr(
         gymnasium.wrappers.TimeLimit, "reset", lambda env, **k: seeds.append(k["seed"]) or reset(env, **k)

@@ -21,6 +21,7 @@ FOR_TRAXEL_ALONE = {
     "History": ["from_dict", "to_dict"],
     "Pipeline": ["choices"],
     "PolicyAndValue": ["spec", "frozen_towers", "infer", "prepare", "seeded_towers"],
+    "TrainedModel": ["measure"],
 }
 PACKAGES = [traxel, *(each for name in traxel.__all__ if inspect.ismodule(each := getattr(traxel, name)))]
 

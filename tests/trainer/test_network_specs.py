@@ -51,9 +51,9 @@ NETWORKS = {
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_rebuilt_network_has_the_same_outputs_and_gradients(name):
     module = NETWORKS[name]()
-    blueprint = spec_of(module, INPUTS[:1])
-    assert ("export" in blueprint) == (name != "stock")
-    original, rebuilt = as_model(module), as_model(rebuild_module(blueprint))
+    spec = spec_of(module, INPUTS[:1])
+    assert ("export" in spec) == (name != "stock")
+    original, rebuilt = as_model(module), as_model(rebuild_module(spec))
     trees = original.init(KEY, INPUTS[:1])
     copies = [
         from_named(blank, to_named(tree)) for blank, tree in zip(rebuilt.init(KEY, INPUTS[:1]), trees, strict=True)

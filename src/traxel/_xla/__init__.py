@@ -1,1 +1,1 @@
-"""Speed tricks: all that rewrites jaxprs or sets compiler flags."""
+"""All that reads jaxprs or sets compiler flags. `switch.py` turns off whatever is there only for speed."""

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
+from traxel._xla.switch import is_plain_jax
 from traxel.models.model import Tree
 
 Replacement = Callable[..., jax.Array]
@@ -24,7 +25,7 @@ _LEAST_ROWS_FOR_A_PRODUCT = 2048
 
 def rewritten_for_cpu(function: Callable[[Tree], Tree], is_looped: bool) -> Callable[[Tree], Tree]:
     """`is_looped` says that it runs inside a compiled loop."""
-    if jax.default_backend() != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+    if is_plain_jax() or jax.default_backend() != "cpu" or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return function
     rules = {lax.dot_general_p: _narrow_product, lax.reduce_sum_p: _sum_of_rows}
     if is_looped:

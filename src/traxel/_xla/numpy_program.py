@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from traxel._xla.numpy_operations import numpy_operation
+from traxel._xla.switch import is_plain_jax
 from traxel.models.model import Tree
 
 MAX_WORK = 1 << 18
@@ -40,10 +41,13 @@ class NumpyProgram:
     """`function(fixed, *arguments)`, for `fixed` that changes seldom and arguments of unchanging shapes.
 
     Attributes:
-      is_usable: False if the function is too large, or has an operation with no NumPy form here.
+      is_usable: False if the function is too large or has an operation with no NumPy form here, and in plain JAX.
     """
 
     def __init__(self, function: Callable[..., Tree], fixed: Tree, *arguments: Tree) -> None:
+        self.is_usable = False
+        if is_plain_jax():
+            return
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(fixed, *arguments)
         self._result_structure: Any = jax.tree.structure(shapes)
         self._n_fixed, self._n_inputs = len(jax.tree.leaves(fixed)), len(traced.jaxpr.invars)
@@ -105,10 +109,17 @@ class NumpyProgram:
         return len(self._values) - 1
 
 
-def quickest(function: Callable[..., Tree], fixed: Tree, *arguments: Tree) -> Callable[..., Tree]:
-    """Returns `function` with `fixed` bound, for arguments shaped like these: in NumPy if that can be."""
-    program = NumpyProgram(function, fixed, *arguments)
-    return program.bind(fixed) if program.is_usable else functools.partial(jax.jit(function), fixed)
+class Quickest:
+    """Runs `function(fixed, *arguments)` in NumPy if that can be, and else compiled. A new `fixed` traces nothing."""
+
+    def __init__(self, function: Callable[..., Tree]) -> None:
+        self._function, self._compiled = function, jax.jit(function)
+        self._program: NumpyProgram | None = None
+
+    def bind(self, fixed: Tree, *arguments: Tree) -> Callable[..., Tree]:
+        """Returns a function of arguments like these, whose shapes must be the same each time."""
+        self._program = self._program or NumpyProgram(self._function, fixed, *arguments)
+        return self._program.bind(fixed) if self._program.is_usable else functools.partial(self._compiled, fixed)
 
 
 def _changes_nothing(traced: Any) -> bool:

@@ -7,6 +7,8 @@ import platform
 
 import jax
 
+from traxel._xla.switch import is_plain_jax
+
 Options = dict[str, str | int]
 
 _YNN_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
@@ -37,8 +39,12 @@ def large_network_options() -> Options:
     return small_network_options() if jax.__version_info__ < _FIRST_JAX_WITH_QUICK_YNN else {}
 
 
+def _is_tuning() -> bool:
+    return not is_plain_jax() and jax.default_backend() == "cpu"
+
+
 def _usable(flag: str, value: str | int) -> Options:
-    is_ours_to_set = jax.default_backend() == "cpu" and flag not in os.environ.get("XLA_FLAGS", "")
+    is_ours_to_set = _is_tuning() and flag not in os.environ.get("XLA_FLAGS", "")
     return {flag: value} if is_ours_to_set and _is_known(flag, value) else {}
 
 
@@ -52,13 +58,12 @@ def _is_known(flag: str, value: str | int) -> bool:
     return True
 
 
-@functools.cache
 def keep_scratch_memory() -> None:
     """XLA allocates its scratch memory anew in each call, and from 32 MiB on glibc gives that back to the system.
 
     Touching all those pages again takes a quarter of a small Transformer's update.
     """
     is_tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if jax.default_backend() == "cpu" and platform.libc_ver()[0] == "glibc" and not is_tuned:
+    if _is_tuning() and platform.libc_ver()[0] == "glibc" and not is_tuned:
         for setting, n_bytes in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(setting, n_bytes)

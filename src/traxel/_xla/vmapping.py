@@ -1,6 +1,6 @@
-"""Makes one vmapped function of several that differ only in their numbers.
+"""Makes one function for vmapped runs, of several that differ only in their numbers.
 
-Each is traced, and the traces are compared. Where they agree but for a number, that is looked up by the lane. So any
+Each is traced, and the traces are compared. Where they agree but for a number, that is looked up by the run. So any
 setting that sets no shape can vary, in a schedule, an optimizer or an environment too, and no algorithm need know.
 """
 
@@ -14,8 +14,8 @@ from jax.extend.core import Literal, jaxpr_as_fun
 
 from traxel.models.model import Tree
 
-_AXIS = "lane"
-# The functions inside an operation that vmap enters. Elsewhere, as in a scatter's, no number can follow the lane.
+_AXIS = "run"
+# The functions inside an operation that vmap enters. Elsewhere, as in a scatter's, no number can vary by the run.
 _BODIES = {
     "closed_call": ("call_jaxpr",),
     "cond": ("branches",),
@@ -45,13 +45,13 @@ class Trace:
 
 
 def side_by_side(traces: Sequence[Trace]) -> Callable[[list[list[Any]]], list[Tree]]:
-    """Takes a trace for each lane, all of one outline. The function maps each lane's leaves to its results."""
+    """Takes a trace for each run, all of one outline. The function maps each run's leaves to its results."""
     columns = zip(*(trace.numbers for trace in traces), strict=True)
-    one_lane = jaxpr_as_fun(_with_lookups(traces[0].closed, columns))
+    one_run = jaxpr_as_fun(_with_lookups(traces[0].closed, columns))
 
-    def epoch_of_every_run(lanes: list[list[Any]]) -> list[Tree]:
-        results = jax.vmap(one_lane, axis_name=_AXIS)(*map(jnp.stack, zip(*lanes, strict=True)))
-        return [trace.result_structure.unflatten([x[lane] for x in results]) for lane, trace in enumerate(traces)]
+    def epoch_of_every_run(runs: list[list[Any]]) -> list[Tree]:
+        results = jax.vmap(one_run, axis_name=_AXIS)(*map(jnp.stack, zip(*runs, strict=True)))
+        return [trace.result_structure.unflatten([x[run] for x in results]) for run, trace in enumerate(traces)]
 
     return epoch_of_every_run
 
@@ -103,7 +103,7 @@ def _with_lookups(part: Any, columns: Iterator[Sequence[Any]]) -> Any:
         return part.replace(jaxpr=_with_lookups(part.jaxpr, columns))
     equations = []
 
-    def by_lane(atom: Any) -> Any:
+    def by_run(atom: Any) -> Any:
         column = next(columns) if _is_number(atom) else ()
         if len(set(map(_as_bytes, column))) <= 1:
             return atom
@@ -112,10 +112,10 @@ def _with_lookups(part: Any, columns: Iterator[Sequence[Any]]) -> Any:
         return lookup.outvars[0]
 
     for equation in part.eqns:
-        inputs = list(map(by_lane, equation.invars))
+        inputs = list(map(by_run, equation.invars))
         inner = {key: _with_lookups(equation.params[key], columns) for key in _BODIES.get(equation.primitive.name, ())}
         equations.append(equation.replace(invars=inputs, params=equation.params | inner))
-    outputs = list(map(by_lane, part.outvars))
+    outputs = list(map(by_run, part.outvars))
     return part.replace(eqns=equations, outvars=outputs)
 
 

@@ -14,24 +14,33 @@ Arrays = dict[str, npt.NDArray[Any]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Exportable:
+class NamedWeights:
+    """All that a format without a function holds.
+
+    Attributes:
+      weights: What training would change.
+      model_state: What else the network uses. A function holds it as constants.
+      metadata: Plain data that describes the run and its network.
+    """
+
+    weights: Arrays
+    model_state: Arrays
+    metadata: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Exportable(NamedWeights):
     """Inputs and outputs lead with a batch axis.
 
     Attributes:
       function: `(weights, inputs) -> outputs`, each a dict of arrays.
-      weights: What training would change.
-      model_state: What else the function uses, and holds as constants.
       examples: A valid batch of one for each input, in the order in which the formats take them.
       output_names: The same order for the outputs.
-      metadata: Plain data that describes the run and its network.
     """
 
     function: Callable[[Arrays, Mapping[str, Any]], Mapping[str, Any]]
-    weights: Arrays
-    model_state: Arrays
     examples: Arrays
     output_names: list[str]
-    metadata: Mapping[str, Any]
 
 
 def named_leaves(prefix: str, tree: Tree) -> dict[str, Any]:

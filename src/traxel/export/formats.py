@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.export import onnx, safetensors, savedmodel, stablehlo
-from traxel.export.exportable import Exportable
+from traxel.export.exportable import NamedWeights
 from traxel.output_files import replacing
 from traxel.settings import checks
 
@@ -17,7 +17,7 @@ from traxel.settings import checks
 class Format(NamedTuple):
     """The first of `suffixes` is the usual one. A format that is a folder lists its `folder_entries`."""
 
-    write: Callable[[Exportable, Path], None]
+    write: Callable[[Any, Path], None]
     suffixes: tuple[str, ...]
     folder_entries: tuple[str, ...] | None = None
 
@@ -42,7 +42,8 @@ def choose_format(to: str | os.PathLike[str] | None, name: str | None) -> str:
     return chosen
 
 
-def write(exportable: Exportable, to: str | os.PathLike[str], name: str, overwrite: bool) -> None:
+def write(exportable: NamedWeights, to: str | os.PathLike[str], name: str, overwrite: bool) -> None:
+    """Every format but safetensors takes an `Exportable`."""
     if str(to).endswith("/") and FORMATS[name].folder_entries is None:
         raise UsageError(f"{name} is one file, and {to} names a folder. Add a file's name.")
     with replacing(checks.local_path("to", to), FORMATS[name].folder_entries, overwrite=overwrite) as path:

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from flax import linen
 
+from traxel._xla.per_example import Batched, per_example
 from traxel.errors import UsageError, import_extra
 from traxel.export.exportable import Arrays, Exportable
-from traxel.export.tracing import Batched, per_example
 
 MAX_BYTES = 2_000_000_000
 """One file is one protocol buffer, which cannot pass 2 GiB."""

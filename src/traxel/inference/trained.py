@@ -3,7 +3,7 @@
 import abc
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError, suggest
 from traxel.export import formats
-from traxel.export.exportable import Exportable, named_leaves
+from traxel.export.exportable import Exportable, NamedWeights, named_leaves
 from traxel.inference.network_specs import is_stock, needs_model
 from traxel.models.model import Tree
 from traxel.settings.checks import PathLike
@@ -22,26 +22,39 @@ from traxel.trainer.starting.restoring import upgraded
 _ENV_SETTINGS = ("env_name", "eval_env")
 
 
-class Trained(abc.ABC):
-    """A network with the weights of one step of a run.
+class Loaded(NamedTuple):
+    """One step of a run.
 
     Attributes:
-      training_step: The step that the weights are from.
-      settings: The run's settings, as plain data.
+      state: The model state as a pytree, on the host.
+      network: The weights and the model state as pytrees, on the device.
     """
+
+    checkpoint: Checkpoint
+    state: Tree
+    network: tuple[Tree, Tree]
+
+
+class Trained(abc.ABC):
+    """A network with the weights of one step of a run."""
 
     def __init__(self, checkpoint: Checkpoint, model: Any, init: Callable[[PRNGKeyArray], tuple[Tree, Tree]]) -> None:
         self._has_source = model is not None or is_stock(checkpoint.network_spec["network"])
-        self.training_step: int = checkpoint.step
-        self.settings: dict[str, Any] = checkpoint.settings
-        self._template, state = jax.eval_shape(lambda: init(jax.random.key(0)))
-        stored_state = upgraded(state, checkpoint.model_state)
-        snapshot = checkpoint.as_snapshot().replace(model_state=stored_state)
-        self._checkpoint = snapshot.with_reading(path=checkpoint.reading.path)
-        if problems := mismatches(self._template, checkpoint.weights) + mismatches(state, stored_state):
+        self._template, self._state_template = jax.eval_shape(lambda: init(jax.random.key(0)))
+        state = upgraded(self._state_template, checkpoint.model_state)
+        if problems := mismatches(self._template, checkpoint.weights) + mismatches(self._state_template, state):
             raise UsageError(f"The model does not fit the run:{list_some(problems)}\nPass the one that was trained.")
-        self._state = from_named(state, stored_state)
-        self._take_weights(checkpoint.weights)
+        self._load(checkpoint.as_snapshot().replace(model_state=state).with_reading(path=checkpoint.reading.path))
+
+    @property
+    def training_step(self) -> int:
+        """The step that the weights are from."""
+        return self._checkpoint.step
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The run's settings, as plain data."""
+        return self._checkpoint.settings
 
     @property
     def weights(self) -> NamedArrays:
@@ -55,8 +68,9 @@ class Trained(abc.ABC):
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
         """Returns a copy in which these weights replace those of their names."""
-        changed = copy.copy(self)
-        changed._take_weights({name: np.array(array) for name, array in self._completed(weights).items()})
+        arrays = {name: np.array(array) for name, array in self._completed(weights).items()}
+        changed: Self = copy.copy(self)
+        changed._start_from(self._checkpoint.replace(weights=arrays))
         return changed
 
     def export(self, to: PathLike, format: str | None = None, *, overwrite: bool = False) -> None:
@@ -80,9 +94,30 @@ class Trained(abc.ABC):
     def _outputs(self, weights: Tree, **inputs: Tree) -> dict[str, Tree]:
         """The pure function to export."""
 
-    def _take_weights(self, weights: NamedArrays) -> None:
-        self._checkpoint = self._checkpoint.replace(weights=weights)
-        self._network: tuple[Tree, Tree] = jax.device_put((from_named(self._template, weights), self._state))
+    def _current(self) -> Loaded:
+        """Every use of the weights goes through here, so that a subclass can keep them up to date."""
+        return self._loaded
+
+    @property
+    def _checkpoint(self) -> Checkpoint:
+        return self._current().checkpoint
+
+    @property
+    def _state(self) -> Tree:
+        return self._current().state
+
+    @property
+    def _network(self) -> tuple[Tree, Tree]:
+        return self._current().network
+
+    def _load(self, snapshot: Checkpoint) -> None:
+        weights = from_named(self._template, snapshot.weights)
+        state = from_named(self._state_template, snapshot.model_state)
+        self._loaded = Loaded(snapshot, state, jax.device_put((weights, state)))
+
+    def _start_from(self, snapshot: Checkpoint) -> None:
+        """Makes a copy its own, with these weights."""
+        self._load(snapshot)
 
     def _as_tree(self, weights: Mapping[str, Any]) -> Tree:
         return from_named(self._template, self._completed(weights))
@@ -116,15 +151,24 @@ class Trained(abc.ABC):
         spec = self._checkpoint.network_spec
         network = spec["network"] if is_stock(spec["network"]) else None
         shapes = {name: f"{array.dtype}{list(array.shape[1:])}" for name, array in examples.items()}
-        settings = _without_env_arguments(self.settings)
-        metadata = {"step": self.training_step, "settings": settings, "network": network, "inputs": shapes}
+        metadata = _run_metadata(self._checkpoint) | {"network": network, "inputs": shapes}
         metadata |= {name: entry for name, entry in spec.items() if name.endswith("_space")}
-        return Exportable(function, self.weights, self.model_state, examples, list(order), metadata)
+        return Exportable(self.weights, self.model_state, metadata, function, examples, list(order))
+
+
+def export_weights(checkpoint: Checkpoint, to: PathLike, overwrite: bool) -> None:
+    """Writes safetensors, which takes no network."""
+    weights = NamedWeights(checkpoint.weights, checkpoint.model_state, _run_metadata(checkpoint))
+    formats.write(weights, to, "safetensors", overwrite)
 
 
 def as_array(value: Any) -> Any:
     """Leaves a traced array alone, so that pure functions work under `jit` and `grad`."""
     return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def _run_metadata(checkpoint: Checkpoint) -> dict[str, Any]:
+    return {"step": checkpoint.step, "settings": _without_env_arguments(checkpoint.settings)}
 
 
 def _without_env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import STOCK_NETWORKS
+from traxel.inference.run_kinds import refuse_custom
 from traxel.models.world.world_model import WorldModel
 from traxel.settings.checks import PathLike
 from traxel.trainer.checkpoints.finding import find_weights
@@ -13,6 +14,7 @@ from traxel.trainer.named_arrays import under
 def read_world_model(path: PathLike, step: int | str = "latest") -> Checkpoint:
     """Returns it as a supervised run's record, even if it is the one that SimPLe keeps among its slots."""
     checkpoint = find_weights(path, step)
+    refuse_custom(checkpoint, path)
     if spec := checkpoint.network_spec.get("world_model"):
         if step != "latest" or checkpoint.is_snapshot:
             raise UsageError(

@@ -3,10 +3,12 @@
 import bisect
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from traxel.errors import UsageError
+from traxel.inference.run_kinds import is_custom
 from traxel.jaxboard.records import read_events
 from traxel.results.groups import has_begun, read_group
 from traxel.settings.checks import path_or_url
@@ -17,6 +19,13 @@ from traxel.trainer.tracking.history import History
 Points = list[tuple[int, float]]
 
 
+class RunCurves(NamedTuple):
+    """`is_custom` says that a checkpoint shows the trainer to be the user's own."""
+
+    history: History
+    is_custom: bool
+
+
 def load_history(path: str | os.PathLike[str]) -> History:
     """Returns every scalar of a run, even of one that is training or saves no checkpoints.
 
@@ -25,12 +34,13 @@ def load_history(path: str | os.PathLike[str]) -> History:
     """
     place = path_or_url("The run", path)
     if (group := read_group(place)) is None:
-        return _load_run(place)
-    histories = {name: _load_run(place / name).to_dict() for name in group.folders() if has_begun(place, name)}
+        return load_run(place).history
+    begun = [name for name in group.folders() if has_begun(place, name)]
+    histories = {name: load_run(place / name).history.to_dict() for name in begun}
     return History.from_dict({f"{name}/{mode}": run[mode] for name, run in histories.items() for mode in run})
 
 
-def _load_run(run: Path) -> History:
+def load_run(run: Path) -> RunCurves:
     try:
         logged = {mode: _read_scalars(run / mode) for mode in _summary_folders(run)}
     except OSError as error:
@@ -38,17 +48,18 @@ def _load_run(run: Path) -> History:
     try:
         checkpoint = find_weights(run)
         history = History() if checkpoint.is_snapshot and logged else History.from_dict(checkpoint.history)
+        has_own_trainer = is_custom(checkpoint)
     except UsageError:
         if not logged:
             raise
-        history = History()
+        history, has_own_trainer = History(), False
     for mode, curves in logged.items():
         for tag, points in curves.items():
             last_step, _ = history.latest(mode, tag) or (-1, None)
             for step, value in points:
                 if step > last_step:
                     history.append(mode, tag, step, value)
-    return history
+    return RunCurves(history, has_own_trainer)
 
 
 def _summary_folders(run: Path) -> set[str]:

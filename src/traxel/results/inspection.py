@@ -7,6 +7,7 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import is_stock
+from traxel.inference.run_kinds import is_custom
 from traxel.results.groups import read_group
 from traxel.secrets import redact
 from traxel.settings.checks import path_or_url
@@ -51,7 +52,7 @@ def _inspect(place: Path, step: int | str) -> dict[str, Any]:
         "step": checkpoint.step,
         "epoch": checkpoint.epoch,
         "format_version": checkpoint.reading.format_version,
-        "network": _network(checkpoint.network_spec["network"]),
+        "network": _network(checkpoint),
         "settings": checkpoint.settings,
         "changes": [
             change._replace(old=redact(change.old, change.name), new=redact(change.new, change.name))._asdict()
@@ -69,7 +70,10 @@ def _inspect(place: Path, step: int | str) -> dict[str, Any]:
     }
 
 
-def _network(spec: dict[str, Any]) -> str:
+def _network(checkpoint: Checkpoint) -> str:
+    if is_custom(checkpoint):
+        return "not stored; the trainer builds it"
+    spec = checkpoint.network_spec["network"]
     if is_stock(spec):
         return f"stock {spec['name']}"
     if spec["export"] is None:

@@ -11,13 +11,13 @@ import numpy as np
 
 from traxel.errors import UsageError, import_extra, suggest
 from traxel.output_files import check_replaceable, check_suffix, replacing
-from traxel.results.curves import Points, load_history
+from traxel.results.curves import Points, RunCurves, load_run
 from traxel.results.groups import has_begun, interquartile_mean, read_group
 from traxel.results.text import printable
 from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
-from traxel.trainer.tracking.history import History
+from traxel.trainer.tracking.curves import Curve
 
 Curves = dict[tuple[str, str], dict[str, Points]]
 """For each (mode, tag), the points of each run that has it."""
@@ -28,6 +28,7 @@ Lines = dict[tuple[str, str], dict[str, Line]]
 
 MAX_PANELS = 36
 _LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "metrics/*")
+_TIMINGS = ("timing/*", "*_per_second")
 _N_COLOURS = 10
 _DASHES = ("-", "--", ":", "-.")
 
@@ -46,7 +47,7 @@ def plot_runs(
       runs: The runs' folders. That of a group gives its interquartile mean, with a bootstrap interval.
       to: A .png, .svg, .pdf or .csv file.
       tags: Such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default the returns,
-        losses and evaluation metrics.
+        losses and evaluation metrics; for a trainer of your own, all curves but the timings.
       smoothing: From 0 to 1: the weight of the past in a moving average, as in TensorBoard.
       overwrite: Whether an earlier file of that name is replaced.
     """
@@ -55,9 +56,9 @@ def plot_runs(
     check_replaceable(path, overwrite=overwrite)
     lines = {run: _folders_by_line(run) for run in checks.tuple_of(checks.path_or_url)("runs", runs)}
     folders = {label: members for of_run in lines.values() for label, members in of_run.items()}
-    histories = {str(run): load_history(run) for members in folders.values() for run in members}
+    loaded = {str(run): load_run(run) for members in folders.values() for run in members}
     curves: Lines = {}
-    for name, by_run in _select(histories, checks.tuple_of(checks.text)("tags", tags)).items():
+    for name, by_run in _select(loaded, checks.tuple_of(checks.text)("tags", tags)).items():
         found = {
             label: [_smooth(by_run[str(run)], weight) for run in members if str(run) in by_run]
             for label, members in folders.items()
@@ -99,23 +100,34 @@ def _joined(curves: Sequence[Points]) -> Line:
     return sorted(rows)
 
 
-def _select(histories: dict[str, History], tags: Sequence[str]) -> Curves:
-    known = sorted({(mode, tag) for h in histories.values() for mode in h.modes for tag in h.metrics_for_mode(mode)})
-    curves: Curves = {}
+def _select(runs: dict[str, RunCurves], tags: Sequence[str]) -> Curves:
+    known = sorted({name for run in runs.values() for name in _names_in(run)})
+    chosen: list[Curve] = []
     for pattern in tags or _LEARNING_CURVES:
-        matches = [(mode, tag) for mode, tag in known if _matches(tag, pattern) or _matches(f"{mode}/{tag}", pattern)]
+        matches = [name for name in known if _matches(name, [pattern])]
         if tags and not matches:
             hint = suggest(pattern, [tag for _, tag in known]) or " `traxel inspect` lists the tags."
             raise UsageError(f"No run has a curve {pattern!r}.{hint}")
-        for name in matches:
-            curves[name] = {run: points for run, history in histories.items() if (points := history.get(*name))}
-    if not curves:
+        chosen += matches
+    if not tags:
+        # A trainer of the user's own names its curves as it likes.
+        own = {name for run in runs.values() if run.is_custom for name in _names_in(run)}
+        chosen += sorted(name for name in own if not _matches(name, _TIMINGS))
+    if not chosen:
         raise UsageError("There is no learning curve to plot yet. Let a run finish an epoch, or name other tags.")
-    return curves
+    return {
+        name: {label: points for label, run in runs.items() if (points := run.history.get(*name))}
+        for name in dict.fromkeys(chosen)
+    }
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatch.fnmatchcase(name, pattern)
+def _names_in(run: RunCurves) -> list[Curve]:
+    return [(mode, tag) for mode in run.history.modes for tag in run.history.metrics_for_mode(mode)]
+
+
+def _matches(curve: Curve, patterns: Sequence[str]) -> bool:
+    names = curve[1], "/".join(curve)
+    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _smooth(points: Points, weight: float) -> Points:

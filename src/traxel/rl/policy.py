@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
 
-from traxel._xla.numpy_program import quickest
+from traxel._xla.numpy_program import Quickest
 from traxel.errors import UsageError
 from traxel.export.exportable import Exportable
+from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
 from traxel.models.model import Tree
 from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
@@ -28,7 +29,6 @@ from traxel.settings.flat import flat_settings
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
-from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.state import Learner
 
 _check_temperature = checks.number(0)
@@ -39,10 +39,6 @@ class Policy(Trained):
 
     A policy with memory keeps it between calls, for each row of the batch, until `reset`.
     """
-
-    _act_on_one: Callable[..., Tree] | None
-    _carry: Tree
-    _n_draws: Iterator[int]
 
     def __init__(
         self, checkpoint: Checkpoint, model: Any = None, temperature: float = 0.0, seed: int | None = None
@@ -57,6 +53,10 @@ class Policy(Trained):
         self._act_compiled, self._infer_compiled = jax.jit(self._act), jax.jit(self._functions.infer)
         self._draw_noise = jax.jit(lambda key, n: self._actor.draw_noise(as_key(key), (n,)), static_argnums=1)
         self._no_noise = np.zeros((1, *self._functions.distribution.noise_shape), np.float32)
+        self._quickest = Quickest(self._act)
+        self._act_on_one: Callable[..., Tree] | None = None
+        self._carry: Tree = None
+        self._n_draws = itertools.count()
         super().__init__(checkpoint, model, self._functions.init)
 
     def __call__(self, observation: Any, temperature: float | None = None) -> Any:
@@ -67,12 +67,13 @@ class Policy(Trained):
         if temperature:
             key = derive_key(self._seed, "noise", next(self._n_draws))
             noise = np.float32(temperature) * np.asarray(self._draw_noise(key, n))
+        network = self._current().network
         carry = self._carry_for(n, self._carry)
         if n == 1:
-            self._act_on_one = self._act_on_one or quickest(self._act, self._network, carry, batch, noise)
+            self._act_on_one = self._act_on_one or self._quickest.bind(network, carry, batch, noise)
             actions, carry = self._act_on_one(carry, batch, noise)
         else:
-            actions, carry = self._act_compiled(self._network, carry, batch, noise)
+            actions, carry = self._act_compiled(network, carry, batch, noise)
         self._carry = carry if self.has_memory else None
         return self._in_space(actions, is_single)
 
@@ -115,7 +116,7 @@ class Policy(Trained):
         if key is not None and not isinstance(key, jax.Array):
             raise UsageError(f"key must be a JAX key, such as jax.random.key(0), but is {key!r}.")
         noise = self._no_noise if key is None else temperature * self._actor.draw_noise(key, (n,))
-        actions, carry = self._act_compiled(self._network, self._carry_for(n, carry), batch, noise)
+        actions, carry = self._act_compiled(self._network, self._up_to_date(self._carry_for(n, carry)), batch, noise)
         return carry, self._in_space(actions, is_single)
 
     def apply(self, weights: Mapping[str, Any], observations: Any, carry: Tree = None) -> dict[str, Any]:
@@ -129,7 +130,7 @@ class Policy(Trained):
 
     @flat_settings
     def evaluate(
-        self, env: Any = None, *, settings: playing.PlaySettings, film: playing.VideoSettings
+        self, env: Any = None, *, settings: playing.PlaySettings, video_settings: playing.VideoSettings
     ) -> playing.Score:
         """Plays whole episodes. The policy's own memory and noise are left as they are.
 
@@ -137,8 +138,9 @@ class Policy(Trained):
           env: As a trainer's `eval_env`. By default it is the one that the run evaluated on, if that has an id.
           **settings: The fields of `PlaySettings` and `VideoSettings`.
         """
-        settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
-        return playing.play(self._functions, Learner(*self._network, ()), self._checkpoint, env, settings, film)
+        env, settings = self._to_play(env, settings)
+        learner = Learner(*self._network, ())
+        return playing.play(self._functions, learner, self._checkpoint, env, settings, video_settings)
 
     @flat_settings
     def record(
@@ -148,7 +150,7 @@ class Policy(Trained):
 
         With `overwrite`, it replaces a dataset that Traxel wrote there.
         """
-        settings = dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
+        env, settings = self._to_play(env, settings)
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
         return recording.record_episodes(self._functions, learner, self._checkpoint, env, settings, path, overwrite)
 
@@ -170,9 +172,21 @@ class Policy(Trained):
         own = {"wrapper_statistics": statistics} if statistics else {}
         return dataclasses.replace(exportable, metadata={**exportable.metadata, **own})
 
-    def _take_weights(self, weights: NamedArrays) -> None:
-        super()._take_weights(weights)
-        self._act_on_one, self._carry, self._n_draws = None, None, itertools.count()
+    def _load(self, snapshot: Checkpoint) -> None:
+        super()._load(snapshot)
+        self._act_on_one = None
+
+    def _start_from(self, snapshot: Checkpoint) -> None:
+        super()._start_from(snapshot)
+        self._carry, self._n_draws = None, itertools.count()
+
+    def _up_to_date(self, carry: Tree) -> Tree:
+        """Returns a caller's carry as the present weights would have left it. These never change."""
+        return carry
+
+    def _to_play(self, env: Any, settings: playing.PlaySettings) -> tuple[Any, playing.PlaySettings]:
+        """Fills in the defaults that the checkpoint does not hold."""
+        return env, dataclasses.replace(settings, temperature=self._temperature_or_own(settings.temperature))
 
     def _act(self, network: tuple[Tree, Tree], carry: Tree, observations: Tree, noise: Tree) -> tuple[Tree, Tree]:
         action, carry = self._actor.act(*network, carry, observations, noise)
@@ -188,7 +202,7 @@ class Policy(Trained):
             check_choices(self.observation_space, batch)
             if not all(np.isfinite(leaf).all() for leaf in leaves):
                 row = finite_rows(self.observation_space, batch).argmin()
-                raise UsageError(f"Observation {row} holds a value that is not finite. Mend or bound it first.")
+                raise UsageError(f"Observation {row} holds a value that is not finite. Fix or bound it first.")
         return batch, is_single, leaves[0].shape[0]
 
     def _carry_for(self, n: int, carry: Tree) -> Tree:
@@ -235,6 +249,7 @@ def load_policy(
       seed: For sampling. None draws one.
     """
     checkpoint = find_weights(path, step)
+    refuse_custom(checkpoint, path)
     if checkpoint.network_spec["kind"] != "policy":
         raise UsageError(f"{path} holds a supervised model. Open it with traxel.load_model.")
     return Policy(checkpoint.with_reading(path=checks.path_or_url("The run", path).resolve()), model, temperature, seed)

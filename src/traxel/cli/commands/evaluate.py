@@ -124,7 +124,7 @@ def _measure(run: SavedRun) -> dict[str, Any]:
     if metrics is None and loss_fn is not None:
         metrics = default_metrics(loss_fn)
     batch_size = data.eval_batch_size or EvalTask.batch_size
-    return run.use(lambda model: model._measure(data.eval_data, metrics, batch_size, data.n_eval_batches))._asdict()
+    return run.use(lambda model: model.measure(data.eval_data, metrics, batch_size, data.n_eval_batches))._asdict()
 
 
 def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:

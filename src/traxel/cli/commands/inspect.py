@@ -25,13 +25,8 @@ def run_inspect(flags: argparse.Namespace) -> None:
 
 
 def _sections(name: str, run: dict[str, Any]) -> dict[str, list[Any]]:
-    kind = (
-        f"a policy for {run['settings']['env_name'] or 'a dataset'}"
-        if run["kind"] == "policy"
-        else "a supervised model"
-    )
     return {
-        f"{name} holds {kind}": [
+        f"{name} holds {_contents(run)}": [
             ("trainer", run["trainer"]),
             ("step", f"{run['step']:,} (epoch {run['epoch']:,})"),
             ("network", run["network"]),
@@ -47,6 +42,12 @@ def _sections(name: str, run: dict[str, Any]) -> dict[str, list[Any]]:
         "Checkpoints and snapshots": _file_rows(run),
         "Metrics, each with its step": _metric_rows(run["metrics"]),
     }
+
+
+def _contents(run: dict[str, Any]) -> str:
+    if run["kind"] == "policy":
+        return f"a policy for {run['settings']['env_name'] or 'a dataset'}"
+    return "the weights of a trainer of your own" if run["kind"] == "custom" else "a supervised model"
 
 
 def _group_sections(name: str, group: dict[str, Any]) -> dict[str, list[Any]]:

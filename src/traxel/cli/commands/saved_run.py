@@ -21,6 +21,7 @@ from traxel.cli.gin_config.reading import read_config
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import NeedsModelError, is_stock
+from traxel.inference.run_kinds import refuse_custom
 from traxel.results.groups import read_group
 from traxel.rl.envs.host.atari import is_atari
 from traxel.rl.envs.jax.gymnax_adapter import is_gymnax
@@ -42,15 +43,19 @@ _BOUND_CONFIGURABLE = re.compile(r"^[ \t]*(?:\w+/)*([\w.]+)\.\w+[ \t]*=", re.MUL
 class SavedRun:
     """Reads the run's gin config, and so imports the user's modules, only for what a checkpoint cannot hold.
 
+    A run that holds no network is refused, unless the command `takes_weights_alone`.
+
     Attributes:
       folder: The run's own folder, even if the command named a checkpoint or snapshot in it.
     """
 
-    def __init__(self, flags: argparse.Namespace, place: Path | None = None) -> None:
+    def __init__(self, flags: argparse.Namespace, place: Path | None = None, takes_weights_alone: bool = False) -> None:
         self._flags, place = flags, place or path_or_url("RUN", flags.run)
         if group := read_group(place):
             raise UsageError(f"{place} holds a group. Give one of its runs, such as {place / group.folders()[0]}.")
         self.checkpoint: Checkpoint = find_weights(place, flags.step).with_reading(path=place.resolve())
+        if flags.model or not takes_weights_alone:
+            refuse_custom(self.checkpoint, place)
         self.is_policy = self.checkpoint.network_spec["kind"] == "policy"
         self.folder = imports.run_folder(place)
         imports.import_modules(flags.imports)

@@ -113,4 +113,4 @@ class MLPWorldModel(WorldModel):
         return jnp.concatenate([self.torso(observation), self.torso.serializers()[1].features(action)], axis=1)
 
     def _judge(self, situation: Array, after: Array) -> dict[str, Array]:
-        return self._outcomes(self.outcome_head([situation, self.torso.serializers()[0].features(after)]))
+        return self.scaled_outcomes(self.outcome_head([situation, self.torso.serializers()[0].features(after)]))

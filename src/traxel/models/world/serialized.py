@@ -161,7 +161,9 @@ class SerializedModel(WorldModel):
             "weights": jnp.broadcast_to(weights, symbols.shape),
             "observation_loss": (weights * losses).sum(axis=-1) / weights.sum(),
         }
-        return outputs | (self._outcomes(self.outcome_head(by_step[:, :, n_symbols])) if self.predicts_outcomes else {})
+        return outputs | (
+            self.scaled_outcomes(self.outcome_head(by_step[:, :, n_symbols])) if self.predicts_outcomes else {}
+        )
 
     @linen.nowrap
     def imagine(self, variables: Tree, past: Steps, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
@@ -185,7 +187,7 @@ class SerializedModel(WorldModel):
         (features, _), symbols = jax.lax.scan(draw, (pick(hidden, cache.length - 1), cache), chances)
         if not self.predicts_outcomes:
             return Imagined(serializer.deserialize(symbols.T), jnp.zeros(len(action)), jnp.full(len(action), -jnp.inf))
-        outcomes = call(method=lambda model: model._outcomes(model.outcome_head(features)))
+        outcomes = call(method=lambda model: model.scaled_outcomes(model.outcome_head(features)))
         return Imagined(serializer.deserialize(symbols.T), outcomes["reward"], outcomes["termination_logit"])
 
 

@@ -51,7 +51,8 @@ class Serializer:
 
     def within(self, fitted: Float[Array, "2 size"], is_replaced: Any = False) -> Self:
         """Returns a copy with these lowest and highest values for bounds that are infinite, or `is_replaced`."""
-        bounded, own = copy.copy(self), np.stack([self._low, self._high])
+        bounded: Self = copy.copy(self)
+        own = np.stack([self._low, self._high])
         bounds = jnp.where(jnp.where(np.isfinite(own), is_replaced, True), fitted, own)
         bounded._low, bounded._high = bounds[0], bounds[1]
         return bounded

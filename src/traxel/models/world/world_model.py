@@ -122,7 +122,7 @@ class WorldModel(StockNetwork):
         }
         return state | {FITTED: {name: ({"torso": ranges} | scales)[name] for name in state[FITTED]}}
 
-    def _outcomes(self, outputs: Float[Array, "*batch 2"]) -> dict[str, Array]:
+    def scaled_outcomes(self, outputs: Float[Array, "*batch 2"]) -> dict[str, Array]:
         mean, scale = jnp.asarray(self.get_variable(FITTED, "reward"))
         return {
             "reward": mean + scale * outputs[..., 0],

@@ -103,7 +103,9 @@ _KINDS: dict[str, Any] = {each.kind: each for each in (PolicyAlone, PolicyAndVal
 
 
 def rebuild_network(spec: Mapping[str, Any], model: Any = None) -> LoadedNetwork:
-    """`model` is the body, or the subclass that was trained, or the two as a pair."""
+    """`model` is the body, or the subclass that was trained, or the two as a pair; or a trainer's own network."""
+    if isinstance(model, PolicyNetwork):
+        return model
     heads, network = dict(spec["heads"]), spec["network"]
     kind = heads.pop("kind")
     spaces = build_space(spec["observation_space"]), build_space(spec["action_space"])

@@ -9,6 +9,7 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import NetworkSpec, needs_model, rebuild_module, spec_of
+from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
 from traxel.models import TransformerDecoder
 from traxel.models.adapters import as_model
@@ -82,9 +83,9 @@ class TrainedModel(Trained):
 
         By default the metrics are the run's loss, and for a classifier the accuracy.
         """
-        return self._measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
+        return self.measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
 
-    def _measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
+    def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
         """As `evaluate`, with the number of examples."""
         if metrics is None:
             metrics = default_metrics(self._stock_loss())
@@ -195,6 +196,7 @@ def load_model(path: PathLike, model: Any = None, *, step: int | str = "latest")
       step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
     """
     checkpoint = find_weights(path, step)
+    refuse_custom(checkpoint, path)
     if checkpoint.network_spec["kind"] != "model":
         raise UsageError(f"{path} holds a policy. Open it with traxel.load_policy.")
     return TrainedModel(checkpoint, model)

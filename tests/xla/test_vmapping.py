@@ -18,7 +18,7 @@ def grow(rate, limit=20.0, n_steps=3, operation=jnp.multiply):
 
 
 @pytest.mark.smoke
-def test_numbers_inside_loops_and_branches_follow_the_lane():
+def test_numbers_inside_loops_and_branches_vary_by_the_run():
     traces = [grow(2.0), grow(3.0), grow(3.0, limit=100.0)]
     assert len({trace.outline for trace in traces}) == 1
     results = jax.jit(side_by_side(traces))([[np.float32(1)]] * 3)
