@@ -159,7 +159,7 @@ class Policy(Trained):
 
         Call it before playing in a loop of your own. `evaluate` and `record` need no such call.
         """
-        group, statistics = as_group(env, is_owner=False), statistics_of(self._checkpoint)
+        group, statistics = as_group(env), statistics_of(self._checkpoint)
         if not statistics:
             raise UsageError(
                 "The run saved no statistics of a NormalizeObservation or NormalizeReward. Leave this out."

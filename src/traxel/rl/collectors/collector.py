@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel._xla.options import small_network_options, tiny_network_options
+from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.collectors.packing import Packed
 from traxel.rl.envs.host.wrappers import Statistics
@@ -19,7 +20,7 @@ from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.trainer.distributed.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.named_arrays import NamedArrays, under
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
@@ -70,7 +71,11 @@ class Collector(abc.ABC):
 
     @abc.abstractmethod
     def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
-        """Begins a new episode in every environment. Wrappers start from `statistics`, or as they were made."""
+        """Begins a new episode in every environment, as it was made. Wrappers start from `statistics`."""
+
+    @abc.abstractmethod
+    def restart(self, seed: int, saved: NamedArrays, statistics: Statistics | None = None) -> None:
+        """Begins the episodes after those of a `state` of other environments, and tells these what those were told."""
 
     @abc.abstractmethod
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
@@ -83,6 +88,10 @@ class Collector(abc.ABC):
     @abc.abstractmethod
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         """Plays one round. Those of an epoch come in order."""
+
+    @abc.abstractmethod
+    def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Returns each environment's answer, or its attribute of that name. What a call changes is part of `state`."""
 
     def statistics(self) -> Statistics:
         """Returns those of the normalizing wrappers, pooled over the environments."""
@@ -127,6 +136,22 @@ class Collector(abc.ABC):
             return self.devices.jit(function, compiler_options=choice, **options)
 
         return lambda learner: compiled(sum(leaf.size for leaf in jax.tree.leaves(learner.weights)))
+
+
+def next_episode(saved: NamedArrays) -> int:
+    """Returns a count that no environment of a saved state has reached."""
+    return int(saved["episode"].max()) + 1
+
+
+def of_first_host(saved: NamedArrays) -> NamedArrays:
+    return under("hosts/0", saved) or saved
+
+
+def calls_lost_error() -> UsageError:
+    return UsageError(
+        "call_envs has changed this run's environments, and that cannot pass between compiled ones and Gymnasium's. "
+        "Keep the environment and env_backend as they were, or start a new run with init_checkpoint."
+    )
 
 
 def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:

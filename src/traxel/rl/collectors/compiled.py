@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.batches import finite_rows
+from traxel.rl.collectors import host_calls
 from traxel.rl.collectors.collector import (
     CollectionSettings,
     Collector,
@@ -20,11 +21,15 @@ from traxel.rl.collectors.collector import (
     Episodes,
     Evaluator,
     RunEpoch,
+    calls_lost_error,
+    next_episode,
+    of_first_host,
     round_keys,
 )
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.jax import misfits
+from traxel.rl.envs.jax import misfits, parameters
 from traxel.rl.envs.jax.compiled import CompiledEnv, reset_batch, step_batch
+from traxel.rl.envs.jax.parameters import Parameters
 from traxel.rl.quick_random import neighbouring_key
 from traxel.rl.types import Actor, EpisodeTotals, Rollout, select_rows
 from traxel.seeds import KeyData, derive_key
@@ -59,6 +64,12 @@ class Player:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
         limits = (env.max_episode_steps, step_cap, _LONGEST_EPISODE)
         self._max_length = min(int(limit) for limit in limits if limit)
+
+    def with_parameters(self, values: Parameters) -> "Player":
+        if not values:
+            return self
+        env = parameters.with_parameters(self._env, values)
+        return Player(env, self._actor, self._n_envs, self._max_length, self._clip_rewards)
 
     def begin(self, key: PRNGKeyArray, episode: Array) -> Play:
         keys = jax.vmap(neighbouring_key, (None, 0, 0))(key, jnp.arange(self._n_envs), episode)
@@ -111,7 +122,14 @@ class Player:
 
 
 class CompiledCollector(Collector):
-    """Fuses the rounds of an epoch, and their updates, into one program."""
+    """Fuses the rounds of an epoch, and their updates, into one program.
+
+    Attributes:
+      play: The episodes under way.
+      parameters: What `call_envs` has changed in the environment.
+    """
+
+    play: Play
 
     def __init__(
         self, env: CompiledEnv, actor: Actor, devices: Devices, shape: tuple[int, int], settings: CollectionSettings
@@ -123,38 +141,55 @@ class CompiledCollector(Collector):
                 "async_mode is for host environments, and this one is compiled with the update. Leave it out."
             )
         super().__init__(devices, shape)
-        self._actor, self._observation_space = actor, env.observation_space
+        self._env, self._actor, self._observation_space = env, actor, env.observation_space
+        self.parameters: Parameters = {}
         self._player = Player(env, actor, shape[1], settings.max_timestep, settings.clip_rewards)
-        self._begin = devices.jit(lambda key, episode: self._player.begin(as_key(key), episode))
+        self._begin = devices.jit(
+            lambda key, episode, values: self._player.with_parameters(values).begin(as_key(key), episode)
+        )
         self._one_round = devices.jit(self._draw_and_play)
 
     def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
-        self.seed = seed
-        self._play: Play = self._begin(derive_key(seed, "episodes"), np.full(self.shape[1], first_episode, np.int32))
+        self._start(seed, first_episode, {})
+
+    def restart(self, seed: int, saved: NamedArrays, statistics: Statistics | None = None) -> None:
+        if host_calls.are_saved(of_first_host(saved)):
+            raise calls_lost_error()
+        self._start(seed, next_episode(saved), parameters.from_saved(self._env, saved))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
-        self.start(seed, int(saved["episode"].max()) + 1)
+        self.restart(seed, saved)
         if mismatches(self.state(), saved):
             return "the environment's state has another form now"
-        self._play = self.devices.place(from_named(self._play, saved))
+        self.play = self.devices.place(from_named(self.play, saved))
         return None
 
     def state(self) -> Tree:
-        return self._play._replace(misfit=())
+        play = self.play._replace(misfit=())
+        return play._asdict() | parameters.to_saved(self.parameters) if self.parameters else play
+
+    def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        """One object stands for all the environments, so it is called once."""
+        answer, self.parameters = parameters.call(self._env, self.parameters, name, args, kwargs)
+        return [answer] * self.shape[1]
 
     def deferred_check(self) -> Callable[[], None]:
-        return functools.partial(misfits.check, self._observation_space, self._play.misfit)
+        return functools.partial(misfits.check, self._observation_space, self.play.misfit)
 
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
-        self._play, *played = self._one_round(learner, self._play, self._keys(epoch, round_index), clock)
+        self.play, *played = self._one_round(learner, self.play, self.keys(epoch, round_index), clock, self.parameters)
         self.deferred_check()()
         return tuple(played)
 
     def epoch_runner(self, consume: Consume, n_rounds: int) -> RunEpoch:
-        def collect_and_consume(state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, clock: Clock) -> Tree:
+        def collect_and_consume(
+            state: Tree, play: Play, keys: KeyData, learning_keys: KeyData, clock: Clock, values: Parameters
+        ) -> Tree:
+            player = self._player.with_parameters(values)
+
             def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
                 ((learner, replay), play), (chances, key, step) = carried, inputs
-                play, rollout, totals = self._player.play_round(learner, play, keys[0], chances)
+                play, rollout, totals = player.play_round(learner, play, keys[0], chances)
                 learner, replay, report = consume(learner, replay, rollout, totals, key, clock._replace(step=step))
                 return ((learner, replay), play), report
 
@@ -166,7 +201,12 @@ class CompiledCollector(Collector):
 
         return FusedEpoch(self, collect_and_consume, self._compiler(collect_and_consume, donate_argnums=0), n_rounds)
 
-    def _keys(self, *counters: int) -> KeyData:
+    def _start(self, seed: int, first_episode: int, values: Parameters) -> None:
+        self.seed, self.parameters = seed, values
+        episode = np.full(self.shape[1], first_episode, np.int32)
+        self.play = self._begin(derive_key(seed, "episodes"), episode, values)
+
+    def keys(self, *counters: int) -> KeyData:
         of_epoch = [derive_key(self.seed, purpose, *counters) for purpose in ("noise", "environment")]
         return np.stack([derive_key(self.seed, "episodes"), *of_epoch])
 
@@ -178,8 +218,8 @@ class CompiledCollector(Collector):
             as_key(keys[2]), (n_rounds, n_steps)
         )
 
-    def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, clock: Clock) -> Tree:
-        return self._player.play_round(
+    def _draw_and_play(self, learner: Learner, play: Play, keys: KeyData, clock: Clock, values: Parameters) -> Tree:
+        return self._player.with_parameters(values).play_round(
             learner, play, keys[0], jax.tree.map(lambda leaf: leaf[0], self._draw(keys, clock, 1))
         )
 
@@ -198,20 +238,29 @@ class FusedEpoch:
     n_rounds: int
     result: Tree = None
 
+    @property
+    def runs_alone(self) -> bool:
+        """A program that runs share was traced with the environment as it was made, and `call_envs` has changed it."""
+        return bool(self.collector.parameters)
+
     def arguments(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Any, ...]:
+        """Returns those of `function`, for the environment as it was made."""
         collector = self.collector
         return (
             (learner, replay),
-            collector._play,
-            collector._keys(epoch),
+            collector.play,
+            collector.keys(epoch),
             round_keys(collector.seed, "learning", epoch, self.n_rounds),
             clock,
+            {},
         )
 
     def __call__(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
-        result = self.result or self.compiled_for(learner)(*self.arguments(learner, replay, epoch, clock))
-        self.result = None
-        ((learner, replay), self.collector._play), reports = result
+        result, self.result = self.result, None
+        if result is None or self.runs_alone:
+            *arguments, _ = self.arguments(learner, replay, epoch, clock)
+            result = self.compiled_for(learner)(*arguments, self.collector.parameters)
+        ((learner, replay), self.collector.play), reports = result
         return learner, replay, [reports]
 
 

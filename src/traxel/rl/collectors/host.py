@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,13 +13,24 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.batches import check_choices, finite_rows
-from traxel.rl.collectors import host_resume
+from traxel.rl.collectors import host_calls, host_resume
 from traxel.rl.collectors.backlog import Backlog
-from traxel.rl.collectors.collector import CollectionSettings, Collector, Episodes, Evaluator
+from traxel.rl.collectors.collector import (
+    CollectionSettings,
+    Collector,
+    Episodes,
+    Evaluator,
+    calls_lost_error,
+    next_episode,
+    of_first_host,
+)
 from traxel.rl.collectors.host_actor import HostActor
+from traxel.rl.collectors.host_calls import CallHistory
 from traxel.rl.collectors.host_episodes import EndedEpisode, HostEpisodes
+from traxel.rl.envs import calls
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics, pooled
+from traxel.rl.envs.jax import parameters
 from traxel.rl.types import Actor, EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.distributed.devices import Devices
@@ -66,36 +78,40 @@ class HostCollector(Collector):
         self._knows_first_carry = is_on_policy or not envs.has_reset_steps
         self._initial_statistics = envs.get_statistics()
         self._is_async = settings.async_mode
+        self._previous: NamedArrays = {}
         self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
         self._log = host_resume.ActionLog(0 if envs.resets_itself else settings.max_resume_steps)
+        self._calls, self._has_resume_states, self._has_started = CallHistory({}), envs.has_resume_states(), False
         self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
 
     def start(self, seed: int, first_episode: int = 0, statistics: Statistics | None = None) -> None:
-        self.seed = seed
-        self._backlog.clear()
-        self._episodes.envs.set_statistics(
-            {index: initial | (statistics or {}) for index, initial in self._initial_statistics.items()}
-        )
-        self._episodes.start(seed, first_episode)
-        self._log.rows = []
-        self._previous: NamedArrays = {}
-        self._actor.forget(np.ones(self._n_envs, bool))
+        self._start(seed, first_episode, statistics, {})
+
+    def restart(self, seed: int, saved: NamedArrays, statistics: Statistics | None = None) -> None:
+        if parameters.are_saved(saved):
+            raise calls_lost_error()
+        self._start(seed, next_episode(saved), statistics, of_first_host(saved))
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
-        self.seed = seed
-        self._backlog.clear()
+        self._go_back(seed, saved)
         self._previous = under("previous", saved) if self._is_async else {}
-        restarted, reason = host_resume.restore(self._episodes, self._log, seed, saved)
+        restarted, reason = host_resume.restore(self._episodes, self._log, self._calls, seed, saved)
         self._actor.set_carry(from_named({"carry": self._actor.carry}, saved)["carry"])
         self._actor.forget(restarted)
         return reason
 
     def state(self) -> Tree:
-        return host_resume.snapshot(self._episodes, self._log) | {
-            "carry": self._actor.carry,
-            "previous": self._previous,
-        }
+        states = self._episodes.envs.get_resume_states() if self._has_resume_states else {}
+        own = {"carry": self._actor.carry, "previous": self._previous}
+        return host_resume.snapshot(self._episodes, self._log, states) | self._calls.state() | own
+
+    def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        call = calls.new_call(name, args, kwargs)
+        outcomes = self._episodes.envs.call(call)
+        if logged := calls.to_log(call, outcomes):
+            self._calls.add(logged)
+        return calls.answers_of(call, outcomes)
 
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         if not round_index:
@@ -130,6 +146,32 @@ class HostCollector(Collector):
         timings, self._timings = self._timings, collections.defaultdict(float)
         return timings
 
+    def _start(self, seed: int, first_episode: int, statistics: Statistics | None, saved: NamedArrays) -> None:
+        self._go_back(seed, saved)
+        if self._calls:
+            self._episodes.start(seed, first_episode)  # The calls were made on environments in play.
+            self._calls.repeat_all(self._episodes.envs)
+            self._calls.end_episodes()
+        self._episodes.envs.set_statistics(
+            {index: initial | (statistics or {}) for index, initial in self._initial_statistics.items()}
+        )
+        self._episodes.start(seed, first_episode)
+        self._log.rows = []
+        self._previous = {}
+        self._actor.forget(np.ones(self._n_envs, bool))
+
+    def _go_back(self, seed: int, saved: NamedArrays) -> None:
+        """Rids the environments of what they have been told and have come to remember, and reads the saved calls."""
+        envs = self._episodes.envs
+        must_be_new = bool(self._calls) or (host_calls.are_saved(saved) and envs.was_called())
+        if (must_be_new or (self._has_resume_states and self._has_started)) and not envs.remake() and must_be_new:
+            raise UsageError(
+                "call_envs may have changed this ready-made environment, and no new one can be made to go back with. "
+                "Make a new trainer with a new environment, or pass a function that makes one."
+            )
+        self.seed, self._calls, self._has_started = seed, CallHistory(saved), True
+        self._backlog.clear()
+
     def _time(self, tag: str, start_time: float) -> float:
         now = time.perf_counter()
         self._timings[f"timing/{tag}"] += now - start_time
@@ -153,7 +195,9 @@ class HostCollector(Collector):
             self._log.rows.append(actions)
             ended += newly_ended
             steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
-        self._log.trim(self._episodes.length)
+        n_replayable = self._log.trim(self._episodes.length)
+        if self._calls.recent:
+            self._calls.advance(len(steps), n_replayable)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
         for observations in rollout.observation, rollout.next_observation:
             check_choices(self._episodes.envs.observation_space, observations)

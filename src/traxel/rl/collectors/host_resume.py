@@ -2,8 +2,12 @@
 
 Pickling an environment is silently wrong for MuJoCo, Box2D and Atari. Replay suits them all. The statistics of
 normalizing wrappers outlive episodes, so they are saved as they were when each episode began, and as they are now.
+What `call_envs` told the environments is told again, each call at its step. One that saves its own state is handed
+that, and is not replayed unless a wrapper round it needs to be.
 """
 
+import collections
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,12 +15,19 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.rl.batches import replace_rows
+from traxel.rl.collectors.collector import next_episode
+from traxel.rl.collectors.host_calls import CallHistory
 from traxel.rl.collectors.host_episodes import HostEpisodes, of_masked
+from traxel.rl.envs import plain_data
+from traxel.rl.envs.calls import Call
 from traxel.rl.envs.host.group import WHOLE_GROUP, Mask
+from traxel.rl.envs.host.resume_state import GETTER, SETTER, ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, under
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")
+_STATES = "resume_states"
+_MISFIT = "the environment or its wrappers are not those whose state was saved"
 
 
 class ActionLog:
@@ -26,27 +37,35 @@ class ActionLog:
         self._max_length = max_length
         self.rows: list[npt.NDArray[Any]] = []
 
-    def trim(self, lengths: npt.NDArray[np.int64]) -> None:
-        n_needed = lengths[lengths <= self._max_length].max(initial=0)
+    def trim(self, lengths: npt.NDArray[np.int64]) -> int:
+        """Returns the length of that episode."""
+        n_needed = int(lengths[lengths <= self._max_length].max(initial=0))
         del self.rows[: max(len(self.rows) - n_needed, 0)]
+        return n_needed
 
 
-def snapshot(episodes: HostEpisodes, log: ActionLog) -> dict[str, Any]:
+def snapshot(episodes: HostEpisodes, log: ActionLog, states: Mapping[int, ResumeState]) -> dict[str, Any]:
     counters = {name: getattr(episodes, name) for name in _COUNTERS}
     statistics = {"statistics": episodes.envs.get_statistics(), "first_statistics": episodes.first_statistics}
-    played = {"observation": episodes.observation, "actions": np.array(log.rows)}
+    played = {"observation": episodes.observation, "actions": np.array([] if _are_whole(states) else log.rows)}
+    if states:
+        played[_STATES] = plain_data.to_array({index: tuple(state) for index, state in states.items()})
     return counters | played | (statistics if episodes.first_statistics else {})
 
 
-def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArrays) -> tuple[Mask, str | None]:
+def restore(
+    episodes: HostEpisodes, log: ActionLog, calls: CallHistory, seed: int, saved: NamedArrays
+) -> tuple[Mask, str | None]:
     """Returns which environments had to begin a new episode instead, and why."""
     envs, statistics = episodes.envs, _saved_statistics("statistics", saved)
+    states = {i: ResumeState(*x) for i, x in plain_data.from_array(saved[_STATES]).items()} if _STATES in saved else {}
     envs.set_statistics(statistics)
-    episodes.start(seed, int(saved["episode"].max()) + 1)
+    episodes.start(seed, next_episode(saved))
     log.rows = []
     template = {"observation": episodes.observation}
     stored = {name: array for name, array in saved.items() if name.partition("/")[0] == "observation"}
     has_other_wrappers = _names(statistics) != _names(episodes.first_statistics)
+    everywhere = np.ones(envs.n_envs, bool)
     obstacles = {
         "the vector environment resets itself, so it cannot be replayed": envs.resets_itself,
         "the observations have another form now": mismatches(template, stored),
@@ -54,24 +73,68 @@ def restore(episodes: HostEpisodes, log: ActionLog, seed: int, saved: NamedArray
         "a wrapper's statistics mix all the environments, so they cannot be replayed": WHOLE_GROUP in statistics,
     }
     if reason := next((reason for reason, holds in obstacles.items() if holds), None):
-        return np.ones(envs.n_envs, bool), reason
+        if calls or states:
+            calls.repeat_all(envs)
+            calls.end_episodes()
+            _hand_over(episodes, states)
+            envs.set_statistics(statistics)
+            episodes.start(seed, next_episode(saved))
+        return everywhere, reason
 
     episodes.first_statistics = _saved_statistics("first_statistics", saved)
     for name in _COUNTERS:
         setattr(episodes, name, saved[name].copy())
-    log.rows = list(saved["actions"])
-    is_too_long = episodes.length > len(log.rows)
-    differs = _replay(episodes, log.rows, from_named(template, stored)["observation"]) & ~is_too_long
+    observation = from_named(template, stored)["observation"]
+    if _are_whole(states):
+        calls.repeat_all(envs)
+        envs.reset(everywhere, episodes.episode_seed)
+        episodes.observation, failed = observation, ~everywhere
+    else:
+        log.rows = list(saved["actions"])
+        failed, reason = _replay_and_check(episodes, log.rows, calls, observation)
+        if reason and states:
+            gap = next(state.gap for state in states.values() if state.gap)
+            reason += f". It would need no replay if {gap} had {GETTER} and {SETTER}"
+    if not _hand_over(episodes, states):
+        failed, reason = everywhere, _MISFIT
     envs.set_statistics(statistics)
-    if not (failed := is_too_long | differs).any():
-        return failed, None
-    episodes.restart(failed)
+    if reason and calls.recent:
+        # A call cannot lie before one environment's reset and after another's of the same step.
+        failed = everywhere
+        calls.end_episodes()
+    if reason:
+        episodes.restart(failed)
+    return failed, reason
+
+
+def _are_whole(states: Mapping[int, ResumeState]) -> bool:
+    return bool(states) and not any(state.gap for state in states.values())
+
+
+def _hand_over(episodes: HostEpisodes, states: Mapping[int, ResumeState]) -> bool:
+    """Returns whether the states fit."""
+    return not states or episodes.envs.set_resume_states(states)
+
+
+def _replay_and_check(
+    episodes: HostEpisodes, actions: list[npt.NDArray[Any]], calls: CallHistory, expected: Any
+) -> tuple[Mask, str | None]:
+    calls.repeat_earlier(episodes.envs)
+    calls_by_age = collections.defaultdict(list)
+    for age, call in calls.recent:
+        calls_by_age[age].append(call)
+    if before := [call for age, call in calls.recent if age > len(actions)]:
+        episodes.envs.repeat_calls(before)
+    is_too_long = episodes.length > len(actions)
+    differs = _replay(episodes, actions, calls_by_age, expected) & ~is_too_long
     if differs.any():
-        return failed, (
+        return is_too_long | differs, (
             f"environment {differs.argmax()} gave other results for the same seed and actions. Draw its random "
             "numbers from the seed that `reset` is given, or try new_env_per_episode=True"
         )
-    return failed, f"the episode in environment {is_too_long.argmax()} is longer than max_resume_steps"
+    if is_too_long.any():
+        return is_too_long, f"the episode in environment {is_too_long.argmax()} is longer than max_resume_steps"
+    return is_too_long, None
 
 
 def _saved_statistics(name: str, saved: NamedArrays) -> dict[int, Statistics]:
@@ -83,7 +146,9 @@ def _names(statistics: dict[int, Statistics]) -> dict[int, set[str]]:
     return {index: set(each) for index, each in statistics.items()}
 
 
-def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: Any) -> Mask:
+def _replay(
+    episodes: HostEpisodes, actions: list[npt.NDArray[Any]], calls_by_age: Mapping[int, list[Call]], expected: Any
+) -> Mask:
     """Steps all environments together, each reset just in time for its own episode to end up last.
 
     Returns where the final observation or the return is not the saved one.
@@ -98,6 +163,8 @@ def _replay(episodes: HostEpisodes, actions: list[npt.NDArray[Any]], expected: A
             rows = envs.reset(to_reset, episodes.episode_seed)
             observation = replace_rows(envs.observation_space, observation, to_reset, rows)
             returns[to_reset] = 0
+        if n_left in calls_by_age:
+            envs.repeat_calls(calls_by_age[n_left])
         if n_left:
             observation, reward, terminated, truncated, *_ = envs.step(actions[-n_left])
             returns += reward

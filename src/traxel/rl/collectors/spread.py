@@ -1,10 +1,16 @@
 """Host environments that are spread over several hosts."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import numpy as np
 
+from traxel.errors import TraxelError
 from traxel.models.model import Tree
 from traxel.rl.collectors.collector import Collector
+from traxel.rl.envs import calls
+from traxel.rl.envs.calls import Outcome
 from traxel.rl.envs.host.wrappers import Statistics, pooled
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
@@ -26,6 +32,10 @@ class SpreadCollector(Collector):
         self.seed = seed
         self._own.start(derive_seed(seed, "host", hosts.index()), first_episode, statistics)
 
+    def restart(self, seed: int, saved: NamedArrays, statistics: Statistics | None = None) -> None:
+        self.seed = seed
+        self._own.restart(derive_seed(seed, "host", hosts.index()), saved, statistics)
+
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.seed = seed
         reason = self._own.resume(derive_seed(seed, "host", hosts.index()), under(f"hosts/{hosts.index()}", saved))
@@ -44,6 +54,18 @@ class SpreadCollector(Collector):
         return rollout._replace(carry=carry, collected_by=own.collected_by), jax.tree.map(
             lambda *x: sum(x), *all_totals
         )
+
+    def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Every host raises if one fails, so that they stay in step."""
+        try:
+            own = Outcome(self._own.call_envs(name, args, kwargs))
+        except TraxelError as error:
+            own = Outcome(error=error)
+        outcomes = list(map(calls.unpack, hosts.gather(calls.pack(own))))
+        for index, outcome in enumerate(outcomes):
+            if outcome.error:
+                raise type(outcome.error)(f"On host {index}: {outcome.error}")
+        return [answer for outcome in outcomes for answer in outcome.answer]
 
     def statistics(self) -> Statistics:
         own = self._own.statistics()

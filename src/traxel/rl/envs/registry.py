@@ -119,7 +119,7 @@ def open_env(
         _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
         check_compiled_env(first)
         return first
-    group = as_group(first, is_owner=factory is not None)
+    group = as_group(first, factory)
     check_spaces(group.observation_space, group.action_space)
     if factory is None or not isinstance(group, LocalEnvs):
         _refuse_settings(settings, _NEED_A_FACTORY, "a ready-made or vector environment")
@@ -139,7 +139,7 @@ def open_env(
             "Lower it, or give a compiled or a vector environment."
         )
     if not settings.n_workers:
-        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory if should_renew else None)
+        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory, should_renew)
     group.close()
     return WorkerEnvs(
         factory,
@@ -183,16 +183,17 @@ def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any]
     return env, None
 
 
-def as_group(env: Any, is_owner: bool) -> EnvGroup:
+def as_group(env: Any, factory: Callable[[], Any] | None = None) -> EnvGroup:
+    """The group closes the environment only if there is a `factory`, which made it."""
     if isinstance(env, VectorEnv):
-        return VectorEnvs(env, is_owner)
+        return VectorEnvs(env, factory)
     is_env = all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space"))
     if not is_env or hasattr(env, "num_envs"):
         raise UsageError(
             f"{redact_text(repr(env))} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium "
             "environment or vector environment, a CompiledEnv, or a function that returns one of these."
         )
-    return LocalEnvs([env], is_owner=is_owner)
+    return LocalEnvs([env], factory)
 
 
 def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:

@@ -3,25 +3,22 @@
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy.typing as npt
 
 from traxel.errors import UsageError, install_hint, summarize
 from traxel.jaxboard.media import to_rgb
-from traxel.rl.envs.host.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
-from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.host.group import GroupStep, LocalEnvs, Mask, Seeds
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_ready_made, open_env
 
 _DEFAULT_FRAME_RATE = 30
 
 
-class FilmedEnv(EnvGroup):
+class FilmedEnv(LocalEnvs):
     """One environment. It draws nothing until `film` is called."""
-
-    n_envs = 1
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
         if is_gymnasium_id(env) or _takes_render_mode(env):
@@ -36,8 +33,7 @@ class FilmedEnv(EnvGroup):
                 "A video needs a single Gymnasium environment whose render_mode is 'rgb_array'. Give an id, "
                 "a function that takes render_mode, or an environment made with it."
             )
-        self._group, self.identities = group, group.identities
-        self.observation_space, self.action_space = group.observation_space, group.action_space
+        super().__init__([group.first], group.factory, group.should_renew)
         self.frames_per_second: float = getattr(group.first, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE
         self._n_episodes_left, self._is_filming, self._has_just_reset = 0, False, False
 
@@ -47,7 +43,7 @@ class FilmedEnv(EnvGroup):
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         self._has_just_reset = True
-        return self._group.reset(mask, seeds)
+        return super().reset(mask, seeds)
 
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
         # An episode counts from its first step, since a reset may be followed by another.
@@ -55,25 +51,13 @@ class FilmedEnv(EnvGroup):
             self._has_just_reset, self._is_filming = False, self._n_episodes_left > 0
             self._n_episodes_left -= 1
             self._take_frame()
-        result = self._group.step(actions)
+        result = super().step(actions)
         self._take_frame()
         return result
 
-    def time_limit(self) -> int | None:
-        return self._group.time_limit()
-
-    def get_statistics(self) -> dict[int, Statistics]:
-        return self._group.get_statistics()
-
-    def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
-        self._group.set_statistics(statistics)
-
-    def close(self) -> None:
-        self._group.close()
-
     def render(self) -> Any:
         try:
-            return to_rgb(self._group.first.render())
+            return to_rgb(self.first.render())
         except Exception as error:
             text = f"{type(error).__module__} {error}".lower()
             fix = "Check that its render() returns an image."

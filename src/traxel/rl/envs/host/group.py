@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,11 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.rl.batches import stack_observations, to_space_type
-from traxel.rl.envs.host import wrappers
+from traxel.rl.envs import calls
+from traxel.rl.envs.calls import Call, CallLog, Outcome
+from traxel.rl.envs.host import resume_state, wrappers
 from traxel.rl.envs.host.old_api import OldApiAdapter, as_gymnasium
+from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.step_results import as_outcomes
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.spaces import Space
@@ -22,6 +26,9 @@ Seeds = npt.NDArray[np.int64]
 
 WHOLE_GROUP = -1
 """In place of an environment's index, for the statistics of a wrapper around all of them."""
+
+# A ready-made environment outlives its trainer, and the next must not tell it the same things again.
+_CALLED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class GroupStep(NamedTuple):
@@ -86,6 +93,33 @@ class EnvGroup(abc.ABC):
             self.set_statistics(own)
 
     @abc.abstractmethod
+    def call(self, call: Call) -> list[Outcome]:
+        """Reaches every environment, whatever happens in the others."""
+
+    @abc.abstractmethod
+    def repeat_calls(self, batch: list[Call]) -> None:
+        """Tells every environment what an earlier one was told. Each has been reset at least once."""
+
+    @abc.abstractmethod
+    def was_called(self) -> bool:
+        """Whether a call, of any trainer's, may have changed the environments since they were made."""
+
+    @abc.abstractmethod
+    def remake(self) -> bool:
+        """Replaces every environment by a new one. Returns False, and keeps them, if none can be made."""
+
+    @abc.abstractmethod
+    def has_resume_states(self) -> bool: ...
+
+    @abc.abstractmethod
+    def get_resume_states(self) -> dict[int, ResumeState]:
+        """Returns them by the index of each environment."""
+
+    @abc.abstractmethod
+    def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
+        """Returns whether they fit. Each environment has been reset."""
+
+    @abc.abstractmethod
     def close(self) -> None:
         """Closes the environments that Traxel made. One that the user passed in stays open."""
 
@@ -95,13 +129,16 @@ class LocalEnvs(EnvGroup):
 
     Args:
       envs: The environments, in either API.
-      renew: If given, makes a new environment for each episode.
-      is_owner: Whether `close` closes them.
+      factory: Made them, and then `close` closes them. None for those that the user passed in.
+      should_renew: Whether each episode gets a new environment.
     """
 
-    def __init__(self, envs: Sequence[Any], renew: Callable[[], Any] | None = None, is_owner: bool = True) -> None:
+    def __init__(
+        self, envs: Sequence[Any], factory: Callable[[], Any] | None = None, should_renew: bool = False
+    ) -> None:
         self._envs = [as_gymnasium(env) for env in envs]
-        self._renew, self._is_owner = renew, is_owner
+        self.factory, self.should_renew = factory, should_renew
+        self._calls_for_renewal = CallLog()
         self._lives: dict[int, Any] = {}
         self.n_envs, self.identities = len(envs), identities_of(envs)
         self.observation_space, self.action_space = (
@@ -113,16 +150,13 @@ class LocalEnvs(EnvGroup):
     @property
     def first(self) -> Any:
         """The first environment, as the user's code made it."""
-        return self._envs[0].env if isinstance(self._envs[0], OldApiAdapter) else self._envs[0]
+        return _as_made(self._envs[0])
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         observations = []
         for index in np.flatnonzero(mask).tolist():
-            if self._renew is not None:
-                statistics = wrappers.read_statistics(self._envs[index])
-                self._envs[index].close()
-                self._envs[index] = as_gymnasium(self._renew())
-                wrappers.write_statistics(self._envs[index], statistics)
+            if self.should_renew:
+                self._renew(index, int(seeds[index]))
             observation, info = self._envs[index].reset(seed=int(seeds[index]))
             observations.append(observation)
             if isinstance(info, dict) and "lives" in info:
@@ -153,6 +187,59 @@ class LocalEnvs(EnvGroup):
             if index in statistics:
                 wrappers.write_statistics(env, statistics[index])
 
+    def call(self, call: Call) -> list[Outcome]:
+        outcomes = [calls.make_call(wrappers.layers_of(_as_made(env)), call) for env in self._envs]
+        if logged := calls.to_log(call, outcomes):
+            self._note([logged])
+        return outcomes
+
+    def repeat_calls(self, batch: list[Call]) -> None:
+        self._note(batch)
+        for env in self._envs:
+            calls.repeat_calls(wrappers.layers_of(_as_made(env)), batch)
+
+    def was_called(self) -> bool:
+        return bool(self._calls_for_renewal) or was_called(self.first)
+
+    def remake(self) -> bool:
+        if self.factory is None:
+            return False
+        for index, old in enumerate(self._envs):
+            old.close()
+            self._envs[index] = as_gymnasium(self.factory())
+            if _innermost(self._envs[index]) is _innermost(old):
+                return False
+        self._calls_for_renewal, self._lives = CallLog(), {}
+        return True
+
+    def has_resume_states(self) -> bool:
+        return resume_state.is_offered(self.first)
+
+    def get_resume_states(self) -> dict[int, ResumeState]:
+        states = (resume_state.read(_as_made(env)) for env in self._envs)
+        return {index: state._replace(lives=self._lives.get(index)) for index, state in enumerate(states)}
+
+    def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
+        self._lives = {index: state.lives for index, state in states.items() if state.lives is not None}
+        return all(resume_state.write(_as_made(env), states[index]) for index, env in enumerate(self._envs))
+
+    def _note(self, batch: list[Call]) -> None:
+        note_called(self.first)
+        if self.should_renew:
+            for call in batch:
+                self._calls_for_renewal.append(call)
+
+    def _renew(self, index: int, seed: int) -> None:
+        assert self.factory is not None
+        statistics = wrappers.read_statistics(self._envs[index])
+        self._envs[index].close()
+        env = self._envs[index] = as_gymnasium(self.factory())
+        if self._calls_for_renewal:
+            env.reset(seed=seed)  # The calls were made on an environment in play, and may need one.
+            for batch in self._calls_for_renewal.batches():
+                calls.repeat_calls(wrappers.layers_of(_as_made(env)), batch)
+        wrappers.write_statistics(env, statistics)
+
     def _lost_lives(self, infos: Sequence[Any]) -> Mask:
         before = self._lives
         self._lives = {
@@ -162,9 +249,27 @@ class LocalEnvs(EnvGroup):
         return np.array([self._lives.get(index, 0) < before.get(index, 0) for index in range(self.n_envs)])
 
     def close(self) -> None:
-        if self._is_owner:
+        if self.factory is not None:
             for env in self._envs:
                 env.close()
+
+
+def note_called(env: Any) -> None:
+    with contextlib.suppress(TypeError):  # A class with __slots__ may allow no weak reference.
+        _CALLED[id(_innermost(env))] = _innermost(env)
+
+
+def was_called(env: Any) -> bool:
+    return id(_innermost(env)) in _CALLED
+
+
+def _as_made(env: Any) -> Any:
+    return env.env if isinstance(env, OldApiAdapter) else env
+
+
+def _innermost(env: Any) -> Any:
+    env = _as_made(env)
+    return getattr(env, "unwrapped", env)
 
 
 def identities_of(envs: Sequence[Any]) -> frozenset[int]:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,21 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from traxel.errors import UsageError
 from traxel.rl.batches import copy_observations, replace_rows, stack_observations, to_space_type
-from traxel.rl.envs.host import step_results, wrappers
-from traxel.rl.envs.host.group import WHOLE_GROUP, EnvGroup, GroupStep, Mask, Seeds, identities_of
+from traxel.rl.envs import calls
+from traxel.rl.envs.calls import Call, Outcome
+from traxel.rl.envs.host import resume_state, step_results, wrappers
+from traxel.rl.envs.host.group import (
+    WHOLE_GROUP,
+    EnvGroup,
+    GroupStep,
+    Mask,
+    Seeds,
+    identities_of,
+    note_called,
+    was_called,
+)
+from traxel.rl.envs.host.resume_state import ResumeState
+from traxel.rl.envs.host.vector_calls import VectorCaller
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.spaces import map_space
 
@@ -29,8 +42,8 @@ class VectorEnvs(EnvGroup):
     them, promise that only with autoreset disabled.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], is_owner: bool) -> None:
-        self._env, self._is_owner = env, is_owner
+    def __init__(self, env: VectorEnv[Any, Any, Any], factory: Callable[[], Any] | None) -> None:
+        self._env, self._factory, self._caller = env, factory, VectorCaller(env)
         self._inner: Any = env.unwrapped
         self.n_envs = env.num_envs
         self.identities = identities_of(getattr(self._inner, "envs", [env]))
@@ -87,8 +100,53 @@ class VectorEnvs(EnvGroup):
             if name in self._remote_attributes:
                 self._inner.set_attr(name, [getattr(member, name) for member in members])
 
+    def call(self, call: Call) -> list[Outcome]:
+        outcomes = self._caller.call(call)
+        if calls.to_log(call, outcomes):
+            note_called(self._env)
+        return outcomes
+
+    def repeat_calls(self, batch: list[Call]) -> None:
+        note_called(self._env)
+        self._caller.repeat_calls(batch)
+
+    def was_called(self) -> bool:
+        return was_called(self._env)
+
+    def remake(self) -> bool:
+        if self._factory is None or (new := self._factory()).unwrapped is self._inner:
+            return False
+        self._env.close()
+        self._env, self._inner, self._caller = new, new.unwrapped, VectorCaller(new)
+        return True
+
+    def has_resume_states(self) -> bool:
+        if isinstance(self._inner, AsyncVectorEnv) and any(self._inner.call("has_wrapper_attr", resume_state.GETTER)):
+            return True
+        return any(map(resume_state.is_offered, self._holders().values()))
+
+    def get_resume_states(self) -> dict[int, ResumeState]:
+        if isinstance(self._inner, AsyncVectorEnv):
+            raise UsageError(
+                f"An AsyncVectorEnv cannot hand each environment its own state, so {resume_state.GETTER} would be "
+                "ignored. Pass a function that makes one environment, with n_workers."
+            )
+        states = {index: resume_state.read(env) for index, env in self._holders().items()}
+        if WHOLE_GROUP in states or self._env is self._inner:
+            return states
+        return {index: state._replace(gap=type(self._env).__name__) for index, state in states.items()}
+
+    def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
+        holders = self._holders()
+        return holders.keys() == states.keys() and all(resume_state.write(holders[i], states[i]) for i in states)
+
+    def _holders(self) -> dict[int, Any]:
+        """Returns what may offer its state: the single environments, or one that is a vector by itself."""
+        members = dict(enumerate(self._inner.envs)) if isinstance(self._inner, SyncVectorEnv) else {}
+        return members if members and not resume_state.is_offered(self._env) else members | {WHOLE_GROUP: self._env}
+
     def close(self) -> None:
-        if self._is_owner:
+        if self._factory is not None:
             self._env.close()
 
     def _step(self, actions: npt.NDArray[Any]) -> Any:

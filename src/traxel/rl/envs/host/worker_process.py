@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from traxel.errors import UsageError
+from traxel.rl.envs import calls
 from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import LocalEnvs
 from traxel.rl.spaces import map_space
@@ -27,7 +28,7 @@ def serve(connection: Connection) -> None:
         setup, factory = pickle.loads(pickled_functions)
         if setup is not None:
             setup()
-        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory if should_renew else None)
+        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory, should_renew)
         board = Board(memory, envs.observation_space, envs.action_space, n_envs)
         connection.send((True, None))
         while True:
@@ -44,7 +45,8 @@ def serve(connection: Connection) -> None:
 def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: tuple[Any, ...]) -> Any:
     """A step goes through the board, and its answer is only whether the environments have lives."""
     if method != "step":
-        return getattr(envs, method)(*arguments)
+        answered = getattr(envs, method)(*arguments)
+        return list(map(calls.pack, answered)) if method == "call" else answered
     result = envs.step(board.action[rows])
     map_space(
         lambda _, shared, own: np.copyto(shared[rows], own),

@@ -17,9 +17,12 @@ import numpy.typing as npt
 
 from traxel.errors import RunError, UsageError, summarize
 from traxel.rl.batches import to_space_type
+from traxel.rl.envs import calls
+from traxel.rl.envs.calls import Call, Outcome
 from traxel.rl.envs.host import worker_process
 from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
+from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.spaces import Space, map_space
 from traxel.secrets import redact_text
@@ -60,9 +63,7 @@ class WorkerEnvs(EnvGroup):
         ]
         self._own: LocalEnvs | None = None
         if keeps_a_share:
-            self._own = LocalEnvs(
-                [factory() for _ in range(n_envs)[self._shares[-1]]], factory if should_renew else None
-            )
+            self._own = LocalEnvs([factory() for _ in range(n_envs)[self._shares[-1]]], factory, should_renew)
         self._n_workers = n_workers
         self._workers: list[_Worker] = []
         self._stop_at_exit = weakref.finalize(self, _stop, self._workers)
@@ -86,17 +87,31 @@ class WorkerEnvs(EnvGroup):
         return self._call("time_limit", {0: ()})[0]
 
     def get_statistics(self) -> dict[int, Statistics]:
-        answers = zip(
-            self._shares, self._call("get_statistics", dict.fromkeys(range(len(self._shares)), ())), strict=True
-        )
-        return {int(share.start) + index: each for share, answer in answers for index, each in answer.items()}
+        return self._gather("get_statistics")
 
     def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
-        in_shares = (
-            {index - share.start: each for index, each in statistics.items() if share.start <= index < share.stop}
-            for share in self._shares
-        )
-        self._call("set_statistics", {i: (own,) for i, own in enumerate(in_shares) if own})
+        self._scatter("set_statistics", statistics)
+
+    def call(self, call: Call) -> list[Outcome]:
+        return [calls.unpack(outcome) for share in self._call_all("call", call) for outcome in share]
+
+    def repeat_calls(self, batch: list[Call]) -> None:
+        self._call_all("repeat_calls", batch)
+
+    def was_called(self) -> bool:
+        return any(self._call_all("was_called"))
+
+    def remake(self) -> bool:
+        return all(self._call_all("remake"))
+
+    def has_resume_states(self) -> bool:
+        return bool(self._call("has_resume_states", {0: ()})[0])
+
+    def get_resume_states(self) -> dict[int, ResumeState]:
+        return self._gather("get_resume_states")
+
+    def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
+        return all(self._scatter("set_resume_states", states))
 
     def close(self) -> None:
         self._stop_at_exit()
@@ -113,6 +128,20 @@ class WorkerEnvs(EnvGroup):
                 )
             for worker in self._workers:
                 worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
+
+    def _gather(self, method: str) -> dict[int, Any]:
+        answers = zip(self._shares, self._call_all(method), strict=True)
+        return {int(share.start) + index: each for share, answer in answers for index, each in answer.items()}
+
+    def _scatter(self, method: str, by_env: Mapping[int, Any]) -> list[Any]:
+        in_shares = (
+            {int(index - share.start): each for index, each in by_env.items() if share.start <= index < share.stop}
+            for share in self._shares
+        )
+        return self._call(method, {i: (own,) for i, own in enumerate(in_shares) if own})
+
+    def _call_all(self, method: str, *arguments: Any) -> list[Any]:
+        return self._call(method, dict.fromkeys(range(len(self._shares)), arguments))
 
     def _call(self, method: str, requests: dict[int, tuple[Any, ...]]) -> list[Any]:
         # They were stopped after a failure, and the trainer has been reset since.

@@ -23,7 +23,7 @@ _USUAL_ATARI_FRAMES = 108_000
 
 def time_limit_of(env: Any) -> int | None:
     """Returns a length that no episode passes, if the environment or a wrapper declares one."""
-    layers = _layers(env)
+    layers = layers_of(env)
     limits = [getattr(layer, name, None) for layer in layers for name in LIMIT_ATTRIBUTES]
     limits.append(_atari_frames(layers[-1]))
     return max((int(x) for x in limits if isinstance(x, int | float | np.integer) and 0 < x < np.inf), default=None)
@@ -74,7 +74,7 @@ def frozen(statistics: Statistics) -> Statistics:
     return {name: np.array(_FROZEN_COUNT) if name.endswith("/count") else x for name, x in statistics.items()}
 
 
-def _layers(env: Any) -> list[Any]:
+def layers_of(env: Any) -> list[Any]:
     """Outermost first. A wrapper of either Gym keeps what it wraps as `env`."""
     layers = [env]
     while hasattr(inner := _own(layers[-1], "env"), "step") and not any(inner is layer for layer in layers):
@@ -87,7 +87,7 @@ def _own(layer: Any, name: str) -> Any:
 
 
 def _normalizers(env: Any) -> dict[str, Any]:
-    layers = reversed(_layers(env))
+    layers = reversed(layers_of(env))
     return {name: layer for layer in layers for name in _MOMENTS if isinstance(_own(layer, name), RunningMeanStd)}
 
 

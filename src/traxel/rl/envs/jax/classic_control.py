@@ -167,6 +167,10 @@ _TWINS: dict[str, type[CompiledEnv]] = {
 TWIN_NAMES = ", ".join(twin.__name__ for twin in _TWINS.values())
 
 
+def is_port(env: CompiledEnv) -> bool:
+    return type(env) in _TWINS.values()
+
+
 def find_twin(env: Any) -> CompiledEnv | None:
     """Goes by entry point and not by id, so that an id registered anew never gets the wrong twin."""
     spec = env.spec

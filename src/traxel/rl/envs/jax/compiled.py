@@ -78,6 +78,16 @@ def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArra
     return jax.vmap(step)(states, actions, keys)
 
 
+def trace_step(env: CompiledEnv) -> tuple[Tree, Tree]:
+    """Returns the states after one reset and one step, and their misfit."""
+    distribution, keys = distribution_for(env.action_space), jax.random.split(jax.random.key(0), 1)
+    parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
+    actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
+    states, _, misfit = reset_batch(env, keys)
+    result, later_misfit = step_batch(env, states, actions, keys)
+    return (states, result.state), misfits.earlier(misfit, later_misfit)
+
+
 def check_compiled_env(env: CompiledEnv) -> None:
     """Traces one reset and step, to name a breach of the protocol before it fails deep inside a scan."""
     name = type(env).__name__
@@ -85,18 +95,9 @@ def check_compiled_env(env: CompiledEnv) -> None:
         raise UsageError(f"{name} must set observation_space and action_space to Gymnasium spaces.")
     check_spaces(env.observation_space, env.action_space)
     checks.optional(checks.check_count)(f"{name}.max_episode_steps", env.max_episode_steps)
-    distribution = distribution_for(env.action_space)
-
-    def reset_and_step() -> tuple[Tree, Tree]:
-        keys = jax.random.split(jax.random.key(0), 1)
-        parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
-        actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
-        states, _, misfit = reset_batch(env, keys)
-        result, later_misfit = step_batch(env, states, actions, keys)
-        return (states, result.state), misfits.earlier(misfit, later_misfit)
-
+    distribution_for(env.action_space)  # Its refusal of a space is no breach of the protocol.
     try:
-        states, misfit = jax.eval_shape(reset_and_step)
+        states, misfit = jax.eval_shape(lambda: trace_step(env))
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(
             f"{name} does not follow the CompiledEnv protocol ({summarize(error)}). `reset` must return "
@@ -106,4 +107,4 @@ def check_compiled_env(env: CompiledEnv) -> None:
     if first != second:
         raise UsageError(f"{name} must keep its state's form, but `reset` gives {first} and `step` {second}.")
     if jax.tree.leaves(misfit):
-        misfits.check(env.observation_space, jax.jit(lambda: reset_and_step()[1])())
+        misfits.check(env.observation_space, jax.jit(lambda: trace_step(env)[1])())
