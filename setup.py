@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages("src"), "traxel.configs"],
     package_dir={"traxel": "src/traxel", "traxel.configs": "configs"},
-    package_data={"traxel": ["py.typed"], "traxel.configs": ["*.gin"]},
+    package_data={"traxel": ["py.typed"], "traxel.settings": ["*.pyi"], "traxel.configs": ["*.gin"]},
 )

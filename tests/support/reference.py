@@ -1,10 +1,11 @@
-"""Writes docs/reference.md from the code."""
+"""Writes docs/reference.md, and the signatures that editors see, from the code."""
 
 import argparse
 import dataclasses
 import inspect
 
 import traxel
+from tests.support import signatures
 from tests.support.runs import REPOSITORY
 from traxel.cli import registry
 from traxel.cli.flags import make_parser
@@ -103,3 +104,4 @@ def page():
 
 if __name__ == "__main__":
     (REPOSITORY / "docs" / "reference.md").write_text(page() + "\n")
+    signatures.PATH.write_text(signatures.stub())

@@ -16,7 +16,7 @@ from traxel.cli import terminal
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
 from traxel.cli.gin_config import budgets, writing
 from traxel.cli.gin_config.bindings import Config, Source, is_macro
-from traxel.cli.gin_config.recorded import recorded_bindings
+from traxel.cli.gin_config.recorded import recorded_bindings, refuse_run_without_inherited
 from traxel.cli.sweeps import as_axis, read_sweeps
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
@@ -55,6 +55,7 @@ class ConfiguredGroup(GroupTraining):
         )
         config = read_run_config(entry_point, folder, flags.config_file, flags.config)
         members = [folder / name for name in stored.folders()] if stored else []
+        refuse_run_without_inherited(config, members)
         budgets.fit_decays(config, recorded_bindings(config, members))
         first_seed, in_force = _bound_seed(config), config.in_force()
         # gin looks up a macro when it is copied.

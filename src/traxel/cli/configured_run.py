@@ -6,15 +6,17 @@ from pathlib import Path
 
 from traxel import imports
 from traxel.cli import registry, terminal
-from traxel.cli.gin_config import budgets, files, hiding, internals, references, writing
-from traxel.cli.gin_config.bindings import Config, Key, Source, is_macro, name_of
+from traxel.cli.gin_config import budgets, hiding, inheritance, internals, references, writing
+from traxel.cli.gin_config.bindings import TRAIN, Config, Key, Source, is_macro, name_of
 from traxel.cli.gin_config.effects import Effects
 from traxel.cli.gin_config.errors import in_plain_words
+from traxel.cli.gin_config.parsing import files
 from traxel.cli.gin_config.reading import read_binding, read_config
-from traxel.cli.gin_config.recorded import recorded_bindings
+from traxel.cli.gin_config.recorded import recorded_bindings, refuse_run_without_inherited
 from traxel.cli.gin_config.user_code import UserCode
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import RunError, UsageError
+from traxel.supervised.training import own_settings_of_train
 from traxel.trainer import Monitor, Trainer
 from traxel.trainer.storage.backends import Storage, storage_at, writable_by_chief
 
@@ -54,15 +56,19 @@ class ConfiguredRun(Monitor):
         references.check_required(self._config.in_force().values())
         with in_plain_words(self._config):
             self._recorded = recorded_bindings(self._config, [output_dir])
+            refuse_run_without_inherited(self._config, [output_dir])
             budgets.fit_decays(self._config, self._recorded, output_dir / CONFIG_NAME)
+            inheritance.pass_down(self._config)
             return registry.register_all()[self._entry_point](output_dir, monitor=self)
 
     def on_ready(self, trainer: Trainer) -> None:
         self._code = UserCode(self._config)
+        inheritance.check_arrived(self._config, trainer)
         effects = Effects(self._config, self._code)
         effects.check()
-        self._kept = effects.bindings_to_keep()
-        self._defaults = writing.defaults_beside(self._kept)
+        # The seed is written once, as the entry point's.
+        self._kept = [binding for binding in effects.bindings_to_keep() if not _is_a_trainers_seed(binding.key)]
+        self._defaults = self._defaults_in_use(trainer)
         self._defaults |= self._earlier_defaults(trainer)
         self._values = self._defaults | {binding.key: binding.value for binding in self._kept}
 
@@ -102,11 +108,24 @@ class ConfiguredRun(Monitor):
         if self._display:
             self._display.close()
 
+    def _defaults_in_use(self, trainer: Trainer) -> dict[Key, object]:
+        """A default of `train` that is written down counts as given, and would then override the class's own."""
+        graph = references.Graph(self._config)
+        defaults = inheritance.defaults_behind_kwargs(graph, trainer) | writing.defaults_beside(graph)
+        if any(key[1:] == (TRAIN, "trainer_class") for key in graph.in_force):
+            own = own_settings_of_train(type(trainer))
+            defaults = {key: value for key, value in defaults.items() if key[1] != TRAIN or key[2] in own}
+        return {key: value for key, value in defaults.items() if not _is_a_trainers_seed(key)}
+
     def _earlier_defaults(self, trainer: Trainer) -> dict[Key, object]:
         """Where a default has changed since the run began, the trainer keeps the old value, so the config does too."""
         recorded, settings = self._recorded or {}, trainer.settings
         own = [key for key in self._defaults if key[1].endswith(f".{settings['trainer']}") and key[2] in settings]
         return {key: settings[key[2]] for key in own if recorded.get(name_of(key)) == repr(settings[key[2]])}
+
+
+def _is_a_trainers_seed(key: Key) -> bool:
+    return key[2] == "random_seed" and internals.is_trainer(key[1])
 
 
 def _list_if_possible(folder: Path) -> list[str]:

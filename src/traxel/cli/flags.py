@@ -113,8 +113,8 @@ def _add_evaluate_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON in place of a table")
     policy = command.add_argument_group("for a policy")
     _add_play_flags(policy)
-    policy.add_argument("--video", metavar="FILE", help="films the first episode in a .gif or .mp4")
-    policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="films this many")
+    policy.add_argument("--video", metavar="FILE", help="records a video of the first episode, as a .gif or .mp4")
+    policy.add_argument("--n_video_episodes", type=_number_or_text, metavar="N", help="records this many")
     _add_overwrite_flag(policy, "video")
     _add_config_flags(command.add_argument_group("for a supervised model"), "train.inputs=@digits")
 

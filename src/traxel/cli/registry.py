@@ -16,13 +16,15 @@ def _all_but(package: Any, *names: str) -> list[Any]:
     return [getattr(package, name) for name in package.__all__ if name not in names]
 
 
-_SET_BY_THE_BINARY = ["output_dir", "monitor"]
+_SET_BY_TRAXEL = ("output_dir", "monitor", "loop")
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
     "traxel.models": list(STOCK_NETWORKS.values()),
-    "traxel.supervised": _all_but(supervised, "Loop", "TrainedModel", "TrainingStepCallback", "train"),
-    "traxel.world_model": _all_but(world_model, "Prediction", "SimPLe", "TrainedWorldModel"),
+    "traxel.rl": [rl.AWR, rl.BehaviorCloning, rl.DQN, rl.PolicyBasedTrainer, rl.PPO],
+    "traxel.supervised": _all_but(supervised, "TrainedModel", "TrainingStepCallback", "train"),
+    "traxel.world_model": _all_but(world_model, "Prediction", "TrainedWorldModel"),
     "traxel.trainer": [
         trainer.Controlled,
+        trainer.Trainer,
         trainer.cosine_decay,
         trainer.linear_decay,
         trainer.multifactor,
@@ -38,18 +40,16 @@ def register_all() -> dict[str, Callable[..., Any]]:
     """Returns what each command runs, by its gin name."""
     for module, configurables in _BUILDING_BLOCKS.items():
         for configurable in configurables:
-            is_callback = "loop" in inspect.signature(configurable).parameters
-            gin.external_configurable(configurable, module=module, denylist=["loop"] if is_callback else None)
+            _register(configurable, module)
     for name in optax.__all__:
         if _is_optimizer_or_schedule(name):
             gin.external_configurable(getattr(optax, name), name, module="optax")
-    for trainer_class in (rl.AWR, rl.BehaviorCloning, rl.DQN, rl.PPO):
-        gin.external_configurable(trainer_class, module="traxel.rl", denylist=_SET_BY_THE_BINARY)
-    gin.external_configurable(world_model.SimPLe, module="traxel.world_model", denylist=_SET_BY_THE_BINARY)
-    return {
-        "train": gin.external_configurable(supervised.train, module="traxel.supervised", denylist=_SET_BY_THE_BINARY),
-        "train_rl": gin.external_configurable(rl.train_rl, module="traxel.rl", denylist=_SET_BY_THE_BINARY),
-    }
+    return {"train": _register(supervised.train, "traxel.supervised"), "train_rl": _register(rl.train_rl, "traxel.rl")}
+
+
+def _register(configurable: Any, module: str) -> Any:
+    denied = [name for name in _SET_BY_TRAXEL if name in inspect.signature(configurable).parameters]
+    return gin.external_configurable(configurable, module=module, denylist=denied or None)
 
 
 def _is_optimizer_or_schedule(name: str) -> bool:

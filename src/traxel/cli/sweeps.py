@@ -16,7 +16,7 @@ def read_sweeps(sweeps: Sequence[str], config: Config) -> list[Binding]:
     read: list[Binding] = []
     for sweep in sweeps:
         place = f"--sweep={hiding.Hider.of(config).in_unchecked_text(sweep)}"
-        swept = read_binding(typos.mend(sweep) or sweep, Source.COMMAND_LINE, place)
+        swept = read_binding(typos.fix(sweep) or sweep, Source.COMMAND_LINE, place)
         if not isinstance(swept.value, list | tuple) or not swept.value:
             raise UsageError(f"{place}: give a list of values, as in --sweep='PPO.gamma=[0.98, 0.99]'.")
         if HIDDEN in writing.as_bindings(config.values() | {swept.key: swept.value})[swept.name]:

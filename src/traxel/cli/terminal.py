@@ -45,7 +45,7 @@ def showing_messages() -> Iterator[None]:
 
 
 class ProgressDisplay:
-    """Follows one stretch of training. The rate counts from the first step, which leaves out compiling."""
+    """Follows one run to its budget. The rate counts from the first step, which leaves out compiling."""
 
     def __init__(self, trainer: Trainer, final_step: int) -> None:
         self._trainer, self._final_step = trainer, final_step

@@ -1,5 +1,6 @@
 """`train_rl`: what `traxel train-rl` runs."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,7 @@ def train_rl(
       steps: The total of environment steps, rounded up to whole epochs.
       n_epochs: The total of epochs.
       random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
-      env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
       dataset: Trains on this with no collection; the environment is then only for evaluation.
       monitor: Is told how the run goes.
     """
@@ -44,6 +45,10 @@ def train_rl(
         isinstance(trainer_class, type) and not issubclass(trainer_class, PolicyBasedTrainer)
     ):
         raise UsageError(f"trainer_class must be a trainer's class, but is {trainer_class!r}. In gin: @PPO.")
+    if inspect.isabstract(trainer_class):
+        raise UsageError(
+            f"trainer_class is {trainer_class.__name__}, which has no `solve`. Give a subclass, such as PPO."
+        )
     for name, budget in {"steps": steps, "n_epochs": n_epochs}.items():
         checks.optional(checks.check_natural)(name, budget)
     options: dict[str, Any] = {

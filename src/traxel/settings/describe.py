@@ -1,6 +1,7 @@
 """Turns any setting into plain data that is equal between two processes given the same setting."""
 
 import contextlib
+import copy
 import dataclasses
 import fnmatch
 import functools
@@ -10,7 +11,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from traxel.urls import is_remote
 _MAX_DEPTH = 8
 _MAX_PLAIN_DEPTH = 4
 _MAX_ITEMS_SHOWN = 16
+_MAX_CHARACTERS_SHOWN = 1000
+_MAX_ITEMS_HASHED = 1 << 24
 _BARE_TYPE = re.compile("'(?:list|tuple|dict|set|frozenset|range|ndarray)'")
 _MAX_CLOSURE_DEPTH = 8
 _MAX_CAPTURED_ITEMS = 8
@@ -30,6 +33,39 @@ _FLAX_BOOKKEEPING = ("parent", "name")
 def describe(value: Any) -> Any:
     """Returns numbers, text, lists and dicts as they are, and anything else as a line of text. Secrets are hidden."""
     return redact(_describe(value, 0, None))
+
+
+def condensed(value: Any, depth: int = 0) -> Any:
+    """Returns a setting with a line of text in place of any bulk of data in it. Other data gives another line."""
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _condensed_array(value)
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes with CRC {zlib.crc32(value):08x}"
+    if depth < _MAX_DEPTH and isinstance(value, Mapping):
+        value = {key: condensed(item, depth + 1) for key, item in value.items()}
+    elif depth < _MAX_DEPTH and isinstance(value, list | tuple):
+        value = [condensed(item, depth + 1) for item in value] if _holds_data(value) else copy.copy(value)
+    if len(text := repr(describe(value))) <= _MAX_CHARACTERS_SHOWN or not isinstance(value, Sized):
+        return value
+    return f"{type(value).__name__} of {len(value):,} with CRC {zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _holds_data(items: Iterable[Any]) -> bool:
+    return any(hasattr(item, "__array__") or isinstance(item, Mapping | list | tuple | bytes) for item in items)
+
+
+def _condensed_array(value: Any) -> Any:
+    """Of a very large array, which may lie on a disk, it reads evenly spaced rows."""
+    shape = tuple(getattr(value, "shape", ()))
+    stride = math.prod(shape) // _MAX_ITEMS_HASHED + 1
+    try:
+        array = np.asarray(value[::stride] if stride > 1 else value)
+    except (TypeError, RuntimeError):  # A random key, or an array that is spread over hosts.
+        return value
+    if array.size <= _MAX_ITEMS_SHOWN:
+        return condensed(array.tolist())
+    data = repr(describe(array.tolist())).encode(errors="replace") if array.dtype.hasobject else array.tobytes()
+    return f"{array.dtype}{list(shape or array.shape)} with CRC {zlib.crc32(data):08x}"
 
 
 def is_described_by(value: Any, stored: Any) -> bool:

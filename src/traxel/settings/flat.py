@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard, TypeVar
+from typing import Annotated, Any, NewType, TypeGuard, TypeVar, cast, get_args, get_origin
 
 from traxel.errors import UsageError
 from traxel.secrets import redact
@@ -12,6 +12,10 @@ from traxel.settings import annotations
 from traxel.settings.checks import Settings, check_names
 
 Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+GivenNames = NewType("GivenNames", frozenset[str])
+"""A keyword-only parameter of this type is hidden from callers, and receives the names of the arguments they gave."""
 
 
 def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -24,12 +28,14 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     """
     parameters = inspect.signature(function).parameters
     hints = {p.name: p.annotation for p in parameters.values() if p.kind is p.KEYWORD_ONLY}
-    groups = {name: hint for name, hint in annotations.evaluated(hints, function).items() if _is_group(hint)}
+    hints = annotations.evaluated(hints, function)
+    groups = {name: hint for name, hint in hints.items() if _is_group(hint)}
+    for_names = [name for name, hint in hints.items() if hint is GivenNames]
     optional = {p.name: group for p in parameters.values() if (group := _optional_group(p, function))}
     fields = [field for group in (groups | optional).values() for field in _leaf_fields(group)]
-    flat = [inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default) for f in fields]
-    kept = [p for p in parameters.values() if p.name not in groups]
-    signature = inspect.Signature(sorted(kept + flat, key=lambda p: p.kind))
+    flat = [_as_parameter(field) for field in fields]
+    kept = [p for p in parameters.values() if p.name not in (*groups, *for_names)]
+    signature = inspect.signature(function).replace(parameters=sorted(kept + flat, key=lambda p: p.kind))
     passes_keywords_on = any(p.kind is p.VAR_KEYWORD for p in kept)
     owner = function.__qualname__.removesuffix(".__init__")
 
@@ -37,7 +43,8 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     def with_flat_settings(*args: Any, **options: Any) -> Result:
         if not passes_keywords_on:
             check_names(owner, options, signature.parameters)
-        built = {name: _take_group(group, options) for name, group in groups.items()}
+        built: dict[str, Any] = dict.fromkeys(for_names, frozenset([*list(parameters)[: len(args)], *options]))
+        built |= {name: _take_group(group, options) for name, group in groups.items()}
         positional = list(args)
         for name, group in optional.items():
             index = list(parameters).index(name)
@@ -57,6 +64,11 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     return with_flat_settings
 
 
+def typed_as(signature: Function) -> Callable[[Callable[..., Any]], Function]:
+    """Shows editors and type checkers a function's flat keywords, which `signatures` holds. It changes nothing."""
+    return lambda function: cast(Function, function)
+
+
 def flat_values(*groups: Settings) -> dict[str, Any]:
     """Returns the groups' values under the names that callers use."""
     values = {}
@@ -74,6 +86,11 @@ def _is_group(annotation: Any) -> TypeGuard[type[Settings]]:
 def _leaf_fields(group: type[Settings]) -> Iterator[dataclasses.Field[Any]]:
     for field in dataclasses.fields(group):
         yield from _leaf_fields(field.type) if _is_group(field.type) else [field]
+
+
+def _as_parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    hint = get_args(field.type)[0] if get_origin(field.type) is Annotated else field.type
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=hint)
 
 
 def _optional_group(parameter: inspect.Parameter, function: Callable[..., Any]) -> type[Settings] | None:

@@ -1,13 +1,16 @@
 """`train`: what `traxel train` runs."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import optax
 
 from traxel.errors import UsageError
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.constructors import constructors_of, keywords_of
+from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_as
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
@@ -16,8 +19,12 @@ from traxel.supervised.timetable import Timetable
 from traxel.trainer.callbacks.monitor import Monitor
 from traxel.trainer.schedules.scheduled import check_schedulable
 from traxel.trainer.settings import RunSettings
+from traxel.trainer.trainer import Trainer
+
+_FOR_ANY_TRAINER = ("output_dir", "steps", "trainer_class")
 
 
+@typed_as(signatures.train)
 @flat_settings
 def train(
     output_dir: PathLike | None,
@@ -29,6 +36,7 @@ def train(
     metrics: Any = None,
     steps: int = 1000,
     *,
+    trainer_class: Callable[..., Trainer] = Loop,
     callbacks: Any = (),
     shard_weights: bool = False,
     additional_train_tasks: Sequence[TrainTask] = (),
@@ -36,8 +44,9 @@ def train(
     update: UpdateSettings,
     timetable: Timetable,
     run: RunSettings,
-) -> Loop:
-    """Trains until the run has `steps` updates in all. Returns the closed loop, for its history and state.
+    given: GivenNames,
+) -> Loop | Any:
+    """Trains until the run has `steps` updates in all. Returns the closed trainer, for its history and state.
 
     Args:
       output_dir: The run's folder. If it holds a checkpoint, the run resumes.
@@ -48,10 +57,63 @@ def train(
       loss_fn: As in `TrainTask`.
       metrics: As in `EvalTask`. By default the loss, and with `cross_entropy` the accuracy too.
       steps: The total of updates.
+      trainer_class: `Loop` or a subclass, which gets the model and the tasks; or another subclass of `Trainer`,
+        which gets `output_dir`. Either gets the settings that are given here, and keeps its own defaults for the rest.
       callbacks, shard_weights: As in `Loop`.
       additional_train_tasks, additional_eval_tasks: They follow the tasks that are made from `inputs`.
       **settings: The fields of `UpdateSettings`, `Timetable`, `RunSettings` and `SaveSettings`.
     """
+    kind = _class_of(trainer_class)
+    every = {"callbacks": callbacks, "shard_weights": shard_weights, **flat_values(timetable, run)}
+    settings = {"output_dir": output_dir} | {name: value for name, value in every.items() if name in given}
+    if unusable := sorted(given - {*settings, *own_settings_of_train(kind)}):
+        raise UsageError(
+            f"{unusable[0]} would be ignored, because {kind.__name__} is no Loop and has its own model and data. "
+            f"Leave out train's {', '.join(unusable)}."
+        )
+    _check_takes(kind, settings)
+    if issubclass(kind, Loop):
+        tasks, eval_tasks = _tasks(model, inputs, optimizer, lr_schedule_fn, loss_fn, metrics, update)
+        tasks += by_prefix("additional_train_tasks", additional_train_tasks, TrainTask).values()
+        eval_tasks += by_prefix("additional_eval_tasks", additional_eval_tasks, EvalTask).values()
+        trainer = trainer_class(model, tasks, eval_tasks, **settings)
+    else:
+        trainer = trainer_class(**settings)
+    (run.monitor or Monitor()).train(trainer, steps, None)
+    return trainer
+
+
+def own_settings_of_train(kind: type[Trainer]) -> set[str]:
+    """Returns those that `train` uses itself with this class, and does not pass on."""
+    if not issubclass(kind, Loop):
+        return set(_FOR_ANY_TRAINER)
+    return {*_FOR_ANY_TRAINER, "model", *(inspect.signature(train).parameters.keys() - keywords_of(Loop).keys())}
+
+
+def _class_of(trainer_class: Any) -> type[Trainer]:
+    kind = getattr(trainer_class, "func", trainer_class)  # Of a partial.
+    if not inspect.isclass(kind) or not issubclass(kind, Trainer) or inspect.isabstract(kind):
+        raise UsageError(
+            f"trainer_class must be Loop, or a subclass of Trainer with all its methods, but is {trainer_class!r}. "
+            "In gin: @MyTrainer."
+        )
+    if "train_env" in keywords_of(kind):
+        raise UsageError(f"trainer_class is {kind.__name__}, which trains by reinforcement. Use train_rl.")
+    return kind
+
+
+def _check_takes(kind: type[Trainer], names: Collection[str]) -> None:
+    known, last = keywords_of(kind), constructors_of(kind)[-1]
+    if not last.is_open and (unknown := [name for name in names if name not in known]):
+        raise UsageError(
+            f"train gives {kind.__name__} {', '.join(unknown)}, which the constructor of {last.owner.__name__} does "
+            "not take. Add **settings to it, and pass them on to the base's."
+        )
+
+
+def _tasks(
+    model: Any, inputs: Any, optimizer: Any, lr_schedule_fn: Any, loss_fn: Metric, metrics: Any, update: UpdateSettings
+) -> tuple[list[TrainTask], list[EvalTask]]:
     data = inputs() if callable(inputs) else inputs
     if model is None or not isinstance(data, Inputs):
         raise UsageError(
@@ -68,19 +130,7 @@ def train(
         ]
     elif metrics is not None:
         raise UsageError("metrics would be ignored, because the inputs have no eval_data. Add some.")
-    tasks += by_prefix("additional_train_tasks", additional_train_tasks, TrainTask).values()
-    eval_tasks += by_prefix("additional_eval_tasks", additional_eval_tasks, EvalTask).values()
-    loop = Loop(
-        model,
-        tasks,
-        eval_tasks,
-        output_dir,
-        callbacks=callbacks,
-        shard_weights=shard_weights,
-        **flat_values(timetable, run),
-    )
-    (run.monitor or Monitor()).train(loop, steps, None)
-    return loop
+    return tasks, eval_tasks
 
 
 def _learning_rate_from(lr_schedule_fn: Any) -> Any:

@@ -60,7 +60,7 @@ def _evaluate(place: Path, flags: argparse.Namespace) -> dict[str, Any]:
 def _evaluate_group(folder: Path, group: Group, flags: argparse.Namespace) -> None:
     """A run that cannot be scored costs no other its score, but the command fails."""
     if flags.video is not None:
-        raise UsageError(f"--video films one run, and {folder} holds a group. Give {folder / group.folders()[0]}.")
+        raise UsageError(f"--video records one run, and {folder} holds a group. Give {folder / group.folders()[0]}.")
     results: dict[str, dict[str, Any]] = {}
     failures: dict[str, TraxelError] = {}
     for name in group.folders():

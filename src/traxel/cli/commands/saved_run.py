@@ -14,10 +14,12 @@ import gymnasium
 
 from traxel import imports
 from traxel.cli import registry
-from traxel.cli.gin_config import files, internals
+from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import Config
 from traxel.cli.gin_config.errors import in_plain_words
+from traxel.cli.gin_config.parsing import files
 from traxel.cli.gin_config.reading import read_config
+from traxel.cli.gin_config.references import Graph
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import NeedsModelError, is_stock
@@ -109,8 +111,12 @@ class SavedRun:
     def bound(self, parameter: str) -> Any:
         """Returns what the config gives `train`, `train_rl` or the trainer as this parameter, or None."""
         owners = ("train", "train_rl", self.checkpoint.settings["trainer"])
-        in_force = self.config.in_force()
+        graph = Graph(self.config)
+        in_force = graph.in_force
+        chosen = internals.references_in([b.value for key, b in in_force.items() if key[2] == "trainer_class"])
+        inherited = [graph.key_for(each.config_key, parameter) for each in chosen]
         keys = [key for key in in_force if key[2] == parameter and internals.short_name(key[1]) in owners]
+        keys = keys or [key for key in inherited if key in in_force]
         with in_plain_words(self.config):
             # The narrowest scope wins, and gin calls a @reference() when it is copied.
             return copy.deepcopy(in_force[max(keys, key=lambda key: len(key[0]))].value) if keys else None

@@ -12,6 +12,8 @@ from traxel.cli.gin_config import internals
 Key = tuple[str, str, str]
 """A scope, a configurable's full name and a parameter. A macro's name is its scope."""
 
+TRAIN = "traxel.supervised.train"
+
 
 class Source(enum.Enum):
     """Only the user's own bindings must have an effect."""
@@ -81,6 +83,10 @@ def name_of(key: Key) -> str:
 
 def is_macro(key: Key) -> bool:
     return key[1] == internals.MACRO
+
+
+def is_within(scope: str, outer: str) -> bool:
+    return not outer or f"{scope}/".startswith(f"{outer}/")
 
 
 def is_users_own(configurable: str) -> bool:

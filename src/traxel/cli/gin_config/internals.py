@@ -2,11 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import gin
 from gin import config_parser
+
+from traxel.settings.constructors import keywords_of
+from traxel.trainer import Trainer
 
 MACRO = "gin.macro"
 
@@ -50,12 +53,40 @@ def short_name(full_name: str) -> str:
 
 
 def parameters_of(full_name: str) -> dict[str, inspect.Parameter]:
-    """A class's own signature would be its metaclass's, which for NNX and Equinox takes anything."""
+    """A class's own signature would be its metaclass's, which for NNX and Equinox takes anything.
+
+    A trainer also has those that its `**kwargs` lead to.
+    """
     try:
         parameters = list(inspect.signature(constructor_of(full_name)).parameters.items())
     except ValueError:
         return {}
-    return dict(parameters[1:] if inspect.isclass(gin.config._REGISTRY[full_name].wrapped) else parameters)
+    wrapped = gin.config._REGISTRY[full_name].wrapped
+    own = dict(parameters[1:] if inspect.isclass(wrapped) else parameters)
+    return own | keywords_of(wrapped) if is_trainer(full_name) else own
+
+
+def takes(full_name: str, parameter: str) -> bool:
+    """Whether gin would let it be bound."""
+    try:
+        gin.config.ParsedBindingKey.parse(("", full_name, parameter))
+    except ValueError:
+        return False
+    return True
+
+
+def is_trainer(full_name: str) -> bool:
+    wrapped = gin.config._REGISTRY[full_name].wrapped
+    return inspect.isclass(wrapped) and issubclass(wrapped, Trainer)
+
+
+def names_of(classes: Iterable[type]) -> list[str]:
+    """Returns the full names of those that gin knows, in the order given."""
+    return [name for kind in classes for name, each in gin.config._REGISTRY.items() if each.wrapped is kind]
+
+
+def can_be_written(value: Any) -> bool:
+    return gin.config._is_literally_representable(value)
 
 
 def wrapped_and_wrapper(full_name: str) -> tuple[Any, Any]:

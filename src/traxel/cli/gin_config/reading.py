@@ -13,9 +13,9 @@ from gin import config_parser
 
 from traxel import imports, trax_names
 from traxel.cli import shipped
-from traxel.cli.gin_config import files, hiding, internals, references, writing
+from traxel.cli.gin_config import hiding, internals, references, writing
 from traxel.cli.gin_config.bindings import Binding, Config, Key, Source
-from traxel.cli.gin_config.parsing import names, typos
+from traxel.cli.gin_config.parsing import files, names, typos
 from traxel.cli.gin_config.parsing.statements import statements
 from traxel.cli.gin_config.problems import Problems
 from traxel.errors import UsageError, summarize
@@ -43,10 +43,10 @@ def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config
     for name in config_files:
         if path := reader.find(name, "--config_file"):
             reader.read_top_file(path, _is_a_runs_config(path))
-    mended = {binding: typos.mend(binding) for binding in bindings}
+    fixed = {binding: typos.fix(binding) for binding in bindings}
     for binding in bindings:
         place = f"--config={hiding.Hider([]).in_unchecked_text(binding)}"
-        reader.read_text(mended[binding] or binding, Source.COMMAND_LINE, place)
+        reader.read_text(fixed[binding] or binding, Source.COMMAND_LINE, place)
     config = reader.config
     references.check(config, reader.problems)
     reader.problems.raise_any()
@@ -54,8 +54,8 @@ def read_config(config_files: Sequence[str], bindings: Sequence[str], own_config
     config.bindings = [
         dataclasses.replace(b, place=hide(b.place)) if b.source is Source.COMMAND_LINE else b for b in config.bindings
     ]
-    for binding in filter(mended.get, mended):
-        logger.info("Reading %s as %s", hide(f"--config={binding}"), hide(str(mended[binding])))
+    for binding in filter(fixed.get, fixed):
+        logger.info("Reading %s as %s", hide(f"--config={binding}"), hide(str(fixed[binding])))
     for earlier, later in reader.repeats:
         old, new = (hide(f"{each.name} = {each.value!r}").partition(" = ")[2] for each in (earlier, later))
         logger.warning(

@@ -1,14 +1,16 @@
 """Follows @references and %macros from binding to binding, without evaluating them."""
 
 import collections
+import functools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from traxel.cli.gin_config import internals
-from traxel.cli.gin_config.bindings import Binding, Config, Key, is_macro, is_users_own
+from traxel.cli.gin_config.bindings import TRAIN, Binding, Config, Key, is_macro, is_users_own
 from traxel.cli.gin_config.internals import Call
 from traxel.cli.gin_config.problems import Problems
 from traxel.errors import UsageError, suggest
+from traxel.supervised import Loop
 
 REQUIRED = "%gin.REQUIRED"
 
@@ -27,16 +29,29 @@ class Graph:
         self._parameters: dict[str, dict[str, None]] = collections.defaultdict(dict)
         for _, configurable, parameter in self.in_force:
             self._parameters[configurable][parameter] = None
+        self.lineage = functools.cache(self._lineage)
+
+    def _lineage(self, configurable: str) -> list[str]:
+        """Returns those whose bindings it takes: itself, and then a trainer's bases. `train` stands for its `Loop`."""
+        if configurable == TRAIN and "trainer_class" not in self._parameters[TRAIN]:
+            return [TRAIN, *internals.names_of(Loop.__mro__)]
+        if not internals.is_trainer(configurable):
+            return [configurable]
+        return [configurable, *internals.names_of(internals.wrapped_and_wrapper(configurable)[0].__mro__[1:])]
 
     def key_for(self, call: Call, parameter: str) -> Key:
-        """A call in scope a/b takes a binding from a/b, or else from a, or else from no scope."""
-        scope, configurable = call
-        while scope and (scope, configurable, parameter) not in self.in_force:
-            scope = scope.rpartition("/")[0]
-        return scope, configurable, parameter
+        """A call in scope a/b takes a binding from a/b, or else from a, or else from no scope; and then a base's."""
+        for configurable in self.lineage(call[1]):
+            scope = call[0]
+            while scope and (scope, configurable, parameter) not in self.in_force:
+                scope = scope.rpartition("/")[0]
+            if (scope, configurable, parameter) in self.in_force:
+                return scope, configurable, parameter
+        return "", call[1], parameter
 
     def taken_by(self, call: Call) -> list[Binding]:
-        keys = (self.key_for(call, parameter) for parameter in self._parameters[call[1]])
+        parameters = dict.fromkeys(name for each in self.lineage(call[1]) for name in self._parameters[each])
+        keys = (self.key_for(call, parameter) for parameter in parameters)
         return [self.in_force[key] for key in keys if key in self.in_force]
 
     def reachable_from(self, bindings: Iterable[Binding], skipped: Container[Key] = ()) -> set[Key]:

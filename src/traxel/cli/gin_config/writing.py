@@ -1,6 +1,5 @@
 """Writes the config that a run really uses, so that it can be repeated or resumed from that alone."""
 
-import collections
 import functools
 import itertools
 import re
@@ -12,7 +11,8 @@ import gin
 
 from traxel import secrets
 from traxel.cli.gin_config import hiding, internals
-from traxel.cli.gin_config.bindings import Binding, Config, Key, is_macro, is_users_own, name_of
+from traxel.cli.gin_config.bindings import Config, Key, is_macro, is_users_own, name_of
+from traxel.cli.gin_config.references import Graph
 
 CONFIG_NAME = "config.gin"
 HEADER = "# Written by Traxel: the bindings and defaults that this run uses."
@@ -22,20 +22,17 @@ _STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 _UNREADABLE = re.compile(rf"{_STRING.pattern}|(?<![\w%@./])inf(?=j?\b)|(?<=\()-0(?=-)")
 
 
-def defaults_beside(bindings: Iterable[Binding]) -> dict[Key, object]:
+def defaults_beside(graph: Graph) -> dict[Key, object]:
     """Returns the defaults of whatever has been called, so that a later change of default cannot alter the run.
 
     A secret that is a default stays in the code, where a resume finds it again.
     """
-    scopes = collections.defaultdict(list)
-    for scope, configurable, parameter in (binding.key for binding in bindings):
-        scopes[configurable, parameter].append(scope)
     return {
         ("", configurable, parameter): value
         for (scope, configurable), arguments in internals.calls_so_far().items()
         for parameter, value in arguments.items()
         if not configurable.startswith("gin.")
-        and not any(not outer or f"{scope}/".startswith(f"{outer}/") for outer in scopes[configurable, parameter])
+        and graph.key_for((scope, configurable), parameter) not in graph.in_force
         and secrets.redact(value, parameter) == value
     }
 

@@ -1,1 +1,1 @@
-"""From a config's text to its statements."""
+"""From a config's files to its statements."""

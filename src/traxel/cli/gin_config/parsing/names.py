@@ -6,6 +6,8 @@ from traxel.cli.gin_config.bindings import is_users_own
 from traxel.errors import UsageError, suggest
 from traxel.trax_names import Replacement, advice
 
+_SELDOM_BOUND = ("traxel.trainer.Trainer", "traxel.rl.PolicyBasedTrainer", "traxel.supervised.Loop")
+
 
 def resolve_configurable(name: str, parameter: str = "") -> str:
     """Returns the full name, once it has checked the parameter too, if one is given."""
@@ -27,7 +29,7 @@ def _about_unknown(name: str) -> str:
 
 
 def _about_traxs(name: str, parameter: str) -> str:
-    """Words what the class and its parameter have become together, so that one edit mends the line."""
+    """Words what the class and its parameter have become together, so that one edit fixes the line."""
     last = name.rpartition(".")[2]
     replacement = trax_names.CLASSES_AND_FUNCTIONS.get(last)
     if replacement is None:
@@ -53,12 +55,19 @@ def _check_parameter(configurable: str, parameter: str) -> None:
     known = internals.parameters_of(configurable)
     if parameter in known or any(each.kind is each.VAR_KEYWORD for each in known.values()):
         return
-    if not is_users_own(configurable) and (said := advice(trax_names.ARGUMENTS.get(parameter), known, name)):
-        raise UsageError(trax_names.statement(f"{name}.{parameter}", said))
+    raise UsageError(about_unknown_parameter(configurable, parameter))
+
+
+def about_unknown_parameter(configurable: str, parameter: str) -> str:
+    name, parameters = internals.short_name(configurable), internals.parameters_of(configurable)
+    known = [each.name for each in parameters.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    is_like_traxs = not is_users_own(configurable) or internals.is_trainer(configurable)
+    if is_like_traxs and (said := advice(trax_names.ARGUMENTS.get(parameter), known, name)):
+        return trax_names.statement(f"{name}.{parameter}", said)
     owners = [
         f"{internals.short_name(other)}.{parameter}"
         for other in internals.full_names()
-        if other.startswith("traxel.") and parameter in internals.parameters_of(other)
+        if other.startswith("traxel.") and other not in _SELDOM_BOUND and parameter in internals.parameters_of(other)
     ]
     hint = f" Did you mean {' or '.join(owners)}?" if owners else suggest(parameter, known)
-    raise UsageError(f"{name} has no parameter {parameter!r}.{hint or ' It has: ' + ', '.join(known) + '.'}")
+    return f"{name} has no parameter {parameter!r}.{hint or ' It has: ' + ', '.join(known) + '.'}"

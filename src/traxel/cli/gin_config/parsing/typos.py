@@ -1,4 +1,4 @@
-"""Mends or explains a line that gin cannot parse."""
+"""Fixes or explains a line that gin cannot parse."""
 
 import re
 
@@ -6,24 +6,24 @@ _CONSTANTS = {"true": "True", "false": "False", "none": "None", "null": "None"}
 _BARE_TEXT = re.compile(r"(?!inf$|nan$)(?:[^\W\d]|[~/]|\.+/|\d[\w.-]*/(?![\d. ]*$))[\w./~:+=\\ -]*")
 
 
-def mend(line: str) -> str | None:
+def fix(line: str) -> str | None:
     """Returns `name = value` with constants capitalized and lost quotes put back; None if neither is amiss."""
     name, _, value = (part.strip() for part in line.partition("="))
     if re.fullmatch(r"[\[(][^'\"]*[])]", value):
-        mended = re.sub(r"[^][(), ][^][(),]*", lambda item: _mend_item(item[0].rstrip()), value)
+        fixed = re.sub(r"[^][(), ][^][(),]*", lambda item: _fix_item(item[0].rstrip()), value)
     else:
-        mended = _mend_item(value)
-    return None if mended.replace(" ", "") == value.replace(" ", "") else f"{name} = {mended}"
+        fixed = _fix_item(value)
+    return None if fixed.replace(" ", "") == value.replace(" ", "") else f"{name} = {fixed}"
 
 
-def _mend_item(text: str) -> str:
+def _fix_item(text: str) -> str:
     return _CONSTANTS.get(text.lower()) or (repr(text) if _BARE_TEXT.fullmatch(text) else text)
 
 
 def explain(line: str) -> str:
     code = line.partition("#")[0].strip()
-    if mended := mend(code):
-        return f"Write: {mended}"
+    if fixed := fix(code):
+        return f"Write: {fixed}"
     if re.search("[\u2018\u2019\u201c\u201d]", code):
         return "Its quotes are curly: type them again as straight ones."
     if re.search(r"\\\w", code):
