@@ -342,3 +342,7 @@ def test_a_change_that_compiled_code_would_miss_is_refused(drive):
     env.push = lambda: env.physics["wind"]
     with pytest.raises(UsageError, match=r"Windy.push cannot be copied"):
         drive(env).call("harder")
+    env = Windy()
+    env.weather = env.physics
+    with pytest.raises(UsageError, match="lies in two attributes"):
+        drive(env).call("harder")

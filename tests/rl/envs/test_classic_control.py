@@ -1,11 +1,11 @@
-"""Each twin against Gymnasium's own environment, step by step."""
+"""Each port against Gymnasium's own environment, step by step."""
 
 import gymnasium
 import jax
 import numpy as np
 import pytest
 
-from traxel.rl.envs.jax.classic_control import find_twin
+from traxel.rl.envs.jax.classic_control import find_port
 
 IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 pytestmark = pytest.mark.smoke
@@ -21,8 +21,8 @@ def pump(env, observation):
 
 @pytest.mark.parametrize("name", IDS)
 def test_every_step_matches(name):
-    env, twin = gymnasium.make(name), find_twin(gymnasium.make(name))
-    step = jax.jit(lambda state, action: twin.step(state, action, jax.random.key(0)))
+    env, port = gymnasium.make(name), find_port(gymnasium.make(name))
+    step = jax.jit(lambda state, action: port.step(state, action, jax.random.key(0)))
     env.action_space.seed(0)
     n_terminations = 0
     for episode in range(8):
@@ -41,20 +41,20 @@ def test_every_step_matches(name):
 
 @pytest.mark.parametrize("name", IDS)
 def test_spaces_limits_and_starts_match(name):
-    env, twin = gymnasium.make(name), find_twin(gymnasium.make(name))
-    assert (twin.observation_space, twin.action_space) == (env.observation_space, env.action_space)
-    assert type(twin).max_episode_steps == env.spec.max_episode_steps
-    ours = np.asarray(jax.vmap(twin.reset)(jax.random.split(jax.random.key(0), 3000))[1])
+    env, port = gymnasium.make(name), find_port(gymnasium.make(name))
+    assert (port.observation_space, port.action_space) == (env.observation_space, env.action_space)
+    assert type(port).max_episode_steps == env.spec.max_episode_steps
+    ours = np.asarray(jax.vmap(port.reset)(jax.random.split(jax.random.key(0), 3000))[1])
     theirs = np.array([env.reset(seed=seed)[0] for seed in range(3000)])
     deciles = np.linspace(0, 1, 11)
     gap = np.abs(np.quantile(ours, deciles, axis=0) - np.quantile(theirs, deciles, axis=0))
     assert np.all(gap <= 0.06 * np.ptp(theirs, axis=0))
 
 
-def test_the_twin_follows_the_registration_and_not_the_id():
-    assert find_twin(gymnasium.make("CartPole-v0")).max_episode_steps == 200
-    assert find_twin(gymnasium.make("Pendulum-v1", g=3.0)) is None
+def test_the_port_follows_the_registration_and_not_the_id():
+    assert find_port(gymnasium.make("CartPole-v0")).max_episode_steps == 200
+    assert find_port(gymnasium.make("Pendulum-v1", g=3.0)) is None
     assert (
-        find_twin(gymnasium.make(gymnasium.envs.registration.EnvSpec("CartPole-v1", "tests.support.envs:Counter")))
+        find_port(gymnasium.make(gymnasium.envs.registration.EnvSpec("CartPole-v1", "tests.support.envs:Counter")))
         is None
     )

@@ -55,7 +55,7 @@ def nested(depth):
         ("FrozenLake-v1", {}, False),
     ],
 )
-def test_the_twin_is_used_only_where_it_ignores_nothing(name, settings, is_compiled):
+def test_the_port_is_used_only_where_it_ignores_nothing(name, settings, is_compiled):
     assert isinstance(open_env(name, EnvSettings(**settings)), CompiledEnv) == is_compiled
 
 
@@ -74,7 +74,7 @@ class HeavyCartPole(cartpole.CartPoleEnv):
         ("Pendulum-v1", pendulum, "angle_normalize", abs),
     ],
 )
-def test_a_twin_stands_in_only_for_gymnasiums_own_class(monkeypatch, name, holder, attribute, patch):
+def test_a_port_stands_in_only_for_gymnasiums_own_class(monkeypatch, name, holder, attribute, patch):
     assert isinstance(open_env(name, EnvSettings()), CompiledEnv)
     monkeypatch.setattr(holder, attribute, patch)
     assert not isinstance(open_env(name, EnvSettings()), CompiledEnv)
@@ -140,7 +140,7 @@ def test_only_the_environments_that_traxel_made_are_closed():
         ("CartPol-v1", {}, "no environment 'CartPol-v1'. Did you mean 'CartPole-v1'"),
         ("no_such_module:Env-v0", {}, "Cannot make the environment .* working directory"),
         ("CartPole-v1", {"env_kwargs": {"colour": 1}}, "Check env_kwargs"),
-        ("FrozenLake-v1", {"env_backend": "compiled"}, "has no compiled twin"),
+        ("FrozenLake-v1", {"env_backend": "compiled"}, "has no JAX port"),
         ("CartPole-v1", {"env_backend": "compiled", "n_workers": 1}, "n_workers cannot apply"),
         ("CartPole-v1", {"n_workers": 3}, "n_workers is 3, but there are only 2"),
         ("CartPole-v1", {"n_envs": 1e7}, "n_envs is 10,000,000, and may be at most 1,048,576"),

@@ -17,7 +17,7 @@ from traxel.rl.envs.host import atari
 from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.host.workers import WorkerEnvs
-from traxel.rl.envs.jax.classic_control import TWIN_NAMES, find_twin
+from traxel.rl.envs.jax.classic_control import PORT_NAMES, find_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
 from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
 from traxel.rl.spaces import check_spaces
@@ -42,7 +42,7 @@ class EnvSettings(Settings):
 
     Attributes:
       n_envs: Parallel environments: 8 by default, or as many as a ready-made one has. DQN's default is 1.
-      env_backend: 'compiled', 'gymnasium', or 'auto' for the compiled twin where there is one.
+      env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
       env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
       n_workers: Processes that step the training environments; 0 steps them in this one.
       work_beside_workers: Whether this process steps a share of them too, and so uses its core while it would wait.
@@ -167,9 +167,9 @@ def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any]
         import_env_module(env)
         with _explaining_id(env, kwargs):
             first: Any = gymnasium.make(env, **kwargs)
-        if twin := _choose_twin(first, settings):
+        if port := _choose_port(first, settings):
             first.close()
-            return twin, None
+            return port, None
         # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
         spec = gymnasium.spec(first.spec.id)
         return first, functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | kwargs)
@@ -196,17 +196,17 @@ def as_group(env: Any, factory: Callable[[], Any] | None = None) -> EnvGroup:
     return LocalEnvs([env], factory)
 
 
-def _choose_twin(env: Any, settings: EnvSettings) -> CompiledEnv | None:
+def _choose_port(env: Any, settings: EnvSettings) -> CompiledEnv | None:
     needs_host = settings.n_workers or settings.new_env_per_episode
     if settings.env_backend == "gymnasium" or (settings.env_backend == "auto" and needs_host):
         return None
-    twin = find_twin(env)
-    if twin is None and settings.env_backend == "compiled":
+    port = find_port(env)
+    if port is None and settings.env_backend == "compiled":
         raise UsageError(
-            f"{env.spec.id} has no compiled twin; {TWIN_NAMES} have one, when made without arguments from "
+            f"{env.spec.id} has no JAX port; {PORT_NAMES} have one, when made without arguments from "
             "Gymnasium's own, unchanged class. Set env_backend to 'auto' or 'gymnasium'."
         )
-    return twin
+    return port
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ class FilmedEnv(LocalEnvs):
             )
         super().__init__([group.first], group.factory, group.should_renew)
         self.frames_per_second: float = getattr(group.first, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE
-        self._n_episodes_left, self._is_filming, self._has_just_reset = 0, False, False
+        self._n_episodes_left, self._is_recording, self._has_just_reset = 0, False, False
 
     def film(self, n_episodes: int, add_frame: Callable[[Any], None]) -> None:
         """Passes on every state of the next episodes, the last ones included, as RGB bytes."""
@@ -48,7 +48,7 @@ class FilmedEnv(LocalEnvs):
     def step(self, actions: npt.NDArray[Any]) -> GroupStep:
         # An episode counts from its first step, since a reset may be followed by another.
         if self._has_just_reset:
-            self._has_just_reset, self._is_filming = False, self._n_episodes_left > 0
+            self._has_just_reset, self._is_recording = False, self._n_episodes_left > 0
             self._n_episodes_left -= 1
             self._take_frame()
         result = super().step(actions)
@@ -68,7 +68,7 @@ class FilmedEnv(LocalEnvs):
             raise UsageError(f"The environment cannot be drawn ({summarize(error)}). {fix}") from error
 
     def _take_frame(self) -> None:
-        if self._is_filming:
+        if self._is_recording:
             self._add_frame(self.render())
 
 

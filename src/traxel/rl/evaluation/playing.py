@@ -38,7 +38,7 @@ class PlaySettings(Settings):
       max_timestep: Cuts an episode at this length. By default the run's `max_timestep_eval`.
       seed: Chooses the episodes and the policy's noise.
       env_kwargs: Arguments for the environment; for the run's own, they add to those it had.
-      env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its twin.
+      env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its JAX port.
     """
 
     n_episodes: Count = 10
@@ -51,11 +51,11 @@ class PlaySettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class VideoSettings(Settings):
-    """What is filmed.
+    """Which episodes are recorded as a video.
 
     Attributes:
-      video: A .gif or .mp4 file to film the first episodes in.
-      n_video_episodes: How many to film; one by default.
+      video: A .gif or .mp4 file to record the first episodes in.
+      n_video_episodes: How many to record; one by default.
       overwrite: Whether to replace a video that is there.
     """
 
@@ -90,20 +90,22 @@ def play(
     checkpoint: Checkpoint,
     env: Any,
     settings: PlaySettings,
-    film: VideoSettings,
+    recording: VideoSettings,
 ) -> Score:
-    if (film.n_video_episodes or 1) > settings.n_episodes:
+    if (recording.n_video_episodes or 1) > settings.n_episodes:
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
-    if film.video and settings.env_backend == "compiled":
+    if recording.video and settings.env_backend == "compiled":
         raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
     env, env_settings = choose_env(env, checkpoint, settings)
-    # With one environment, the first episodes are the same however many follow, filmed or not.
-    opened = FilmedEnv(env, env_settings) if film.video else open_env(env, env_settings, default_n_envs=1)
+    # With one environment, the first episodes are the same however many follow, with a video or without.
+    opened = FilmedEnv(env, env_settings) if recording.video else open_env(env, env_settings, default_n_envs=1)
     with contextlib.ExitStack() as cleanup:
         devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, checkpoint, settings))
-        if isinstance(opened, FilmedEnv) and film.video:
-            add_frame = cleanup.enter_context(video_file(film.video, opened.frames_per_second, film.overwrite))
-            opened.film(film.n_video_episodes or 1, add_frame)
+        if isinstance(opened, FilmedEnv) and recording.video:
+            add_frame = cleanup.enter_context(
+                video_file(recording.video, opened.frames_per_second, recording.overwrite)
+            )
+            opened.film(recording.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
     return score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))
@@ -126,7 +128,7 @@ def as_in_training(
 
 def check_return(index: int, raw_return: float) -> None:
     if not np.isfinite(raw_return):
-        raise RunError(f"Episode {index} had a reward or observation that is not finite. Mend the environment.")
+        raise RunError(f"Episode {index} had a reward or observation that is not finite. Fix the environment.")
 
 
 def score_of(raw_returns: Any, lengths: Any, env: Any, n_cut: int) -> Score:

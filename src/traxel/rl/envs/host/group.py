@@ -54,7 +54,6 @@ class EnvGroup(abc.ABC):
     Attributes:
       resets_itself: The group cannot be told when, or with which seed, to reset one environment.
       has_reset_steps: Each reset of its own takes a step, which is no transition.
-      identities: Tell whether two groups step the very same object.
     """
 
     n_envs: int
@@ -62,7 +61,11 @@ class EnvGroup(abc.ABC):
     action_space: Space
     resets_itself = False
     has_reset_steps = False
-    identities: frozenset[int] = frozenset()
+
+    @property
+    def identities(self) -> frozenset[int]:
+        """Tell whether two groups step the very same object."""
+        return frozenset()
 
     @abc.abstractmethod
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
@@ -140,12 +143,17 @@ class LocalEnvs(EnvGroup):
         self.factory, self.should_renew = factory, should_renew
         self._calls_for_renewal = CallLog()
         self._lives: dict[int, Any] = {}
-        self.n_envs, self.identities = len(envs), identities_of(envs)
+        self.n_envs = len(envs)
+        check_distinct(envs)
         self.observation_space, self.action_space = (
             self._envs[0].observation_space,
             self._envs[0].action_space,
         )
         self._is_scalar_box = isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
+
+    @property
+    def identities(self) -> frozenset[int]:
+        return identities_of(self._envs)
 
     @property
     def first(self) -> Any:
@@ -273,8 +281,10 @@ def _innermost(env: Any) -> Any:
 
 
 def identities_of(envs: Sequence[Any]) -> frozenset[int]:
+    return frozenset(id(_innermost(env)) for env in envs)
+
+
+def check_distinct(envs: Sequence[Any]) -> None:
     """Refuses a group in which one environment would be stepped as several."""
-    identities = frozenset(id(getattr(env, "unwrapped", env)) for env in envs)
-    if len(identities) < len(envs):
+    if len(identities_of(envs)) < len(envs):
         raise UsageError("The environment's factory returns one object again and again. It must make a new one.")
-    return identities

@@ -22,6 +22,7 @@ from traxel.rl.envs.host.group import (
     GroupStep,
     Mask,
     Seeds,
+    check_distinct,
     identities_of,
     note_called,
     was_called,
@@ -46,7 +47,7 @@ class VectorEnvs(EnvGroup):
         self._env, self._factory, self._caller = env, factory, VectorCaller(env)
         self._inner: Any = env.unwrapped
         self.n_envs = env.num_envs
-        self.identities = identities_of(getattr(self._inner, "envs", [env]))
+        check_distinct(getattr(self._inner, "envs", []))
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         # `metadata` may belong to the class, and then tells the mode of whichever instance was made last.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -62,6 +63,10 @@ class VectorEnvs(EnvGroup):
             _check_async(self._inner)
             names = (*wrappers.STATISTICS_ATTRIBUTES, *wrappers.LIMIT_ATTRIBUTES)
             self._remote_attributes = [name for name in names if all(self._inner.call("has_wrapper_attr", name))]
+
+    @property
+    def identities(self) -> frozenset[int]:
+        return identities_of(getattr(self._inner, "envs", [self._env]))
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         seed: Any = seeds.tolist() if self._takes_seed_list else int(seeds[mask][0])

@@ -1,4 +1,4 @@
-"""Compiled twins of Gymnasium's classic-control environments. Each state is Gymnasium's `state` vector."""
+"""JAX ports of Gymnasium's classic-control environments. Each state is Gymnasium's `state` vector."""
 
 import math
 from typing import Any
@@ -157,27 +157,27 @@ class Pendulum(CompiledEnv):
         return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
 
 
-_TWINS: dict[str, type[CompiledEnv]] = {
+_PORTS: dict[str, type[CompiledEnv]] = {
     "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
     "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
     "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
     "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
     "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
 }
-TWIN_NAMES = ", ".join(twin.__name__ for twin in _TWINS.values())
+PORT_NAMES = ", ".join(port.__name__ for port in _PORTS.values())
 
 
 def is_port(env: CompiledEnv) -> bool:
-    return type(env) in _TWINS.values()
+    return type(env) in _PORTS.values()
 
 
-def find_twin(env: Any) -> CompiledEnv | None:
-    """Goes by entry point and not by id, so that an id registered anew never gets the wrong twin."""
+def find_port(env: Any) -> CompiledEnv | None:
+    """Goes by entry point and not by id, so that an id registered anew never gets the wrong port."""
     spec = env.spec
-    if spec.entry_point not in _TWINS or spec.kwargs or spec.additional_wrappers:
+    if spec.entry_point not in _PORTS or spec.kwargs or spec.additional_wrappers:
         return None
     if not is_original(type(env.unwrapped), spec.entry_point):
         return None
-    twin = _TWINS[spec.entry_point]()
-    twin.max_episode_steps = spec.max_episode_steps
-    return twin
+    port = _PORTS[spec.entry_point]()
+    port.max_episode_steps = spec.max_episode_steps
+    return port

@@ -5,6 +5,7 @@ argument of the program: the first change compiles once more, and later ones com
 which evaluation may share, is never changed.
 """
 
+import collections
 import copy
 import io
 import traceback
@@ -57,6 +58,8 @@ def call(
         return member, parameters
     leaves, structure = _flatten(vars(trial))
     before = {place: _fingerprint(leaf) for place, leaf in leaves.items()}
+    shared = _shared_parts(vars(trial))
+    shared_before = _fingerprint(shared)
     try:
         answer = member(*copy.deepcopy(args), **copy.deepcopy(kwargs))
     except Exception:
@@ -66,6 +69,8 @@ def call(
         place = min(leaves.keys() ^ before.keys(), default="an attribute")
         raise _refusal(env, name, f"adds, removes or rebuilds {place}", "Set each in __init__, and keep its form.")
     changed = {place: leaf for place, leaf in leaves.items() if _fingerprint(leaf) != before[place]}
+    if _fingerprint(shared) != shared_before:
+        raise _refusal(env, name, "changes an object that lies in two attributes", "Hold it only once.")
     for place, leaf in changed.items():
         if place.partition("/")[0] in _FIXED:
             raise _refusal(env, name, f"changes {place}", "That is fixed. To vary a time limit, return `truncated`.")
@@ -117,12 +122,26 @@ def _flatten(attributes: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in pairs}, structure
 
 
+def _shared_parts(attributes: Mapping[str, Any]) -> list[Any]:
+    """Returns the mutable objects that lie at several places, which parameters would set apart."""
+    nodes: list[Any] = []
+
+    def note(node: Any) -> bool:
+        nodes.append(node)
+        return False
+
+    jax.tree.leaves(attributes, is_leaf=note)
+    counts = collections.Counter(map(id, nodes))
+    return [node for node in nodes if counts[id(node)] > 1 and isinstance(node, dict | list | np.ndarray)]
+
+
 def _deep_copy(env: CompiledEnv, parameters: Parameters) -> CompiledEnv:
     trial = with_parameters(env, parameters)
+    copies: dict[int, Any] = {}
     for name, value in _attributes(trial).items():
         try:
             _fingerprint(value, forbidden=env)
-            vars(trial)[name] = copy.deepcopy(value)
+            vars(trial)[name] = copy.deepcopy(value, copies)
         except Exception as error:
             raise UsageError(
                 f"call_envs works on a copy of a compiled environment, and {type(env).__name__}.{name} cannot be "
