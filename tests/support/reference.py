@@ -16,11 +16,14 @@ INTRODUCTION = """# Reference
 Every command, flag, gin name and public Python name. A program that keeps to these, and to the attributes that
 the other pages name, goes on working in later releases. Anything else may change. Those pages explain each setting.
 """
-NOT_MADE_BY_USERS = ("Policy", "Problem", "RLSettings", "Settings", "TrainedModel", "TrainedWorldModel", "Trainer")
+NOT_MADE_BY_USERS = ("Policy", "Problem", "RLSettings", "Settings", "TrainedModel", "TrainedWorldModel")
 FOR_TRAXEL_ALONE = {
     "Controlled": ["key"],
     "History": ["from_dict", "to_dict"],
+    "Metric": ["curve"],
     "Pipeline": ["choices"],
+    "PolicyBasedTrainer": ["next_fused_call"],
+    "Trainer": ["train_loop"],
     "PolicyAndValue": ["spec", "frozen_towers", "infer", "prepare", "seeded_towers"],
     "TrainedModel": ["measure"],
 }

@@ -57,7 +57,7 @@ def test_the_lease_keeps_others_out_until_it_runs_out(url):
     fsspec.filesystem("memory").pipe_file(f"{url}/.lock", stranger)
     with small_loop(url) as loop:
         loop.run(1)
-        loop._folder.checkpoints.storage._lease._holder["id"] = "replaced"  # As if it had slept through a takeover.
+        loop._run._storage._lease._holder["id"] = "replaced"  # As if it had slept through a takeover.
         with pytest.raises(RunError, match="taken over"):
             loop.run(1)
     assert traxel.load_model(url).training_step == 1

@@ -92,7 +92,7 @@ def test_ppos_first_ratio_is_one_and_a_loaded_policy_repeats_the_run(backend, tm
 def test_the_body_starts_as_the_world_models_and_the_rest_is_fresh(corridor_run, messages):
     model = traxel.load_world_model(corridor_run)
     with from_world_model(corridor_run, world_model_towers="policy") as ppo:
-        learner, body = ppo.state.learner, ppo._network.settings.model
+        learner, body = ppo.state.learner, ppo._solution.network.settings.model
     inputs = {"observations": np.array([[3, 2, 1, 2]]), "actions": np.array([[0, 0, 0, 1]])}
     hidden = jax.jit(body.apply)(
         {"params": learner.weights["torso"], **learner.model_state["torso"]}, Steps(**inputs, n_real=np.array([4]))

@@ -1,5 +1,6 @@
 """`train_group`: `--n_seeds` and `--sweep` for plain Python."""
 
+import copy
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ class _MadeGroup(GroupTraining):
         settings = {choice.key: choice.value for choice in point}
         given = self._bound | settings
         settings |= {key: f"{given[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if given.get(key)}
+        if "callbacks" in self._bound:
+            settings["callbacks"] = copy.deepcopy(self._bound["callbacks"])  # Each serves one trainer.
         trainer = self._make_trainer(output_dir=self._folder / name, random_seed=seed, **settings)
         if not isinstance(trainer, Trainer):
             raise UsageError(f"make_trainer must return a trainer, such as rl.PPO(...), but returned {trainer!r}.")

@@ -16,12 +16,13 @@ from traxel._xla.vmapping import Trace
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
 from traxel.results.groups import Group, has_begun
-from traxel.rl.vmapped_runs import Lane, trace_epoch, train_in_lockstep
+from traxel.rl.vmapped_runs import trace_epoch, train_vmapped
 from traxel.secrets import hidden_names, redact
 from traxel.seeds import draw_seed
 from traxel.trainer import Trainer
 from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.distributed import hosts
+from traxel.trainer.running.train_loop import TrainLoop
 from traxel.trainer.settings import Budget
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import writable_by_chief
@@ -41,6 +42,11 @@ class Member:
     on_turn: Callable[[], None] = lambda: None
     hide_progress: Callable[[], None] = lambda: None
     end_progress: Callable[[], None] = lambda: None
+
+    def train_loop(self) -> TrainLoop:
+        loop = self.trainer.train_loop(self.budget)
+        loop.on_turn = self.on_turn
+        return loop
 
     def __enter__(self) -> Self:
         return self
@@ -137,7 +143,7 @@ class GroupTraining(abc.ABC):
     def _make_checked(self, name: str, point: Point, seed: int) -> Member:
         with contextlib.ExitStack() as cleanup:
             member = cleanup.enter_context(self._make_member(name, point, seed))
-            member.trainer._check_budget(member.budget)
+            member.train_loop().check_budget()
             for setting in FOLDERS_OF_EACH_RUN:
                 place = member.trainer.settings.get(setting)
                 if place and (owner := self._owners.setdefault((setting, Path(place).resolve()), name)) != name:
@@ -158,7 +164,7 @@ class GroupTraining(abc.ABC):
                     if name not in waiting:
                         continue
                     if not (trace and self.seeds_share_a_trace):
-                        trace = trace_epoch(waiting[name].trainer)
+                        trace = trace_epoch(waiting[name].train_loop())
                     if trace:
                         by_program[trace.outline][name] = trace
                     else:
@@ -207,15 +213,17 @@ class GroupTraining(abc.ABC):
         logger.info("Training %d runs in one program. The progress is that of %s.", len(members), first)
         for name in others:
             members[name].hide_progress()
-        names = {member.trainer: name for name, member in members.items()}
-        lanes = [Lane(each.trainer, each.budget, traces[name], each.on_turn) for name, each in members.items()]
+        names = {member.train_loop(): name for name, member in members.items()}
         try:
-            train_in_lockstep(lanes, lambda trainer, error: self._give_up(names[trainer], error))
+            train_vmapped(
+                {loop: traces[name] for loop, name in names.items()},
+                lambda loop, error: self._give_up(names[loop], error),
+            )
         finally:
             members[first].end_progress()
-        for trainer, name in names.items():
+        for name, member in members.items():
             if name not in self._failures:
-                self._on_ended(name, trainer)
+                self._on_ended(name, member.trainer)
 
     def _give_up(self, name: str, error: TraxelError) -> None:
         self._failures[name] = error

@@ -1,6 +1,7 @@
 """The writers of a run's subfolders, which follow the run back to its checkpoint."""
 
 import itertools
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,12 +13,23 @@ from traxel.jaxboard.writer import SummaryWriter
 
 
 class RunWriter(SummaryWriter):
-    """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`."""
+    """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`.
+
+    Users only borrow it, so `close` and the end of a `with` block flush it, and its owner calls `release`.
+    """
 
     def __init__(self, run: Path | None, name: str) -> None:
         super().__init__((run or Path()) / name, run is not None)
         self._has_rewound = False
         self._write_event(Event(session_log=_mark(name)))
+
+    def close(self) -> None:
+        if not self._is_closed and sys.exception() is None:
+            with self._explaining_storage_errors():
+                self.flush()
+
+    def release(self) -> None:
+        super().close()
 
     def rewind(self, step: int) -> None:
         """Sets aside what earlier starts logged from `step` on."""

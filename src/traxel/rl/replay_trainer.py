@@ -26,12 +26,12 @@ from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.source import ReplaySource, RLSource
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import ReplayAlgorithm
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_values
-from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.state import Learner
 
@@ -50,7 +50,6 @@ _ONLY_FOR_COLLECTING = (
     "worker_timeout_seconds",
 )
 _ONLY_FOR_SHARDS = ("n_resident_shards", "redraw_every_n")
-_CHOOSE_WHAT_IS_IN_MEMORY = (*_ONLY_FOR_SHARDS, "random_seed", "clip_rewards")
 _SIZES_OF_A_ROUND = "n_interactions_per_epoch, or DQN's n_interactions_per_round"
 
 
@@ -127,7 +126,7 @@ class ReplayTrainer(PolicyBasedTrainer):
         )
         store = ReplayStore(
             network,
-            self._devices,
+            self.devices,
             capacity=capacity,
             location=self._replay_settings.replay_location,
             n_envs=self._problem.n_envs,
@@ -182,48 +181,29 @@ class ReplayTrainer(PolicyBasedTrainer):
         assert store is not None
         if self._dataset:
             read_shard = functools.partial(self._read_shard, self._dataset)
-            return StoredExperience(algorithm, store, read_shard, self._shard_schedule, self._devices, solution.pace)
+            return StoredExperience(algorithm, store, read_shard, self._shard_schedule, self.devices, solution.pace)
         assert self._collector is not None
         prefill = functools.partial(self._read_prefill, self._prefill, store.ring.capacity) if self._prefill else None
         keeps_play = self._dump is not None
-        return ReplayedExperience(algorithm, store, self._collector, self._devices, solution.pace, prefill, keeps_play)
+        return ReplayedExperience(algorithm, store, self._collector, self.devices, solution.pace, prefill, keeps_play)
 
     def _check_shapes(self, shapes: Learner) -> None:
         super()._check_shapes(shapes)
-        network, history = self._network, self._network.history
+        network, history = self._solution.network, self._solution.network.history
         example_bytes = bytes_held(
             lambda *arguments: network.apply(*arguments).parameters,
             shapes,
             lambda n: history.look(history.initial_carry(n), blank_observations(network.observation_space, n))[0],
         )
-        check_batch_fits("batch_size", self.settings["batch_size"], example_bytes, self._devices)
+        check_batch_fits("batch_size", self.settings["batch_size"], example_bytes, self.devices)
 
-    def _data_fingerprints(self) -> Mapping[str, str]:
-        return {"dataset": self._dataset_fingerprint} if self._dataset else {}
-
-    def _own_record(self) -> dict[str, Any]:
-        return super()._own_record() | {"prefill_fingerprint": self._prefill_fingerprint}
-
-    def _start_source(self, checkpoint: Checkpoint | None) -> None:
-        self._prefill_fingerprint: str | None = None
-        if checkpoint and "replay" in checkpoint.logs:
-            self._prefill_fingerprint = checkpoint.prefill_fingerprint
-            if self._prefill:
-                self._prefill.check_filled(self._prefill_fingerprint, bool(checkpoint.settings["prefill_dataset"]))
-        super()._start_source(checkpoint)
-        if checkpoint and isinstance(self._experience, StoredExperience) and not self._experience.is_as_saved:
-            # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
-            is_chosen_alike = all(
-                checkpoint.settings[name] == self.settings[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY
-            )
-            if is_chosen_alike and not self._run.allow_new_data:
-                raise UsageError(
-                    f"The dataset {self._replay_settings.dataset} is not the one that this run was trained on. "
-                    "Give a new output_dir; or to go on with this data, set allow_new_data=True."
-                )
+    def _make_source(self, experience: Experience) -> RLSource:
+        fingerprints = {"dataset": self._dataset_fingerprint} if self._dataset else {}
+        self._replay_source = ReplaySource(self._collector, experience, self._dump, fingerprints, self._prefill)
+        return self._replay_source
 
     def _read_prefill(self, prefill: Prefill, capacity: int) -> Iterator[Cells]:
-        self._prefill_fingerprint = prefill.dataset.fingerprint()
+        self._replay_source.prefill_fingerprint = prefill.dataset.fingerprint()
         return map(self._clipped, prefill.read(capacity, self._problem.observation_space, self._problem.action_space))
 
     def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:

@@ -2,24 +2,22 @@
 
 import abc
 import dataclasses
+import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from traxel.errors import UsageError, non_finite_error
-from traxel.models.model import Tree
-from traxel.rl import reports
+from traxel.errors import UsageError
 from traxel.rl.collectors.collector import CollectionSettings, Collector
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.dump import Dump
 from traxel.rl.envs.host.group import EnvGroup
-from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN, Statistics
+from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.registry import (
     DEFAULT_N_ENVS,
@@ -30,33 +28,34 @@ from traxel.rl.envs.registry import (
     stored_env,
 )
 from traxel.rl.envs.video import FilmedEnv
-from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, EvaluationSettings
-from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape, statistics_of
-from traxel.rl.experience.experience import Experience
+from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, EvaluationSettings, StopAtReturn
+from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape
+from traxel.rl.experience.experience import Experience, FusedCall
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.problem import Problem, Solution, whole_multiple
-from traxel.rl.spaces import check_same_spaces
+from traxel.rl.source import RLSource
+from traxel.rl.spaces import Space, check_same_spaces
+from traxel.rl.stepping import EpochStepping
 from traxel.rl.types import Algorithm
-from traxel.seeds import derive_seed
+from traxel.seeds import KeyData, derive_seed
+from traxel.settings import checks
 from traxel.settings.checks import PathLike, Settings
-from traxel.settings.describe import is_described_by
-from traxel.settings.flat import flat_values
-from traxel.trainer.checkpoints.finding import find_weights
-from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
-from traxel.trainer.checkpoints.logs import Log
+from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
-from traxel.trainer.named_arrays import under
-from traxel.trainer.settings import Budget, RunSettings
+from traxel.trainer.schedules.scheduled import Clock
+from traxel.trainer.settings import RunSettings
+from traxel.trainer.run import NOT_STARTED
+from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
-from traxel.trainer.tracking.curves import EVAL, Scores
+from traxel.trainer.tracking.curves import EVAL
 from traxel.trainer.trainer import Trainer, check_path
 
 logger = logging.getLogger(__name__)
 
-_SETTINGS_THAT_END_EPISODES = ("env_name", "env_kwargs", "env_backend", "n_envs", "len_history_for_policy")
+_EVALUATION_IS_OFF = "Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,14 +69,6 @@ class RLSettings(Settings):
     run: RunSettings
 
 
-class _UnreadEpoch(NamedTuple):
-    start: int
-    end: int
-    reports: list[reports.Report]
-    timings: dict[str, float]
-    check: Callable[[], None] | None
-
-
 class PolicyBasedTrainer(Trainer):
     """Collects and learns, an epoch at a time. A step is one environment step.
 
@@ -87,83 +78,121 @@ class PolicyBasedTrainer(Trainer):
       train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
-      shared: The settings of every RL trainer.
+      shared: The settings of every RL trainer, as one group or as flat keywords.
+
+    Attributes:
+      observation_space, action_space: Those of one environment, or of the dataset.
     """
 
     default_n_envs = DEFAULT_N_ENVS
 
-    def __init__(self, train_env: Any, eval_env: Any, output_dir: PathLike | None, shared: RLSettings) -> None:
-        super().__init__(shared.run)
+    observation_space: Space
+    action_space: Space
+
+    @flat_settings
+    def __init__(
+        self, train_env: Any, eval_env: Any = None, output_dir: PathLike | None = None, shared: RLSettings | None = None
+    ) -> None:
+        assert shared
         if shared.envs.work_beside_workers and not shared.envs.n_workers:
             raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
         if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id(train_env):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         places = check_path("output_dir", output_dir), shared.run.resume_from
-        self._shared = shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
-        self._inherited_statistics: Statistics = {}
+        self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
+        self._train_env, self._eval_env = train_env, eval_env
+        self._body = with_world_models_body(shared.body, places)
         self._open_identities: set[int] = set()
-        try:
-            self._body = with_world_models_body(shared.body, places)
-            env, self._problem = self._pose_problem(train_env)
-            solution = self._problem.check(self.solve(self._problem))
-            self._algorithm, self._pace, n_envs = solution.algorithm, solution.pace, self._problem.n_envs
-            self._network = solution.network
-            self._network.split_batch = self._devices.split_batch
-            self._collector: Collector | None = None
-            self._dump: Dump | None = None
-            if env is not None:
-                shape = self._pace.round_size // n_envs, n_envs
-                self._collector = make_collector(
-                    env,
-                    self._algorithm.actor,
-                    self._devices,
-                    shape,
-                    shared.collection,
-                    is_on_policy=solution.replay is None,
-                )
-                if path := shared.collection.trajectory_dump_dir:
-                    self._dump = Dump(path, solution.network, n_envs, stored_env(train_env, shared.envs))
-            self._experience = self._make_experience(solution)
-            played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
-            self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
-            environments = {
-                "environment": stored_env(*played),
-                "train_environment": stored_env(train_env, shared.envs),
-            }
-            backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
-            settings = {
-                "env_name": train_env,
-                "eval_env": eval_env,
-                **flat_values(shared.envs, shared.collection, shared.evaluation),
-                "env_backend": backend or shared.envs.env_backend,
-                "n_envs": n_envs,
-                "n_hosts": self._devices.n_hosts,
-                "n_interactions_per_epoch": None if self._pace.n_trajectories else self._pace.epoch_size,
-                **flat_values(solution.network.settings),
-                **solution.settings,
-            }
-            self._launch(
-                output_dir,
-                settings=settings,
-                spec=lambda: self._network_spec() | environments,
-                vital_settings=solution.vital_settings,
-                eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
-                eval_every_n=shared.evaluation.eval_every_n,
-            )
-        except BaseException:
-            self.close()
-            raise
-        if backend:
-            kind = "compiled with the update" if backend == "compiled" else "stepped by Gymnasium on the host"
-            logger.info("Environment: %d x %s, %s.", n_envs, self.settings["env_name"], kind)
+        super().__init__(output_dir, **flat_values(shared.run))
+        if self._collector:
+            is_compiled = self.settings["env_backend"] == "compiled"
+            kind = "compiled with the update" if is_compiled else "stepped by Gymnasium on the host"
+            logger.info("Environment: %d x %s, %s.", self._problem.n_envs, self.settings["env_name"], kind)
 
     @abc.abstractmethod
     def solve(self, problem: Problem) -> Solution:
         """Builds the algorithm, with its network and optimizers."""
 
+    def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Calls a method of every training environment, wherever it runs, and returns their answers in order."""
+        if self._run.why_unusable == NOT_STARTED:
+            raise UsageError(
+                "call_envs cannot be called before the run has started. Call it in a step hook; a resume repeats the "
+                "earlier calls by itself."
+            )
+        self._run.require_usable()
+        if self._collector is None:
+            raise UsageError("A run on a dataset has no training environments to call. Leave call_envs out.")
+        return self._collector.call_envs(checks.text("The method's name", name), args, kwargs)
+
+    def init_learner(self, key: PRNGKeyArray) -> Learner:
+        return self._solution.algorithm.init(key)
+
+    def train_step(self, key: KeyData, clock: Clock) -> Mapping[str, Any]:
+        """Collects and learns for an epoch. Its own metrics are read an epoch later, so it returns none."""
+        self._stepping.run_epoch(clock)
+        return {}
+
+    def measure(self, key: KeyData) -> Mapping[str, Any]:
+        if self._evaluation is None:
+            return {}
+        start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
+        scores = self._evaluation.run(self.learner, self._source.statistics(), seed, self.step, self.writer(EVAL))
+        self.writer("timing").scalar("timing/policy_eval", time.perf_counter() - start_time, self.step)
+        return hosts.gather(scores)[0]  # Every host plays the same episodes, and the chief's count.
+
+    def next_fused_call(self, clock: Clock) -> FusedCall | None:
+        """Returns what the next `train_step` is going to call, if that is one pure function."""
+        return self._source.experience.next_fused_call(self.learner, self.epoch, clock)
+
+    def _build(self) -> TrainerSpec:
+        shared, train_env, eval_env = self._shared, self._train_env, self._eval_env
+        env, self._problem = self._pose_problem(train_env)
+        self.observation_space, self.action_space = self._problem.observation_space, self._problem.action_space
+        self._solution = solution = self._problem.check(self.solve(self._problem))
+        network, pace, n_envs = solution.network, solution.pace, self._problem.n_envs
+        network.split_batch = self.devices.split_batch
+        self._collector: Collector | None = None
+        self._dump: Dump | None = None
+        if env is not None:
+            actor, shape = solution.algorithm.actor, (pace.round_size // n_envs, n_envs)
+            is_on_policy = solution.replay is None
+            self._collector = make_collector(env, actor, self.devices, shape, shared.collection, is_on_policy)
+            if path := shared.collection.trajectory_dump_dir:
+                self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
+        self._source = self._make_source(self._make_experience(solution))
+        evaluation = shared.evaluation
+        self._stepping = EpochStepping(self, self._callbacks, self._source, pace, n_envs, evaluation.eval_every_n)
+        played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
+        self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
+        environments = {"environment": stored_env(*played), "train_environment": stored_env(train_env, shared.envs)}
+        backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
+        target, has_world_model = evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
+        return TrainerSpec(
+            self._stepping,
+            settings={
+                "env_name": train_env,
+                "eval_env": eval_env,
+                **flat_values(shared.envs, shared.collection, evaluation),
+                "env_backend": backend or shared.envs.env_backend,
+                "n_envs": n_envs,
+                "n_hosts": self.devices.n_hosts,
+                "n_interactions_per_epoch": None if pace.n_trajectories else pace.epoch_size,
+                **flat_values(network.settings),
+                **solution.settings,
+            },
+            source=self._source,
+            vital_settings=solution.vital_settings,
+            network_spec=lambda: self._describe_network() | environments,
+            eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
+            why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
+            callbacks=[] if target is None else [StopAtReturn(target, min(evaluation.eval_temperatures))],
+            warm_start=functools.partial(copy_world_model, network=network) if has_world_model else None,
+        )
+
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         """Also returns the environment to collect in, if there is to be any collecting."""
-        settings, n_hosts = self._shared.envs, self._devices.n_hosts
+        settings, n_hosts = self._shared.envs, self.devices.n_hosts
         n_envs = whole_multiple("n_envs", settings.n_envs, self.default_n_envs, n_hosts, "the hosts")
         share = dataclasses.replace(settings, n_envs=settings.n_envs and n_envs // n_hosts)
         env = self._open_env(train_env, share, n_envs // n_hosts)
@@ -181,6 +210,12 @@ class PolicyBasedTrainer(Trainer):
         assert isinstance(solution.algorithm, Algorithm)
         assert self._collector is not None
         return FreshExperience(solution.algorithm, self._collector, solution.pace, self._dump is not None)
+
+    def _make_source(self, experience: Experience) -> RLSource:
+        return RLSource(self._collector, experience, self._dump)
+
+    def _describe_network(self) -> dict[str, Any]:
+        return self._solution.network.spec()
 
     def _open_env(self, env: Any, settings: EnvSettings, default_n_envs: int) -> CompiledEnv | EnvGroup:
         opened = open_env(env, settings, default_n_envs, self._monitor.worker_setup)
@@ -217,157 +252,23 @@ class PolicyBasedTrainer(Trainer):
         n_rounds = math.ceil(settings.n_eval_episodes / self._problem.n_envs)
         opened = self._open_env(env, env_settings, math.ceil(settings.n_eval_episodes / n_rounds))
         check_same_spaces(self._problem, opened, "eval_env", "train_env" if self._collector else "the dataset")
-        check_can_normalize(opened, "eval_env", self._statistics())
-        if self._collector and normalized_shape(opened) is not None and OBSERVATION_MEAN not in self._statistics():
+        check_can_normalize(opened, "eval_env", self._source.statistics())
+        if (
+            self._collector
+            and normalized_shape(opened) is not None
+            and OBSERVATION_MEAN not in self._source.statistics()
+        ):
             raise UsageError("eval_env has a NormalizeObservation wrapper, and train_env has none. Wrap them alike.")
         if settings.eval_video_steps:
-            if not self._run.should_write_summaries:
+            if not self._shared.run.should_write_summaries:
                 raise UsageError(
                     "eval_video_steps would be ignored, since should_write_summaries is False. Set it to 0."
                 )
             filmed = FilmedEnv(env, env_settings)
             self._resources.callback(filmed.close)
         return Evaluation(
-            opened, filmed, self._algorithm.actor, self._devices, settings, self._shared.collection.clip_rewards
+            opened, filmed, self._solution.algorithm.actor, self.devices, settings, self._shared.collection.clip_rewards
         )
-
-    def _init_learner(self, key: PRNGKeyArray) -> Learner:
-        return self._algorithm.init(key)
-
-    def _network_spec(self) -> dict[str, Any]:
-        return self._network.spec()
-
-    def _start_afresh(self, init_checkpoint: Path | None) -> None:
-        has_world_model = self._body.init_policy_from_world_model_output_dir is not None
-        if has_world_model and init_checkpoint:
-            raise UsageError("init_checkpoint and init_policy_from_world_model_output_dir are both set. Keep one.")
-        super()._start_afresh(init_checkpoint)
-        self._inherited_statistics = {}
-        if init_checkpoint and not self._run.init_prefixes and self._statistics():
-            # Weights mean nothing without the statistics that their inputs were normalized by.
-            self._inherited_statistics = statistics_of(find_weights(init_checkpoint))
-        if has_world_model:
-            self._learner = copy_world_model(self._learner, self._network)
-
-    def _restore(self, checkpoint: Checkpoint, origin: Path | None, init_checkpoint: Path | None) -> None:
-        super()._restore(checkpoint, origin, init_checkpoint)
-        self._inherited_statistics = statistics_of(checkpoint)
-
-    def _start_source(self, checkpoint: Checkpoint | None) -> None:
-        self._unread: _UnreadEpoch | None = None
-        self._is_in_mid_epoch = False
-        episodes_go_on = self._start_collector(checkpoint)
-        self._learner = self._experience.start(self._learner, self.random_seed, checkpoint, episodes_go_on)
-        own = None if self._folder.is_new_branch else checkpoint
-        played, old_path = (under("played", own.source), own.settings["trajectory_dump_dir"]) if own else ({}, None)
-        if self._dump:
-            self._dump.start(played, old_path, episodes_go_on)
-        elif played:
-            raise UsageError(
-                f"trajectory_dump_dir was {old_path}, and without it the play that this run has saved would be lost. "
-                "Keep it; or go on in a new output_dir, with resume_from."
-            )
-
-    def _start_collector(self, checkpoint: Checkpoint | None) -> bool:
-        """Returns whether every environment is in the episode where the checkpoint left it."""
-        saved = under("collector", checkpoint.source) if checkpoint else {}
-        if self._collector is None:
-            return False
-        if checkpoint is None or not saved:
-            self._collector.start(self.random_seed, 0, self._inherited_statistics)
-            return False
-        old = checkpoint.settings
-        changed = [
-            name for name in _SETTINGS_THAT_END_EPISODES if not is_described_by(self._given_values[name], old[name])
-        ]
-        if self.settings["env_backend"] == "gymnasium" and old["n_hosts"] != self.settings["n_hosts"]:
-            changed.append("the number of hosts")
-        if changed:
-            self._collector.start(self.random_seed, int(saved["episode"].max()) + 1, self._inherited_statistics)
-        reason = f"{changed[0]} has changed" if changed else self._collector.resume(self.random_seed, saved)
-        if reason:
-            logger.warning("The resume is inexact, and new episodes begin: %s.", reason)
-        return not reason
-
-    def _source_state(self) -> Tree:
-        parts = {"collector": self._collector, "replay": self._experience, "played": self._dump}
-        return {name: part.state() for name, part in parts.items() if part}
-
-    def _statistics(self) -> Statistics:
-        return self._collector.statistics() if self._collector else {}
-
-    def _run_entries(self) -> Checkpoint:
-        """The wrappers' statistics go wherever the weights do. At step 0 they are those from before the first reset."""
-        checkpoint, statistics = super()._run_entries(), self._statistics() if self.step else self._inherited_statistics
-        for name, array in statistics.items():
-            if not np.isfinite(array).all():
-                raise non_finite_error(f"the wrappers' {name}", self.step, "Bound what the environment gives them.")
-        if statistics:
-            checkpoint.network_spec["wrapper_statistics"] = statistics
-        return checkpoint
-
-    def _logs(self) -> Mapping[str, Log]:
-        return {**self._experience.logs(), **({"played": self._dump} if self._dump else {})}
-
-    def _finish(self) -> None:
-        if self._dump and hosts.is_chief():
-            self._dump.write(lambda: self._folder.saved_rows("played"))
-
-    def _advance(self) -> None:
-        if self._unread is None and not self._is_in_mid_epoch:
-            self._last_report_time = time.perf_counter()
-        self._learner, n_steps, parts = self._experience.run_epoch(self._learner, self.epoch, self._clock())
-        self._is_in_mid_epoch = not n_steps
-        if self._is_in_mid_epoch:
-            return
-        # The device is busy with this epoch while the one before is logged.
-        self._settle()
-        timings, check = (
-            (self._collector.take_timings(), self._collector.deferred_check()) if self._collector else ({}, None)
-        )
-        self._unread = _UnreadEpoch(self.step, self.step + n_steps, parts, timings, check)
-        self.step += n_steps
-        self.epoch += 1
-
-    def _settle(self, *, ends_run: bool = False) -> None:
-        if self._unread is None:
-            return
-        (start, step, parts, timings, check), self._unread = self._unread, None
-        if check:
-            check()
-        report, summaries = reports.join(parts), self._folder.summaries
-        reports.check(report, start, step, self._problem.n_envs)
-        if self._dump and report.played:
-            self._dump.add(report.played, self._pace.round_size // self._problem.n_envs)
-        now = time.perf_counter()
-        seconds, self._last_report_time = now - self._last_report_time, now
-        for folder, scalars in reports.scalars(report).items():
-            summaries.log(folder, step, scalars)
-        if self._collector:
-            summaries.write_scalar("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
-        for tag, duration in timings.items():
-            summaries.write_scalar("timing", tag, step, duration)
-        summaries.write_scalar("timing", "timing/epoch", step, seconds)
-
-    def _final_step(self, budget: Budget) -> int:
-        size, ends = self._pace.epoch_size, []
-        if budget.steps is not None:
-            ends.append(budget.steps + (self.step - budget.steps) % size)
-        if budget.n_epochs is not None:
-            usual = self.step // self.epoch if self._pace.n_trajectories and self.epoch else size
-            ends.append(self.step + (budget.n_epochs - self.epoch) * usual)
-        return min(ends)
-
-    def _evaluate(self) -> Scores:
-        if self._evaluation is None:
-            raise UsageError("Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env.")
-        start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
-        # Every host plays the same episodes, and the chief's count.
-        scores = hosts.gather(
-            self._evaluation.run(self._learner, self._statistics(), seed, self.step, self.writer(EVAL))
-        )[0]
-        self._folder.summaries.write_scalar("timing", "timing/policy_eval", self.step, time.perf_counter() - start_time)
-        return {(EVAL, tag): value for tag, value in scores.items()}
 
 
 def _with_saved_step_cap(settings: EvaluationSettings, places: Sequence[Path | None]) -> EvaluationSettings:

@@ -1,63 +1,49 @@
-"""Trains several runs side by side, in one vmapped program. It uses the trainers' private members."""
+"""Trains several runs side by side, in one vmapped program."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
 import jax
 
 from traxel._xla.options import small_network_options
 from traxel._xla.vmapping import Trace, side_by_side
-from traxel.errors import RunError
 from traxel.rl.experience.experience import FusedCall
 from traxel.rl.trainer import PolicyBasedTrainer
-from traxel.trainer.running.together import drive
-from traxel.trainer.running.train_loop import Stretch
-from traxel.trainer.settings import Budget
-from traxel.trainer.trainer import Trainer
+from traxel.trainer.running.together import GiveUp, run_together
+from traxel.trainer.running.train_loop import TrainLoop
 
 
-class Lane(NamedTuple):
-    """`on_turn` is called before the trainer does anything, such as tracing its evaluation."""
-
-    trainer: Any
-    budget: Budget
-    trace: Trace
-    on_turn: Callable[[], None]
-
-
-def trace_epoch(trainer: Trainer) -> Trace | None:
+def trace_epoch(loop: TrainLoop) -> Trace | None:
     """Returns None for a trainer whose epoch is not one pure function on one device."""
-    call = _next_call(trainer) if trainer.n_devices == 1 else None
+    call = _next_call(loop)
     return call and Trace(call.epoch.function, call.arguments)
 
 
-def train_in_lockstep(lanes: Sequence[Lane], give_up: Callable[[Trainer, RunError], None]) -> None:
-    """Takes trainers whose traces have one outline.
+def train_vmapped(traces: Mapping[TrainLoop, Trace], give_up: GiveUp) -> None:
+    """Takes runs whose traces have one outline. Each epoch is computed for all of them before any takes its turn.
 
-    Each has its lane for good. One that waits, has ended or has failed leaves it to a copy of another's state, so
-    the program and its rounding stay the same whatever happens to the others.
+    Each has its place in the batch for good. One that waits, has ended or has failed leaves it to a copy of another's
+    state, so the program and its rounding stay the same whatever happens to the others.
     """
-    program = lanes[0].trainer._devices.jit(
-        side_by_side([lane.trace for lane in lanes]), compiler_options=small_network_options()
-    )
+    loops = list(traces)
+    first = loops[0].trainer
+    assert isinstance(first, PolicyBasedTrainer)
+    program = first.devices.jit(side_by_side(list(traces.values())), compiler_options=small_network_options())
 
-    def take_epochs(moving: list[Stretch]) -> None:
-        movers = [stretch.trainer for stretch in moving]
-        calls = [_next_call(lane.trainer) if lane.trainer in movers else None for lane in lanes]
-        stand_in = next(filter(None, calls))
+    def compute_epochs(moving: list[TrainLoop]) -> None:
+        calls = [_next_call(loop) if loop in moving else None for loop in loops]
+        calls = [None if call and call.epoch.runs_alone else call for call in calls]
+        if (stand_in := next(filter(None, calls), None)) is None:
+            return
         results = program([jax.tree.leaves((call or stand_in).arguments) for call in calls])
         for call, result in zip(calls, results, strict=True):
             if call:
                 call.epoch.result = result
 
-    drive(
-        [Stretch(lane.trainer, lane.budget, ends_run=True, on_turn=lane.on_turn) for lane in lanes],
-        take_epochs,
-        lambda stretch, error: give_up(stretch.trainer, error),
-    )
+    run_together(loops, compute_epochs, give_up)
 
 
-def _next_call(trainer: Trainer) -> FusedCall | None:
-    if not isinstance(trainer, PolicyBasedTrainer):
+def _next_call(loop: TrainLoop) -> FusedCall | None:
+    trainer = loop.trainer
+    if not isinstance(trainer, PolicyBasedTrainer) or trainer.n_devices > 1:
         return None
-    return trainer._experience.next_fused_call(trainer._learner, trainer.epoch, trainer._clock())
+    return trainer.next_fused_call(loop.clock())

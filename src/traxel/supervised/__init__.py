@@ -19,7 +19,7 @@ from traxel.supervised.metrics import (
 from traxel.supervised.tasks import EvalTask, TrainTask
 from traxel.supervised.trained.model import TrainedModel
 from traxel.supervised.training import train
-from traxel.trainer.callbacks.callback import EarlyStopping, Profile, TrainingStepCallback
+from traxel.trainer import EarlyStopping, Profile, TrainingStepCallback
 
 __all__ = [
     "EarlyStopping",

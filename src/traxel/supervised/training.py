@@ -15,7 +15,7 @@ from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
 from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
-from traxel.supervised.timetable import Timetable
+from traxel.supervised.timetable import TaskTimetable
 from traxel.trainer.callbacks.monitor import Monitor
 from traxel.trainer.schedules.scheduled import check_schedulable
 from traxel.trainer.settings import RunSettings
@@ -37,12 +37,11 @@ def train(
     steps: int = 1000,
     *,
     trainer_class: Callable[..., Trainer] = Loop,
-    callbacks: Any = (),
     shard_weights: bool = False,
     additional_train_tasks: Sequence[TrainTask] = (),
     additional_eval_tasks: Sequence[EvalTask] = (),
     update: UpdateSettings,
-    timetable: Timetable,
+    timetable: TaskTimetable,
     run: RunSettings,
     given: GivenNames,
 ) -> Loop | Any:
@@ -59,12 +58,12 @@ def train(
       steps: The total of updates.
       trainer_class: `Loop` or a subclass, which gets the model and the tasks; or another subclass of `Trainer`,
         which gets `output_dir`. Either gets the settings that are given here, and keeps its own defaults for the rest.
-      callbacks, shard_weights: As in `Loop`.
+      shard_weights: As in `Loop`.
       additional_train_tasks, additional_eval_tasks: They follow the tasks that are made from `inputs`.
-      **settings: The fields of `UpdateSettings`, `Timetable`, `RunSettings` and `SaveSettings`.
+      **settings: The fields of `UpdateSettings`, `TaskTimetable`, `RunSettings` and `SaveSettings`.
     """
     kind = _class_of(trainer_class)
-    every = {"callbacks": callbacks, "shard_weights": shard_weights, **flat_values(timetable, run)}
+    every = {"shard_weights": shard_weights, **flat_values(timetable, run)}
     settings = {"output_dir": output_dir} | {name: value for name, value in every.items() if name in given}
     if unusable := sorted(given - {*settings, *own_settings_of_train(kind)}):
         raise UsageError(

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, OptionalCount, OptionalNatural, OptionalPath, OptionalPositive
+from traxel.trainer.callbacks.callback import Callbacks
 from traxel.trainer.callbacks.monitor import Monitor
 
 
@@ -85,7 +86,8 @@ class RunSettings(checks.Settings):
       init_prefixes: Limits the copied weights to these name prefixes; a dict renames them too.
       resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
       allow_new_data: Lets a run go on with other data than its checkpoint's. The change is recorded.
-      monitor: Is told how the run goes.
+      callbacks: `TrainingStepCallback`s, or their classes, which are called with the trainer.
+      monitor: The front end that runs the trainer.
     """
 
     saving: SaveSettings
@@ -96,6 +98,7 @@ class RunSettings(checks.Settings):
     init_checkpoint: checks.OptionalPlace = None
     init_prefixes: Annotated[dict[str, str] | None, checks.optional(_check_prefixes)] = None
     resume_from: checks.OptionalPlace = None
+    callbacks: Callbacks = ()
     monitor: Monitor | None = None
     allow_new_data: Flag = False
 

@@ -81,6 +81,10 @@ class Alternation(Experience):
         self._totals = {tag: total.copy() for tag, total in under("totals", saved).items()}
         return learner
 
+    @property
+    def is_in_mid_epoch(self) -> bool:
+        return any(in_this_epoch for in_this_epoch, _ in self.progress.values())
+
     def state(self) -> Tree:
         return self._store.state() | {"progress": self.progress, "totals": self._totals}
 

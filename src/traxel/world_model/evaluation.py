@@ -11,8 +11,8 @@ from traxel.models.world.world_model import WorldModel
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback
-from traxel.supervised.timetable import check_steps, includes
 from traxel.trainer.distributed.devices import as_key
+from traxel.trainer.running.timetable import check_steps, includes
 from traxel.world_model.episodes import Windows
 from traxel.world_model.pictures import draw_trajectories
 from traxel.world_model.simulation import as_context, imagine_along

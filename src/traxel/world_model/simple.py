@@ -86,7 +86,7 @@ class SimPLe(PolicyBasedTrainer):
         )
         store = ReplayStore(
             policy.network,
-            self._devices,
+            self.devices,
             capacity=given.replay_capacity,
             location="device",
             n_envs=problem.n_envs,
@@ -107,7 +107,7 @@ class SimPLe(PolicyBasedTrainer):
         assert self._collector is not None
         assert solution.replay is not None
         self._alternation = Alternation(
-            self._learning, solution.replay, self._collector, self._devices, solution.pace, self._dump is not None
+            self._learning, solution.replay, self._collector, self.devices, solution.pace, self._dump is not None
         )
         return self._alternation
 
@@ -115,10 +115,10 @@ class SimPLe(PolicyBasedTrainer):
         super()._check_shapes(shapes)
         given, model = self._own_settings, shapes.slots["world_model"]
         example_bytes = bytes_held(self._learning.predict, model, self._learning.example)
-        check_batch_fits("world_model_batch_size", given.world_model_batch_size, example_bytes, self._devices)
+        check_batch_fits("world_model_batch_size", given.world_model_batch_size, example_bytes, self.devices)
 
-    def _init_learner(self, key: PRNGKeyArray) -> Learner:
+    def init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._alternation.init(key)
 
-    def _network_spec(self) -> dict[str, Any]:
-        return super()._network_spec() | {"world_model": model_spec(self._learning.model, self._learning.example())}
+    def _describe_network(self) -> dict[str, Any]:
+        return super()._describe_network() | {"world_model": model_spec(self._learning.model, self._learning.example())}

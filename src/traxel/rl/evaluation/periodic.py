@@ -1,6 +1,7 @@
 """How a policy is evaluated, and the tags under which its scores are logged."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from traxel.rl.evaluation.wrapper_statistics import normalizing_by
 from traxel.rl.types import Actor
 from traxel.settings import checks
 from traxel.settings.checks import Natural, OptionalCount, Settings
+from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import EVAL, RETURN
 
 _SCORES = (
     "raw_reward_mean",
@@ -49,6 +52,7 @@ class EvaluationSettings(Settings):
       max_timestep_eval: Cuts an evaluation episode at this length. 'auto' leaves it to the environment's own
         time limit, or cuts at 20,000 if it declares none. None never cuts.
       eval_video_steps: If above 0, each evaluation also films an episode for TensorBoard, cut at this length.
+      stop_at_return: Ends the run once an evaluation's mean return, at the lowest temperature, is this or more.
     """
 
     eval_every_n: OptionalCount = 25
@@ -56,6 +60,7 @@ class EvaluationSettings(Settings):
     eval_temperatures: Annotated[tuple[float, ...], checks.tuple_of(checks.number(0))] = (0.0,)
     max_timestep_eval: Annotated[int | str | None, _check_step_cap] = "auto"
     eval_video_steps: Natural = 0
+    stop_at_return: Annotated[float | None, checks.optional(checks.number())] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,6 +68,27 @@ class EvaluationSettings(Settings):
             raise UsageError("eval_temperatures is empty. To turn evaluation off, set n_eval_episodes=0.")
         if self.eval_video_steps and not self.n_eval_episodes:
             raise UsageError("eval_video_steps would be ignored, because n_eval_episodes is 0. Raise that.")
+        if self.stop_at_return is not None and not self.eval_every_n:
+            raise UsageError("stop_at_return would be ignored, because eval_every_n is None. Give it a period.")
+
+
+class StopAtReturn(TrainingStepCallback):
+    """What the setting `stop_at_return` stands for."""
+
+    def __init__(self, target: float, temperature: float) -> None:
+        super().__init__()
+        self._target, self._tag = target, f"{RETURN}{temperature}"
+
+    def on_ready(self) -> None:
+        if (EVAL, self._tag) not in self.loop.eval_curves:
+            raise UsageError("stop_at_return follows evaluations, and this run has none. Turn evaluation on.")
+
+    def call_at(self, step: int) -> bool:
+        return False
+
+    def on_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
+        if metrics[self._tag] >= self._target:
+            self.loop.stop(f"The evaluation's return, {metrics[self._tag]:.4g}, has reached {self._target:g}.")
 
 
 def step_cap_for(env: CompiledEnv | EnvGroup, max_timestep_eval: int | str | None) -> int | None:

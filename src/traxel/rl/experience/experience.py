@@ -51,6 +51,10 @@ class Experience(abc.ABC):
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         """Uses up the learner that it is given. It may do only a part of the epoch, and then reports no steps."""
 
+    @property
+    def is_in_mid_epoch(self) -> bool:
+        return False
+
     def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
         """Returns what `run_epoch` is going to call, if the epoch is one pure function."""
         return None

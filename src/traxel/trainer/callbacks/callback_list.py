@@ -1,69 +1,76 @@
-"""A loop's callbacks: how they are built, and how their state is saved."""
+"""Builds a trainer's callbacks, calls their hooks, and knows which hook is running."""
 
 import collections
-import copy
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
-
-import jax
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 from traxel.errors import UsageError
-from traxel.jaxboard import SummaryWriter
-from traxel.trainer.callbacks.callback import TrainingStepCallback
+from traxel.trainer.callbacks.callback import Callbacks, TrainingStepCallback
 
-_MAX_STATE_DEPTH = 16
+Result = TypeVar("Result")
+
+_BETWEEN_STEPS = (None, "on_run_begin", "on_progress", "on_run_end")
 
 
-class CallbackSet:
-    """States are saved by class name, so that callbacks can be added, dropped and reordered on a resume."""
+class CallbackList:
+    """Holds the callbacks of one trainer.
 
-    def __init__(self, given: Any, loop: Any) -> None:
-        self._named: dict[str, TrainingStepCallback] = {}
+    Attributes:
+      named: The user's, by their class and a count, so that they can be added, dropped and reordered on a resume.
+      hook: The one that is running, if any. The trainer's own `train_step` and `measure` count as hooks.
+    """
+
+    def __init__(self, trainer: object) -> None:
+        self.named: dict[str, TrainingStepCallback] = {}
+        self.hook: str | None = None
+        self._trainer = trainer
+        self._all: list[TrainingStepCallback] = []
+
+    def add_users(self, given: Callbacks) -> None:
         counts: collections.Counter[str] = collections.Counter()
         for each in given if isinstance(given, list | tuple) else [] if given is None else [given]:
-            callback = each(loop) if callable(each) and not isinstance(each, TrainingStepCallback) else each
+            is_maker = callable(each) and not isinstance(each, TrainingStepCallback)
+            callback = self.run("__init__", each, self._trainer) if is_maker else each  # type: ignore[arg-type]
             if not isinstance(callback, TrainingStepCallback):
                 raise UsageError(f"Each of callbacks must be a TrainingStepCallback or its class, but one is {each!r}.")
-            callback.loop, kind = loop, type(callback).__name__
-            self._named[f"{kind}/{counts[kind]}"] = callback
+            kind = type(callback).__name__
+            self.named[f"{kind}/{counts[kind]}"] = callback
             counts[kind] += 1
-        self._first_states = self.states()
+        self.add(self.named.values())
 
-    def __iter__(self) -> Iterator[TrainingStepCallback]:
-        return iter(self._named.values())
+    def add(self, callbacks: Iterable[TrainingStepCallback]) -> None:
+        for callback in callbacks:
+            callback.loop = self._trainer
+            self._all.append(callback)
 
-    def states(self) -> dict[str, Any]:
-        return {name: _storable(name, callback.get_state()) for name, callback in self._named.items()}
+    def check_are_not_shared(self) -> None:
+        for callback in self._all:
+            if callback.loop is not self._trainer:
+                name = type(callback).__name__
+                raise UsageError(
+                    f"This trainer's {name} has been given to another trainer since, and can serve only one. "
+                    f"Give each its own, or give the class: callbacks=[{name}], or functools.partial({name}, ...)."
+                )
 
-    def restore(self, states: Mapping[str, Any]) -> None:
-        """One that has no state there goes back to its first."""
-        for name, callback in self._named.items():
-            if name in states or self._first_states[name] is not None or callback.get_state() is not None:
-                callback.set_state(copy.deepcopy(states.get(name, self._first_states[name])))
+    def due_at(self, step: int) -> list[TrainingStepCallback]:
+        return [callback for callback in self._all if callback.call_at(step)]
 
+    def call(self, hook: str, *arguments: Any, among: Sequence[TrainingStepCallback] | None = None) -> None:
+        for callback in self._all if among is None else among:
+            self.run(hook, getattr(callback, hook), *arguments)
 
-class LaterWriter:
-    """What a callback's constructor gets for a writer. It follows the loop into whichever folder that opens."""
+    def run(self, hook: str, function: Callable[..., Result], *arguments: Any) -> Result:
+        outer, self.hook = self.hook, hook
+        try:
+            return function(*arguments)
+        finally:
+            self.hook = outer
 
-    def __init__(self, current: Callable[[], SummaryWriter]) -> None:
-        self._current = current
+    @property
+    def is_between_steps(self) -> bool:
+        """Whether the running hook, if any, sees a state that can be saved."""
+        return self.hook in _BETWEEN_STEPS
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._current(), name)
-
-
-def _storable(name: str, state: Any, depth: int = 0) -> Any:
-    """Returns a copy, since it is written in the background."""
-    if state is None or type(state) in (bool, int, float, str, bytes):
-        return state
-    if isinstance(state, np.generic | np.ndarray | jax.Array) and np.dtype(state.dtype).kind in "biufc":
-        return state.item() if isinstance(state, np.generic) else np.array(state)
-    if depth < _MAX_STATE_DEPTH and type(state) in (list, tuple):
-        return type(state)(_storable(name, item, depth + 1) for item in state)
-    if depth < _MAX_STATE_DEPTH and type(state) is dict:
-        return {_storable(name, key, depth + 1): _storable(name, item, depth + 1) for key, item in state.items()}
-    raise UsageError(
-        f"The state of {name.partition('/')[0]} holds a {type(state).__name__}, which a checkpoint cannot. Return "
-        f"numbers, text and arrays, in lists, tuples and dicts that nest at most {_MAX_STATE_DEPTH} deep."
-    )
+    def refuse_inside_hook(self, method: str, fix: str = "Call it between runs.") -> None:
+        if self.hook:
+            raise UsageError(f"{self.hook} cannot call {method}. {fix}")

@@ -1,14 +1,15 @@
-"""How a front end follows a run."""
+"""What a front end, such as the binaries, tells a trainer and is told."""
 
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from traxel.trainer.trainer import Trainer
+from traxel.trainer.callbacks.callback import TrainingStepCallback
 
 
 class Monitor:
-    """A front end's hooks into a run. The binaries check their config and draw their progress bar here.
+    """A front end. The binaries check their config and draw their progress bar here.
+
+    Unlike a callback it is no part of the run: it has no state, and a checkpoint does not record it.
 
     Attributes:
       worker_setup: Is pickled and called first in each environment worker, to repeat the front end's set-up.
@@ -16,24 +17,44 @@ class Monitor:
 
     worker_setup: Callable[[], object] | None = None
 
-    def on_ready(self, trainer: "Trainer") -> None:
+    def on_ready(self, trainer: Any) -> None:
         """The trainer is built and no file has been touched. Raise here to refuse the run."""
 
-    def bindings(self, trainer: "Trainer") -> dict[str, str]:
+    def bindings(self, trainer: Any) -> dict[str, str]:
         """Returns the front end's names and values for the settings, to word changes on resume."""
         return {}
 
-    def defaults(self, trainer: "Trainer") -> Collection[str]:
+    def defaults(self, trainer: Any) -> Collection[str]:
         """Returns the names among `bindings` that the user did not bind. One that a checkpoint lacks is no change."""
         return ()
 
-    def train(self, trainer: "Trainer", steps: int | None, n_epochs: int | None) -> None:
+    def train(self, trainer: Any, steps: int | None, n_epochs: int | None) -> None:
         """`train` and `train_rl` hand over the trainer that they have built, to be run and closed."""
         with trainer:
             trainer.run_until(steps, n_epochs)
 
-    def on_start(self, trainer: "Trainer", final_step: int) -> None:
+    def on_start(self, trainer: Any, final_step: int) -> None:
         """Training towards `final_step` is about to start."""
 
-    def on_progress(self, trainer: "Trainer") -> None:
+    def on_progress(self, trainer: Any) -> None:
         """Called after each update or RL epoch, so it should be quick."""
+
+
+class MonitorCallback(TrainingStepCallback):
+    """The callback through which a monitor follows its run."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        super().__init__()
+        self._monitor = monitor
+
+    def on_ready(self) -> None:
+        self._monitor.on_ready(self.loop)
+
+    def on_run_begin(self, final_step: int) -> None:
+        self._monitor.on_start(self.loop, final_step)
+
+    def call_at(self, step: int) -> bool:
+        return False
+
+    def on_progress(self) -> None:
+        self._monitor.on_progress(self.loop)

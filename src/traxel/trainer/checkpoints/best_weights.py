@@ -35,8 +35,8 @@ class BestWeights:
         if self._stored_step <= step:
             self._to_beat, self._has_file = -math.inf, False
 
-    def note_evaluation(self, scores: Scores, make_checkpoint: Callable[[], Checkpoint]) -> None:
-        if self._sign * scores[self._curve] > self._to_beat:
+    def note_scores(self, scores: Scores, make_checkpoint: Callable[[], Checkpoint]) -> None:
+        if self._curve in scores and self._sign * scores[self._curve] > self._to_beat:
             checkpoint = make_checkpoint().as_snapshot()
             best = BestScore(metric=name_of(self._curve), value=float(scores[self._curve]), step=checkpoint.step)
             self._unwritten, self._to_beat = checkpoint.replace(best=best), self._sign * scores[self._curve]

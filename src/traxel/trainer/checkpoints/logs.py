@@ -3,9 +3,11 @@
 So a save costs what is new since the one before.
 """
 
+import functools
+import itertools
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +15,8 @@ import numpy as np
 from traxel.errors import RunError
 from traxel.trainer.checkpoints.format.checkpoint import Segment
 from traxel.trainer.checkpoints.format.encoding import checksum_of, encode
+from traxel.trainer.checkpoints.reading import read_segments
+from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage
@@ -77,6 +81,38 @@ class SegmentWriter:
     def listing(self, span: range) -> list[Segment]:
         self.segments = [segment for segment in self.segments if segment["end"] > span.start]
         return list(self.segments)
+
+
+class LogWriter:
+    """Keeps the segments of all the logs in one folder."""
+
+    def __init__(self, storage: Storage, saved: Mapping[str, list[Segment]]) -> None:
+        self._storage = storage
+        self._writers = {name: SegmentWriter(storage, name, segments) for name, segments in saved.items()}
+
+    def take_writes(self, step: int, logs: Mapping[str, Log]) -> Iterator[Callable[[], None]]:
+        """Yields the writes of the rows that are new, or whose files have gone."""
+        missing = self._missing_files()
+        for name, log in logs.items():
+            writer = self._writers.setdefault(name, SegmentWriter(self._storage, name, []))
+            for start, rows in itertools.chain(writer.reclaim(log, missing), writer.claim(log)):
+                yield functools.partial(writer.write, step, start, rows)
+
+    def listing(self, spans: Mapping[str, range]) -> dict[str, list[Segment]]:
+        return {name: self._writers[name].listing(span) for name, span in spans.items()}
+
+    def read(self, name: str) -> Iterator[tuple[int, NamedArrays]]:
+        segments = self._writers[name].segments if name in self._writers else []
+        return read_segments(self._storage, "", located({name: segments}, "")[name])
+
+    def _missing_files(self) -> set[str]:
+        """The chief's view counts, since all hosts must read the same rows."""
+        listed = file_names({name: writer.segments for name, writer in self._writers.items()})
+        try:
+            missing = listed.difference(own_files(self._storage)) if listed else listed
+        except OSError:
+            missing = set()  # The writes that follow report it, and are tried again.
+        return hosts.gather(missing)[0]
 
 
 def n_rows(rows: NamedArrays) -> int:

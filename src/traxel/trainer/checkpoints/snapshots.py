@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import NamedTuple
 
 from traxel.errors import UsageError
 from traxel.secrets import redact_text
@@ -39,14 +40,20 @@ class SnapshotWriter:
                     layout.clear(self.storage, str(old))
 
 
-def describe_place(run: Path | None, snapshot_dir: Path | None) -> dict[str, str | None]:
-    """Returns what a checkpoint records: a folder inside the run moves with it, and one outside has an owner."""
+class SnapshotPlace(NamedTuple):
+    """What a checkpoint records: a folder inside the run moves with it, and one outside has an owner."""
+
+    folder: str = layout.SNAPSHOTS
+    owner: str | None = None
+
+
+def describe_place(run: Path | None, snapshot_dir: Path | None) -> SnapshotPlace:
     if run is None or snapshot_dir is None:
-        return {"snapshot_dir": layout.SNAPSHOTS, "snapshot_owner": None}
+        return SnapshotPlace()
     run, folder = run.resolve(), snapshot_dir.resolve()
     if not is_remote(run) and folder.is_relative_to(run):
-        return {"snapshot_dir": str(folder.relative_to(run)), "snapshot_owner": None}
-    return {"snapshot_dir": str(folder), "snapshot_owner": redact_text(str(run))}
+        return SnapshotPlace(str(folder.relative_to(run)))
+    return SnapshotPlace(str(folder), redact_text(str(run)))
 
 
 def open_snapshots(
@@ -60,7 +67,7 @@ def open_snapshots(
         return None
     storage, place = writable_by_chief(folder, "snapshot_dir"), describe_place(run, wanted.snapshot_dir)
     if wanted.snapshot_dir:
-        is_runs_own = Path(str(place["snapshot_dir"])).parts[:1] in ((), (layout.KEPT,), (layout.SET_ASIDE,))
+        is_runs_own = Path(place.folder).parts[:1] in ((), (layout.KEPT,), (layout.SET_ASIDE,))
         if is_runs_own or {layout.RECORD, layout.SAVED_MARK} & set(storage.list("")):
             raise UsageError(f"snapshot_dir {folder} is a place for checkpoints. Give snapshots one of their own.")
         cleanup.callback(storage.lock())
@@ -73,11 +80,11 @@ def open_snapshots(
     return writer
 
 
-def _is_owner(place: dict[str, str | None], checkpoint: Checkpoint) -> bool:
+def _is_owner(place: SnapshotPlace, checkpoint: Checkpoint) -> bool:
     """A run that was moved is still the owner. A copy is not, while the original is there."""
-    if place["snapshot_owner"] is None:
+    if place.owner is None:
         return True
-    if place["snapshot_dir"] != checkpoint.snapshot_dir:
+    if place.folder != checkpoint.snapshot_dir:
         return False
     owner = checkpoint.snapshot_owner
-    return owner == place["snapshot_owner"] or not Path(str(owner), layout.RECORD).exists()
+    return owner == place.owner or not Path(str(owner), layout.RECORD).exists()

@@ -32,7 +32,7 @@ class Devices:
         self.n_hosts = hosts.count() if spans_hosts else 1
         each = map(jax.local_devices, range(self.n_hosts)) if self.n_hosts > 1 else [available]
         self._mesh = Mesh(np.array([device for own in each for device in own[:n_devices]]), (_AXIS,))
-        self._splits_learner = splits_learner
+        self.splits_learner = splits_learner
         self.count: int = self._mesh.size
         self.first = available[0]
         self.replicated = NamedSharding(self._mesh, PartitionSpec())
@@ -70,6 +70,11 @@ class Devices:
         """One device's memory, or None for devices that use the host's."""
         return (self.first.memory_stats() or {}).get("bytes_limit")
 
+    @property
+    def bytes_for_learner(self) -> int | None:
+        limit = self.bytes_of_each
+        return limit and limit * (self.count if self.splits_learner else 1)
+
     def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         """Compiles a function whose results lie as `place` would put them.
 
@@ -88,7 +93,7 @@ class Devices:
 
     def _shardings(self, tree: Tree) -> Tree:
         def is_marked(node: Any) -> bool:
-            return hasattr(node, "split_fields") or (self._splits_learner and isinstance(node, Learner))
+            return hasattr(node, "split_fields") or (self.splits_learner and isinstance(node, Learner))
 
         def of_node(node: Any) -> Tree:
             if not is_marked(node):

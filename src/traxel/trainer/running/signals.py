@@ -21,13 +21,12 @@ _is_watching: list[bool] = []
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that fills as signals arrive, and acts on the first when the block ends.
+def deferred_signals(received: list[int]) -> Iterator[None]:
+    """Fills the list as signals arrive, and acts on the first when the block ends.
 
     A second Ctrl-C is not held back, and a second signal of which either is SIGTERM ends the process. Off the main
     thread, where Python delivers no signals, the list stays empty.
     """
-    received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     # An ignored signal stays ignored, and None is a handler from C, which could not be put back.
@@ -44,7 +43,7 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, hold_back)
         if signal.SIGTERM in replaced:
             cleanup.enter_context(_watchdog())
-        yield received
+        yield
     if received:
         if callable(handler := replaced[signal.Signals(received[0])]):
             handler(received[0], None)

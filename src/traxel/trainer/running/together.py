@@ -1,68 +1,92 @@
-"""Takes one or several trainers to a budget. They all save at the same steps, on every host."""
+"""Takes one or several trainers to their budgets. They all save at the same steps, on every host."""
 
+import contextlib
+import functools
 import signal
 from collections.abc import Callable, Container, Sequence
-from typing import TypeVar
 
 from traxel.errors import RunError
 from traxel.trainer.distributed import hosts
 from traxel.trainer.running.signals import deferred_signals
-from traxel.trainer.running.train_loop import Stretch
+from traxel.trainer.running.train_loop import Interrupted, SaveRequest, TrainLoop
 from traxel.trainer.storage.background import SaveError
 
-Result = TypeVar("Result")
+GiveUp = Callable[[TrainLoop, RunError], None]
 
 
-def drive(
-    stretches: Sequence[Stretch],
-    prepare: Callable[[list[Stretch]], None] = lambda moving: None,
-    give_up: Callable[[Stretch, RunError], None] | None = None,
+def run_together(
+    loops: Sequence[TrainLoop],
+    prepare: Callable[[list[TrainLoop]], None] = lambda moving: None,
+    give_up: GiveUp | None = None,
 ) -> None:
     """Those that are behind, as after a kill in mid-save, catch up first.
 
     Args:
-      stretches: At least one.
-      prepare: Is told which are about to advance.
+      loops: At least one.
+      prepare: Is told which are about to take an epoch.
       give_up: If given, is told of one that cannot go on, and the others do.
     """
-    alive = list(stretches)
-
-    def on_each(chosen: Sequence[Stretch], work: Callable[[Stretch], Result]) -> list[Result]:
-        results = []
-        for stretch in [stretch for stretch in chosen if stretch in alive]:
-            try:
-                with stretch.turn():
-                    results.append(work(stretch))
-            except RunError as error:
-                if give_up is None or isinstance(error, SaveError):
-                    raise
-                alive.remove(stretch)
-                give_up(stretch, error)
-        return results
-
-    def save(chosen: Sequence[Stretch], with_snapshots: Container[Stretch]) -> None:
-        """No `model.pkl` moves until every one of them could resume from this step."""
-        is_joint = len(chosen) > 1
-        on_each(chosen, lambda stretch: stretch.start_save(stretch in with_snapshots, is_joint))
-        if is_joint:
-            on_each(chosen, Stretch.wait_for_save)
-            on_each(chosen, Stretch.finish_joint_save)
-
-    with deferred_signals() as signals:
+    signals: list[int] = []
+    turns = _Turns(loops, give_up, signals)
+    with contextlib.ExitStack() as cleanup:
+        for loop in loops:
+            cleanup.enter_context(loop.running(functools.partial(_Turns([loop], None, signals).end_step, [loop])))
+        cleanup.enter_context(deferred_signals(signals))
         is_interrupted = False
-        while not is_interrupted and (unfinished := [stretch for stretch in alive if not stretch.is_over]):
-            least = min(stretch.trainer.epoch for stretch in unfinished)
-            prepare(moving := [stretch for stretch in unfinished if stretch.trainer.epoch == least])
-            wishes = dict(on_each(moving, lambda stretch: (stretch, stretch.advance())))
-            wishers = [stretch for stretch, wish in wishes.items() if wish.to_snapshot]
-            votes = any(wish.to_save for wish in wishes.values()), bool(wishers), bool(signals)
-            to_save, to_snapshot, is_interrupted = hosts.any_says(*votes)
-            if to_save or to_snapshot or is_interrupted:
-                save(moving, wishers or (moving if to_snapshot else ()))  # The wish may be another host's.
-            on_each(moving, Stretch.show_progress)
-        if not is_interrupted and (is_interrupted := hosts.any_says(bool(signals))[0]):
-            save(alive, with_snapshots=())
+        try:
+            turns.take(loops, TrainLoop.begin)
+            while unfinished := [loop for loop in turns.alive if not loop.is_over]:
+                least = min(loop.trainer.epoch for loop in unfinished)
+                prepare(moving := [loop for loop in unfinished if loop.trainer.epoch == least])
+                turns.take(moving, TrainLoop.take_epoch)
+                turns.end_step(moving)
+            if is_interrupted := hosts.any_says(bool(signals))[0]:
+                turns.save(turns.alive, with_snapshots=(), waits=True)
+        except Interrupted:
+            is_interrupted = True
         if is_interrupted and not signals:
             signals.append(signal.SIGTERM)  # Another host got it.
-        on_each(alive, lambda stretch: stretch.end(is_interrupted))
+        turns.take(loops, lambda loop: loop.end(is_interrupted))
         hosts.wait_for_all()  # No host may read the folder, or leave, before the chief has written.
+
+
+class _Turns:
+    """Lets each loop do a thing in turn, and leaves out those that have failed."""
+
+    def __init__(self, loops: Sequence[TrainLoop], give_up: GiveUp | None, signals: Sequence[int]) -> None:
+        self.alive, self._give_up, self._signals = list(loops), give_up, signals
+
+    def take(self, loops: Sequence[TrainLoop], work: Callable[[TrainLoop], None]) -> None:
+        for loop in self._living(loops):
+            try:
+                with loop.turn():
+                    work(loop)
+            except RunError as error:
+                if self._give_up is None or isinstance(error, SaveError):
+                    raise
+                self.alive.remove(loop)
+                self._give_up(loop, error)
+
+    def end_step(self, loops: Sequence[TrainLoop]) -> None:
+        """The clock and signals have a say in saving, so the hosts vote."""
+        loops = self._living(loops)
+        asking = [loop for loop in loops if loop.wants_snapshot]
+        votes = any(loop.wants_save for loop in loops), bool(asking), bool(self._signals)
+        to_save, to_snapshot, is_interrupted = hosts.any_says(*votes)
+        if to_save or to_snapshot or is_interrupted:
+            with_snapshots = asking or (loops if to_snapshot else ())  # Another host may have asked.
+            self.save(loops, with_snapshots, waits=is_interrupted or all(loop.is_over for loop in loops))
+        self.take(loops, TrainLoop.report_progress)
+        if is_interrupted:
+            raise Interrupted
+
+    def save(self, loops: Sequence[TrainLoop], with_snapshots: Container[TrainLoop], waits: bool) -> None:
+        """No `model.pkl` moves until every one of them could resume from this step."""
+        is_joint = len(loops) > 1
+        self.take(loops, lambda loop: loop.save(SaveRequest(loop in with_snapshots, is_joint, waits and not is_joint)))
+        if is_joint:
+            self.take(loops, TrainLoop.wait_for_save)
+            self.take(loops, TrainLoop.publish_save)
+
+    def _living(self, loops: Sequence[TrainLoop]) -> list[TrainLoop]:
+        return [loop for loop in loops if loop in self.alive]

@@ -1,120 +1,253 @@
-"""The order of things between a trainer's steps. It is a part of `Trainer`, and so uses its private members."""
+"""The order of things between a trainer's steps. It reaches the trainer by its public methods alone."""
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
+from traxel.errors import UsageError
+from traxel.trainer.callbacks.callback_list import CallbackList
+from traxel.trainer.distributed import hosts
+from traxel.trainer.run import Run
+from traxel.trainer.running.stepping import Stepping, Trainable
+from traxel.trainer.schedules.decay_watch import DecayWatch
+from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
+from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.storage.background import SaveError
-
-if TYPE_CHECKING:
-    from traxel.trainer.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
-class Wish(NamedTuple):
-    """What a trainer wants after a step. The clock has a say, so this may differ between its peers."""
+class SaveRequest(NamedTuple):
+    """How the train loop wants a save made. The defaults are those of the user's own call."""
 
-    to_save: bool
-    to_snapshot: bool
+    with_snapshot: bool = False
+    is_joint: bool = False
+    waits: bool = True
 
 
-class Stretch:
-    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot.
+class Parts(NamedTuple):
+    """What a trainer lends its train loop.
 
-    Where trainers take turns, `on_turn` is called before each of this one's.
+    Attributes:
+      clock: Returns the clock of the next step.
+      evaluates_start: Whether the run began from other weights, and has yet to show what those score.
+      finish: Writes results, once the run has reached its budget and is saved.
+      attach: Tells the trainer which train loop is running it, if any.
     """
 
-    def __init__(
-        self, trainer: "Trainer", budget: Budget, ends_run: bool, on_turn: Callable[[], None] = lambda: None
-    ) -> None:
-        self.trainer, self._budget, self._ends_run = trainer, budget, ends_run
-        self._on_turn = on_turn
-        on_turn()
-        trainer._require_usable()
-        if ends_run:
-            trainer._check_budget(budget)
-        if not self.is_over:
-            trainer._monitor.on_start(trainer, trainer._final_step(budget))
-            trainer._write_notes()
-            trainer._folder.summaries.rewind()
-        elif ends_run and trainer._owes_ending:  # `train_epoch` has brought it this far.
-            self._report(ended_epoch=None)
-            trainer._start_save(with_snapshot=True)
-        else:
-            fix = f"{trainer.stop_reason} Change a setting" if trainer.stop_reason else "Raise its budget"
-            logger.info("The run is already finished, at step %d. %s to go on.", trainer.step, fix)
-        if trainer._folder.needs_repair:
-            trainer._start_save()
+    trainer: Trainable
+    run: Run
+    provenance: Provenance
+    callbacks: CallbackList
+    stepping: Stepping
+    watches: Sequence[DecayWatch]
+    clock: Callable[[], Clock]
+    evaluates_start: bool
+    finish: Callable[[], None]
+    attach: Callable[["TrainLoop | None"], None]
+
+
+class Interrupted(BaseException):
+    """Leaves `train_epoch`, and any override of it, once a signal in mid-epoch has had its save."""
+
+
+class TrainLoop:
+    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot.
+
+    A step is the update, its evaluation and then its save, so that a checkpoint holds all that was logged at its step.
+    The save of an epoch's last step waits for `train_epoch` to return, so that it also holds what an override did.
+
+    Attributes:
+      on_turn: Where trainers take turns, it is called before each of this one's.
+      is_in_step: While it is, the trainer's state cannot be saved.
+    """
+
+    def __init__(self, parts: Parts, budget: Budget, ends_run: bool = True) -> None:
+        self.trainer, self.clock = parts.trainer, parts.clock
+        self.on_turn: Callable[[], None] = _do_nothing
+        self.is_in_step = False
+        self._parts, self._budget, self._ends_run = parts, budget, ends_run
+        self._run, self._checkpoints, self._callbacks = parts.run, parts.run.checkpoints, parts.callbacks
+        self._end_step_alone: Callable[[], None] = _do_nothing
+        self._request: SaveRequest | None = None
+        self._evaluated_step: int | None = None
+        self._has_unended_step = False
 
     @property
     def is_over(self) -> bool:
         return bool(self.trainer.stop_reason) or self._budget.is_spent(self.trainer.step, self.trainer.epoch)
 
+    @property
+    def wants_save(self) -> bool:
+        return self._checkpoints.plan.is_due
+
+    @property
+    def wants_snapshot(self) -> bool:
+        return self._checkpoints.plan.is_snapshot_due
+
+    def check_budget(self) -> None:
+        """Refuses, before anything is written, to end a run with a result that is not what its settings say."""
+        step, provenance = self.trainer.step, self._parts.provenance
+        if self.is_over:
+            provenance.refuse_untrained_changes(step)
+            return
+        final_step = min(self._parts.stepping.final_step(self._budget), self._budget.steps or sys.maxsize)
+        for watch in self._parts.watches:
+            watch.check(step, final_step, provenance.bindings, is_begun=final_step == provenance.budget_step)
+        provenance.budget_step = final_step
+
+    @contextlib.contextmanager
+    def running(self, end_step_alone: Callable[[], None]) -> Iterator[None]:
+        """Takes what ends a step in mid-epoch: it saves if that is due, and may raise `Interrupted`."""
+        self.on_turn()
+        self._callbacks.check_are_not_shared()
+        self._end_step_alone = end_step_alone
+        self._parts.attach(self)
+        try:
+            self._announce()
+            yield
+        finally:
+            self._parts.attach(None)
+            self.on_turn()
+            self._callbacks.call("on_run_end")
+
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """A step that was cut short leaves a state that must never be saved or trained further."""
-        self._on_turn()
+        self.on_turn()
         try:
             yield
-        except SaveError:
+        except (SaveError, Interrupted):
             raise
         except BaseException:
-            self.trainer._why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
+            self._run.why_unusable = "failed in mid-step. Call reset to go back to the last checkpoint"
             raise
 
-    def advance(self) -> Wish:
-        """Evaluating comes before saving, so that a checkpoint holds all that was logged at its step."""
-        trainer = self.trainer
-        previous_step, previous_epoch = trainer.step, trainer.epoch
-        trainer._has_unsaved_work, trainer._training_has_changed = True, False
-        trainer._trained = None
-        trainer._advance()
-        trainer._trained = trainer._learner
-        ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
-        self._report(ended_epoch)
-        plan, is_writing = trainer._plan, trainer._folder.background.is_busy()
-        is_named = trainer._is_step_named(trainer.step)
-        is_due = plan.note_progress(previous_step, trainer.step, ended_epoch, is_writing, is_named)
-        return Wish(
-            trainer._wants_save() or is_due,
-            self._is_last or plan.is_snapshot_due(previous_step, trainer.step, is_writing),
-        )
+    def begin(self) -> None:
+        if self._parts.evaluates_start and not self.is_over:
+            self._run.owes_ending = True
+            self._conclude_step(should_evaluate=True)
+        if self._checkpoints.needs_repair:
+            self._checkpoints.plan.is_requested = True
+        self._save_what_is_left()
 
-    def start_save(self, with_snapshot: bool, is_joint: bool) -> None:
-        self.trainer._start_save(with_snapshot, is_joint)
+    def take_epoch(self) -> None:
+        """Leaves the epoch's last step for the caller to end."""
+        if self._ends_run:
+            self.trainer.train_epoch()
+        else:
+            self.train_epoch()  # The trainer's own has called this loop.
+        if not (self._has_unended_step or self.is_over):
+            raise UsageError(
+                f"{type(self.trainer).__name__}.train_epoch has trained nothing. Call super().train_epoch() in it; "
+                "what one step does is train_step's to say."
+            )
+        self._agree_on_stopping()
+        self._conclude_step(should_evaluate=False)
+
+    def train_epoch(self) -> None:
+        epoch = self.trainer.epoch
+        while self.trainer.epoch == epoch and not self.is_over:
+            if self._has_unended_step:
+                self._end_step_alone()
+            elif self.wants_save:  # Code that ran since the last step has found a new best.
+                self.save(SaveRequest(waits=False))
+            if not self.is_over:
+                self._take_step()
+
+    def save(self, request: SaveRequest) -> None:
+        self._request = request
+        self.trainer.save()
+        if self.take_save_request():
+            raise UsageError(
+                f"{type(self.trainer).__name__}.save has saved nothing. Call super().save() in it; to save less, set "
+                "save_every_seconds or should_save_checkpoints."
+            )
+
+    def take_save_request(self) -> SaveRequest | None:
+        request, self._request = self._request, None
+        return request
 
     def wait_for_save(self) -> None:
-        self.trainer._folder.background.wait()
+        self._checkpoints.wait()
 
-    def finish_joint_save(self) -> None:
-        self.trainer._folder.finish_joint_save()
+    def publish_save(self) -> None:
+        self._checkpoints.publish()
 
-    def show_progress(self) -> None:
-        self.trainer._folder.background.raise_if_failed()
-        self.trainer._monitor.on_progress(self.trainer)
+    def report_progress(self) -> None:
+        self._has_unended_step = False
+        self._checkpoints.raise_if_failed()
+        self._callbacks.call("on_progress")
 
     def end(self, is_interrupted: bool) -> None:
-        trainer = self.trainer
-        trainer._settle()
-        trainer._folder.background.wait()
+        if not is_interrupted:
+            self._conclude_step(should_evaluate=False)
+            self._save_what_is_left()
+        self._parts.stepping.flush_metrics()
+        self._checkpoints.wait()
         if is_interrupted:
-            saved = " and saved: the same command goes on from there" if trainer._folder.checkpoints else ""
-            logger.warning("Stopped at step %d%s.", trainer.step, saved)
+            saved = " and saved: the same command goes on from there" if self._checkpoints.saves_checkpoints else ""
+            logger.warning("Stopped at step %d%s.", self.trainer.step, saved)
         elif self._ends_run:
-            trainer._finish()
+            self._parts.finish()
 
-    def _report(self, ended_epoch: int | None) -> None:
+    def _announce(self) -> None:
         trainer = self.trainer
-        if self._is_last:
-            trainer._settle(ends_run=True)
-        if trainer._eval_curves and (self._is_last or trainer._is_evaluation_due(ended_epoch)):
-            trainer._evaluate_and_log()
-            trainer._settle(ends_run=self._is_last)  # The evaluation may have stopped the run.
-        trainer._owes_ending = not self._is_last
+        if self._ends_run:
+            self.check_budget()
+        if not self.is_over:
+            self._callbacks.call("on_run_begin", self._parts.stepping.final_step(self._budget))
+            self._run.summaries.write_notes()
+            self._run.summaries.rewind()
+        elif not self._run.owes_ending:
+            fix = f"{trainer.stop_reason} Change a setting" if trainer.stop_reason else "Raise its budget"
+            logger.info("The run is already finished, at step %d. %s to go on.", trainer.step, fix)
+
+    def _take_step(self) -> None:
+        trainer, run, stepping = self.trainer, self._run, self._parts.stepping
+        previous_step, previous_epoch = trainer.step, trainer.epoch
+        run.has_unsaved_work = run.owes_ending = self._has_unended_step = self.is_in_step = True
+        run.trained = None
+        stepping.advance(self.clock())
+        run.trained = trainer.learner
+        if self._callbacks.named:
+            self._agree_on_stopping()
+        ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
+        self._conclude_step(stepping.is_evaluation_due(ended_epoch))
+        self._checkpoints.note_step(previous_step, trainer.step, ended_epoch, stepping.is_kept(trainer.step))
+
+    def _conclude_step(self, should_evaluate: bool) -> None:
+        """Evaluates if that is due, and gives a run's last step its metrics, its evaluation and its snapshot."""
+        self.is_in_step = True
+        if should_evaluate or self._is_last:
+            self._parts.stepping.flush_metrics(ends_run=self._is_last)
+            if self._evaluated_step != self.trainer.step:
+                self._evaluated_step = self.trainer.step
+                self.trainer.evaluate()
+                self._agree_on_stopping()
+        if self._is_last:  # The evaluation may have made it so.
+            self._parts.stepping.flush_metrics(ends_run=True)
+            self._checkpoints.plan.is_snapshot_due, self._run.owes_ending = True, False
+        self.is_in_step = False
+
+    def _save_what_is_left(self) -> None:
+        to_save, to_snapshot = hosts.any_says(self.wants_save, self.wants_snapshot)
+        if to_save or to_snapshot:
+            self.save(SaveRequest(to_snapshot, waits=self.is_over))
+
+    def _agree_on_stopping(self) -> None:
+        """The user's code may stop on one host alone."""
+        trainer = self.trainer
+        if hosts.any_says(bool(trainer.stop_reason))[0]:
+            trainer.stop_reason = next(filter(None, hosts.gather(trainer.stop_reason)))
 
     @property
     def _is_last(self) -> bool:
-        return self.is_over and (self._ends_run or bool(self.trainer.stop_reason))
+        return self._run.owes_ending and self.is_over and (self._ends_run or bool(self.trainer.stop_reason))
+
+
+def _do_nothing() -> None:
+    pass

@@ -55,7 +55,8 @@ class Plateau(Settings):
 
     def progress(self, history: History, curves: Sequence[Curve]) -> Progress:
         curve, is_high = self.curve_among(curves)
-        return history.fold(*curve, self._after if is_high else self._after_negated, Progress())
+        # What the start scored is no evaluation of training.
+        return history.fold(*curve, self._after if is_high else self._after_negated, Progress(), first_step=1)
 
     def _after(self, progress: Progress, score: float) -> Progress:
         best, n_stalled = progress.best, progress.n_stalled + 1
@@ -101,7 +102,7 @@ class Controls:
         return Clock(np.float32(step), factors)
 
     def update(self, step: int, summaries: Summaries) -> None:
-        for name, setting in self._settings.items():
+        for name, setting in self._settings.items() if step else ():
             old = _factor(name, summaries.history)
             control, history = setting.control, summaries.history
             factor = control(history, self._eval_curves) if isinstance(control, _Reduction) else control(history)

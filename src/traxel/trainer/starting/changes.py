@@ -17,7 +17,7 @@ OF_THE_START = ("init_checkpoint", "init_prefixes", "resume_from")
 _UNSET = "(not set)"
 # These say what is written, and where the work is done. They change neither the weights nor the scores.
 _BESIDE_TRAINING = {
-    *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed"},
+    *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed", "callbacks"},
     *("output_dir", "checkpoint_at", "eval_video_steps", "trajectory_dump_dir", "max_resume_steps", "shard_weights"),
     *("n_workers", "work_beside_workers", "worker_timeout_seconds", "replay_location", "train_sample_size"),
 }

@@ -39,6 +39,7 @@ def find_curve(setting: str, name: str, curves: Sequence[Curve]) -> Curve:
     if not matches:
         names = list(map(name_of, curves))
         hint = suggest(str(name), [*names, *(tag.partition("/")[2] for _, tag in curves)])
+        hint = hint or " If your own code logs it, name it in the declared_metrics of that callback or trainer."
         raise UsageError(f"{setting} is {name!r}, but this run evaluates {', '.join(names) or 'nothing'}.{hint}")
     return matches[0]
 

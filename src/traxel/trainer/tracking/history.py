@@ -1,6 +1,7 @@
 """The curves of a run."""
 
 import array
+import bisect
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
@@ -15,7 +16,7 @@ class History:
 
     def __init__(self) -> None:
         self._curves: dict[str, dict[str, tuple[array.array[int], array.array[float]]]] = {}
-        self._folds: dict[tuple[str, str, object], tuple[int, Any]] = {}
+        self._folds: dict[object, tuple[int, Any]] = {}
 
     def append(self, mode: str, tag: str, step: int, value: float) -> None:
         curves = self._curves.setdefault(mode, {})
@@ -29,12 +30,16 @@ class History:
         """Returns the (step, value) pairs, oldest first; none for an unknown tag."""
         return list(zip(*self._curves.get(mode, {}).get(tag, ()), strict=True))
 
-    def fold(self, mode: str, tag: str, update: Callable[[Summary, float], Summary], first: Summary) -> Summary:
-        """Reduces a curve's values. It remembers how far each `update` got, so a call costs only what is new."""
-        _, values = self._curves.get(mode, {}).get(tag, ((), ()))
-        n_seen, summary = self._folds.get((mode, tag, update), (0, first))
+    def fold(
+        self, mode: str, tag: str, update: Callable[[Summary, float], Summary], first: Summary, first_step: int = 0
+    ) -> Summary:
+        """Reduces a curve's values from `first_step` on. It remembers how far it got, so a call costs what is new."""
+        steps, values = self._curves.get(mode, {}).get(tag, ((), ()))
+        key = mode, tag, update, first_step
+        n_seen, summary = self._folds.get(key, (0, first))
+        n_seen = max(n_seen, bisect.bisect_left(steps, first_step))
         summary = functools.reduce(update, values[n_seen:], summary)
-        self._folds[mode, tag, update] = len(values), summary
+        self._folds[key] = len(values), summary
         return summary
 
     def latest(self, mode: str, tag: str) -> tuple[int, float] | None:

@@ -3,9 +3,9 @@
 import ast
 import contextlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from traxel.errors import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
@@ -19,6 +19,22 @@ from traxel.trainer.tracking.metrics import is_subfolder
 from traxel.urls import is_remote
 
 
+class Notes(NamedTuple):
+    """What TensorBoard shows of a start, beside its metrics.
+
+    Attributes:
+      mode: The subfolder for the HParams tab, which shows only the metrics that lie with the settings.
+      settings: As they were given.
+      bindings: gin's text for each.
+      changes: Those of all the run's resumes.
+    """
+
+    mode: str
+    settings: Mapping[str, Any]
+    bindings: Mapping[str, str]
+    changes: Sequence[object]
+
+
 class Summaries:
     """Opens one writer for each subfolder, on first use.
 
@@ -26,14 +42,23 @@ class Summaries:
       folder: The run's folder, or None to write nothing.
       history: The curves so far.
       start_step: The first step that this start will log.
+      owes_curves: Whether the history comes from another folder, and is not in this one's event files yet.
       origin: For a new branch, the run or kept checkpoint that its history comes from.
 
     Attributes:
       has_written: Whether any file was made or changed.
     """
 
-    def __init__(self, folder: Path | None, history: History, start_step: int, origin: Path | None = None) -> None:
-        self.history = history
+    def __init__(
+        self,
+        folder: Path | None,
+        history: History,
+        start_step: int,
+        owes_curves: bool = False,
+        origin: Path | None = None,
+    ) -> None:
+        self.history, self.owes_curves = history, owes_curves
+        self._notes: Notes | None = None
         self.has_written = False
         self._folder, self._start_step = folder, start_step
         self._origin = origin and _run_of(origin)
@@ -71,8 +96,8 @@ class Summaries:
                 self.write_scalar(mode, tag, step, value)
                 self.history.append(mode, tag, step, value)
 
-    def log_any(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
-        """Writes each value in the form that suits it. Returns those that are numbers."""
+    def write_media(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
+        """Writes arrays as images and strings as text. Returns the rest, as numbers for `log`."""
         writer, numbers = self.writer(mode), {}
         for tag, value in values.items():
             if isinstance(value, str):
@@ -86,7 +111,6 @@ class Summaries:
                 numbers[tag] = float(array.item())
             else:
                 writer.image(tag, array, step)
-        self.log(mode, step, numbers)
         return numbers
 
     def write_scalar(self, mode: str, tag: str, step: int, value: float) -> None:
@@ -97,16 +121,24 @@ class Summaries:
         """Shows a note about this start in the Text tab, exactly as given."""
         self.writer("train").text(tag, text, self._start_step, markdown=False)
 
-    def write_settings(self, mode: str, settings: Mapping[str, Any], bindings: Mapping[str, str]) -> None:
-        """Fills the HParams tab from the settings as they were given, and from gin's text for each binding."""
+    def hold_notes(self, notes: Notes) -> None:
+        """They wait for `write_notes`, so that only looking at a run changes nothing."""
+        self._notes = notes
+
+    def write_notes(self) -> None:
+        """Also writes the curves that a new branch brought along. Each writer does so as it opens."""
+        if self._notes is None:
+            return
+        for inherited in self.history.modes if self.owes_curves else ():
+            self.writer(inherited)
+        self.owes_curves = False
+        mode, settings, bindings, changes = self._notes
         repeated = {f"{owner}.{name}" for owner in (settings["trainer"], "train", "train_rl") for name in settings}
         bound = {name: _bound_value(text, bindings) for name, text in bindings.items() if name not in repeated}
         self.writer(mode).hparams(bound | dict(settings))
-
-    def write_history(self) -> None:
-        """Writes out the curves that a new branch brought along. Each writer does so as it opens."""
-        for mode in self.history.modes:
-            self.writer(mode)
+        if changes:
+            self.write_text("settings_changes", "\n".join(map(str, changes)))
+        self._notes = None
 
     def flush(self) -> None:
         for writer in list(self._writers.values()):
@@ -116,7 +148,7 @@ class Summaries:
         writers, self._writers, self._folder = self._writers, {}, None
         with contextlib.ExitStack() as closing:
             for writer in writers.values():
-                closing.callback(writer.close)
+                closing.callback(writer.release)
 
     def _open(self, name: str) -> RunWriter:
         if self._folder is None:
@@ -135,6 +167,22 @@ class Summaries:
             points = [(step, tag, value) for tag in tags for step, value in self.history.get(name, tag)]
             writer.inherit(points, self._origin and self._origin / name)
         return writer
+
+
+class LaterWriter:
+    """Stands for a writer before any folder is open, and follows the trainer into whichever it opens."""
+
+    def __init__(self, current: Callable[[], SummaryWriter]) -> None:
+        self._current = current
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._current(), name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._current().close()
 
 
 def _run_of(checkpoint: Path) -> Path:

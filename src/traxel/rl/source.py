@@ -1,0 +1,144 @@
+"""Where an RL run's data stands: its environments in mid-episode, its replay buffer and its record of play."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from traxel.errors import UsageError, non_finite_error
+from traxel.models.model import Tree
+from traxel.rl.collectors.collector import Collector
+from traxel.rl.datasets.dump import Dump
+from traxel.rl.datasets.prefill import Prefill
+from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.evaluation.wrapper_statistics import statistics_of
+from traxel.rl.experience.experience import Experience
+from traxel.rl.experience.stored import StoredExperience
+from traxel.settings.describe import is_described_by
+from traxel.trainer.checkpoints.finding import find_weights
+from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
+from traxel.trainer.checkpoints.logs import Log
+from traxel.trainer.distributed import hosts
+from traxel.trainer.named_arrays import NamedArrays, under
+from traxel.trainer.spec import Source
+from traxel.trainer.starting.start import Start
+from traxel.trainer.state import Learner
+
+logger = logging.getLogger(__name__)
+
+_SETTINGS_THAT_END_EPISODES = ("env_name", "env_kwargs", "env_backend", "n_envs", "len_history_for_policy")
+_CHOOSE_WHAT_IS_IN_MEMORY = ("n_resident_shards", "redraw_every_n", "random_seed", "clip_rewards")
+
+
+class RLSource(Source):
+    """A run on a dataset has no collector."""
+
+    def __init__(self, collector: Collector | None, experience: Experience, dump: Dump | None) -> None:
+        self.collector, self.experience, self.dump = collector, experience, dump
+        self._first_statistics: Statistics = {}
+
+    def statistics(self) -> Statistics:
+        """Returns those of the environments' normalizing wrappers."""
+        return self.collector.statistics() if self.collector else {}
+
+    def start(self, start: Start) -> Learner:
+        # Weights mean nothing without the statistics that their inputs were normalized by.
+        origin = start.restored or (start.init_checkpoint and self.statistics() and find_weights(start.init_checkpoint))
+        self._first_statistics = statistics_of(origin) if origin else {}
+        episodes_go_on = self._start_collector(start)
+        learner = self.experience.start(start.learner, start.seed, start.resumed, episodes_go_on)
+        self._start_dump(None if start.is_new_branch else start.resumed, episodes_go_on)
+        return learner
+
+    def state(self) -> dict[str, Tree]:
+        parts = {"collector": self.collector, "replay": self.experience, "played": self.dump}
+        return {name: part.state() for name, part in parts.items() if part}
+
+    def logs(self) -> Mapping[str, Log]:
+        return {**self.experience.logs(), **({"played": self.dump} if self.dump else {})}
+
+    def add_to(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The wrappers' statistics go wherever the weights do. At step 0 they are those from before the first reset."""
+        statistics = self.statistics() if checkpoint.step else self._first_statistics
+        for name, array in statistics.items():
+            if not np.isfinite(array).all():
+                fix = "Bound what the environment gives them."
+                raise non_finite_error(f"the wrappers' {name}", checkpoint.step, fix)
+        own = {"wrapper_statistics": statistics} if statistics else {}
+        return checkpoint.replace(network_spec=checkpoint.network_spec | own)
+
+    def finish(self, saved_rows: Callable[[str], Iterator[tuple[int, NamedArrays]]]) -> None:
+        if self.dump and hosts.is_chief():
+            self.dump.write(lambda: saved_rows("played"))
+
+    def _start_collector(self, start: Start) -> bool:
+        """Returns whether every environment is in the episode where the checkpoint left it."""
+        saved = under("collector", start.resumed.source) if start.resumed else {}
+        if self.collector is None:
+            return False
+        if start.resumed is None or not saved:
+            self.collector.start(start.seed, 0, self._first_statistics)
+            return False
+        old, now = start.resumed.settings, start.values
+        changed = [name for name in _SETTINGS_THAT_END_EPISODES if not is_described_by(now[name], old[name])]
+        if now["env_backend"] == "gymnasium" and old["n_hosts"] != now["n_hosts"]:
+            changed.append("the number of hosts")
+        if changed:
+            self.collector.restart(start.seed, saved, self._first_statistics)
+        reason = f"{changed[0]} has changed" if changed else self.collector.resume(start.seed, saved)
+        if reason:
+            logger.warning("The resume is inexact, and new episodes begin: %s.", reason)
+        return not reason
+
+    def _start_dump(self, own: Checkpoint | None, episodes_go_on: bool) -> None:
+        played, old_path = (under("played", own.source), own.settings["trajectory_dump_dir"]) if own else ({}, None)
+        if self.dump:
+            self.dump.start(played, old_path, episodes_go_on)
+        elif played:
+            raise UsageError(
+                f"trajectory_dump_dir was {old_path}, and without it the play that this run has saved would be lost. "
+                "Keep it; or go on in a new output_dir, with resume_from."
+            )
+
+
+class ReplaySource(RLSource):
+    """Also notices another dataset than the one that the run has trained on, or that filled its replay buffer.
+
+    Attributes:
+      prefill_fingerprint: That of the dataset which has filled the buffer, if one has.
+    """
+
+    def __init__(
+        self,
+        collector: Collector | None,
+        experience: Experience,
+        dump: Dump | None,
+        fingerprints: Mapping[str, str],
+        prefill: Prefill | None,
+    ) -> None:
+        super().__init__(collector, experience, dump)
+        self._fingerprints, self._prefill = fingerprints, prefill
+        self.prefill_fingerprint: str | None = None
+
+    def fingerprints(self) -> Mapping[str, str]:
+        return self._fingerprints
+
+    def start(self, start: Start) -> Learner:
+        resumed, self.prefill_fingerprint = start.resumed, None
+        if resumed and "replay" in resumed.logs:
+            self.prefill_fingerprint = resumed.prefill_fingerprint
+            if self._prefill:
+                self._prefill.check_filled(self.prefill_fingerprint, bool(resumed.settings["prefill_dataset"]))
+        learner = super().start(start)
+        if resumed and isinstance(self.experience, StoredExperience) and not self.experience.is_as_saved:
+            # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
+            is_chosen_alike = all(resumed.settings[name] == start.values[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY)
+            if is_chosen_alike and not start.values["allow_new_data"]:
+                raise UsageError(
+                    f"The dataset {start.values['dataset']} is not the one that this run was trained on. "
+                    "Give a new output_dir; or to go on with this data, set allow_new_data=True."
+                )
+        return learner
+
+    def add_to(self, checkpoint: Checkpoint) -> Checkpoint:
+        return super().add_to(checkpoint).replace(prefill_fingerprint=self.prefill_fingerprint)

@@ -1,0 +1,116 @@
+"""How an RL trainer's steps are counted and reported."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from traxel.errors import UsageError
+from traxel.rl import reports
+from traxel.rl.experience.experience import Epoch, Pace
+from traxel.rl.source import RLSource
+from traxel.trainer.callbacks.callback_list import CallbackList
+from traxel.trainer.running.stepping import Reporting, Stepping, Trainable
+from traxel.trainer.schedules.scheduled import Clock
+from traxel.trainer.settings import Budget
+
+
+class _UnreadEpoch(NamedTuple):
+    start: int
+    end: int
+    reports: list[reports.Report]
+    timings: dict[str, float]
+    check: Callable[[], None] | None
+
+
+class EpochStepping(Stepping):
+    """A train step is one epoch, or a part of one. Its report is read while the device works on the next."""
+
+    def __init__(
+        self,
+        trainer: Trainable,
+        callbacks: CallbackList,
+        source: RLSource,
+        pace: Pace,
+        n_envs: int,
+        eval_every_n: int | None,
+    ) -> None:
+        super().__init__(trainer, callbacks)
+        self._source, self._pace, self._n_envs, self._eval_every_n = source, pace, n_envs, eval_every_n
+        self._taken: list[Epoch] = []
+        self._unread: _UnreadEpoch | None = None
+        self._timed_since: float | None = None
+
+    def start(self, reporting: Reporting) -> None:
+        super().start(reporting)
+        self._taken, self._unread, self._timed_since = [], None, None
+
+    def run_epoch(self, clock: Clock) -> None:
+        """What the trainer's `train_step` does."""
+        trainer = self._trainer
+        self._taken.append(self._source.experience.run_epoch(trainer.learner, trainer.epoch, clock))
+        trainer.learner = self._taken[-1].learner
+
+    def advance(self, clock: Clock) -> None:
+        trainer, callbacks, collector = self._trainer, self._callbacks, self._source.collector
+        if not self._source.experience.is_in_mid_epoch:
+            callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
+        self._timed_since = self._timed_since or time.perf_counter()
+        self._train_step(trainer.epoch, clock)
+        taken, self._taken = self._taken, []
+        if len(taken) != 1:
+            raise UsageError(f"{type(trainer).__name__}.train_step must call super().train_step once, and only there.")
+        _, n_steps, parts = taken[0]
+        if not n_steps:
+            return
+        self._read_report(is_next_under_way=True)
+        timings, check = (collector.take_timings(), collector.deferred_check()) if collector else ({}, None)
+        self._unread = _UnreadEpoch(trainer.step, trainer.step + n_steps, parts, timings, check)
+        trainer.step += n_steps
+        trainer.epoch += 1
+        for mode, metrics in self._reporting.totals.points().items():
+            self._reporting.log(mode, metrics)
+        self._reporting.totals.clear()
+        callbacks.call("on_step_end", trainer.step, among=callbacks.due_at(trainer.step))
+
+    def flush_metrics(self, *, ends_run: bool = False) -> None:
+        self._read_report(is_next_under_way=False)
+
+    def catch_up(self) -> None:
+        self.flush_metrics()
+
+    def final_step(self, budget: Budget) -> int:
+        step, epoch, size, ends = self._trainer.step, self._trainer.epoch, self._pace.epoch_size, []
+        if budget.steps is not None:
+            ends.append(budget.steps + (step - budget.steps) % size)
+        if budget.n_epochs is not None:
+            usual = step // epoch if self._pace.n_trajectories and epoch else size
+            ends.append(step + (budget.n_epochs - epoch) * usual)
+        return min(ends)
+
+    def is_evaluation_due(self, ended_epoch: int | None) -> bool:
+        return bool(ended_epoch and self._eval_every_n and ended_epoch % self._eval_every_n == 0)
+
+    def _read_report(self, is_next_under_way: bool) -> None:
+        if self._unread is None:
+            return
+        (start, step, parts, timings, check), self._unread = self._unread, None
+        if check:
+            check()
+        report, summaries = reports.join(parts), self._reporting.summaries
+        reports.check(report, start, step, self._n_envs)
+        if self._source.dump and report.played:
+            self._source.dump.add(report.played, self._pace.round_size // self._n_envs)
+        now = time.perf_counter()
+        seconds = now - (self._timed_since or now)
+        # An evaluation or a pause that follows is no part of the next epoch.
+        is_under_way = (
+            is_next_under_way or self._source.experience.is_in_mid_epoch or self._callbacks.hook == "train_step"
+        )
+        self._timed_since = now if is_under_way else None
+        for mode, scalars in reports.scalars(report).items():
+            summaries.log(mode, step, scalars)
+        if self._source.collector:
+            summaries.write_scalar("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
+        for tag, duration in timings.items():
+            summaries.write_scalar("timing", tag, step, duration)
+        summaries.write_scalar("timing", "timing/epoch", step, seconds)

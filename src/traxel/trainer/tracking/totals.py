@@ -1,0 +1,70 @@
+"""Reduces the metrics that train steps return to one point in an epoch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from traxel.errors import UsageError, non_finite_error
+from traxel.trainer.named_arrays import NamedArrays
+from traxel.trainer.tracking.curves import EVAL, kind_of
+from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
+
+_MOST_STEPS_UNFETCHED = 1024
+
+
+class Totals:
+    """Fetches values only when asked, so that no step waits for the device. When that is does not show in the sums."""
+
+    def __init__(self, declared: Sequence[Metric], saved: NamedArrays) -> None:
+        # An evaluation's metric may share its tag with a train step's.
+        self._declared = DeclaredMetrics(metric for metric in declared if kind_of(metric.mode) != EVAL)
+        self._unfetched: list[tuple[int, Mapping[str, Any]]] = []
+        self._by_tag = {tag: array.copy() for tag, array in saved.items()}  # The sum, the count and the last value.
+
+    def add(self, step: int, metrics: Mapping[str, Any] | None) -> None:
+        if metrics is not None and not isinstance(metrics, Mapping):
+            raise UsageError(f"train_step must return a dict of metrics, but returned a {type(metrics).__name__}.")
+        if metrics:
+            self._unfetched.append((step, dict(metrics)))
+        if len(self._unfetched) >= _MOST_STEPS_UNFETCHED:
+            self.fetch()
+
+    def fetch(self) -> None:
+        """Raises for the first value that is not finite and must be."""
+        unfetched, self._unfetched = self._unfetched, []
+        for step, metrics in jax.device_get(unfetched) if unfetched else ():
+            for tag, value in metrics.items():
+                number = _one_number(tag, value)
+                if self._declared[tag].must_be_finite and not np.isfinite(number):
+                    raise non_finite_error(f"the metric {tag}", int(step), "Try a lower learning rate.")
+                total, count, _ = self._by_tag.get(tag, (0, 0, 0))
+                self._by_tag[tag] = np.array([total + number, count + 1, number], np.float64)
+
+    def points(self) -> dict[str, dict[str, float]]:
+        """Returns the epoch's so far, by mode and tag."""
+        self.fetch()
+        points: dict[str, dict[str, float]] = {}
+        for tag, (total, count, last) in sorted(self._by_tag.items()):
+            metric = self._declared[tag]
+            value = {"mean": total / count, "sum": total, "last": last}[metric.reduction]
+            points.setdefault(metric.mode, {})[tag] = float(value)
+        return points
+
+    def clear(self) -> None:
+        self._by_tag = {}
+
+    def state(self) -> NamedArrays:
+        self.fetch()
+        return dict(self._by_tag)
+
+
+def _one_number(tag: str, value: Any) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind in "OSU":
+        raise UsageError(
+            f"train_step's metric {tag!r} must be one number, but is {array.dtype}{list(array.shape)}. "
+            "Reduce it, or write it with the trainer's writer."
+        )
+    return float(array.item())
