@@ -45,9 +45,9 @@ from traxel.settings.checks import PathLike, Settings
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
+from traxel.trainer.run import NOT_STARTED
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import RunSettings
-from traxel.trainer.run import NOT_STARTED
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL
