@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from traxel import UsageError
-from traxel.models.world.extents import range_of
+from traxel.models.world.ranges import range_of
 from traxel.models.world.serializer import Serializer, interleave
 
 
@@ -50,7 +50,7 @@ def test_choices_come_back_exactly(space):
 def test_only_unbounded_sides_are_fitted_and_a_given_range_wins():
     space = spaces.Box(np.float32([-np.inf, 0, -np.inf]), np.float32([np.inf, np.inf, np.inf]))
     serializer = Serializer(space, 2, 1, [None, None, (0, 8)])
-    serializer = serializer.within(range_of([[0, 10, 100], [10, 20, 200]], serializer.extent))
+    serializer = serializer.within(range_of([[0, 10, 100], [10, 20, 200]], serializer.value_range))
     assert serializer.deserialize(np.array([[0] * 3, [1] * 3])).tolist() == [[2, 5.25, 2], [8, 15.75, 6]]
 
 

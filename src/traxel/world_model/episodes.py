@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
-from traxel.models.world.extents import Spaces, outside
+from traxel.models.world.ranges import Spaces, outside
 from traxel.models.world.world_model import WorldModel, has_given_range, spaces_of
 from traxel.rl.replay.cells import Cells
 from traxel.supervised.data.described import Described
@@ -35,7 +35,9 @@ class Episodes:
     @classmethod
     def of(cls, spaces: Spaces, episodes: Sequence[Cells]) -> Self:
         cells = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
-        observations, actions = (x.astype(extent.blank().dtype) for x, extent in zip(cells[:2], spaces, strict=True))
+        observations, actions = (
+            x.astype(value_range.blank().dtype) for x, value_range in zip(cells[:2], spaces, strict=True)
+        )
         n_left = np.concatenate([np.arange(len(episode.back), 0, -1) for episode in episodes])
         outcomes = np.stack([cells.reward, cells.terminated], axis=1, dtype=np.float32)
         return cls(spaces, observations, actions, outcomes, n_left)

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from traxel.errors import UsageError
-from traxel.models.world.extents import Extent, Spaces
+from traxel.models.world.ranges import Spaces, ValueRange
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.formats import open_dataset
@@ -87,7 +87,7 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
         if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
             raise UsageError(f"Series {number} must be two or more finite numbers. Give a list of such series.")
         episodes.append(Cells(values, *[np.zeros(len(values), np.int32)] * 5))
-    return _as_inputs(Spaces(Extent.of(Box(-np.inf, np.inf, ())), Extent.of(Discrete(1))), episodes, cutting)
+    return _as_inputs(Spaces(ValueRange.of(Box(-np.inf, np.inf, ())), ValueRange.of(Discrete(1))), episodes, cutting)
 
 
 @flat_settings
@@ -148,7 +148,7 @@ def _cut(episode: Cells, n_parts: int, window: int) -> list[Cells]:
 
 def _read(path: Path) -> tuple[Spaces, list[Cells]]:
     dataset = open_dataset(path)
-    spaces = Spaces(Extent.of(dataset.observation_space), Extent.of(dataset.action_space))
+    spaces = Spaces(ValueRange.of(dataset.observation_space), ValueRange.of(dataset.action_space))
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
     actions = np.asarray(
         distribution_for(dataset.action_space).to_action(
@@ -163,7 +163,7 @@ def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spac
     env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
     try:
         spaces, distribution = (
-            Spaces(Extent.of(env.observation_space), Extent.of(env.action_space)),
+            Spaces(ValueRange.of(env.observation_space), ValueRange.of(env.action_space)),
             distribution_for(env.action_space),
         )
         n_bytes = n_steps * (8 * spaces.observation.size + 4 * spaces.action.size)

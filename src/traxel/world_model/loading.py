@@ -10,7 +10,7 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.inference.world_models import read_world_model
 from traxel.models import MLPWorldModel
-from traxel.models.world.extents import Extent
+from traxel.models.world.ranges import ValueRange
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.seeds import derive_key
 from traxel.settings import checks
@@ -40,7 +40,7 @@ class TrainedWorldModel(TrainedModel):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
-        self.observation_space, self.action_space = (extent.space() for extent in self._module.spaces)
+        self.observation_space, self.action_space = (value_range.space() for value_range in self._module.spaces)
         self._imagine = jax.jit(self._imagine_purely)
 
     def predict(
@@ -116,17 +116,17 @@ def load_world_model(path: PathLike, *, step: int | str = "latest") -> TrainedWo
     return TrainedWorldModel(read_world_model(path, step))
 
 
-def _checked(name: str, values: Any, extent: Extent, n_leading_axes: int) -> npt.NDArray[Any]:
+def _checked(name: str, values: Any, value_range: ValueRange, n_leading_axes: int) -> npt.NDArray[Any]:
     array = to_numbers(f"The {name}", values)
-    if array.ndim < n_leading_axes or array.shape[n_leading_axes:] != extent.shape or not array.size:
-        axes = ", ".join(map(str, (*("batch", "time")[:n_leading_axes], *extent.shape)))
+    if array.ndim < n_leading_axes or array.shape[n_leading_axes:] != value_range.shape or not array.size:
+        axes = ", ".join(map(str, (*("batch", "time")[:n_leading_axes], *value_range.shape)))
         raise UsageError(f"{name} must have shape [{axes}], but has {list(array.shape)}.")
-    flat = array.reshape(-1, extent.size)
+    flat = array.reshape(-1, value_range.size)
     is_wrong = (
-        (flat < extent.low) | (flat > extent.high) | (flat != flat.round())
-        if extent.is_discrete
+        (flat < value_range.low) | (flat > value_range.high) | (flat != flat.round())
+        if value_range.is_discrete
         else ~np.isfinite(flat)
     )
     if is_wrong.any():
-        raise UsageError(f"{name} must lie in {extent.space()}, but {flat[is_wrong][0]} is among them.")
-    return array.astype(extent.blank().dtype)
+        raise UsageError(f"{name} must lie in {value_range.space()}, but {flat[is_wrong][0]} is among them.")
+    return array.astype(value_range.blank().dtype)

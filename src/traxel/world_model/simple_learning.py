@@ -93,7 +93,8 @@ class SimPLeLearning:
             *samples.shape[:2], *self.model.spaces.action.shape
         )
         parts = (
-            x.astype(extent.blank().dtype) for x, extent in zip((observations, actions), self.model.spaces, strict=True)
+            x.astype(value_range.blank().dtype)
+            for x, value_range in zip((observations, actions), self.model.spaces, strict=True)
         )
         return Steps(*parts, jnp.minimum(position + 1, samples.shape[1])), is_whole  # type: ignore[call-arg]
 

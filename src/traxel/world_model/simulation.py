@@ -31,8 +31,8 @@ def as_context(model: WorldModel, observations: Array, actions: Array) -> Steps:
     assert model.window
     n, length = observations.shape[:2]
     parts = (
-        jnp.concatenate([extent.blank(n, model.window), x.astype(extent.blank().dtype)], axis=1)[:, -model.window :]
-        for x, extent in zip((observations, actions), model.spaces, strict=True)
+        jnp.concatenate([each.blank(n, model.window), x.astype(each.blank().dtype)], axis=1)[:, -model.window :]
+        for x, each in zip((observations, actions), model.spaces, strict=True)
     )
     return Steps(*parts, jnp.full(n, min(length, model.window)))  # type: ignore[call-arg]
 
@@ -71,7 +71,7 @@ class SimulatedEnv(CompiledEnv):
     ) -> None:
         self._model, self._variables, self._draw_start = model, variables, draw_start
         self._reward_fn, self._done_fn, self.max_episode_steps = reward_fn, done_fn, max_episode_steps
-        self.observation_space, self.action_space = (extent.space() for extent in model.spaces)
+        self.observation_space, self.action_space = (value_range.space() for value_range in model.spaces)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Steps, Array]:
         past = self._draw_start(key)

@@ -16,7 +16,7 @@ from traxel.models.adapters import instantiate
 from traxel.models.language_model import Embedding
 from traxel.models.model import Tree
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
-from traxel.models.world.extents import check_spaces
+from traxel.models.world.ranges import check_spaces
 from traxel.models.world.serializer import Serializer, interleave
 from traxel.models.world.world_model import (
     FITTED,

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
-from traxel.models.world.extents import Extent, check_ranges
+from traxel.models.world.ranges import ValueRange, check_ranges
 from traxel.settings import checks
 
 MAX_BINS = 2**20
@@ -32,21 +32,21 @@ class Serializer:
     """
 
     def __init__(self, space: Any, vocab_size: int, precision: int = 2, ranges: Any = None) -> None:
-        self.extent = extent = Extent.of(space).narrowed("ranges", check_ranges("ranges", ranges))
+        self.value_range = value_range = ValueRange.of(space).narrowed("ranges", check_ranges("ranges", ranges))
         self._base = checks.whole_number(2)("vocab_size", vocab_size)
-        self._n_digits = 1 if extent.is_discrete else checks.check_count("precision", precision)
-        self._low: Any = np.array(extent.low, np.float32)
-        self._high: Any = np.array(extent.high, np.float32)
-        self.representation_length = extent.size * self._n_digits
-        self.significance_map = np.tile(np.arange(self._n_digits), extent.size)
+        self._n_digits = 1 if value_range.is_discrete else checks.check_count("precision", precision)
+        self._low: Any = np.array(value_range.low, np.float32)
+        self._high: Any = np.array(value_range.high, np.float32)
+        self.representation_length = value_range.size * self._n_digits
+        self.significance_map = np.tile(np.arange(self._n_digits), value_range.size)
         self.n_options = (
-            self._high - self._low + 1 if extent.is_discrete else np.full(self.representation_length, self._base)
+            self._high - self._low + 1 if value_range.is_discrete else np.full(self.representation_length, self._base)
         )
         if self.n_options.max() > self._base:
             raise UsageError(
-                f"vocab_size is {self._base}, but {extent.space()} needs {self.n_options.max():.0f}. Raise it."
+                f"vocab_size is {self._base}, but {value_range.space()} needs {self.n_options.max():.0f}. Raise it."
             )
-        if not extent.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
+        if not value_range.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
             raise UsageError(f"vocab_size ** precision is more than {MAX_BINS:,} bins, the limit. Lower either.")
 
     def within(self, fitted: Float[Array, "2 size"], is_replaced: Any = False) -> Self:
@@ -60,7 +60,7 @@ class Serializer:
     def serialize(self, values: Any) -> Int[Array, "*batch length"]:
         """A value beyond its range gets the nearest bin."""
         with jax.numpy_rank_promotion("allow"):
-            if self.extent.is_discrete:
+            if self.value_range.is_discrete:
                 return (self._flat(values) - self._low).astype(jnp.int32)
             n_bins = self._base**self._n_digits
             bins = jnp.clip(self._shares(values) * n_bins, 0, n_bins - 1).astype(jnp.int32)
@@ -72,22 +72,22 @@ class Serializer:
         """Returns the centre of each bin."""
         batch_shape = symbols.shape[:-1]
         with jax.numpy_rank_promotion("allow"):
-            if self.extent.is_discrete:
+            if self.value_range.is_discrete:
                 return (
                     jnp.minimum(symbols + self._low, self._high)
                     .astype(jnp.int32)
-                    .reshape(*batch_shape, *self.extent.shape)
+                    .reshape(*batch_shape, *self.value_range.shape)
                 )
-            bins = (jnp.reshape(symbols, (*batch_shape, self.extent.size, self._n_digits)) * self._places()).sum(
+            bins = (jnp.reshape(symbols, (*batch_shape, self.value_range.size, self._n_digits)) * self._places()).sum(
                 axis=-1
             )
             values = self._low + (bins + 0.5) / self._base**self._n_digits * self._span()
-            return values.reshape(*batch_shape, *self.extent.shape)
+            return values.reshape(*batch_shape, *self.value_range.shape)
 
     def features(self, values: Any) -> Float[Array, "*batch features"]:
         """For a network that takes numbers: each range becomes -1 to 1, and each choice one-hot."""
         with jax.numpy_rank_promotion("allow"):
-            if not self.extent.is_discrete:
+            if not self.value_range.is_discrete:
                 return 2 * self._shares(values) - 1
         choices = jnp.moveaxis(self.serialize(values), -1, 0)
         return jnp.concatenate(
@@ -95,17 +95,19 @@ class Serializer:
         )
 
     def _flat(self, values: Any) -> Array:
-        values, shape = jnp.asarray(values), self.extent.shape
+        values, shape = jnp.asarray(values), self.value_range.shape
         if values.shape[values.ndim - len(shape) :] != shape:
-            raise UsageError(f"Values of {self.extent.space()} must end in shape {shape}, but have {values.shape}.")
-        return values.reshape(*values.shape[: values.ndim - len(shape)], self.extent.size)
+            raise UsageError(
+                f"Values of {self.value_range.space()} must end in shape {shape}, but have {values.shape}."
+            )
+        return values.reshape(*values.shape[: values.ndim - len(shape)], self.value_range.size)
 
     def _shares(self, values: Any) -> Array:
         return (self._flat(values) - self._low) / jnp.where(self._span() > 0, self._span(), 1)
 
     def _span(self) -> Array:
-        if isinstance(self._low, np.ndarray) and not self.extent.is_bounded:
-            raise UsageError(f"{self.extent.space()} is unbounded. Give ranges.")
+        if isinstance(self._low, np.ndarray) and not self.value_range.is_bounded:
+            raise UsageError(f"{self.value_range.space()} is unbounded. Give ranges.")
         return self._high - self._low
 
     def _places(self) -> Any:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.models.network import ACTIVATIONS, StockNetwork
-from traxel.models.world.extents import Spaces, bounds_exceeded, check_ranges, check_spaces, range_of
+from traxel.models.world.ranges import Spaces, bounds_exceeded, check_ranges, check_spaces, range_of
 from traxel.models.world.serializer import Serializer
 from traxel.settings.checks import OptionalCount
 from traxel.settings.describe import arguments_of
@@ -144,7 +144,7 @@ def misfit(own: Spaces, other: Any) -> str | None:
     forms = [(s.observation if s.observation.is_discrete else s.observation.shape, s.action) for s in (own, other)]
     if forms[0] == forms[1]:
         return None
-    (observed, acted), (seen, taken) = ([extent.space() for extent in each] for each in (own, other))
+    (observed, acted), (seen, taken) = ([value_range.space() for value_range in each] for each in (own, other))
     return f"observes {observed} and acts in {acted}, but here they are {seen} and {taken}"
 
 
@@ -175,14 +175,14 @@ def has_given_range(module: Any) -> Any:
 
 def declare_ranges(torso: linen.Module) -> None:
     spaces = spaces_of(torso)
-    for name, extent in spaces._asdict().items():
-        torso.variable(FITTED, name, lambda size=extent.size: jnp.ones((2, size)).at[0].set(-1))
+    for name, value_range in spaces._asdict().items():
+        torso.variable(FITTED, name, lambda size=value_range.size: jnp.ones((2, size)).at[0].set(-1))
     torso.variable(FITTED, EXCEEDS, jnp.zeros, (2, spaces.observation.size), bool)
 
 
 def serializers_of(torso: Any, vocab_size: int, precision: int) -> list[Serializer]:
     """Returns those of observations and of actions, for a torso that is bound to its variables."""
-    for_observations, for_actions = (Serializer(extent, vocab_size, precision) for extent in spaces_of(torso))
+    for_observations, for_actions = (Serializer(value_range, vocab_size, precision) for value_range in spaces_of(torso))
     follows_data = jnp.where(has_given_range(torso)[None], False, torso.get_variable(FITTED, EXCEEDS))
     return [
         for_observations.within(torso.get_variable(FITTED, "observation"), follows_data),

@@ -4,7 +4,7 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.models import ScaledMLP
-from traxel.models.world.extents import check_spaces
+from traxel.models.world.ranges import check_spaces
 from traxel.models.world.world_model import check_activations, misfit, spaces_of
 from traxel.rl.spaces import Space
 
@@ -23,9 +23,9 @@ def suited_body(
             )
         return module
     module = module.clone(spaces=spaces)
-    for kind, extent in spaces_of(module)._asdict().items():
-        if not extent.is_bounded and (kind == "observation" or not isinstance(module, ScaledMLP)):
+    for kind, value_range in spaces_of(module)._asdict().items():
+        if not value_range.is_bounded and (kind == "observation" or not isinstance(module, ScaledMLP)):
             raise UsageError(
-                f"{extent.space()} is unbounded, and there is no data to fit a range to. Set {name}.{kind}_range."
+                f"{value_range.space()} is unbounded, and there is no data to fit a range to. Set {name}.{kind}_range."
             )
     return module

@@ -12,7 +12,7 @@ _WIDEST_BOUND = 1e6  # Wider ones, such as the largest float, mean "unbounded".
 _MARGIN = 0.1
 
 
-class Extent(NamedTuple):
+class ValueRange(NamedTuple):
     """`low` and `high` have an entry for each element. For choices they are the first and the last."""
 
     shape: tuple[int, ...]
@@ -81,12 +81,12 @@ class Extent(NamedTuple):
 
 
 class Spaces(NamedTuple):
-    observation: Extent
-    action: Extent
+    observation: ValueRange
+    action: ValueRange
 
 
 def check_spaces(name: str, value: Any) -> Spaces | None:
-    return None if value is None else Spaces(*map(Extent.of, value))
+    return None if value is None else Spaces(*map(ValueRange.of, value))
 
 
 def check_ranges(name: str, value: Any) -> Any:
@@ -103,24 +103,24 @@ def check_ranges(name: str, value: Any) -> Any:
     raise UsageError(f"{name} must be (low, high), or a list with that or None for each element, but is {value!r}.")
 
 
-def range_of(values: Any, extent: Extent) -> Any:
+def range_of(values: Any, value_range: ValueRange) -> Any:
     """Returns [2, size]: the lowest and highest of each element, with a margin for what the data has not seen."""
-    flat = np.reshape(values, (-1, extent.size)).astype(np.float32)
+    flat = np.reshape(values, (-1, value_range.size)).astype(np.float32)
     low, high = flat.min(axis=0), flat.max(axis=0)
     margin = np.where(high > low, _MARGIN * (high - low), 1)
     return np.stack([low - margin, high + margin]).astype(np.float32)
 
 
-def bounds_exceeded(values: Any, extent: Extent) -> Any:
+def bounds_exceeded(values: Any, value_range: ValueRange) -> Any:
     """Returns [2, size]: whether the data passes each lower and upper bound, or lies wholly beyond the other."""
-    is_below, is_above = outside(values, extent)
+    is_below, is_above = outside(values, value_range)
     return np.stack([is_below.any(axis=0) | is_above.all(axis=0), is_above.any(axis=0) | is_below.all(axis=0)])
 
 
-def outside(values: Any, extent: Extent) -> tuple[Any, Any]:
+def outside(values: Any, value_range: ValueRange) -> tuple[Any, Any]:
     """Returns which are too low and which too high, each [value, size]."""
-    flat = np.reshape(values, (-1, extent.size)).astype(np.float32)
-    return flat < np.array([extent.low], np.float32), flat > np.array([extent.high], np.float32)
+    flat = np.reshape(values, (-1, value_range.size)).astype(np.float32)
+    return flat < np.array([value_range.low], np.float32), flat > np.array([value_range.high], np.float32)
 
 
 def _floats(values: Any) -> tuple[float, ...]:
