@@ -78,6 +78,7 @@ def definition(name, function):
 def stub():
     body = "".join(definition(name, function) for name, function in flat_functions().items())
     modules = sorted(set(re.findall(r"\b(traxel(?:\.\w+)+)\.\w+", body)))
-    imports = ["import os", "from collections.abc import Callable, Mapping, Sequence", "from typing import Any", ""]
+    abstract = ", ".join(name for name in sorted(collections.abc.__all__) if re.search(rf"(?<![\w.]){name}\[", body))
+    imports = ["import os", f"from collections.abc import {abstract}", "from typing import Any", ""]
     imports += [f"import {module}" for module in modules]
     return f"{HEADER}# ruff: noqa: E501, N802\n# fmt: off\n\n" + "\n".join(imports) + f"\n\n{body}"

@@ -23,9 +23,9 @@ from traxel.rl.evaluation import playing, recording
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statistics_of
 from traxel.rl.networks.heads import rebuild_network
 from traxel.seeds import derive_key, draw_seed
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
@@ -128,6 +128,7 @@ class Policy(Trained):
         outputs = self._outputs(self._as_tree(weights), observation=batch, carry=self._carry_for(n, carry))
         return {name: x[0] if is_single and name != "next_carry" else x for name, x in outputs.items()}
 
+    @typed_as(signatures.Policy_evaluate)
     @flat_settings
     def evaluate(
         self, env: Any = None, *, settings: playing.PlaySettings, video_settings: playing.VideoSettings
@@ -142,6 +143,7 @@ class Policy(Trained):
         learner = Learner(*self._network, ())
         return playing.play(self._functions, learner, self._checkpoint, env, settings, video_settings)
 
+    @typed_as(signatures.Policy_record)
     @flat_settings
     def record(
         self, to: PathLike, env: Any = None, *, overwrite: bool = False, settings: playing.PlaySettings

@@ -40,9 +40,9 @@ from traxel.rl.spaces import Space, check_same_spaces
 from traxel.rl.stepping import EpochStepping
 from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
 from traxel.trainer.run import NOT_STARTED
@@ -89,6 +89,7 @@ class PolicyBasedTrainer(Trainer):
     observation_space: Space
     action_space: Space
 
+    @typed_as(signatures.PolicyBasedTrainer)
     @flat_settings
     def __init__(
         self, train_env: Any, eval_env: Any = None, output_dir: PathLike | None = None, shared: RLSettings | None = None

@@ -3,7 +3,7 @@
 # fmt: off
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import traxel.rl.evaluation.playing

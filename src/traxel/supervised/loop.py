@@ -14,8 +14,9 @@ from traxel.models.adapters import as_model, instantiate
 from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
 from traxel.seeds import KeyData
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.data.sources.column_order import in_order
@@ -52,6 +53,7 @@ class Loop(Trainer):
       tasks, eval_tasks: As lists.
     """
 
+    @typed_as(signatures.Loop)
     @flat_settings
     def __init__(
         self,

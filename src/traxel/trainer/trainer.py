@@ -17,10 +17,10 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.seeds import KeyData, derive_key
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.describe import describe
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback_list import CallbackList
 from traxel.trainer.callbacks.monitor import Monitor, MonitorCallback
 from traxel.trainer.callbacks.states import SavedStates
@@ -90,6 +90,7 @@ class Trainer(abc.ABC):
     _provenance: Provenance
     _totals: Totals
 
+    @typed_as(signatures.Trainer)
     @flat_settings
     def __init__(
         self, output_dir: PathLike | None = None, *, shard_weights: bool = False, timetable: Timetable, run: RunSettings

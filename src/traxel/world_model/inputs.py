@@ -24,9 +24,9 @@ from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.replay.cells import Cells, take
 from traxel.rl.types import Action, Actor
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
-from traxel.settings.flat import flat_settings
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
@@ -58,6 +58,7 @@ class WindowSettings(Settings):
     seed: Natural = 0
 
 
+@typed_as(signatures.episode_inputs)
 @flat_settings
 def episode_inputs(
     dataset: PathLike | None = None,
@@ -78,6 +79,7 @@ def episode_inputs(
     return _as_inputs(*_play(env_name, env_kwargs, n_steps, cutting.seed), cutting)
 
 
+@typed_as(signatures.series_inputs)
 @flat_settings
 def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
     """Takes a list of series of numbers, of any lengths, for a `TimeSeriesModel`."""
@@ -90,6 +92,7 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
     return _as_inputs(Spaces(ValueRange.of(Box(-np.inf, np.inf, ())), ValueRange.of(Discrete(1))), episodes, cutting)
 
 
+@typed_as(signatures.sine_inputs)
 @flat_settings
 def sine_inputs(
     n_series: int = 10_000, min_period: float = 0.1, max_period: float = 10.0, *, cutting: WindowSettings

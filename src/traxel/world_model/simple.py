@@ -17,8 +17,9 @@ from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import Algorithm
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.supervised.trained.model import model_spec
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner
@@ -39,6 +40,7 @@ class SimPLe(PolicyBasedTrainer):
 
     default_n_envs = 1
 
+    @typed_as(signatures.SimPLe)
     @flat_settings
     def __init__(
         self,

@@ -17,9 +17,9 @@ from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
 from traxel.models.world.world_model import WorldModel
 from traxel.seeds import derive_key
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.sources.column_order import in_order
@@ -105,6 +105,7 @@ class TrainedModel(Trained):
         evaluation.check(ModelCheck(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
 
+    @typed_as(signatures.TrainedModel_sample)
     @flat_settings
     def sample(self, prompt: str | Sequence[int] = "", *, sampling: SampleSettings) -> Any:
         """Returns what a language model writes after the prompt: text for text, and tokens for tokens.

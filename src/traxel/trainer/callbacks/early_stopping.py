@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.settings.flat import flat_settings
+from traxel.settings import signatures
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.schedules.control import Plateau
 from traxel.trainer.tracking.curves import name_of
@@ -14,6 +15,7 @@ from traxel.trainer.tracking.curves import name_of
 class EarlyStopping(TrainingStepCallback):
     """Ends the run at the first `Plateau`."""
 
+    @typed_as(signatures.EarlyStopping)
     @flat_settings
     def __init__(self, loop: Any = None, *, plateau: Plateau) -> None:
         super().__init__(loop)

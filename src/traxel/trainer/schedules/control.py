@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.settings import checks
+from traxel.settings import checks, signatures
 from traxel.settings.checks import Count, Fraction, Settings
-from traxel.settings.flat import flat_settings
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.schedules.scheduled import Clock, Controlled, Schedule
 from traxel.trainer.tracking.curves import Curve, evaluated_curves, find_curve, main_curve
 from traxel.trainer.tracking.history import History
@@ -79,6 +79,7 @@ class _Reduction(Settings):
         return max(self.factor**n_plateaus, self.min_factor)
 
 
+@typed_as(signatures.reduce_on_plateau)
 @flat_settings
 def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Controlled:
     """Multiplies a number or a schedule by `factor` at each `Plateau`, but in all by no less than `min_factor`."""

@@ -13,8 +13,9 @@ from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.rl.trainer import RLSettings
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_ACTOR_RATE = 1e-4
 _DEFAULT_CAPACITY = 50_000
@@ -30,6 +31,7 @@ class AWR(ReplayTrainer):
     Its arguments are `PolicyBasedTrainer`'s, and the fields of `AWRSettings`, `ReplaySettings` and `RLSettings`.
     """
 
+    @typed_as(signatures.AWR)
     @flat_settings
     def __init__(
         self,

@@ -11,8 +11,9 @@ from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.rl.trainer import RLSettings
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_EPOCH_SIZE = 1000
 
@@ -25,6 +26,7 @@ class BehaviorCloning(ReplayTrainer):
 
     default_n_envs = 1
 
+    @typed_as(signatures.BehaviorCloning)
     @flat_settings
     def __init__(
         self,

@@ -12,8 +12,9 @@ from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import COLLECTS_NOTHING, ReplayTrainer
 from traxel.rl.trainer import RLSettings
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_CQL_WEIGHT = 0.3
@@ -31,6 +32,7 @@ class DQN(ReplayTrainer):
 
     default_n_envs = 1
 
+    @typed_as(signatures.DQN)
     @flat_settings
     def __init__(
         self,

@@ -13,8 +13,9 @@ from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values
+from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.state import Learner
 
@@ -28,6 +29,7 @@ class PPO(PolicyBasedTrainer):
     Its arguments are `PolicyBasedTrainer`'s, and the fields of `PPOSettings` and `RLSettings`.
     """
 
+    @typed_as(signatures.PPO)
     @flat_settings
     def __init__(
         self,
