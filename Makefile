@@ -12,7 +12,7 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4
 # runs on the other side of that line.
 SECOND_PYTHON ?= $(shell $(PYTHON) scripts/second_python.py)
 
-.PHONY: demo test lint test-all test-slow test-second-python benchmark clean
+.PHONY: demo test lint test-all test-slow test-optimized test-second-python benchmark clean
 
 demo: $(VENV)/.demo
 	$(BIN)/traxel train-rl --config_file=ppo_cartpole --output_dir=runs/ppo
@@ -28,10 +28,14 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: test test-slow test-second-python
+test-all: test test-slow test-optimized test-second-python
 
 test-slow: $(VENV)/.all
-	$(BIN)/python $(PYTEST) -m slow
+	$(BIN)/python $(PYTEST) -m "slow and not optimized"
+
+# The other tests turn XLA's optimizations off, to compile sooner. Users have them on.
+test-optimized: $(VENV)/.all
+	XLA_FLAGS= $(BIN)/python $(PYTEST) -m optimized
 
 test-second-python: .venv-second/.test
 	.venv-second/bin/python $(PYTEST) -m smoke

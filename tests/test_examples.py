@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support import events
-from tests.support.runs import REPOSITORY, assert_same_run
+from tests.support.runs import REPOSITORY, assert_same_run, record_of
 from traxel import load_policy
 
 EXAMPLES = REPOSITORY / "examples"
@@ -31,7 +31,7 @@ def traxel(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["a2c.py", "catch.py"])
+@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "gan.py"])
 def test_each_is_short_and_imports_only_public_names(name):
     text = (EXAMPLES / name).read_text()
     modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}
@@ -59,3 +59,13 @@ def test_each_works_without_the_other(traxel, tmp_path):
     host += ["A2C.len_history_for_policy=2", "A2C.normalize_observations=True"]
     traxel("train-rl", "--config_file=examples/a2c_catch.gin", "--output_dir=a2c", *(f"--config={b}" for b in host))
     assert load_policy(tmp_path / "a2c").training_step == 2000
+
+
+@pytest.mark.slow
+def test_the_gan_learns_from_its_config(traxel, tmp_path):
+    short = ["train.steps=1500", "linear_decay.decay_steps=1500", "train.random_seed=0", "GAN.width=32"]
+    traxel("train", "--config_file=examples/gan.gin", "--output_dir=gan", *(f"--config={b}" for b in short))
+    # A generator that gave only the ring's centre would be 2 / pi away.
+    assert record_of(tmp_path / "gan")["best_checkpoints"]["lowest"]["value"] < 0.15
+    assert {"generator_loss", "discriminator_loss"} <= set(events.scalars(tmp_path / "gan/train"))
+    assert events.read(tmp_path / "gan/eval").Images("samples")[-1].step == 1500

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.resumable import Saboteur
+from tests.support.resumable import Saboteur, gan
 from tests.support.runs import blobs, small_dqn, small_ppo
 from traxel import models, supervised
 from traxel.cli.cluster import on_hosts
@@ -32,6 +32,7 @@ def loop(folder, **settings):
 
 CASES = {
     "loop": loop,
+    "gan": gan,
     "ppo": lambda folder, **settings: small_ppo(
         "CartPole-v1", folder, env_backend="gymnasium", n_eval_episodes=1, **settings
     ),

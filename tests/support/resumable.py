@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from flax import linen
 
+from examples.gan import GAN
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
@@ -96,6 +97,11 @@ def serialized_model(folder, **settings):
     )
 
 
+def gan(folder, **settings):
+    sizes = {"width": 8, "batch_size": 16, "eval_frequency": 20, "learning_rate": linear_decay(0.01, 300)}
+    return GAN(folder, checkpoint_lowest="distance", **{"random_seed": 0} | sizes | settings)
+
+
 def rl(make, env, **own):
     options = {
         "model": MLP((8,), out_activation=True, dropout=0.1),
@@ -140,6 +146,7 @@ TINY_CNN = NatureCNN((2,), (8,), (8,), 4)
 CASES = {
     "loop": loop,
     "loop-tasks": tasks,
+    "gan": gan,
     "ppo-compiled": ppo("Pendulum-v1"),
     "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),
     "ppo-workers": ppo("CartPole-v1", n_workers=1, work_beside_workers=True, async_mode=True),

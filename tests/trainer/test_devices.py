@@ -7,11 +7,14 @@ import numpy as np
 import optax
 import pytest
 
+from tests.support.resumable import gan
 from tests.support.runs import run_python, small_awr, small_dqn, small_loop, small_ppo
+from traxel.trainer.schedules.scheduled import Clock
 
 SGD = {"optimizer": optax.sgd, "learning_rate": 0.1}
 CASES = {
     "loop": lambda folder, **settings: small_loop(folder, shard_weights=True, task={"n_microbatches": 2}, **settings),
+    "gan": gan,
     "ppo": lambda folder, **settings: small_ppo("CartPole-v1", folder, n_envs=4, **SGD, **settings),
     "dqn": lambda folder, **settings: small_dqn("CartPole-v1", folder, n_envs=4, **SGD, **settings),
     "awr": lambda folder, **settings: small_awr("CartPole-v1", folder, n_envs=4, env_backend="gymnasium", **settings),
@@ -45,17 +48,19 @@ def compare(case):
             assert [shard_shape(tree["dense_0"]["kernel"]) for tree in (learner.weights, learner.slots[0][0].mu)] == [
                 (4, 2)
             ] * 2
+        elif case == "gan":
+            assert "all-reduce" in four.update.lower(learner, np.zeros(2, np.uint32), Clock(0.0)).compile().as_text()
         else:
             assert shard_shape(learner.weights["torso"]["dense_0"]["kernel"]) == (4, 8)
         if case in ("ppo", "dqn"):
             assert shard_shape(source["collector"].observation) == (1, 4)
         if case in ("dqn", "awr"):
-            assert shard_shape(four._experience._store.replay.cells.observation) == (25, 4)
+            assert shard_shape(four._source.experience._store.replay.cells.observation) == (25, 4)
         return four.step
 
 
 @pytest.mark.parametrize(
-    "case", ["loop", *(pytest.param(case, marks=pytest.mark.slow) for case in ("ppo", "dqn", "awr"))]
+    "case", ["loop", *(pytest.param(case, marks=pytest.mark.slow) for case in ("gan", "ppo", "dqn", "awr"))]
 )
 def test_four_devices_split_the_work_and_match_one(case):
     assert (

@@ -38,7 +38,7 @@ def test_two_hosts_share_the_work_stop_together_and_resume_exactly(tmp_path):
         chiefs
         == others
         == {case: record_of(tmp_path / "broken" / case)["step"] for case in CASES}
-        == {"loop": 33, "ppo": 48, "dqn": 48}
+        == {"loop": 33, "gan": 33, "ppo": 48, "dqn": 48}
     )
 
     *statuses, said = on_two_hosts(tmp_path, "second")
@@ -56,7 +56,7 @@ LISTENS_ON = """
 import sys
 from pathlib import Path
 from traxel.cli import cluster, flags
-from traxel.trainer import hosts
+from traxel.trainer.distributed import hosts
 
 # No backend is started, whose collectives would open a socket of their own.
 hosts.wait_for_all, hosts.is_chief = lambda: None, lambda: True

@@ -31,6 +31,7 @@ def run_and_signal(case, folder, step, when, *signals):
     )
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("case", [pytest.param(case, marks=marks_for(case)) for case in CASES])
 def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, caplog):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"

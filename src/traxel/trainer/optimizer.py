@@ -46,14 +46,14 @@ class Optimizer:
         is_looped: bool = False,
         frozen_weights: Sequence[str] = (),
     ) -> None:
-        self._is_looped, self._frozen_weights = is_looped, frozen_weights
+        self._is_looped, self.frozen_weights = is_looped, frozen_weights
         self._max_gradient_norm = max_gradient_norm
         self._make, self.learning_rate = as_factory(optimizer, learning_rate, default_rate)
 
     def freezing(self, *patterns: str) -> Self:
         """Returns a copy that leaves these weights alone too."""
         changed = copy.copy(self)
-        changed._frozen_weights = (*self._frozen_weights, *patterns)
+        changed.frozen_weights = (*self.frozen_weights, *patterns)
         return changed
 
     def init(self, weights: Tree, model_state: Tree = ()) -> Tree:
@@ -110,7 +110,7 @@ class Optimizer:
         return self._make(None if self.learning_rate is None else value_at(self.learning_rate, clock))
 
     def _is_frozen(self, name: str) -> bool:
-        return any(covers(pattern, name) for pattern in self._frozen_weights)
+        return any(covers(pattern, name) for pattern in self.frozen_weights)
 
     def _where_frozen(self, if_frozen: Tree, otherwise: Tree) -> Tree:
         pairs = zip(leaves_by_name(if_frozen).items(), jax.tree.leaves(otherwise), strict=True)
@@ -119,7 +119,7 @@ class Optimizer:
 
     def _check_frozen(self, names: list[str], state_names: list[str]) -> None:
         places = places_of(names, state_names)
-        for pattern in self._frozen_weights:
+        for pattern in self.frozen_weights:
             if not covered([pattern], places):
                 tops = sorted({place.name.partition("/")[0] for place in places.values()})
                 raise UsageError(
