@@ -14,11 +14,14 @@ from rich.table import Column
 
 from traxel.cli.printing import show, show_table
 from traxel.results.groups import Group, estimates_by_point
-from traxel.trainer import Trainer
-from traxel.trainer.tracking.curves import EVAL, LOSS, RETURN, evaluated_curves, kind_of
+from traxel.rl import PolicyBasedTrainer
+from traxel.supervised import Loop
+from traxel.trainer import History, Trainer
+from traxel.trainer.tracking.curves import EVAL, LOSS, RETURN, Curve, evaluated_curves, kind_of
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LINES = 5.0
+_MAX_OWN_METRICS = 3
 
 
 class _Messages(logging.Handler):
@@ -109,7 +112,21 @@ def show_estimates(estimates: Mapping[str, Mapping[str, Mapping[str, float]]], t
 
 def headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
     """Returns the latest loss or training return, and the evaluation's means, under short names."""
-    history, curves = trainer.history, {"return": ("rl", "rl/avg_return")}
+    history = trainer.history
+    curves = _stock_curves(history) if isinstance(trainer, Loop | PolicyBasedTrainer) else _own_curves(history)
+    return [(name, point[1]) for name, curve in curves.items() if (point := history.latest(*curve))]
+
+
+def _own_curves(history: History) -> dict[str, Curve]:
+    """A trainer of a new kind chooses its tags. A line has room for a few, of which losses say most."""
+    tags = history.metrics_for_mode("train")
+    trained = ([tag for tag in tags if "loss" in tag] or tags)[:_MAX_OWN_METRICS]
+    evaluated = evaluated_curves(history)[:_MAX_OWN_METRICS]
+    return {tag: ("train", tag) for tag in trained} | {" ".join(curve): curve for curve in evaluated}
+
+
+def _stock_curves(history: History) -> dict[str, Curve]:
+    curves = {"return": ("rl", "rl/avg_return")}
     for folder in history.modes:
         if kind_of(folder) == "train":
             curves[f"{folder.removesuffix('train')}loss"] = folder, LOSS
@@ -117,12 +134,11 @@ def headline_metrics(trainer: Trainer) -> list[tuple[str, float]]:
     returns = [tag for _, tag in held_out if tag.startswith(RETURN)]
     for tag in returns:
         curves["eval return" + (f" at {tag.removeprefix(RETURN)}" if len(returns) > 1 else "")] = EVAL, tag
-    curves |= {
+    return curves | {
         tag.replace("metrics/", f"{folder} ", 1): (folder, tag)
         for folder, tag in held_out
         if tag.startswith("metrics/")
     }
-    return [(name, point[1]) for name, curve in curves.items() if (point := history.latest(*curve))]
 
 
 def _start_bar(step: int, final_step: int) -> progress.Progress:

@@ -93,7 +93,7 @@ def own_settings(instance: object, known: Mapping[str, Any]) -> dict[str, Any]:
     """
     calls = constructor_calls(instance)
     stock = [call for call in calls if call.is_traxels]
-    taken = {*known, *(name for call in stock for name in call.parameters)}
+    taken = {*known, *stock[0].parameters}
     passed_on = [*known.values(), *(value for call in stock for value in call.arguments.values())]
     values: dict[str, Any] = {}
     for call in calls:

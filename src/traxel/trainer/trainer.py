@@ -19,6 +19,7 @@ from traxel.jaxboard import SummaryWriter
 from traxel.seeds import KeyData, derive_key
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.constructors import own_settings, record_arguments
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback_list import CallbackList
@@ -58,6 +59,7 @@ check_path = checks.optional(checks.path_or_url)
 _FOR_INFERENCE = ("weights", "model_state")
 
 
+@record_arguments
 class Trainer(abc.ABC):
     """Restores or initializes a run, trains it, evaluates it and saves it. Use it as a context manager.
 
@@ -90,6 +92,10 @@ class Trainer(abc.ABC):
     _provenance: Provenance
     _totals: Totals
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        record_arguments(cls)
+
     @typed_as(signatures.Trainer)
     @flat_settings
     def __init__(
@@ -115,6 +121,8 @@ class Trainer(abc.ABC):
             self._values = {"trainer": type(self).__name__, **spec.settings, **flat_values(run)}
             self._values["callbacks"] = [callback.settings() for callback in users.values()]
             del self._values["monitor"]
+            self._subclass_settings = own_settings(self, self._values)
+            self._values |= self._subclass_settings
             self.settings: dict[str, Any] = describe(self._values)
             declared = check_declared(self, self.declared_metrics)
             declared += [metric for each in users.values() for metric in check_declared(each, each.declared_metrics)]
@@ -396,7 +404,7 @@ class Trainer(abc.ABC):
         self._totals = Totals(self.declared_metrics, under("metrics", resumed.source))
         spec.stepping.start(Reporting(self._run.summaries, self._totals, self._log_points))
         self._run.summaries.hold_notes(
-            Notes(self._scores.main_mode, provenance.values, provenance.bindings, self.changes)
+            Notes(self._scores.main_mode, provenance.values, provenance.bindings, provenance.owners, self.changes)
         )
         if first_arrays:
             checkpoints.save_initial(self._checkpoint_of(first_arrays))
@@ -413,9 +421,10 @@ class Trainer(abc.ABC):
         }
         signatures = [inspect.signature(kind.__init__) for kind in reversed(type(self).__mro__)]  # type: ignore[misc]
         defaults = {name: each.default for some in signatures for name, each in some.parameters.items()}
-        given = Given(
-            values, defaults | dict(self._spec.defaults), self._monitor.bindings(self), self._monitor.defaults(self)
-        )
+        # A checkpoint that lacks a subclass's own settings is from before they were recorded, so any value is right.
+        defaults |= {**self._spec.defaults, **self._subclass_settings}
+        owners = {"train", "train_rl", *(kind.__name__ for kind in type(self).__mro__)}
+        given = Given(values, defaults, self._monitor.bindings(self), self._monitor.defaults(self), owners)
         fingerprints = self._spec.source.fingerprints() if self._path or resume_from else {}
         return Provenance(self._path, given, fingerprints, self.n_devices)
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection
 
 from traxel.cli.gin_config import internals, references
-from traxel.cli.gin_config.bindings import Binding, Config, Key, Source, is_macro, is_users_own, is_within
+from traxel.cli.gin_config.bindings import TRAIN, Binding, Config, Key, Source, is_macro, is_users_own, is_within
 from traxel.cli.gin_config.internals import Call
 from traxel.cli.gin_config.problems import Problems
 from traxel.cli.gin_config.user_code import UserCode, reads_its_kwargs
@@ -76,7 +76,14 @@ class Effects:
         return {binding.key: index for index, binding in enumerate(self._config.bindings)}
 
     def _gives_way(self, binding: Binding) -> bool:
-        """A base's binding is not at fault when a subclass's follows it, or when the user's files hold both."""
+        """A base's binding is not at fault when a subclass's follows it, or when the user's files hold both.
+
+        Nor is a file's binding for a trainer, when one for `train` follows it.
+        """
+        _, configurable, parameter = binding.key
+        is_followed = self._positions.get(("", TRAIN, parameter), -1) > self._positions[binding.key]
+        if is_followed and binding.source is Source.FILE and internals.is_trainer(configurable):
+            return bool(self._calls_of(configurable))
         return any(
             self._positions[other.key] > self._positions[binding.key] or other.source is binding.source is Source.FILE
             for other in self._replacing(binding.key)

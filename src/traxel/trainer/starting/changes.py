@@ -31,12 +31,14 @@ class Given(NamedTuple):
       defaults: Of those that are the trainer's own arguments.
       bindings: The front end's names and text for them.
       unbound: The names among `bindings` that hold a default.
+      owners: The trainer's classes and the entry points. A setting may be bound under any of these names.
     """
 
     values: Mapping[str, Any]
     defaults: Mapping[str, Any]
     bindings: Mapping[str, str]
     unbound: Collection[str]
+    owners: Collection[str]
 
 
 def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
@@ -45,6 +47,7 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
     A setting that was added to Traxel after the checkpoint was written is no change while it has its default.
     """
     old_text, new_text = (checkpoint.bindings, now.bindings) if checkpoint.bindings and now.bindings else ({}, {})
+    old_text = _under_new_names(old_text, new_text, now.owners)
     bound = {_last_part(name) for name in (*old_text, *new_text)}
     old_values, changed = checkpoint.settings, {}
     for name in (old_values.keys() | now.values.keys()) - bound - set(OF_THE_START):
@@ -63,6 +66,18 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
         if not is_same and _last_part(name) not in OF_THE_START:
             changed[name] = old, new
     return [Change(checkpoint.step, name, *changed[name]) for name in sorted(changed)]
+
+
+def _under_new_names(old: Mapping[str, str], new: Mapping[str, str], owners: Collection[str]) -> dict[str, str]:
+    """`AWR.beta` and `MyAwr.beta` are one setting, so a binding that has moved is compared with its former self."""
+
+    def settings_only_in(names: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
+        parts = {name: re.split("[./]", name) for name in names if name not in others and "." in name}
+        return {setting: name for name, (*_, owner, setting) in parts.items() if owner in owners}
+
+    gone, added = settings_only_in(old, new), settings_only_in(new, old)
+    renamed = {name: added[setting] for setting, name in gone.items() if setting in added}
+    return {renamed.get(name, name): text for name, text in old.items()}
 
 
 def net_changes_at(step: int, changes: Sequence[Change]) -> list[Change]:

@@ -23,6 +23,7 @@ class Provenance:
       values: The settings as they were given.
       settings: The same as plain data.
       bindings: The front end's names and text for them.
+      owners: The names under which those may stand for a setting.
       fingerprints: A digest of each set of data.
       changes: Every setting that was changed on a resume of this run.
       budget_step: The step that the run is on its way to.
@@ -31,6 +32,7 @@ class Provenance:
     def __init__(self, path: Path | None, given: Given, fingerprints: Mapping[str, str], n_devices: int) -> None:
         self.values, self.bindings, self.fingerprints = dict(given.values), dict(given.bindings), dict(fingerprints)
         self.settings: dict[str, Any] = describe(self.values)
+        self.owners = given.owners
         self.changes: list[Change] = []
         self.budget_step: int | None = None
         self._path, self._given, self._n_devices = path, given._replace(values=self.values), n_devices

@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,12 +26,14 @@ class Notes(NamedTuple):
       mode: The subfolder for the HParams tab, which shows only the metrics that lie with the settings.
       settings: As they were given.
       bindings: gin's text for each.
+      owners: The names under which a binding may repeat a setting.
       changes: Those of all the run's resumes.
     """
 
     mode: str
     settings: Mapping[str, Any]
     bindings: Mapping[str, str]
+    owners: Collection[str]
     changes: Sequence[object]
 
 
@@ -132,8 +134,8 @@ class Summaries:
         for inherited in self.history.modes if self.owes_curves else ():
             self.writer(inherited)
         self.owes_curves = False
-        mode, settings, bindings, changes = self._notes
-        repeated = {f"{owner}.{name}" for owner in (settings["trainer"], "train", "train_rl") for name in settings}
+        mode, settings, bindings, owners, changes = self._notes
+        repeated = {f"{owner}.{name}" for owner in owners for name in settings}
         bound = {name: _bound_value(text, bindings) for name, text in bindings.items() if name not in repeated}
         self.writer(mode).hparams(bound | dict(settings))
         if changes:
