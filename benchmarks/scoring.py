@@ -1,4 +1,4 @@
-"""Scores what `load_policy` or `load_model` gives back. Policies play Gymnasium's own environments, never the twins."""
+"""Scores what `load_policy` or `load_model` gives back. Policies play Gymnasium's environments, never the JAX ports."""
 
 import lzma
 

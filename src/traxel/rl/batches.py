@@ -159,4 +159,4 @@ def to_space_type(space: Any, actions: Any) -> Any:
 
 
 def misfit_error(space: Space, problem: object) -> UsageError:
-    return UsageError(f"An observation does not fit the space {space}: {problem}. Mend one or the other.")
+    return UsageError(f"An observation does not fit the space {space}: {problem}. Fix one or the other.")

@@ -56,7 +56,7 @@ def check(report: Report, start_step: int, end_step: int, n_envs: int) -> None:
         if faults:
             index, source = min(faults)
             what = f"the {source} from environment {index % n_envs}"
-            raise non_finite_error(what, start_step + index + 1, "Mend the environment, or wrap it to bound the value.")
+            raise non_finite_error(what, start_step + index + 1, "Fix the environment, or wrap it to bound the value.")
     for tag, values in report.metrics.items():
         if "loss" in tag and not np.isfinite(values).all():
             raise non_finite_error(f"the loss {tag}", end_step, "Try a lower learning rate, or smaller rewards.")

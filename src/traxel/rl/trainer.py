@@ -27,7 +27,7 @@ from traxel.rl.envs.registry import (
     open_env,
     stored_env,
 )
-from traxel.rl.envs.video import FilmedEnv
+from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, EvaluationSettings, StopAtReturn
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape
 from traxel.rl.experience.experience import Experience, FusedCall
@@ -249,7 +249,7 @@ class PolicyBasedTrainer(Trainer):
         return True
 
     def _make_evaluation(self, env: Any, env_settings: EnvSettings) -> Evaluation:
-        settings, filmed = self._shared.evaluation, None
+        settings, video_env = self._shared.evaluation, None
         n_rounds = math.ceil(settings.n_eval_episodes / self._problem.n_envs)
         opened = self._open_env(env, env_settings, math.ceil(settings.n_eval_episodes / n_rounds))
         check_same_spaces(self._problem, opened, "eval_env", "train_env" if self._collector else "the dataset")
@@ -265,10 +265,15 @@ class PolicyBasedTrainer(Trainer):
                 raise UsageError(
                     "eval_video_steps would be ignored, since should_write_summaries is False. Set it to 0."
                 )
-            filmed = FilmedEnv(env, env_settings)
-            self._resources.callback(filmed.close)
+            video_env = VideoEnv(env, env_settings)
+            self._resources.callback(video_env.close)
         return Evaluation(
-            opened, filmed, self._solution.algorithm.actor, self.devices, settings, self._shared.collection.clip_rewards
+            opened,
+            video_env,
+            self._solution.algorithm.actor,
+            self.devices,
+            settings,
+            self._shared.collection.clip_rewards,
         )
 
 

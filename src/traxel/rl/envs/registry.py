@@ -96,6 +96,13 @@ def is_ready_made(env: Any) -> bool:
     return hasattr(env, "step") and not inspect.isclass(env) and not isinstance(env, CompiledEnv)
 
 
+def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
+    """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
+    if isinstance(env, EnvGroup):
+        return env.time_limit()
+    return env.declared_limit if isinstance(env, GymnaxEnv) else env.max_episode_steps
+
+
 def stored_env(env: Any, settings: EnvSettings) -> dict[str, Any] | None:
     """Returns an id and its arguments with secrets hidden, or None if plain data cannot say how to make it."""
     kwargs = settings.env_kwargs or {}

@@ -17,8 +17,8 @@ from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_ready_made,
 _DEFAULT_FRAME_RATE = 30
 
 
-class FilmedEnv(LocalEnvs):
-    """One environment. It draws nothing until `film` is called."""
+class VideoEnv(LocalEnvs):
+    """One environment. It draws nothing until `record` is called."""
 
     def __init__(self, env: Any, settings: EnvSettings) -> None:
         if is_gymnasium_id(env) or _takes_render_mode(env):
@@ -37,7 +37,7 @@ class FilmedEnv(LocalEnvs):
         self.frames_per_second: float = getattr(group.first, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE
         self._n_episodes_left, self._is_recording, self._has_just_reset = 0, False, False
 
-    def film(self, n_episodes: int, add_frame: Callable[[Any], None]) -> None:
+    def record(self, n_episodes: int, add_frame: Callable[[Any], None]) -> None:
         """Passes on every state of the next episodes, the last ones included, as RGB bytes."""
         self._n_episodes_left, self._add_frame = n_episodes, add_frame
 

@@ -12,7 +12,8 @@ from traxel.rl.collectors.factory import make_evaluator
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.envs.jax.compiled import CompiledEnv
-from traxel.rl.envs.video import FilmedEnv
+from traxel.rl.envs.registry import time_limit
+from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.wrapper_statistics import normalizing_by
 from traxel.rl.types import Actor
 from traxel.settings import checks
@@ -51,7 +52,7 @@ class EvaluationSettings(Settings):
       eval_temperatures: 0 is the greedy policy, and 1 the one that collects.
       max_timestep_eval: Cuts an evaluation episode at this length. 'auto' leaves it to the environment's own
         time limit, or cuts at 20,000 if it declares none. None never cuts.
-      eval_video_steps: If above 0, each evaluation also films an episode for TensorBoard, cut at this length.
+      eval_video_steps: If above 0, each evaluation also records a video of an episode for TensorBoard, cut at this length.
       stop_at_return: Ends the run once an evaluation's mean return, at the lowest temperature, is this or more.
     """
 
@@ -98,37 +99,35 @@ def step_cap_for(env: CompiledEnv | EnvGroup, max_timestep_eval: int | str | Non
     return max(USUAL_STEP_CAP, int(time_limit(env) or 0) + 1)
 
 
-def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
-    return env._time_limit() if isinstance(env, CompiledEnv) else env.time_limit()
-
-
 class Evaluation:
-    """Scores a policy at each temperature, and films it if there is a `filmed` environment."""
+    """Scores a policy at each temperature, and records a video if there is a `video_env`."""
 
     def __init__(
         self,
         env: CompiledEnv | EnvGroup,
-        filmed: FilmedEnv | None,
+        video_env: VideoEnv | None,
         actor: Actor,
         devices: Devices,
         settings: EvaluationSettings,
         clip_rewards: bool,
     ) -> None:
-        self._temperatures, self._env, self._filmed = settings.eval_temperatures, env, filmed
+        self._temperatures, self._env, self._video_env = settings.eval_temperatures, env, video_env
         self.tags = [tag for temperature in self._temperatures for tag in _tags_at(temperature)]
         step_cap = step_cap_for(env, settings.max_timestep_eval)
         self._scorer = make_evaluator(env, actor, devices, settings.n_eval_episodes, step_cap, clip_rewards)
-        if filmed:
-            self._camera = make_evaluator(filmed, actor, devices, 1, settings.eval_video_steps, clip_rewards=False)
+        if video_env:
+            self._video_player = make_evaluator(
+                video_env, actor, devices, 1, settings.eval_video_steps, clip_rewards=False
+            )
             # What cannot be drawn should say so now, and not after the first epochs.
-            filmed.reset(np.ones(1, bool), np.zeros(1, np.int64))
-            filmed.render()
+            video_env.reset(np.ones(1, bool), np.zeros(1, np.int64))
+            video_env.render()
 
     def run(
         self, learner: Learner, statistics: Statistics, seed: int, step: int, writer: SummaryWriter
     ) -> dict[str, float]:
         """`statistics` are those of training's normalizing wrappers."""
-        with normalizing_by(self._env, statistics), normalizing_by(self._filmed, statistics):
+        with normalizing_by(self._env, statistics), normalizing_by(self._video_env, statistics):
             return self._run(learner, seed, step, writer)
 
     def _run(self, learner: Learner, seed: int, step: int, writer: SummaryWriter) -> dict[str, float]:
@@ -137,14 +136,14 @@ class Evaluation:
             played = self._scorer.play(learner, seed, temperature)
             raw, processed, length, is_cut = (np.asarray(x, np.float64) for x in played)
             if not np.isfinite(raw).all():
-                raise non_finite_error("a reward or observation in evaluation", step, "Mend the environment.")
+                raise non_finite_error("a reward or observation in evaluation", step, "Fix the environment.")
             values = raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean(), is_cut.sum()
             scores |= zip(_tags_at(temperature), map(float, values), strict=True)
-            if self._filmed:
+            if self._video_env:
                 frames: list[Any] = []
-                self._filmed.film(1, frames.append)
-                self._camera.play(learner, seed, temperature)
-                writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._filmed.frames_per_second)
+                self._video_env.record(1, frames.append)
+                self._video_player.play(learner, seed, temperature)
+                writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._video_env.frames_per_second)
                 frames.clear()
         return scores
 

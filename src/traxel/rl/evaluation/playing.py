@@ -14,7 +14,7 @@ from traxel.rl.envs.arguments import check_env_kwargs
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_same_env, open_env
-from traxel.rl.envs.video import FilmedEnv
+from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import step_cap_for
 from traxel.rl.evaluation.video_files import video_file
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
@@ -98,14 +98,14 @@ def play(
         raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
     env, env_settings = choose_env(env, checkpoint, settings)
     # With one environment, the first episodes are the same however many follow, with a video or without.
-    opened = FilmedEnv(env, env_settings) if recording.video else open_env(env, env_settings, default_n_envs=1)
+    opened = VideoEnv(env, env_settings) if recording.video else open_env(env, env_settings, default_n_envs=1)
     with contextlib.ExitStack() as cleanup:
         devices, step_cap = Devices(1), cleanup.enter_context(as_in_training(opened, network, checkpoint, settings))
-        if isinstance(opened, FilmedEnv) and recording.video:
+        if isinstance(opened, VideoEnv) and recording.video:
             add_frame = cleanup.enter_context(
                 video_file(recording.video, opened.frames_per_second, recording.overwrite)
             )
-            opened.film(recording.n_video_episodes or 1, add_frame)
+            opened.record(recording.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
     return score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))

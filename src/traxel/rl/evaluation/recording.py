@@ -13,8 +13,7 @@ from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.minari_writing import check_destination, write_minari
 from traxel.rl.datasets.played import Played, episodes_in
-from traxel.rl.envs.registry import open_env, stored_env
-from traxel.rl.evaluation.periodic import time_limit
+from traxel.rl.envs.registry import open_env, stored_env, time_limit
 from traxel.rl.evaluation.playing import PlaySettings, Score, as_in_training, check_return, choose_env, score_of
 from traxel.rl.networks.exported import LoadedNetwork
 from traxel.rl.replay.cells import Cells

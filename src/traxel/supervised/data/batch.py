@@ -73,7 +73,7 @@ def checked(batch: Batch, origin: Origin, id_to_mask: int | None = None) -> Batc
         weights = _narrowed("weights", batch.weights, origin).astype(np.float32)
         if weights.min() < 0:
             raise UsageError(
-                f"The weights of {origin.name} are negative in example {origin.first(weights < 0)}. Mend it."
+                f"The weights of {origin.name} are negative in example {origin.first(weights < 0)}. Fix it."
             )
     if id_to_mask is not None:
         weights = spread(weights, targets.shape, origin.name) * (targets != id_to_mask)
@@ -119,7 +119,7 @@ def _narrowed(what: str, wide: npt.NDArray[Any], origin: Origin) -> npt.NDArray[
         )
     if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
         raise UsageError(
-            f"The {what} of {origin.name} are not finite in example {origin.first(~is_finite)}. Mend or drop it."
+            f"The {what} of {origin.name} are not finite in example {origin.first(~is_finite)}. Fix or drop it."
         )
     return array
 

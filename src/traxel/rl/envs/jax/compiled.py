@@ -46,10 +46,6 @@ class CompiledEnv(abc.ABC):
     def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
         """Takes one action. It never resets: the final observation is needed for bootstrapping."""
 
-    def _time_limit(self) -> int | None:
-        """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
-        return self.max_episode_steps
-
 
 def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:
     """Returns the states, the observations and their misfits."""

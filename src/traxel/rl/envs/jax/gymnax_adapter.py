@@ -40,16 +40,13 @@ class GymnaxEnv(CompiledEnv):
         except (TypeError, ValueError, NotImplementedError) as error:
             fail_to_make(repr(env_id), error, "Check env_kwargs.", options)
         self._parameters = parameters.replace(**{key: x for key, x in options.items() if key in fields})
-        self._declared_limit = int(getattr(self._parameters, _TIME_LIMIT))
+        self.declared_limit = int(getattr(self._parameters, _TIME_LIMIT))
         # Some environments' rules or observations depend on the limit. Only MinAtar's and classic control's do not.
         if name.endswith("-MinAtar") or "classic_control" in type(self._env).__module__:
-            self.max_episode_steps = self._declared_limit
+            self.max_episode_steps = self.declared_limit
             self._parameters = self._parameters.replace(**{_TIME_LIMIT: np.iinfo(np.int32).max})
         self.observation_space = _as_gymnasium(self._env.observation_space(self._parameters))
         self.action_space = _as_gymnasium(self._env.action_space(self._parameters))
-
-    def _time_limit(self) -> int | None:
-        return self._declared_limit
 
     def reset(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         with jax.numpy_rank_promotion("allow"):
