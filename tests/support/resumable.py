@@ -14,6 +14,7 @@ import optax
 from flax import linen
 
 from examples.gan import GAN
+from tests.support.curricula import wrapped
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
@@ -135,6 +136,15 @@ def small_cloning(env, folder, **settings):
     return BehaviorCloning(env, output_dir=folder, random_seed=0, n_interactions_per_epoch=16, batch_size=8, **settings)
 
 
+class Curriculum(TrainingStepCallback):
+    """Has no state of its own. An epoch is 8 steps of each environment, so most calls fall in mid-episode."""
+
+    def on_step_end(self, step):
+        distances = self.loop.call_envs("distance")
+        self.loop.log_summary({"distance": sum(distances)}, "curriculum", stdout=False)
+        self.loop.call_envs("harder", by=0.25 if distances[0] > distances[1] else 0.5)
+
+
 OFFLINE = {"dataset": SHARDS, "n_resident_shards": 1, "redraw_every_n": 2, "max_timestep": None}
 SERIALIZED = {
     "model": tiny_serialized_policy(n_layers=1, observation_range=(-2, 2)),
@@ -150,6 +160,7 @@ CASES = {
     "ppo-compiled": ppo("Pendulum-v1"),
     "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),
     "ppo-workers": ppo("CartPole-v1", n_workers=1, work_beside_workers=True, async_mode=True),
+    "ppo-curriculum": ppo(wrapped, n_workers=1, work_beside_workers=True, callbacks=[Curriculum]),
     "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),

@@ -37,7 +37,7 @@ def train_vmapped(traces: Mapping[TrainLoop, Trace], give_up: GiveUp) -> None:
         results = program([jax.tree.leaves((call or stand_in).arguments) for call in calls])
         for call, result in zip(calls, results, strict=True):
             if call:
-                call.epoch.result = result
+                call.epoch.offer(call.arguments, result)
 
     run_together(loops, compute_epochs, give_up)
 

@@ -275,6 +275,48 @@ def test_a_wrappers_own_state_goes_on_top_of_a_replay(drive):
     assert (driver.collector.resume(0, results[-1][1]), driver.call("n_resets")) == (None, n_resets)
 
 
+def test_a_life_that_is_lost_just_after_a_resume_counts():
+    class Dying(Endless):
+        def reset(self, **options):
+            self.lives = 99
+            return super().reset(**options)[0], {"lives": self.lives}
+
+        def step(self, action):
+            self.lives -= action
+            return *super().step(action)[:4], {"lives": self.lives}
+
+        def get_resume_state(self):
+            return self.lives
+
+        def set_resume_state(self, state):
+            self.lives = state
+
+    envs, seeds = open_env(Dying, EnvSettings(n_envs=2)), np.zeros(2, int)
+    envs.reset(np.ones(2, bool), seeds)
+    envs.step(np.array([1, 1]))
+    states = envs.get_resume_states()
+    envs.reset(np.ones(2, bool), seeds)
+    assert (envs.set_resume_states(states), envs.step(np.array([0, 1])).lost_life.tolist()) == (True, [False, True])
+
+
+def test_a_vector_environment_that_resets_itself_keeps_its_states_for_new_episodes(drive):
+    driver = drive(lambda: wrappers.vector.ClipReward(SyncVectorEnv([Endless] * 2), 0, 1))
+    (_, saved), positions = driver.teach([1])[0], driver.call("position")
+    driver.play(2)
+    assert "resets itself" in driver.collector.resume(0, saved)
+    assert (driver.call("position"), driver.call("first_level")) == (positions, [1.5, 1.5])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*ERROR")
+def test_what_an_async_vector_environment_cannot_do_is_said(drive):
+    driver = drive(AsyncVectorEnv([Endless], context="forkserver"))
+    with pytest.raises(UsageError, match="cannot hand each environment its own state"):
+        driver.state()
+    with pytest.raises(RunError, match=r"ZeroDivisionError.*With n_workers"):
+        driver.call("distance_per_episode")
+
+
 def test_half_of_the_protocol_is_refused(drive):
     class Half(Levels):
         get_resume_state = Endless.get_resume_state

@@ -226,17 +226,13 @@ class CompiledCollector(Collector):
 
 @dataclasses.dataclass
 class FusedEpoch:
-    """A `RunEpoch` that is one pure `function`, so that several runs can take their epochs in one call.
-
-    Attributes:
-      result: If that has been done, this run's part of it, which the next call returns.
-    """
+    """A `RunEpoch` that is one pure `function`, so that several runs can take their epochs in one call."""
 
     collector: CompiledCollector
     function: Callable[..., Tree]
     compiled_for: Callable[[Learner], Callable[..., Tree]]
     n_rounds: int
-    result: Tree = None
+    _offered: tuple[Tree, Tree] | None = None
 
     @property
     def runs_alone(self) -> bool:
@@ -255,13 +251,26 @@ class FusedEpoch:
             {},
         )
 
+    def offer(self, arguments: tuple[Any, ...], result: Tree) -> None:
+        """Takes this run's part of such a call. The user's code runs before the next epoch, and may make it stale."""
+        self._offered = arguments, result
+
     def __call__(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
-        result, self.result = self.result, None
-        if result is None or self.runs_alone:
-            *arguments, _ = self.arguments(learner, replay, epoch, clock)
-            result = self.compiled_for(learner)(*arguments, self.collector.parameters)
+        arguments = *self.arguments(learner, replay, epoch, clock)[:-1], self.collector.parameters
+        offered, self._offered = self._offered, None
+        result = offered[1] if offered and _are_same(offered[0], arguments) else self.compiled_for(learner)(*arguments)
         ((learner, replay), self.collector.play), reports = result
         return learner, replay, [reports]
+
+
+def _are_same(first: Tree, second: Tree) -> bool:
+    """Arrays on a device go by identity, since reading them would wait for it."""
+    structure: Any = jax.tree.structure(first)
+    return structure == jax.tree.structure(second) and all(
+        one is other
+        or (not (isinstance(one, jax.Array) or isinstance(other, jax.Array)) and np.array_equal(one, other))
+        for one, other in zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    )
 
 
 class CompiledEvaluator(Evaluator):

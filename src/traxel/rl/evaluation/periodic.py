@@ -52,7 +52,7 @@ class EvaluationSettings(Settings):
       eval_temperatures: 0 is the greedy policy, and 1 the one that collects.
       max_timestep_eval: Cuts an evaluation episode at this length. 'auto' leaves it to the environment's own
         time limit, or cuts at 20,000 if it declares none. None never cuts.
-      eval_video_steps: If above 0, each evaluation also records a video of an episode for TensorBoard, cut at this length.
+      eval_video_steps: If above 0, each evaluation also records a video for TensorBoard, cut at this length.
       stop_at_return: Ends the run once an evaluation's mean return, at the lowest temperature, is this or more.
     """
 
