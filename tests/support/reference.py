@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import inspect
 
 import traxel
@@ -55,7 +56,7 @@ def members_of(kind, listed):
         is_own = owner.__module__.startswith("traxel") and not any(hasattr(base, name) for base in bases)
         if name.startswith("_") or not is_own or name in FOR_TRAXEL_ALONE.get(kind.__name__, ()):
             continue
-        if isinstance(vars(owner)[name], property):
+        if isinstance(vars(owner)[name], property | functools.cached_property):
             yield name
         elif inspect.isroutine(member := getattr(kind, name)):
             yield name + signature_of(member)

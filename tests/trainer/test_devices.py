@@ -52,6 +52,8 @@ def compare(case):
             assert "all-reduce" in four.update.lower(learner, np.zeros(2, np.uint32), Clock(0.0)).compile().as_text()
         else:
             assert shard_shape(learner.weights["torso"]["dense_0"]["kernel"]) == (4, 8)
+            values = [trainer.policy.value(np.ones(4)) for trainer in (one, four)]
+            np.testing.assert_allclose(*values, atol=1e-3)
         if case in ("ppo", "dqn"):
             assert shard_shape(source["collector"].observation) == (1, 4)
         if case in ("dqn", "awr"):

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import os
 import platform
 
@@ -11,7 +12,8 @@ import optax
 import pytest
 
 import traxel
-from tests.support.runs import small_loop, small_ppo
+from tests.support.runs import record_of, small_loop, small_ppo
+from tests.trainer.test_subclassing import Halving
 from traxel import UsageError
 from traxel._xla import cpu_rewrites, numpy_program
 
@@ -59,6 +61,26 @@ def test_no_trick_is_used_and_only_the_rounding_changes(tmp_path, monkeypatch, t
     has_glibc = platform.libc_ver()[0] == "glibc"
     assert set(tricks) == {"rewrites", "numpy", "compiler options", *["malloc"] * has_glibc}
     jax.tree.map(lambda first, second: np.testing.assert_allclose(first, second, atol=1e-5), plain, quick)
+
+
+def test_the_runs_of_a_group_train_in_turn(tmp_path, monkeypatch, tricks, compilations):
+    monkeypatch.setenv(VARIABLE, "1")
+    runs = traxel.train_group(functools.partial(small_ppo, **SGD), tmp_path, 16, n_seeds=2, random_seed=0)
+    assert [record_of(run)["step"] for run in runs[""]] == [16, 16]
+    assert not tricks
+    assert not any("every_run" in each["fun_name"] for each in compilations)
+
+
+@pytest.mark.parametrize(("before", "after"), ["01", "10", "11"])
+def test_a_resume_in_the_other_mode_says_that_it_is_inexact(tmp_path, monkeypatch, messages, before, after):
+    for value in before, after:
+        monkeypatch.setenv(VARIABLE, value)
+        with Halving(tmp_path) as trainer:
+            trainer.run(1)
+        assert record_of(tmp_path)["is_plain_jax"] == (value == "1")
+    assert (f"inexact: rounding differs between the checkpoint's {VARIABLE}={before}" in messages.text) == (
+        before != after
+    )
 
 
 @pytest.mark.parametrize("value", ["true", "", "2"])

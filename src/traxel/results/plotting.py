@@ -28,7 +28,7 @@ Lines = dict[tuple[str, str], dict[str, Line]]
 
 MAX_PANELS = 36
 _LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "metrics/*")
-_TIMINGS = ("timing/*", "*_per_second")
+_TIMINGS = ("timing/*", "training/steps per second")
 _N_COLOURS = 10
 _DASHES = ("-", "--", ":", "-.")
 

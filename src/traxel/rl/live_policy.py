@@ -10,6 +10,7 @@ from traxel.errors import UsageError
 from traxel.inference.trained import Loaded
 from traxel.models.model import Tree
 from traxel.rl.envs.host.group import EnvGroup
+from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.envs.registry import EnvSettings, is_ready_made, is_same_env, open_env
 from traxel.rl.evaluation.playing import PlaySettings
 from traxel.rl.networks.base import PolicyNetwork
@@ -23,17 +24,17 @@ class Training(NamedTuple):
     """What a policy sees of its trainer.
 
     Attributes:
-      position: Returns the learner, which is another object whenever the weights are, and the step. It is quick.
+      position: Returns the learner and the wrappers' statistics, each a new object when it changes, and the step.
       snapshot: Returns a copy of the present weights, with all else that inference needs.
       eval_env, eval_env_kwargs: What the trainer evaluates on, or would.
-      envs_in_use: Returns the identities of the environments that training steps, and of all that the trainer has open.
+      envs_in_use: Returns the environments that training steps, and all that the trainer has open.
     """
 
-    position: Callable[[], tuple[Learner, int]]
+    position: Callable[[], tuple[Learner, Statistics, int]]
     snapshot: Callable[[], Checkpoint]
     eval_env: Any
     eval_env_kwargs: dict[str, Any] | None
-    envs_in_use: Callable[[], tuple[frozenset[int], frozenset[int]]]
+    envs_in_use: Callable[[], tuple[list[EnvGroup], list[EnvGroup]]]
 
 
 class LivePolicy(Policy):
@@ -44,23 +45,31 @@ class LivePolicy(Policy):
 
     def __init__(self, network: PolicyNetwork, training: Training) -> None:
         self._training, self._follows_training = training, True
-        self._learner, self._step = training.position()
-        snapshot = training.snapshot()
-        with jax.core.eval_context():
+        self._position = training.position()
+        with jax.core.eval_context():  # The caller may be inside `jax.jit`, whose tracers must not be kept.
+            snapshot = self._snapshot()
             super().__init__(snapshot, network, seed=derive_seed(snapshot.settings["random_seed"], "policy"))
         self._refresh = self._actor.refresh and jax.jit(self._actor.refresh)
 
     def _current(self) -> Loaded:
         if self._follows_training:
-            learner, step = self._training.position()
-            if learner is not self._learner or step != self._step:
-                # The caller may be inside `jax.jit`, whose tracers must not be kept.
+            now, before = self._training.position(), self._position
+            if now[0] is not before[0] or now[1] is not before[1] or now[2] != before[2]:
                 with jax.core.eval_context():
-                    self._load(self._training.snapshot())
-                    self._learner, self._step = learner, step
+                    self._load(self._snapshot())
+                    self._position = now
                     if self._carry is not None:
                         self._carry = self._up_to_date(self._carry)
         return self._loaded
+
+    def _snapshot(self) -> Checkpoint:
+        learner, _, _ = self._training.position()
+        if any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(learner.weights)):
+            raise UsageError(
+                "The trainer is in mid-epoch, or failed there, and an update has reused its weights' memory. Between "
+                "epochs, take a copy with policy.with_weights({}); after a failure, use load_policy on the run."
+            )
+        return self._training.snapshot()
 
     def _start_from(self, snapshot: Checkpoint) -> None:
         self._follows_training = False
@@ -86,7 +95,7 @@ class LivePolicy(Policy):
         opened = open_env(env, EnvSettings(env_kwargs=settings.env_kwargs), default_n_envs=1)
         if not isinstance(opened, EnvGroup):
             return
-        if opened.identities & (stepped if is_ready_made(env) else held):
+        if any(opened.identities & group.identities for group in (stepped if is_ready_made(env) else held)):
             raise UsageError(
                 "The policy would play the very environment that the trainer is using. Pass another as `env`, "
                 "or a function that returns a new one each time."

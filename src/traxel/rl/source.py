@@ -36,16 +36,22 @@ class RLSource(Source):
     def __init__(self, collector: Collector | None, experience: Experience, dump: Dump | None) -> None:
         self.collector, self.experience, self.dump = collector, experience, dump
         self._first_statistics: Statistics = {}
+        self.note_statistics()
 
     def statistics(self) -> Statistics:
-        """Returns those of the environments' normalizing wrappers."""
-        return self.collector.statistics() if self.collector else {}
+        """Returns those of the normalizing wrappers. It asks no worker or host, so it works alone and when closed."""
+        return self._statistics
+
+    def note_statistics(self) -> None:
+        """Every host calls it whenever the environments have moved."""
+        self._statistics = self.collector.statistics() if self.collector else {}
 
     def start(self, start: Start) -> Learner:
         # Weights mean nothing without the statistics that their inputs were normalized by.
         origin = start.restored or (start.init_checkpoint and self.statistics() and find_weights(start.init_checkpoint))
         self._first_statistics = statistics_of(origin) if origin else {}
         episodes_go_on = self._start_collector(start)
+        self.note_statistics()
         learner = self.experience.start(start.learner, start.seed, start.resumed, episodes_go_on)
         self._start_dump(None if start.is_new_branch else start.resumed, episodes_go_on)
         return learner

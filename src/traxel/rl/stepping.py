@@ -49,6 +49,7 @@ class EpochStepping(Stepping):
         trainer = self._trainer
         self._taken.append(self._source.experience.run_epoch(trainer.learner, trainer.epoch, clock))
         trainer.learner = self._taken[-1].learner
+        self._source.note_statistics()
 
     def advance(self, clock: Clock) -> None:
         trainer, callbacks, collector = self._trainer, self._callbacks, self._source.collector

@@ -32,8 +32,10 @@ from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, Evaluation
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape
 from traxel.rl.experience.experience import Experience, FusedCall
 from traxel.rl.experience.fresh import FreshExperience
+from traxel.rl.live_policy import LivePolicy, Training
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
+from traxel.rl.policy import Policy
 from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.source import RLSource
 from traxel.rl.spaces import Space, check_same_spaces
@@ -103,7 +105,7 @@ class PolicyBasedTrainer(Trainer):
         self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
         self._train_env, self._eval_env = train_env, eval_env
         self._body = with_world_models_body(shared.body, places)
-        self._open_identities: set[int] = set()
+        self._env_groups: list[EnvGroup] = []
         super().__init__(output_dir, **flat_values(shared.run))
         if self._collector:
             is_compiled = self.settings["env_backend"] == "compiled"
@@ -113,6 +115,26 @@ class PolicyBasedTrainer(Trainer):
     @abc.abstractmethod
     def solve(self, problem: Problem) -> Solution:
         """Builds the algorithm, with its network and optimizers."""
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """As `load_policy` gives one, but it always has the present weights. Using it never changes training."""
+        if self._run.why_unusable == NOT_STARTED:
+            raise UsageError("There is no policy before the run has started. Use it after reset, or in a step hook.")
+        env, settings = self._played
+
+        def envs_in_use() -> tuple[list[EnvGroup], list[EnvGroup]]:
+            groups = [] if self._is_closed else self._env_groups
+            return [group for group in groups if group is self._stepped_env], groups
+
+        training = Training(
+            lambda: (self.learner, self._source.statistics(), self.step),
+            self._inference_checkpoint,
+            env,
+            settings.env_kwargs,
+            envs_in_use,
+        )
+        return LivePolicy(self._solution.network, training)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls a method of every training environment, wherever it runs, and returns their answers in order."""
@@ -124,7 +146,9 @@ class PolicyBasedTrainer(Trainer):
         self._run.require_usable()
         if self._collector is None:
             raise UsageError("A run on a dataset has no training environments to call. Leave call_envs out.")
-        return self._collector.call_envs(checks.text("The method's name", name), args, kwargs)
+        answers = self._collector.call_envs(checks.text("The method's name", name), args, kwargs)
+        self._source.note_statistics()
+        return answers
 
     def init_learner(self, key: PRNGKeyArray) -> Learner:
         return self._solution.algorithm.init(key)
@@ -165,6 +189,7 @@ class PolicyBasedTrainer(Trainer):
         evaluation = shared.evaluation
         self._stepping = EpochStepping(self, self._callbacks, self._source, pace, n_envs, evaluation.eval_every_n)
         played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
+        self._stepped_env, self._played = env, played
         self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
         environments = {"environment": stored_env(*played), "train_environment": stored_env(train_env, shared.envs)}
         backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
@@ -222,12 +247,12 @@ class PolicyBasedTrainer(Trainer):
         opened = open_env(env, settings, default_n_envs, self._monitor.worker_setup)
         if isinstance(opened, EnvGroup):
             self._resources.callback(opened.close)
-            if opened.identities & self._open_identities:
+            if any(opened.identities & group.identities for group in self._env_groups):
                 raise UsageError(
                     "Evaluation would play the very environment that training is using. Make the factory return a "
                     "new one each time, pass another as eval_env, or set n_eval_episodes=0."
                 )
-            self._open_identities |= opened.identities
+            self._env_groups.append(opened)
         return opened
 
     def _should_evaluate(self, train_env: Any, eval_env: Any) -> bool:

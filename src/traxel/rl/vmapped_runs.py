@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import jax
 
 from traxel._xla.options import small_network_options
+from traxel._xla.switch import is_plain_jax
 from traxel._xla.vmapping import Trace, side_by_side
 from traxel.rl.experience.experience import FusedCall
 from traxel.rl.trainer import PolicyBasedTrainer
@@ -13,8 +14,8 @@ from traxel.trainer.running.train_loop import TrainLoop
 
 
 def trace_epoch(loop: TrainLoop) -> Trace | None:
-    """Returns None for a trainer whose epoch is not one pure function on one device."""
-    call = _next_call(loop)
+    """Returns None for a trainer whose epoch is not one pure function on one device, and in plain JAX."""
+    call = None if is_plain_jax() else _next_call(loop)
     return call and Trace(call.epoch.function, call.arguments)
 
 

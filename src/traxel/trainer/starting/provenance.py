@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from traxel._version import __version__
+from traxel._xla.switch import is_plain_jax
 from traxel.errors import UsageError
 from traxel.settings.describe import describe
 from traxel.trainer.checkpoints.format.checkpoint import Change, Checkpoint, LostRows
@@ -74,6 +75,7 @@ class Provenance:
         return checkpoint.replace(
             traxel_version=__version__,
             libraries=resuming.libraries(),
+            is_plain_jax=is_plain_jax(),
             n_devices=self._n_devices,
             budget_step=self.budget_step,
             settings=dict(self.settings),

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import jax
 import jaxlib
 
+from traxel._xla import switch
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints import history_log
 from traxel.trainer.checkpoints.format.checkpoint import Change, Checkpoint, LostRows
@@ -39,6 +40,11 @@ def report_inexactness(checkpoint: Checkpoint, n_devices: int) -> None:
         logger.warning(
             "The resume is inexact: rounding differs between the checkpoint's %d devices and these %d.",
             *(checkpoint.n_devices, n_devices),
+        )
+    elif checkpoint.is_plain_jax != switch.is_plain_jax():
+        logger.warning(
+            "The resume is inexact: rounding differs between the checkpoint's %s=%d and the present %d.",
+            *(switch.VARIABLE, checkpoint.is_plain_jax, switch.is_plain_jax()),
         )
     elif checkpoint.libraries not in (None, libraries()):
         logger.warning(

@@ -103,6 +103,7 @@ class Checkpoint:
     # What tells whether a resume is exact.
     traxel_version: str | None = None
     libraries: str | None = None
+    is_plain_jax: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)
     prefill_fingerprint: str | None = None
     losses: list[LostRows] = field(default_factory=list)

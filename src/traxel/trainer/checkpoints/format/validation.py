@@ -46,6 +46,7 @@ _IF_PRESENT = {
     "budget_step": (int, type(None)),
     "callbacks": dict,
     "fingerprints": {str: str},
+    "is_plain_jax": bool,
     "logged_curves": [[str]],
     "losses": [{"step": int, "log": str, "n_rows": int}],
     "stop_reason": _TEXT_OR_NONE,
