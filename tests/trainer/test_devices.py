@@ -57,7 +57,7 @@ def compare(case):
         if case in ("ppo", "dqn"):
             assert shard_shape(source["collector"].observation) == (1, 4)
         if case in ("dqn", "awr"):
-            assert shard_shape(four._source.experience._store.replay.cells.observation) == (25, 4)
+            assert shard_shape(four._source.experience._store.replay.transitions.observation) == (25, 4)
         return four.step
 
 

@@ -42,8 +42,8 @@ def test_acting_through_the_caches_equals_learning_from_windows_and_from_a_repla
 
         last, samples = jax.lax.scan(act, actor.refresh(weights, state, carry), (observations[:-1], done, noise))
         rollout = Rollout(observations[:-1], samples, np.zeros((7, 2), "f"), done, done, observations[1:], carry)
-        replay, slots, _ = store.ring.add(replay, rollout)
-        windows = in_a_row(network.history.in_windows(rollout).observation), store.ring.before(replay, slots[14:])[0]
+        replay, indices, _ = store.ring.add(replay, rollout)
+        windows = in_a_row(network.history.in_windows(rollout).observation), store.ring.before(replay, indices[14:])[0]
         return (
             last,
             replay,

@@ -22,10 +22,10 @@ from traxel.rl.experience.replayed import ReplayedExperience
 from traxel.rl.experience.stored import ShardSchedule, StoredExperience
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.problem import Problem, Solution
-from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.transitions import Transitions
 from traxel.rl.source import ReplaySource, RLSource
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import ReplayAlgorithm
@@ -202,11 +202,11 @@ class ReplayTrainer(PolicyBasedTrainer):
         self._replay_source = ReplaySource(self._collector, experience, self._dump, fingerprints, self._prefill)
         return self._replay_source
 
-    def _read_prefill(self, prefill: Prefill, capacity: int) -> Iterator[Cells]:
+    def _read_prefill(self, prefill: Prefill, capacity: int) -> Iterator[Transitions]:
         self._replay_source.prefill_fingerprint = prefill.dataset.fingerprint()
         return map(self._clipped, prefill.read(capacity, self._problem.observation_space, self._problem.action_space))
 
-    def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Cells]:
+    def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Transitions]:
         if dataset.fingerprint() != self._dataset_fingerprint:
             raise RunError(
                 f"The dataset {dataset.folder} has changed since this trainer opened it. Put it back; or start the run "
@@ -214,5 +214,9 @@ class ReplayTrainer(PolicyBasedTrainer):
             )
         return map(self._clipped, dataset.read(shard))
 
-    def _clipped(self, cells: Cells) -> Cells:
-        return cells._replace(reward=cells.reward.clip(-1, 1)) if self._shared.collection.clip_rewards else cells
+    def _clipped(self, transitions: Transitions) -> Transitions:
+        return (
+            transitions._replace(reward=transitions.reward.clip(-1, 1))
+            if self._shared.collection.clip_rewards
+            else transitions
+        )

@@ -30,7 +30,7 @@ from traxel.trainer.state import Learner
 from traxel.world_model.simple_learning import SimPLeLearning
 
 _MODEL_UPDATES_IN_A_PART = 100
-_MOST_NEW_CELLS = 512
+_MOST_NEW_TRANSITIONS = 512
 
 
 class Alternation(Experience):
@@ -77,7 +77,7 @@ class Alternation(Experience):
             name: saved.get(f"progress/{name}", np.zeros(2, np.int64)).copy()
             for name in ("model_updates", "simulated_epochs")
         }
-        self._has_play = bool((hosts.fetch(self._store.replay.cells.back) > 0).any())
+        self._has_play = bool((hosts.fetch(self._store.replay.transitions.previous_offset) > 0).any())
         self._totals = {tag: total.copy() for tag, total in under("totals", saved).items()}
         return learner
 
@@ -149,10 +149,10 @@ class Alternation(Experience):
 
     def _with_fitted_ranges(self, learner: Learner) -> Learner:
         replay, model = self._store.replay, learner.slots["world_model"]
-        slots = np.arange(min(2 * self._pace.epoch_size, self._store.ring.capacity))
-        (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, slots))
-        is_step = (n_real > 1) & (slots < int(replay.size))
-        pairs, rewards = observations[is_step, -2:], hosts.fetch(replay.cells.reward)[slots][is_step]
+        indices = np.arange(min(2 * self._pace.epoch_size, self._store.ring.capacity))
+        (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, indices))
+        is_step = (n_real > 1) & (indices < int(replay.size))
+        pairs, rewards = observations[is_step, -2:], hosts.fetch(replay.transitions.reward)[indices][is_step]
         state = self._learning.model.fitted_state(
             model.model_state, pairs, actions[is_step, -1], rewards, pairs[:, 1] - pairs[:, 0]
         )
@@ -175,6 +175,6 @@ class Alternation(Experience):
         """Also measures the model on the new play, which it has not been trained on."""
         ring, n = self._store.ring, rollout.reward.size
         replay, *_ = ring.add(replay, rollout)
-        slots = ring.slots_at(replay, jnp.arange(0, n, math.ceil(n / _MOST_NEW_CELLS)))
-        loss = self._learning.model_loss(model.weights, model.model_state, replay, slots, None)
+        indices = ring.indices_at(replay, jnp.arange(0, n, math.ceil(n / _MOST_NEW_TRANSITIONS)))
+        loss = self._learning.model_loss(model.weights, model.model_state, replay, indices, None)
         return loss, replay, reports.of_collecting(rollout, totals, self._should_keep_play)

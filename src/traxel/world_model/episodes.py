@@ -12,7 +12,7 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.models.world.ranges import Spaces, outside
 from traxel.models.world.world_model import WorldModel, has_given_range, spaces_of
-from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.transitions import Transitions
 from traxel.supervised.data.described import Described
 
 _MOST_CLIPPED = 0.05
@@ -33,13 +33,13 @@ class Episodes:
     n_left: npt.NDArray[np.int64]
 
     @classmethod
-    def of(cls, spaces: Spaces, episodes: Sequence[Cells]) -> Self:
-        cells = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+    def of(cls, spaces: Spaces, episodes: Sequence[Transitions]) -> Self:
+        transitions = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
         observations, actions = (
-            x.astype(value_range.blank().dtype) for x, value_range in zip(cells[:2], spaces, strict=True)
+            x.astype(value_range.blank().dtype) for x, value_range in zip(transitions[:2], spaces, strict=True)
         )
-        n_left = np.concatenate([np.arange(len(episode.back), 0, -1) for episode in episodes])
-        outcomes = np.stack([cells.reward, cells.terminated], axis=1, dtype=np.float32)
+        n_left = np.concatenate([np.arange(episode.n_rows, 0, -1) for episode in episodes])
+        outcomes = np.stack([transitions.reward, transitions.terminated], axis=1, dtype=np.float32)
         return cls(spaces, observations, actions, outcomes, n_left)
 
     def at(self, starts: Any, length: int) -> tuple[dict[str, Any], Any, Any]:

@@ -22,7 +22,7 @@ from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.rl.networks.distributions import Distribution, distribution_for
-from traxel.rl.replay.cells import Cells, take
+from traxel.rl.replay.transitions import Transitions, take
 from traxel.rl.types import Action, Actor
 from traxel.settings import checks, signatures
 from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
@@ -88,7 +88,7 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
         values = to_numbers(f"The values of series {number}", each)
         if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
             raise UsageError(f"Series {number} must be two or more finite numbers. Give a list of such series.")
-        episodes.append(Cells(values, *[np.zeros(len(values), np.int32)] * 5))
+        episodes.append(Transitions(values, *[np.zeros(len(values), np.int32)] * 5))
     return _as_inputs(Spaces(ValueRange.of(Box(-np.inf, np.inf, ())), ValueRange.of(Discrete(1))), episodes, cutting)
 
 
@@ -110,7 +110,7 @@ def sine_inputs(
     return series_inputs(series, **dataclasses.asdict(cutting))
 
 
-def _as_inputs(spaces: Spaces, episodes: Sequence[Cells], cutting: WindowSettings) -> Inputs:
+def _as_inputs(spaces: Spaces, episodes: Sequence[Transitions], cutting: WindowSettings) -> Inputs:
     share, n_steps, unit = cutting.eval_fraction, _n_steps(episodes), "episodes"
     training, held_out = _split(episodes, cutting)
     if _n_steps(training) < (1 - share) * n_steps / 2:  # As when the task never ends.
@@ -131,25 +131,25 @@ def _as_inputs(spaces: Spaces, episodes: Sequence[Cells], cutting: WindowSetting
     return Inputs(train_data, eval_data, cutting.batch_size)
 
 
-def _split(episodes: Sequence[Cells], cutting: WindowSettings) -> tuple[list[Cells], list[Cells]]:
+def _split(episodes: Sequence[Transitions], cutting: WindowSettings) -> tuple[list[Transitions], list[Transitions]]:
     """Returns those to train on, and those to hold out."""
     n_held_out = math.ceil(cutting.eval_fraction * len(episodes))
     mixed = [episodes[index] for index in np.random.default_rng(cutting.seed).permutation(len(episodes))]
     return mixed[n_held_out:], mixed[:n_held_out]
 
 
-def _n_steps(episodes: Sequence[Cells]) -> int:
-    return sum(len(episode.back) - 1 for episode in episodes)
+def _n_steps(episodes: Sequence[Transitions]) -> int:
+    return sum(episode.n_rows - 1 for episode in episodes)
 
 
-def _cut(episode: Cells, n_parts: int, window: int) -> list[Cells]:
+def _cut(episode: Transitions, n_parts: int, window: int) -> list[Transitions]:
     """Each step lies in one part. There are fewer parts if they would be shorter than a window."""
     n_steps = _n_steps([episode])
     ends = np.linspace(0, n_steps, 1 + max(1, min(n_parts, n_steps // (window - 1))), dtype=int)
     return [take(episode, slice(start, end + 1)) for start, end in itertools.pairwise(ends)]
 
 
-def _read(path: Path) -> tuple[Spaces, list[Cells]]:
+def _read(path: Path) -> tuple[Spaces, list[Transitions]]:
     dataset = open_dataset(path)
     spaces = Spaces(ValueRange.of(dataset.observation_space), ValueRange.of(dataset.action_space))
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
@@ -158,11 +158,11 @@ def _read(path: Path) -> tuple[Spaces, list[Cells]]:
             jnp.asarray(np.concatenate([each.action for each in episodes]))
         )
     )
-    parts = np.split(actions, np.cumsum([len(episode.back) for episode in episodes])[:-1])
+    parts = np.split(actions, np.cumsum([episode.n_rows for episode in episodes])[:-1])
     return spaces, [episode._replace(action=part) for episode, part in zip(episodes, parts, strict=True)]
 
 
-def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spaces, list[Cells]]:
+def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spaces, list[Transitions]]:
     env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
     try:
         spaces, distribution = (

@@ -14,8 +14,8 @@ from traxel.models.world.world_model import Steps, WorldModel
 from traxel.rl.algorithms.updates import repeat
 from traxel.rl.collectors.compiled import Player
 from traxel.rl.networks.distributions import Distribution
-from traxel.rl.replay.cells import take
-from traxel.rl.replay.ring import Replay, Ring, Slots
+from traxel.rl.replay.ring import Indices, Replay, Ring
+from traxel.rl.replay.transitions import take
 from traxel.rl.types import Algorithm, Metrics
 from traxel.settings import checks
 from traxel.settings.checks import Count, Settings
@@ -86,9 +86,9 @@ class SimPLeLearning:
         weights, state = as_model(self.model).init(key, self.example())
         return Learner(weights, state, self.optimizer.init(weights))
 
-    def steps_at(self, replay: Replay, slots: Slots) -> tuple[Steps, Array]:
-        """Returns the windows that end in these cells, and which are whole."""
-        (observations, samples, position), is_whole = self.ring.windows(replay, slots)
+    def steps_at(self, replay: Replay, indices: Indices) -> tuple[Steps, Array]:
+        """Returns the windows that end in these rows, and which are whole."""
+        (observations, samples, position), is_whole = self.ring.windows(replay, indices)
         actions = self.distribution.to_action(samples.reshape(-1, *samples.shape[2:])).reshape(
             *samples.shape[:2], *self.model.spaces.action.shape
         )
@@ -98,13 +98,15 @@ class SimPLeLearning:
         )
         return Steps(*parts, jnp.minimum(position + 1, samples.shape[1])), is_whole  # type: ignore[call-arg]
 
-    def model_loss(self, weights: Tree, state: Tree, replay: Replay, slots: Slots, key: PRNGKeyArray | None) -> Scalar:
-        """The mean over these cells, each predicted from those before it. It trains if given a key."""
-        steps, is_whole = self.steps_at(replay, slots)
+    def model_loss(
+        self, weights: Tree, state: Tree, replay: Replay, indices: Indices, key: PRNGKeyArray | None
+    ) -> Scalar:
+        """The mean over these rows, each predicted from those before it. It trains if given a key."""
+        steps, is_whole = self.steps_at(replay, indices)
         observations, actions, n_real = steps.from_the_start()
         outputs = self.predict(weights, state, {"observations": observations, "actions": actions}, key)
         is_last = jax.nn.one_hot(n_real - 1, observations.shape[1]) * (is_whole & (n_real > 1))[:, None]
-        outcomes = jnp.stack(take([replay.cells.reward, replay.cells.terminated], slots), axis=1)
+        outcomes = jnp.stack(take([replay.transitions.reward, replay.transitions.terminated], indices), axis=1)
         total, weight = weighted_total(
             "loss", world_model_loss, outputs, outcomes[:, None].repeat(observations.shape[1], axis=1), is_last
         )
@@ -114,14 +116,14 @@ class SimPLeLearning:
         self, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: Array
     ) -> tuple[Learner, Metrics]:
         def update(model: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
-            slots = self.ring.draw_uniformly(replay, key, self.settings.world_model_batch_size)
-            weights, optimizer_slots, _, metrics = self.optimizer.update(
+            indices = self.ring.draw_uniformly(replay, key, self.settings.world_model_batch_size)
+            weights, slots, _, metrics = self.optimizer.update(
                 model.weights,
                 model.slots,
                 clock,
-                lambda at: (self.model_loss(at, model.model_state, replay, slots, jax.random.fold_in(key, 1)), None),
+                lambda at: (self.model_loss(at, model.model_state, replay, indices, jax.random.fold_in(key, 1)), None),
             )
-            return model._replace(weights=weights, slots=optimizer_slots), {"simple/world_model_loss": metrics["loss"]}
+            return model._replace(weights=weights, slots=slots), {"simple/world_model_loss": metrics["loss"]}
 
         return repeat(update, model, key, n_updates)
 

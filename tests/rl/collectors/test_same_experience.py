@@ -135,11 +135,11 @@ def test_an_environment_that_is_always_ahead_is_cut_once_it_is_far_ahead(monkeyp
 def test_dqn_keeps_every_step_of_a_next_step_vector_environment(tmp_path):
     with small_dqn(lambda: gymnasium.make_vec("CartPole-v1", 16), tmp_path, n_envs=16, replay_capacity=2000) as dqn:
         dqn.run(960)
-    cells = replay_of(tmp_path)
-    position, _, angle, _ = cells["observation"].T
-    assert (int((cells["back"] > 0).sum()), int(cells["truncated"].sum())) == (960, 0)
-    np.testing.assert_array_equal(cells["terminated"], (abs(position) > 2.4) | (abs(angle) > np.radians(12)))
-    assert abs(cells["observation"][cells["back"] == 0]).max() <= 0.05
+    rows = replay_of(tmp_path)
+    position, _, angle, _ = rows["observation"].T
+    assert (int((rows["back"] > 0).sum()), int(rows["truncated"].sum())) == (960, 0)
+    np.testing.assert_array_equal(rows["terminated"], (abs(position) > 2.4) | (abs(angle) > np.radians(12)))
+    assert abs(rows["observation"][rows["back"] == 0]).max() <= 0.05
 
 
 SHARED = Track()

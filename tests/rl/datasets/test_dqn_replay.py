@@ -27,7 +27,7 @@ class Endless(Numbered):
 def drawable(trainer):
     """Returns the stack, action, reward and discount of every transition, by its last frame."""
     store = trainer._source.experience._store
-    batch = jax.device_get(store.ring.transitions(store.replay, jax.numpy.arange(store.ring.capacity), 0.5))
+    batch = jax.device_get(store.ring.n_step_transitions(store.replay, jax.numpy.arange(store.ring.capacity), 0.5))
     columns = batch.observation[..., 0, 0], batch.action[:, 0], np.round(100 * batch.reward), batch.discount
     return {row[0][-1]: row for row in zip(*(column[batch.is_whole].tolist() for column in columns), strict=True)}
 

@@ -95,7 +95,7 @@ def test_an_offline_run_goes_on_online_but_not_back(fork, tmp_path):
         trainer.run(16)
     assert trainer.history.latest("train", "training/n_updates") == (48, 12)
     assert trainer.history.latest("train", "training/replay_size")[1] > 120 + 16
-    with pytest.raises(UsageError, match="a replay of its own"):
+    with pytest.raises(UsageError, match="a replay buffer of its own"):
         small_dqn(Fork, tmp_path, dataset=fork, replay_capacity=300)
 
 

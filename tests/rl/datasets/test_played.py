@@ -4,7 +4,7 @@ from gymnasium import spaces
 from traxel.extend import Rollout
 from traxel.rl.datasets.played import Played, episodes_among
 from traxel.rl.networks.distributions import distribution_for
-from traxel.rl.replay.cells import take
+from traxel.rl.replay.transitions import take
 
 
 def test_a_record_of_play_is_cut_where_rows_are_lost_and_hands_each_row_over_once():

@@ -14,9 +14,9 @@ from traxel.extend import Rollout
 from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.heads import QNetwork
-from traxel.rl.replay.cells import take
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.transitions import take
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import to_named
 
@@ -37,7 +37,7 @@ class Driver:
         self.store = store = make_store(location)
         self.add = jax.jit(store.ring.add)
         self.everything = jax.jit(
-            lambda replay: store.ring.transitions(replay, jax.numpy.arange(CAPACITY), GAMMA, N_STEPS)
+            lambda replay: store.ring.n_step_transitions(replay, jax.numpy.arange(CAPACITY), GAMMA, N_STEPS)
         )
 
     def play(self, endings):
@@ -98,11 +98,11 @@ ROUNDS = st.lists(
 @settings(max_examples=25)
 @given(ROUNDS)
 def test_stacks_and_returns_stay_inside_episodes_even_after_a_reload(driver, endings):
-    episodes, n_cells = driver.play(endings)
-    expected, store = sorted(expected_transitions(episodes, range(n_cells - CAPACITY + 1, n_cells + 1))), driver.store
+    episodes, n_rows = driver.play(endings)
+    expected, store = sorted(expected_transitions(episodes, range(n_rows - CAPACITY + 1, n_rows + 1))), driver.store
     assert driver.drawn() == expected
     span = store.span()
-    assert (span.stop, len(span)) == (n_cells, min(n_cells, CAPACITY))  # Each observation is stored once.
+    assert (span.stop, len(span)) == (n_rows, min(n_rows, CAPACITY))  # Each observation is stored once.
     store.restore(to_named(store.state()), [(span.start, *store.read(span.start))], span.stop, False)
     assert driver.drawn() == expected
 
@@ -119,15 +119,15 @@ def saved_in_segments(store, n_rows):
 def priority_by_observation(store):
     span = store.span()
     values = np.ravel(store.replay.priorities.levels[0])[np.arange(span.start, span.stop) % store.ring.capacity]
-    return dict(zip(store.cells_at(np.arange(span.start, span.stop)).observation.tolist(), values, strict=True))
+    return dict(zip(store.transitions_at(np.arange(span.start, span.stop)).observation.tolist(), values, strict=True))
 
 
 @settings(max_examples=30)
 @given(ROUNDS, st.sets(st.integers(0, 7)) | st.just(set(range(8))), ROUNDS)
 def test_a_replay_that_lost_segments_keeps_the_rest_and_nothing_crosses_a_gap(driver, before, lost, after):
     episodes, n_seen = driver.play(before)
-    store, slots = driver.store, np.arange(CAPACITY)
-    weights = np.where(store.replay.cells.back > 0, np.float32(slots + 1), 0)
+    store, indices = driver.store, np.arange(CAPACITY)
+    weights = np.where(store.replay.transitions.previous_offset > 0, np.float32(indices + 1), 0)
     store.replay = store.replay._replace(priorities=jax.device_put(Priorities.of(weights)))
     old_priorities = priority_by_observation(store)
     state, segments, end_row = saved_in_segments(store, 5)
@@ -162,7 +162,10 @@ def test_a_replay_that_lost_segments_keeps_the_rest_and_nothing_crosses_a_gap(dr
     store.restore(*saved_in_segments(store, 7), True)
     in_use = np.arange(store.span().start, store.span().stop) % CAPACITY
     assert_identical(
-        *(x._replace(cells=take(x.cells, in_use), ahead=x.ahead[in_use]) for x in (whole, jax.device_get(store.replay)))
+        *(
+            x._replace(transitions=take(x.transitions, in_use), next_offset=x.next_offset[in_use])
+            for x in (whole, jax.device_get(store.replay))
+        )
     )
     assert driver.drawn() == drawn
 
@@ -170,12 +173,12 @@ def test_a_replay_that_lost_segments_keeps_the_rest_and_nothing_crosses_a_gap(dr
 def test_draws_are_uniform_over_transitions(driver):
     driver.play(["on", "terminated", "on", "on", "truncated", "on"] * 3)
     store = driver.store
-    is_step = np.asarray(store.replay.cells.back) > 0
-    for slots in (
+    is_step = np.asarray(store.replay.transitions.previous_offset) > 0
+    for indices in (
         store.ring.draw_uniformly(store.replay, jax.random.key(0), 18_000),
         store.replay.priorities.draw(jax.random.key(0), 18_000)[0],
     ):
-        counts = np.bincount(slots, minlength=CAPACITY)
+        counts = np.bincount(indices, minlength=CAPACITY)
         assert counts[is_step] == pytest.approx([1000] * 18, rel=0.12)
         assert counts[~is_step].sum() < 200
 
@@ -183,8 +186,8 @@ def test_draws_are_uniform_over_transitions(driver):
 def test_draws_follow_updated_priorities():
     priorities = jax.device_put(Priorities.of(np.zeros(5000)))
     priorities = priorities.updated(np.int32([3, 4999, 700, 700, 2**31 - 1]), np.float32([1, 6, 3, 3, 5]))
-    slots, values = priorities.draw(jax.random.key(0), 1000)
-    assert dict(zip(*np.unique(slots, return_counts=True), strict=True)) == {3: 100, 700: 300, 4999: 600}
+    indices, values = priorities.draw(jax.random.key(0), 1000)
+    assert dict(zip(*np.unique(indices, return_counts=True), strict=True)) == {3: 100, 700: 300, 4999: 600}
     assert (set(values.tolist()), priorities.largest) == ({1, 3, 6}, 6)
 
 
@@ -216,5 +219,5 @@ def test_draws_are_exact_where_an_accelerator_rounds_products(monkeypatch):
     monkeypatch.setattr(jax.lax.dot_general_p, "bind", rounding)
     priorities = jax.device_put(Priorities.of(np.full(4096, 1.0039)))  # Halfway between two bfloat16.
     with jax.default_matmul_precision(None):  # The other tests run at the highest.
-        slots, _ = jax.jit(lambda: priorities.draw(jax.random.key(0), 4096 * 4))()
-    assert set(np.bincount(slots, minlength=4096).tolist()) <= {3, 4, 5}
+        indices, _ = jax.jit(lambda: priorities.draw(jax.random.key(0), 4096 * 4))()
+    assert set(np.bincount(indices, minlength=4096).tolist()) <= {3, 4, 5}

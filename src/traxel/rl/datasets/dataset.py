@@ -14,7 +14,7 @@ from traxel.errors import UsageError
 from traxel.rl.batches import conform, no_choice
 from traxel.rl.datasets.env_specs import NamedEnv
 from traxel.rl.networks.distributions import distribution_for
-from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.transitions import Transitions
 from traxel.rl.spaces import Space, map_space
 
 _BOX_TOLERANCE = 1e-4
@@ -24,7 +24,7 @@ class Dataset(abc.ABC):
     """Episodes in files.
 
     Attributes:
-      shard_sizes: At most how many cells each shard gives. A shard is in memory whole or not at all.
+      shard_sizes: At most how many rows each shard gives. A shard is in memory whole or not at all.
       is_sharded: Whether its format has shards at all.
     """
 
@@ -64,7 +64,7 @@ class Dataset(abc.ABC):
         """Returns those that hold the steps, in a fixed order."""
 
     @abc.abstractmethod
-    def read(self, shard: int) -> Iterator[Cells]:
+    def read(self, shard: int) -> Iterator[Transitions]:
         """Yields checked pieces, whose actions are samples as a policy's distribution has them."""
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ from gymnasium import spaces
 
 from traxel.errors import UsageError, summarize
 from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit
-from traxel.rl.replay.cells import START, UNKNOWN, Cells
+from traxel.rl.replay.transitions import START, UNKNOWN, Transitions
 from traxel.rl.spaces import Space
 
 _SHARD_FILE = re.compile(r"(?:\$store\$_\w+|add_count)_ckpt\.(\d+)\.gz")
@@ -34,10 +34,10 @@ def find_shards(folder: Path) -> list[int]:
 
 
 class _Plan(NamedTuple):
-    """The cells of a shard, each with the row of the frame that it shows."""
+    """The transitions of a shard, each with the row of the frame that it shows."""
 
     frame_rows: Any
-    cells: Cells
+    transitions: Transitions
 
 
 class DQNReplayDataset(Dataset):
@@ -56,10 +56,10 @@ class DQNReplayDataset(Dataset):
         self.observation_space = pixels if dtype == np.uint8 else numbers
         self.shard_sizes, largest_action = [], 0
         for suffix in self._suffixes:
-            cells = self._plan(suffix).cells
-            self.shard_sizes.append(len(cells.back))
-            largest_action = max(largest_action, int(cells.action.max(initial=0)))
-            if not (cells.back > 0).any():
+            transitions = self._plan(suffix).transitions
+            self.shard_sizes.append(transitions.n_rows)
+            largest_action = max(largest_action, int(transitions.action.max(initial=0)))
+            if not transitions.is_step.any():
                 raise misfit(
                     self._file("add_count", suffix), "add_count", "leaves no transition, so the shard is empty"
                 )
@@ -84,12 +84,14 @@ class DQNReplayDataset(Dataset):
             )
         self.observation_space, self.action_space = observation_space, action_space
 
-    def read(self, shard: int) -> Iterator[Cells]:
+    def read(self, shard: int) -> Iterator[Transitions]:
         """Unpacks the frames bit by bit, so that a shard is never in memory twice."""
         suffix = self._suffixes[shard]
-        (frame_rows, cells), name = self._plan(suffix), self._file("$store$_observation", suffix)
-        actions = checked_values(self._file("$store$_action", suffix), "actions", self.action_space, cells.action, True)
-        cells = cells._replace(action=actions)
+        (frame_rows, transitions), name = self._plan(suffix), self._file("$store$_observation", suffix)
+        actions = checked_values(
+            self._file("$store$_action", suffix), "actions", self.action_space, transitions.action, True
+        )
+        transitions = transitions._replace(action=actions)
         with self._opened("$store$_observation", suffix) as file:
             shape, dtype = _read_header(file)
             if shape[0] <= frame_rows[-1]:
@@ -100,7 +102,7 @@ class DQNReplayDataset(Dataset):
                 frames = np.frombuffer(file.read(n * row_bytes), dtype).reshape(n, *shape[1:])
                 part = slice(*np.searchsorted(frame_rows, [start, start + n]))
                 shown = checked_values(name, "observations", self.observation_space, frames[frame_rows[part] - start])
-                yield Cells(shown, *(column[part] for column in cells[1:-1]))
+                yield Transitions(shown, *(column[part] for column in transitions[1:-1]))
             file.read(1)  # gzip checks its sum only at the end.
 
     def _files(self) -> list[Path]:
@@ -131,20 +133,26 @@ class DQNReplayDataset(Dataset):
                 self._file("invalid_range", suffix), "invalid_range", f"does not go with add_count {add_count}"
             )
         is_blank = (action == 0) & (reward == 0) & ~is_end
-        rows, back = _link_rows(is_end, is_blank, add_count, n_padding)
+        rows, previous_offset = _link_rows(is_end, is_blank, add_count, n_padding)
         # A terminal row leads to a frame that was never stored. Its own stands in, since nothing bootstraps from it.
         finals = rows[terminal[rows] != 0]
         frame_rows, sources = np.concatenate([rows, finals]), np.concatenate([rows - 1, finals])
         order = np.argsort(frame_rows, kind="stable")
-        back, sources = np.concatenate([back, np.ones_like(finals)])[order].astype(np.int32), sources[order]
+        previous_offset = np.concatenate([previous_offset, np.ones_like(finals)])[order].astype(np.int32)
+        sources = sources[order]
         rewards = checked_rewards(
-            self._file("$store$_reward", suffix), "rewards", np.where(back > 0, reward[sources], 0)
+            self._file("$store$_reward", suffix), "rewards", np.where(previous_offset > 0, reward[sources], 0)
         )
         is_terminated = order >= len(rows)
-        cells = Cells(
-            (), np.where(back > 0, action[sources], 0), rewards, is_terminated, np.zeros_like(is_terminated), back
+        transitions = Transitions(
+            (),
+            np.where(previous_offset > 0, action[sources], 0),
+            rewards,
+            is_terminated,
+            np.zeros_like(is_terminated),
+            previous_offset,
         )
-        return _Plan(frame_rows[order], cells)
+        return _Plan(frame_rows[order], transitions)
 
     def _episode_ends(self, suffix: int) -> list[int]:
         """Newer writers also mark the episodes that were cut."""
@@ -173,22 +181,22 @@ class DQNReplayDataset(Dataset):
 
 
 def _link_rows(is_end: Any, is_blank: Any, add_count: int, n_padding: int) -> tuple[Any, Any]:
-    """Returns the rows that hold real frames, and each one's `back`."""
+    """Returns the rows that hold real frames, and each one's `previous_offset`."""
     capacity = len(is_end)
     # Beyond the cursor is junk; or, once the ring has gone round, older play that does not follow what is before it.
     cursor = add_count % capacity
-    stretches = [(0, add_count)] if add_count <= capacity else [(0, cursor), (cursor, capacity)]
-    rows, backs = [np.zeros(0, int)], [np.zeros(0, int)]
-    for first, last in stretches:
-        # A stretch may begin inside padding. Only the frames would tell, so blank-looking rows are left out.
+    spans = [(0, add_count)] if add_count <= capacity else [(0, cursor), (cursor, capacity)]
+    rows, previous_offsets = [np.zeros(0, int)], [np.zeros(0, int)]
+    for first, last in spans:
+        # A span may begin inside padding. Only the frames would tell, so blank-looking rows are left out.
         start = first + int(np.logical_and.accumulate(is_blank[first : first + n_padding]).sum())
         opening = START if start == n_padding and add_count <= capacity else UNKNOWN
         for end in [*(first + np.flatnonzero(is_end[first:last])), last - 1]:
             if start <= end:
                 rows.append(np.arange(start, end + 1))
-                backs.append(np.where(rows[-1] == start, opening, 1))
+                previous_offsets.append(np.where(rows[-1] == start, opening, 1))
             start, opening = end + 1 + n_padding, START
-    return np.concatenate(rows), np.concatenate(backs)
+    return np.concatenate(rows), np.concatenate(previous_offsets)
 
 
 class _NumbersOnlyUnpickler(pickle.Unpickler):

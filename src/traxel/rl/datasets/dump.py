@@ -16,10 +16,12 @@ from traxel.rl.datasets.minari_writing import check_destination, read_notes, wri
 from traxel.rl.datasets.played import Played, episodes_among, numbered
 from traxel.rl.datasets.stored_keys import stand_ins
 from traxel.rl.networks.base import PolicyNetwork
-from traxel.rl.replay.cells import Cells, take
+from traxel.rl.replay.transitions import StoredTransitions, Transitions, take
 from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
 
 logger = logging.getLogger(__name__)
+
+_N_ROWS = "n_cells"  # As checkpoints name it.
 
 
 class Dump(Played):
@@ -37,9 +39,9 @@ class Dump(Played):
 
     def start(self, saved: NamedArrays, saved_path: str | None, episodes_go_on: bool) -> None:
         """Takes the state and the setting from the run's own checkpoint, if it has one."""
-        self.pieces, self.n_cells = [], int(saved.get("n_cells", 0))
+        self.pieces, self.n_rows = [], int(saved.get(_N_ROWS, 0))
         self.tails = saved["tails"] if saved and episodes_go_on else np.zeros(self._n_envs, np.int32)
-        has_played_for_it = self.n_cells and saved_path and Path(saved_path).resolve() == self._path.resolve()
+        has_played_for_it = self.n_rows and saved_path and Path(saved_path).resolve() == self._path.resolve()
         notes = read_notes(self._path)
         if notes is not None and not (has_played_for_it and (not notes or "play" in notes)):
             raise UsageError(
@@ -47,21 +49,21 @@ class Dump(Played):
                 "Move it, or name another folder."
             )
         # One that is older than the notes was made from at most the rows so far.
-        self._n_cells_without_notes = self.n_cells if notes == {} else 0
+        self._n_rows_without_notes = self.n_rows if notes == {} else 0
 
     def state(self) -> dict[str, Any]:
-        return {"n_cells": np.int64(self.n_cells), "tails": self.tails}
+        return {_N_ROWS: np.int64(self.n_rows), "tails": self.tails}
 
     def write(self, read_saved: Callable[[], Iterable[tuple[int, NamedArrays]]]) -> None:
         """`read_saved` yields the segments that are whole, each with its first row."""
-        if not self.n_cells:
+        if not self.n_rows:
             return
         notes = read_notes(self._path)
-        own = _summary(self._pieces(read_saved()), self.n_cells)
+        own = _summary(self._pieces(read_saved()), self.n_rows)
         is_free = notes is None or self._extends(notes, self._pieces(read_saved()))
         beside = self._path.with_name(f"{self._path.name}-{zlib.crc32(repr(own).encode()):08x}")
         path = self._path if is_free else beside
-        episodes = (each for each in episodes_among(self._pieces(read_saved())) if len(each.back) > 1)
+        episodes = (each for each in episodes_among(self._pieces(read_saved())) if each.n_rows > 1)
         counts = write_minari(
             path, episodes, self._spaces, self._environment, overwrite=notes is not None, notes={"play": own}
         )
@@ -72,26 +74,26 @@ class Dump(Played):
             )
         logger.info("Wrote %d episodes, %d steps, to %s.", *counts, path)
 
-    def _pieces(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Cells]]:
-        form = Cells(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
+    def _pieces(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Transitions]]:
+        form = StoredTransitions(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
         for start, rows in saved_rows:
-            yield start, jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form)))
+            yield start, Transitions(*jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form))))
         yield from numbered(self.pieces, self.first_held_row)
 
-    def _extends(self, notes: Mapping[str, Any], pieces: Iterable[tuple[int, Cells]]) -> bool:
+    def _extends(self, notes: Mapping[str, Any], pieces: Iterable[tuple[int, Transitions]]) -> bool:
         """Whether the dataset with these notes holds nothing that the pieces lack."""
         if "play" in notes:
             return bool(_summary(pieces, notes["play"]["end_row"]) == notes["play"])
-        end_row = 0 if notes else self._n_cells_without_notes
+        end_row = 0 if notes else self._n_rows_without_notes
         return bool(end_row and _summary(pieces, end_row)["n_rows"] == end_row)
 
 
-def _summary(pieces: Iterable[tuple[int, Cells]], end_row: int) -> dict[str, Any]:
+def _summary(pieces: Iterable[tuple[int, Transitions]], end_row: int) -> dict[str, Any]:
     """Counts and sums the rows before `end_row`, in the same way however they are cut into pieces."""
     n_rows, checksums = 0, dict[str, int]()
     for start, piece in itertools.takewhile(lambda numbered: numbered[0] < end_row, pieces):
-        cells = take(piece, slice(end_row - start))
-        n_rows += len(cells.back)
-        for name, leaf in leaves_by_name(cells).items():
+        transitions = take(piece, slice(end_row - start))
+        n_rows += transitions.n_rows
+        for name, leaf in leaves_by_name(StoredTransitions(*transitions)).items():
             checksums[name] = zlib.crc32(leaf.tobytes(), checksums.get(name, 0))
     return {"end_row": end_row, "n_rows": n_rows, "checksums": checksums}

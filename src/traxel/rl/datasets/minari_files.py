@@ -15,7 +15,7 @@ from traxel.errors import TraxelError, UsageError, import_extra, summarize
 from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit, n_rows_of
 from traxel.rl.datasets.env_specs import NamedEnv, env_of, is_safe_to_make
 from traxel.rl.datasets.stored_keys import renamed
-from traxel.rl.replay.cells import START, Cells
+from traxel.rl.replay.transitions import START, Transitions
 from traxel.rl.spaces import Space, check_same_spaces, check_spaces
 
 METADATA = "metadata.json"
@@ -72,21 +72,21 @@ class MinariDataset(Dataset):
                 "or add observation_space and action_space, as minari.serialization.serialize_space gives them."
             )
 
-    def read(self, shard: int) -> Iterator[Cells]:
-        hdf5, n_cells = self.path / "main_data.hdf5", 0
+    def read(self, shard: int) -> Iterator[Transitions]:
+        hdf5, n_rows = self.path / "main_data.hdf5", 0
         episodes = self._data.iterate_episodes()
         for index in range(self._data.total_episodes):
             file = hdf5 if hdf5.exists() else self.path / str(index)
             with _blaming(file, f"episode {index}"):
                 episode = next(episodes)
-            cells = self._as_cells(episode, file, f"episode {index}'s")
-            n_cells += len(cells.back)
-            yield cells
-        if n_cells != self.shard_sizes[0]:
-            found = n_cells - self._data.total_episodes
+            transitions = self._as_transitions(episode, file, f"episode {index}'s")
+            n_rows += transitions.n_rows
+            yield transitions
+        if n_rows != self.shard_sizes[0]:
+            found = n_rows - self._data.total_episodes
             raise misfit(self.path / METADATA, "total_steps", f"is {self._data.total_steps}, but the data has {found}")
 
-    def _as_cells(self, episode: Any, file: Path, owner: str) -> Cells:
+    def _as_transitions(self, episode: Any, file: Path, owner: str) -> Transitions:
         n = len(episode.rewards)
         for field in ("observations", "actions", "terminations", "truncations"):
             wanted, found = n + (field == "observations"), n_rows_of(getattr(episode, field))
@@ -101,7 +101,7 @@ class MinariDataset(Dataset):
         )
         seen = renamed(episode.observations, self._keys)
         observations = checked_values(file, f"{owner} observations", self.observation_space, seen)
-        return Cells(observations, *(np.insert(column, 0, START, axis=0) for column in steps))
+        return Transitions(observations, *(np.insert(column, 0, START, axis=0) for column in steps))
 
 
 def import_minari() -> Any:

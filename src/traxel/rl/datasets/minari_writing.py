@@ -13,7 +13,7 @@ from traxel.rl.batches import to_space_type
 from traxel.rl.datasets.env_specs import spec_of
 from traxel.rl.datasets.minari_files import METADATA, NOTES, import_minari
 from traxel.rl.datasets.stored_keys import renamed, stand_ins
-from traxel.rl.replay.cells import Cells, take
+from traxel.rl.replay.transitions import Transitions, take
 from traxel.rl.spaces import Space, map_space
 
 _AUTHOR = "Traxel"
@@ -42,7 +42,7 @@ def read_notes(path: Path) -> dict[str, Any] | None:
 
 def write_minari(
     path: Path,
-    episodes: Iterable[Cells],
+    episodes: Iterable[Transitions],
     spaces: tuple[Space, Space],
     environment: Mapping[str, Any] | None,
     *,
@@ -53,10 +53,10 @@ def write_minari(
     minari, (observation_space, action_space) = import_minari(), spaces
     names = stand_ins(observation_space)
 
-    def as_buffer(cells: Cells) -> Any:
-        steps = take(cells, slice(1, None))
+    def as_buffer(transitions: Transitions) -> Any:
+        steps = take(transitions, slice(1, None))
         steps.truncated[-1] |= not steps.terminated[-1]
-        observations = map_space(lambda leaf, x: x.astype(leaf.dtype), observation_space, cells.observation)
+        observations = map_space(lambda leaf, x: x.astype(leaf.dtype), observation_space, transitions.observation)
         return minari.data_collector.EpisodeBuffer(
             observations=renamed(observations, names),
             actions=to_space_type(action_space, steps.action),

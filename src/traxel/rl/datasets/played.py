@@ -7,68 +7,68 @@ import jax
 import numpy as np
 
 from traxel.rl.networks.distributions import Distribution
-from traxel.rl.replay.cells import Cells, lay_out, take
+from traxel.rl.replay.transitions import StoredTransitions, Transitions, lay_out, take
 from traxel.rl.types import Rollout, in_a_row
 from traxel.trainer.named_arrays import NamedArrays, to_named
 
 
 class Played:
-    """The cells of all that was played, with actions as the environment got them. As a `Log`, it hands them over.
+    """The transitions of all that was played, with actions as the environment got them. As a `Log`, it hands them over.
 
     Attributes:
       pieces: Those that have not been handed over.
-      n_cells: All so far.
+      n_rows: All so far.
       tails: As in `Layout`.
     """
 
     def __init__(self, distribution: Distribution, n_envs: int) -> None:
         self._to_action = jax.jit(distribution.to_action)
-        self.pieces: list[Cells] = []
-        self.n_cells, self.tails = 0, np.zeros(n_envs, np.int32)
+        self.pieces: list[Transitions] = []
+        self.n_rows, self.tails = 0, np.zeros(n_envs, np.int32)
 
     def add(self, rollout: Rollout, n_steps_each: int) -> None:
         """Takes whole rounds of `n_steps_each`, so that converting their actions compiles once."""
         rounds = np.split(rollout.action, len(rollout.action) // n_steps_each)
         actions: Any = np.concatenate([self._to_action(in_a_row(samples)) for samples in rounds])
         rollout = rollout._replace(action=actions.reshape(*rollout.reward.shape, *actions.shape[1:]))
-        cells, offsets, n_cells, self.tails = lay_out(rollout, self.tails, np)
-        self.pieces.append(take(cells, np.argsort(offsets)[-n_cells:]))
-        self.n_cells += int(n_cells)
+        transitions, offsets, n_rows, self.tails = lay_out(rollout, self.tails, np)
+        self.pieces.append(take(transitions, np.argsort(offsets)[-n_rows:]))
+        self.n_rows += int(n_rows)
 
     def span(self) -> range:
-        return range(self.n_cells)
+        return range(self.n_rows)
 
     def read(self, start: int) -> Iterator[NamedArrays]:
         """Yields nothing if the rows at `start` have been handed over."""
-        if self.first_held_row <= start < self.n_cells:
-            cells, self.pieces = take(_joined(self.pieces), slice(start - self.first_held_row, None)), []
-            yield to_named(cells)
+        if self.first_held_row <= start < self.n_rows:
+            transitions, self.pieces = take(_joined(self.pieces), slice(start - self.first_held_row, None)), []
+            yield to_named(StoredTransitions(*transitions))
 
     @property
     def first_held_row(self) -> int:
-        return self.n_cells - sum(len(piece.back) for piece in self.pieces)
+        return self.n_rows - sum(piece.n_rows for piece in self.pieces)
 
 
-def numbered(pieces: Iterable[Cells], start: int = 0) -> Iterator[tuple[int, Cells]]:
+def numbered(pieces: Iterable[Transitions], start: int = 0) -> Iterator[tuple[int, Transitions]]:
     """Gives each piece its first row."""
     for piece in pieces:
         yield start, piece
-        start += len(piece.back)
+        start += piece.n_rows
 
 
-def episodes_in(pieces: Iterable[Cells]) -> Iterator[Cells]:
+def episodes_in(pieces: Iterable[Transitions]) -> Iterator[Transitions]:
     """Yields each episode as it ends, and at last those that were cut off."""
     return episodes_among(numbered(pieces))
 
 
-def episodes_among(pieces: Iterable[tuple[int, Cells]]) -> Iterator[Cells]:
+def episodes_among(pieces: Iterable[tuple[int, Transitions]]) -> Iterator[Transitions]:
     """As `episodes_in`, for pieces with their first rows. An episode is cut where rows are missing between them."""
-    under_way: dict[int, list[tuple[Cells, list[int]]]] = {}  # By the position of its latest cell.
+    under_way: dict[int, list[tuple[Transitions, list[int]]]] = {}  # By the position of its latest row.
     for start, piece in pieces:
-        for row, (back, is_done) in enumerate(
-            zip(piece.back.tolist(), piece.terminated | piece.truncated, strict=True)
+        for row, (previous_offset, is_done) in enumerate(
+            zip(piece.previous_offset.tolist(), piece.terminated | piece.truncated, strict=True)
         ):
-            parts = under_way.pop(start + row - back, []) if back > 0 else []
+            parts = under_way.pop(start + row - previous_offset, []) if previous_offset > 0 else []
             if not parts or parts[-1][0] is not piece:
                 parts.append((piece, []))
             parts[-1][1].append(row)
@@ -80,5 +80,5 @@ def episodes_among(pieces: Iterable[tuple[int, Cells]]) -> Iterator[Cells]:
         yield _joined([take(*part) for part in parts])
 
 
-def _joined(pieces: list[Cells]) -> Cells:
+def _joined(pieces: list[Transitions]) -> Transitions:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

@@ -1,4 +1,4 @@
-"""The dataset that fills a new replay before collection starts."""
+"""The dataset that fills a new replay buffer before collection starts."""
 
 import functools
 import logging
@@ -8,7 +8,7 @@ from pathlib import Path
 from traxel.errors import UsageError
 from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.formats import NoDatasetError, open_dataset
-from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.transitions import Transitions
 from traxel.rl.spaces import Space
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Prefill:
     def dataset(self) -> Dataset:
         return open_dataset(self._path)
 
-    def read(self, capacity: int, observation_space: Space, action_space: Space) -> Iterator[Cells]:
+    def read(self, capacity: int, observation_space: Space, action_space: Space) -> Iterator[Transitions]:
         """Skips the shards that later ones would push out of the replay."""
         self.dataset.adopt_spaces(observation_space, action_space)
         sizes = self.dataset.shard_sizes
@@ -42,7 +42,7 @@ class Prefill:
             is_same = was_prefilled
         if not is_same:
             raise UsageError(
-                f"This run has a replay already, which prefill_dataset {self._path} did not fill and cannot fill now. "
-                "To go on with that replay, set prefill_dataset=None. To start from this dataset, give a new "
+                f"This run has a replay buffer, which prefill_dataset {self._path} did not fill and cannot fill now. "
+                "To go on with that buffer, set prefill_dataset=None. To start from this dataset, give a new "
                 "output_dir; init_checkpoint carries weights over."
             )

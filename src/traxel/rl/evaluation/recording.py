@@ -16,7 +16,7 @@ from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.registry import open_env, stored_env, time_limit
 from traxel.rl.evaluation.playing import PlaySettings, Score, as_in_training, check_return, choose_env, score_of
 from traxel.rl.networks.exported import LoadedNetwork
-from traxel.rl.replay.cells import Cells
+from traxel.rl.replay.transitions import Transitions
 from traxel.seeds import derive_seed
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices
@@ -46,7 +46,7 @@ def record_episodes(
     def explore(key: Any, clock: Clock) -> Any:
         return (settings.temperature or 0.0) * actor.draw_noise(key, clock.step.shape)
 
-    def pieces() -> Iterator[Cells]:
+    def pieces() -> Iterator[Transitions]:
         shape, weights = (_RECORDED_ROUND, n_envs), devices.place(learner)
         collector = make_collector(
             opened, actor._replace(explore=explore), devices, shape, CollectionSettings(max_timestep=step_cap)
@@ -57,7 +57,7 @@ def record_episodes(
             played.add(jax.device_get(collector.collect(weights, index, 0, Clock(np.float32(0)))[0]), _RECORDED_ROUND)
             yield played.pieces.pop()
 
-    def noted(episode: Cells) -> Cells:
+    def noted(episode: Transitions) -> Transitions:
         is_finite = finite_rows(network.observation_space, episode.observation).all()
         returns.append(float(episode.reward.sum(dtype=np.float64)) if is_finite else np.nan)
         lengths.append(len(episode.reward) - 1)

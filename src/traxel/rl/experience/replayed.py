@@ -1,4 +1,4 @@
-"""Experience that is collected into a replay, and learned from there."""
+"""Experience that is collected into a replay buffer, and learned from there."""
 
 import itertools
 import logging
@@ -13,9 +13,9 @@ from traxel.rl import reports
 from traxel.rl.collectors.collector import Collector, round_keys
 from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
-from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.transitions import Transitions
 from traxel.rl.types import EpisodeTotals, ReplayAlgorithm, Rollout, in_a_row
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -39,7 +39,7 @@ class ReplayedExperience(Experience):
         collector: Collector,
         devices: Devices,
         pace: Pace,
-        prefill: Callable[[], Iterator[Cells]] | None,
+        prefill: Callable[[], Iterator[Transitions]] | None,
         should_keep_play: bool,
     ) -> None:
         self._algorithm, self._store, self._collector, self._pace = algorithm, store, collector, pace
@@ -55,7 +55,7 @@ class ReplayedExperience(Experience):
             return learner
         self._store.fill(self._prefill() if self._prefill else ())
         if checkpoint and not self._prefill:
-            logger.info("Going online with an empty replay. To keep the dataset in it, set prefill_dataset.")
+            logger.info("Going online with an empty replay buffer. To keep the dataset in it, set prefill_dataset.")
         if self._prefill and not checkpoint:
             return observe_replay(learner, self._algorithm, self._store, self._devices)
         return learner
@@ -98,7 +98,7 @@ class ReplayedExperience(Experience):
     def _refuse_endless(self, n_steps: int, n_episodes: int) -> None:
         if n_steps >= self._store.ring.capacity:
             raise RunError(
-                f"{n_steps:,} steps filled the whole replay, and ended only {n_episodes} episodes. Lower "
+                f"{n_steps:,} steps filled the whole replay buffer, and ended only {n_episodes} episodes. Lower "
                 "n_trajectories_per_epoch, raise replay_capacity, or cut episodes with max_timestep."
             )
 

@@ -17,9 +17,9 @@ from traxel.rl import reports
 from traxel.rl.collectors.collector import round_keys
 from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import observe_replay
-from traxel.rl.replay.cells import Cells
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.transitions import Transitions
 from traxel.rl.types import ReplayAlgorithm
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -54,7 +54,7 @@ class StoredExperience(Experience):
         self,
         algorithm: ReplayAlgorithm,
         store: ReplayStore,
-        read_shard: Callable[[int], Iterator[Cells]],
+        read_shard: Callable[[int], Iterator[Transitions]],
         shard_schedule: ShardSchedule,
         devices: Devices,
         pace: Pace,
@@ -71,7 +71,7 @@ class StoredExperience(Experience):
     def start(self, learner: Learner, seed: int, checkpoint: Checkpoint | None, episodes_go_on: bool) -> Learner:
         if checkpoint and "replay" in checkpoint.logs:
             raise UsageError(
-                "This run has collected a replay of its own, which training on a dataset would drop. "
+                "This run has collected a replay buffer of its own, which training on a dataset would drop. "
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
         self._seed, self.is_as_saved = seed, True
@@ -98,10 +98,10 @@ class StoredExperience(Experience):
     def _load(self, shards: list[int]) -> None:
         self._shards, self._checksum = shards, 0
 
-        def summed(cells: Cells) -> Cells:
-            for leaf in jax.tree.leaves(cells):
+        def summed(transitions: Transitions) -> Transitions:
+            for leaf in jax.tree.leaves(transitions):
                 self._checksum = zlib.crc32(np.ascontiguousarray(leaf).data, self._checksum)
-            return cells
+            return transitions
 
         self._store.fill(map(summed, itertools.chain.from_iterable(map(self._read_shard, shards))))
 

@@ -1,1 +1,1 @@
-"""Replay: a ring of cells with pure functions over it, and the store that fills and saves it."""
+"""The replay buffer: a ring of transitions with pure functions over it, and the store that fills and saves it."""

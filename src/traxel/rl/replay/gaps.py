@@ -1,11 +1,11 @@
-"""Closes the gaps that lost segments leave in a saved replay."""
+"""Closes the gaps that lost segments leave in a saved replay buffer."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from traxel.rl.replay.cells import UNKNOWN, Cells, take
+from traxel.rl.replay.transitions import UNKNOWN, Transitions, take
 
 
 class RowsLeft:
@@ -20,10 +20,10 @@ class RowsLeft:
         # Each unbroken range, and how many rows were lost before it. The first is empty, so that every row has one.
         self._starts, self._ends, self._n_lost = [span.start], [span.start], [0]
 
-    def close_up(self, pieces: Iterable[tuple[int, Cells]]) -> Iterator[Cells]:
-        """Takes pieces in order, each with its first row. A cell whose predecessor is lost becomes `UNKNOWN`."""
+    def close_up(self, pieces: Iterable[tuple[int, Transitions]]) -> Iterator[Transitions]:
+        """Takes pieces in order, each with its first row. A row whose predecessor is lost becomes `UNKNOWN`."""
         for start, piece in pieces:
-            first, end = max(start, self._ends[-1]), start + len(piece.back)
+            first, end = max(start, self._ends[-1]), start + piece.n_rows
             if first >= end:
                 continue
             if first > self._ends[-1]:
@@ -32,7 +32,7 @@ class RowsLeft:
                 self._n_lost.append(first - self._span.start - self.count)
             self._ends[-1], self.count = end, self.count + end - first
             piece, rows = take(piece, slice(first - start, None)), np.arange(first, end)
-            yield piece._replace(back=self._distances(rows, rows - self._n_lost[-1], piece.back))
+            yield piece._replace(previous_offset=self._distances(rows, rows - self._n_lost[-1], piece.previous_offset))
 
     def moved_tails(self, tails: Any) -> Any:
         """Takes and returns tails as in `Layout`."""
@@ -41,11 +41,11 @@ class RowsLeft:
     def saved_rows(self) -> Any:
         return np.concatenate([np.arange(*bounds) for bounds in zip(self._starts, self._ends, strict=True)])
 
-    def _distances(self, rows: Any, new_rows: Any, back: Any) -> Any:
-        earlier = rows - back.astype(np.int64)
+    def _distances(self, rows: Any, new_rows: Any, previous_offset: Any) -> Any:
+        earlier = rows - previous_offset.astype(np.int64)
         index = np.searchsorted(self._starts, earlier, side="right") - 1
         moved = np.where(
             earlier < np.take(self._ends, index), new_rows - earlier + np.take(self._n_lost, index), UNKNOWN
         )
         # What had left the ring before the save stays out of reach.
-        return np.where((back > 0) & (earlier >= self._span.start), moved, back).astype(np.int32)
+        return np.where((previous_offset > 0) & (earlier >= self._span.start), moved, previous_offset).astype(np.int32)

@@ -1,4 +1,4 @@
-"""A sum tree, for drawing in proportion to priority (Schaul et al., 2016)."""
+"""A sum tree, for prioritized replay (Schaul et al., 2016)."""
 
 import itertools
 import math
@@ -48,25 +48,25 @@ class Priorities(NamedTuple):
         ]
         return Priorities([*levels, self.levels[-1]], self.largest)
 
-    def updated(self, slots: Int[Array, " n"], values: Float[Array, " n"]) -> "Priorities":
-        """Each sum is made anew from its parts, so rounding never adds up. Slots beyond the end are dropped."""
+    def updated(self, indices: Int[Array, " n"], values: Float[Array, " n"]) -> "Priorities":
+        """Each sum is made anew from its parts, so rounding never adds up. Indices beyond the end are dropped."""
         levels, largest = [], jnp.maximum(self.largest, values.max())
         for level in self.levels:
-            slots, children = jnp.divmod(slots, _FAN_OUT)
-            levels.append(level.at[slots, children].set(values, mode="drop"))
-            values = levels[-1].at[slots].get(mode="fill", fill_value=0).sum(axis=1)
+            indices, children = jnp.divmod(indices, _FAN_OUT)
+            levels.append(level.at[indices, children].set(values, mode="drop"))
+            values = levels[-1].at[indices].get(mode="fill", fill_value=0).sum(axis=1)
         return Priorities(levels, largest)
 
     def draw(self, key: PRNGKeyArray, n: int) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
-        """Returns a slot from each of n equal shares of the total, and its priority."""
-        rows, slots = jnp.arange(n), jnp.zeros(n, jnp.int32)
+        """Returns an index from each of n equal shares of the total, and its priority."""
+        rows, indices = jnp.arange(n), jnp.zeros(n, jnp.int32)
         target = (rows + jax.random.uniform(key, (n,))) / n * self.levels[-1].sum()
         for level in reversed(self.levels):
-            children = level[slots]
+            children = level[indices]
             # By default an accelerator rounds a product's inputs to 8 or 11 bits, and small children would vanish.
             starts = jnp.matmul(children, np.triu(np.ones((_FAN_OUT, _FAN_OUT), np.float32), 1), precision="highest")
             # The last child that starts before the target, so that rounding cannot land on an empty one.
             can_be = (children > 0) & (starts <= jnp.maximum(target, 0)[:, None])
             child = jnp.where(can_be, jnp.arange(_FAN_OUT, dtype=jnp.int32)[None], 0).max(axis=1)
-            slots, target = slots * _FAN_OUT + child, target - starts[rows, child]
-        return slots, children[rows, child]
+            indices, target = indices * _FAN_OUT + child, target - starts[rows, child]
+        return indices, children[rows, child]

@@ -1,4 +1,4 @@
-"""Refuses a replay, or a batch from one, that memory cannot hold. Shapes tell the sizes, so nothing is allocated."""
+"""Refuses a replay buffer, or a batch from one, that memory cannot hold. Only shapes are used, and nothing is made."""
 
 import math
 from collections.abc import Callable
@@ -17,14 +17,14 @@ _TELLING_BATCH_SIZE = 13
 
 def check_replay_fits(capacity: int, n_bytes: int, devices: Devices | None, fix: str) -> None:
     """`devices` is None for a replay in the host's memory."""
-    what = f"A replay of {capacity:,} observations"
+    what = f"A replay buffer of {capacity:,} observations"
     n_copies = devices.count if devices and capacity % devices.count else 1  # What does not divide is not split.
     if devices and devices.first.platform == "cpu":
         n_copies += 1  # It is filled on the host, then copied.
     check_fits_in_memory(what, n_bytes * n_copies, fix, _memory_of(devices) if devices else None)
     if capacity > MAX_CAPACITY:
         raise UsageError(
-            f"A replay holds at most {MAX_CAPACITY:,} observations, and this one needs {capacity:,}. {fix}"
+            f"A replay buffer holds at most {MAX_CAPACITY:,} observations, and this one needs {capacity:,}. {fix}"
         )
 
 

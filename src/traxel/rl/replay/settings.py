@@ -1,4 +1,4 @@
-"""The settings of every trainer that has a replay."""
+"""The settings of every trainer that has a replay buffer."""
 
 import dataclasses
 from typing import Annotated
@@ -10,13 +10,13 @@ from traxel.settings.checks import OptionalCount, OptionalPath, Settings
 
 @dataclasses.dataclass(frozen=True)
 class ReplaySettings(Settings):
-    """What the replay holds.
+    """What the replay buffer holds.
 
     Attributes:
       replay_capacity: In observations: one for each step, and one more for each episode.
       replay_location: Where the observations are: 'device', 'host', or 'auto' for the host if they are large.
       dataset: Trains on this alone, with no collection.
-      prefill_dataset: Fills the replay before collection starts.
+      prefill_dataset: Fills the replay buffer before collection starts.
       n_resident_shards: How many shards of a DQN Replay dataset are in memory at once; 2 by default.
       redraw_every_n: The period, in epochs, at which others take their place; 250 by default.
     """

@@ -1,4 +1,4 @@
-"""Owns a replay's memory: makes room for it, fills it from the host, and reads it back to be saved."""
+"""Owns a replay buffer's memory: makes room for it, fills it from the host, and reads it back to be saved."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.base import PolicyNetwork
-from traxel.rl.replay.cells import Cells, take
 from traxel.rl.replay.gaps import RowsLeft
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.rl.replay.room import check_replay_fits, n_bytes_of
+from traxel.rl.replay.transitions import StoredTransitions, Transitions, take
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named, under
 
@@ -30,7 +30,7 @@ if (_platforms := jax.config.values["jax_platforms"]) and "cpu" not in _platform
 
 
 class ReplayStore:
-    """It is also the `Log` by which the cells are saved.
+    """It is also the `Log` by which the transitions are saved.
 
     Attributes:
       ring: The pure functions.
@@ -51,7 +51,7 @@ class ReplayStore:
         step_window: int | None = None,
         fix: str = "Lower replay_capacity.",
     ) -> None:
-        """Refuses a replay that is too large, and then says `fix`.
+        """Refuses a replay buffer that is too large, and then says `fix`.
 
         `step_window` makes the windows `StepWindow`s of that length, and not those of the network.
         """
@@ -59,14 +59,14 @@ class ReplayStore:
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
         observation = blank_observations(network.observation_space, 1)
-        self.blank = Cells(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
+        self.blank = Transitions(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
         if self._keeps_positions:
             self.blank = self.blank._replace(position=np.zeros(1, np.int32))
-        observation_bytes, cell_bytes = n_bytes_of(observation), n_bytes_of(self.blank)
+        observation_bytes, row_bytes = n_bytes_of(observation), n_bytes_of(self.blank)
         self.is_on_host = location == "host" or (
             location == "auto" and capacity * observation_bytes > _MOST_AUTO_DEVICE_BYTES
         )
-        self.n_bytes = capacity * (cell_bytes + 4 + 5 * is_prioritized)
+        self.n_bytes = capacity * (row_bytes + 4 + 5 * is_prioritized)
         if not (self.is_on_host or step_window):
             fix += " With replay_location='host' it needs less."
         check_replay_fits(capacity, self.n_bytes, None if self.is_on_host else devices, fix)
@@ -79,33 +79,34 @@ class ReplayStore:
             self._keeps_positions,
         )
         self._host_observations: Tree = None
-        self._piece_rows = min(math.ceil(_PIECE_BYTES / cell_bytes), _MOST_PIECE_ROWS, capacity)
+        self._piece_rows = min(math.ceil(_PIECE_BYTES / row_bytes), _MOST_PIECE_ROWS, capacity)
         self._take = devices.jit(take)
 
-    def fill(self, pieces: Iterable[Cells], first_row: int = 0) -> None:
-        """Replaces the contents by the latest of these cells that fit. No episode in them goes on."""
+    def fill(self, pieces: Iterable[Transitions], first_row: int = 0) -> None:
+        """Replaces the contents by the latest of these rows that fit. No episode in them goes on."""
         capacity, end = self.ring.capacity, first_row
         vars(self).pop("replay", None)
         self._host_observations = None  # Two copies might not fit.
-        cells = jax.tree.map(lambda leaf: np.zeros((capacity, *leaf.shape[1:]), leaf.dtype), self.blank)
+        transitions = jax.tree.map(lambda leaf: np.zeros((capacity, *leaf.shape[1:]), leaf.dtype), self.blank)
         for piece in _with_positions(pieces) if self._keeps_positions else pieces:
-            end += len(piece.back)
+            end += piece.n_rows
             piece = take(piece, slice(-capacity, None))
-            _put(cells, np.arange(end - len(piece.back), end) % capacity, piece)
+            _put(transitions, np.arange(end - piece.n_rows, end) % capacity, piece)
         size = min(end - first_row, capacity)
         ages = (end - 1 - np.arange(capacity)) % capacity
-        steps = np.flatnonzero((cells.back > 0) & (ages + cells.back < size))
-        ahead = np.zeros(capacity, np.int32)
-        ahead[(steps - cells.back[steps]) % capacity] = cells.back[steps]
+        steps = np.flatnonzero(transitions.is_step & (ages + transitions.previous_offset < size))
+        next_offset = np.zeros(capacity, np.int32)
+        next_offset[(steps - transitions.previous_offset[steps]) % capacity] = transitions.previous_offset[steps]
         if self.is_on_host:
-            self._host_observations, cells = cells.observation, cells._replace(observation=())
+            self._host_observations, transitions = transitions.observation, transitions._replace(observation=())
         n_laps, cursor = map(np.int32, divmod(end, capacity))
-        priorities = Priorities.of((cells.back > 0).astype(np.float32)) if self._is_prioritized else None
+        priorities = Priorities.of(transitions.is_step.astype(np.float32)) if self._is_prioritized else None
         tails = np.zeros(self._n_envs, np.int32)
-        self.replay = self._devices.place(Replay(cells, ahead, cursor, n_laps, np.int32(size), tails, priorities))
+        replay = Replay(transitions, next_offset, cursor, n_laps, np.int32(size), tails, priorities)
+        self.replay = self._devices.place(replay)
 
     def state(self) -> dict[str, Any]:
-        """What a resume needs beside the cells."""
+        """What a resume needs beside the transitions."""
         span = self.span()
         where = {"first_row": np.int64(span.start), "capacity": np.int64(self.ring.capacity)}
         priorities = self.replay.priorities
@@ -117,20 +118,20 @@ class ReplayStore:
         """Goes on with the rows that the segments hold, of those that were saved up to `end_row`."""
         span, capacity = range(int(saved["first_row"]), end_row), self.ring.capacity
         left = RowsLeft(span)
-        self.fill(left.close_up((start, self._as_cells(rows)) for start, rows in segments), span.start)
+        self.fill(left.close_up((start, self._as_transitions(rows)) for start, rows in segments), span.start)
         if left.count == len(span) and saved["capacity"] == capacity:
             self.restore_priorities(saved)
         else:
             self._carry_priorities_over(saved, left.saved_rows()[-capacity:])
         if left.count < len(span):
-            # The rows have moved, and a log's rows never change. Whole laps give them new numbers in the same slots.
+            # The rows have moved, and a log's rows never change. Whole laps give them new numbers at the same indices.
             n_laps = int(self.replay.n_laps) + math.ceil((end_row - self.span().start) / capacity)
             self.replay = self.replay._replace(n_laps=self._devices.place(np.int32(n_laps)))
         if episodes_go_on:
             self.replay = self.replay._replace(tails=self._devices.place(left.moved_tails(saved["tails"])))
 
     def restore_priorities(self, saved: NamedArrays) -> None:
-        """Needs every row in the slot that it was saved from."""
+        """Needs every row at the index that it was saved from."""
         if self._is_prioritized and (named := under("priorities", saved)):
             priorities = Priorities.from_saved(named, self.ring.capacity)
             self.replay = self.replay._replace(priorities=self._devices.place(priorities))
@@ -139,18 +140,19 @@ class ReplayStore:
         """`saved_rows` are the numbers under which the present rows were saved."""
         if self.replay.priorities and (named := under("priorities", saved)):
             old, span = Priorities.from_saved(named, int(saved["capacity"])), self.span()
-            # So far a transition has 1, and any other cell 0.
+            # So far a transition has 1, and any other row 0.
             values = np.array(self.replay.priorities.levels[0]).ravel()[: self.ring.capacity]
-            slots = np.arange(span.start, span.stop) % self.ring.capacity
-            values[slots] *= old.levels[0].ravel()[saved_rows % saved["capacity"]]
+            indices = np.arange(span.start, span.stop) % self.ring.capacity
+            values[indices] *= old.levels[0].ravel()[saved_rows % saved["capacity"]]
             priorities = Priorities.of(values)._replace(largest=old.largest)
             self.replay = self.replay._replace(priorities=self._devices.place(priorities))
 
-    def keep_on_host(self, slots: Any, observations: Tree) -> None:
+    def keep_on_host(self, indices: Any, observations: Tree) -> None:
         """Takes what `Ring.add` returned."""
-        slots = np.asarray(slots)
-        is_new = slots < self.ring.capacity
-        _put(self._host_observations, slots[is_new], jax.tree.map(lambda leaf: np.asarray(leaf)[is_new], observations))
+        indices = np.asarray(indices)
+        is_new = indices < self.ring.capacity
+        new = jax.tree.map(lambda leaf: np.asarray(leaf)[is_new], observations)
+        _put(self._host_observations, indices[is_new], new)
 
     def span(self) -> range:
         end = int(self.replay.n_laps) * self.ring.capacity + int(self.replay.cursor)
@@ -159,52 +161,54 @@ class ReplayStore:
     def read(self, start: int) -> Iterator[NamedArrays]:
         end = self.span().stop
         for first in range(start, end, self._piece_rows):
-            yield to_named(self.cells_at(np.arange(first, min(first + self._piece_rows, end))))
+            rows = np.arange(first, min(first + self._piece_rows, end))
+            yield to_named(StoredTransitions(*self.transitions_at(rows)))
 
-    def cells_at(self, rows: Any) -> Cells:
+    def transitions_at(self, rows: Any) -> Transitions:
         """Takes at most one piece of rows."""
-        slots = np.int32(rows % self.ring.capacity)
+        indices = np.int32(rows % self.ring.capacity)
         # Always asking for as many keeps to one compiled program.
-        padded = jax.device_get(self._take(self.replay.cells, np.resize(slots, self._piece_rows)))
-        cells = take(padded, slice(len(rows)))
-        return cells._replace(observation=take(self._host_observations, slots)) if self.is_on_host else cells
+        padded = jax.device_get(self._take(self.replay.transitions, np.resize(indices, self._piece_rows)))
+        piece = take(padded, slice(len(rows)))
+        return piece._replace(observation=take(self._host_observations, indices)) if self.is_on_host else piece
 
     def spread_of_observations(self) -> Tree:
         """Returns a piece's worth, from all over the replay."""
         span = self.span()
-        return self.cells_at(np.linspace(span[0], span[-1], min(len(span), self._piece_rows)).astype(int)).observation
+        rows = np.linspace(span[0], span[-1], min(len(span), self._piece_rows)).astype(int)
+        return self.transitions_at(rows).observation
 
-    def _as_cells(self, rows: NamedArrays) -> Cells:
-        n = len(rows["back"])
-        template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), self.blank)
+    def _as_transitions(self, rows: NamedArrays) -> Transitions:
+        n, blank = len(rows["reward"]), StoredTransitions(*self.blank)
+        template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), blank)
         if problems := mismatches(template, rows):
             raise UsageError(
-                f"The saved replay does not fit this environment ({problems[0]}). "
+                f"The saved replay buffer does not fit this environment ({problems[0]}). "
                 "Choose a new output_dir; init_checkpoint carries weights over."
             )
-        return from_named(template, rows)
+        return Transitions(*from_named(template, rows))
 
-    def _read_from_host(self, slots: jax.Array) -> Tree:
+    def _read_from_host(self, indices: jax.Array) -> Tree:
         shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((*slots.shape, *x.shape[1:]), x.dtype), self.blank.observation
+            lambda x: jax.ShapeDtypeStruct((*indices.shape, *x.shape[1:]), x.dtype), self.blank.observation
         )
-        return jax.pure_callback(lambda slots: take(self._host_observations, np.asarray(slots)), shapes, slots)
+        return jax.pure_callback(lambda indices: take(self._host_observations, np.asarray(indices)), shapes, indices)
 
 
-def _with_positions(pieces: Iterable[Cells]) -> Iterator[Cells]:
+def _with_positions(pieces: Iterable[Transitions]) -> Iterator[Transitions]:
     """Counts them for a dataset, whose episodes lie in one piece after another. A saved replay has its own."""
     latest = 0
     for piece in pieces:
         if isinstance(piece.position, tuple):
-            rows = np.arange(len(piece.back))
-            piece = piece._replace(position=rows - np.maximum.accumulate(np.where(piece.back > 0, -latest - 1, rows)))
+            rows = np.arange(piece.n_rows)
+            piece = piece._replace(position=rows - np.maximum.accumulate(np.where(piece.is_step, -latest - 1, rows)))
             latest = int(piece.position[-1])
         yield piece
 
 
-def _put(arrays: Tree, slots: Any, rows: Tree) -> None:
+def _put(arrays: Tree, indices: Any, rows: Tree) -> None:
     for array, new in zip(jax.tree.leaves(arrays), jax.tree.leaves(rows), strict=True):
-        array[slots] = new
+        array[indices] = new
 
 
 def _check_cpu_backend() -> None:
@@ -212,6 +216,6 @@ def _check_cpu_backend() -> None:
         jax.local_devices(backend="cpu")
     except RuntimeError as error:
         raise UsageError(
-            "A replay in the host's memory needs JAX's CPU backend, and JAX was started without it. "
+            "A replay buffer in the host's memory needs JAX's CPU backend, and JAX was started without it. "
             f"Set JAX_PLATFORMS={jax.config.values['jax_platforms']}, or replay_location='device'."
         ) from error

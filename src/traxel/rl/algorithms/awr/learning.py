@@ -14,15 +14,15 @@ from traxel.rl.algorithms.cloning.learning import imitation_loss
 from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import PolicyAndValue
-from traxel.rl.replay.ring import Replay, Ring, Slots
+from traxel.rl.replay.ring import Indices, Replay, Ring
 from traxel.rl.types import Metrics, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
 
-ByAge = Float[Array, " cell"]
-"""A number for each cell of the replay, the newest first."""
-Loss = Callable[[Tree, Tree, Slots, PRNGKeyArray | None], tuple[Scalar, Tree]]
+ByAge = Float[Array, " row"]
+"""A number for each row of the replay buffer, the newest first."""
+Loss = Callable[[Tree, Tree, Indices, PRNGKeyArray | None], tuple[Scalar, Tree]]
 
 _PARTS = {"actor": ("torso", "policy_head"), "critic": ("value_torso", "value_head")}
 _VALUE_BATCH = 512
@@ -85,14 +85,16 @@ class AWRLearning:
         )
 
     def assess(self, learner: Learner, replay: Replay) -> tuple[ByAge, ByAge, Array]:
-        """Returns the TD(lambda) return and the advantage of each cell's transition, and whether it has one."""
+        """Returns the TD(lambda) return and the advantage of each row's transition, and whether it has one."""
         ages, values = jnp.arange(self.ring.capacity), self.values(learner, replay)
-        slots = self.ring.slots_at(replay, ages)
-        back, ahead = replay.cells.back[slots], replay.ahead[slots]
-        discount = jnp.where(replay.cells.terminated[slots], 0, self.settings.gamma)
-        successor = jnp.where(ahead > 0, ages - ahead, -1)
-        returns = td_lambda_returns(replay.cells.reward[slots], discount, values, successor, self.settings.lambda_)
-        return returns, returns - values.at[ages + back].get(mode="clip"), (back > 0) & (ages + back < replay.size)
+        indices = self.ring.indices_at(replay, ages)
+        previous_offset, next_offset = replay.transitions.previous_offset[indices], replay.next_offset[indices]
+        discount = jnp.where(replay.transitions.terminated[indices], 0, self.settings.gamma)
+        successor = jnp.where(next_offset > 0, ages - next_offset, -1)
+        reward = replay.transitions.reward[indices]
+        returns = td_lambda_returns(reward, discount, values, successor, self.settings.lambda_)
+        advantage = returns - values.at[ages + previous_offset].get(mode="clip")
+        return returns, advantage, (previous_offset > 0) & (ages + previous_offset < replay.size)
 
     def values(self, learner: Learner, replay: Replay) -> ByAge:
         """Works through the part of the replay that is in use, a batch at a time."""
@@ -100,19 +102,19 @@ class AWRLearning:
 
         def fill_in(index: Array, values: ByAge) -> ByAge:
             start = jnp.minimum(index * n, self.ring.capacity - n)
-            windows, _ = self.ring.windows(replay, self.ring.slots_at(replay, start + jnp.arange(n)))
+            windows, _ = self.ring.windows(replay, self.ring.indices_at(replay, start + jnp.arange(n)))
             batch = self.network.apply(learner.weights, learner.model_state, windows).value
             return jax.lax.dynamic_update_slice(values, batch * learner.model_state["value_scale"], (start,))
 
         return jax.lax.fori_loop(0, (replay.size + n - 1) // n, fill_in, jnp.zeros(self.ring.capacity, jnp.float32))
 
     def critic_loss(
-        self, replay: Replay, returns: ByAge, weights: Tree, state: Tree, slots: Slots, key: PRNGKeyArray | None
+        self, replay: Replay, returns: ByAge, weights: Tree, state: Tree, indices: Indices, key: PRNGKeyArray | None
     ) -> tuple[Scalar, Tree]:
         """The mean of (V - G)^2 / 2, in units of `value_scale`."""
-        windows, is_whole = self.ring.before(replay, slots)
+        windows, is_whole = self.ring.before(replay, indices)
         _, value, changed = self.network.apply(weights, state, windows, key)
-        error = value - returns[self.ring.slots_at(replay, slots)] / state["value_scale"]
+        error = value - returns[self.ring.indices_at(replay, indices)] / state["value_scale"]
         return mean_where(error**2 / 2, is_whole), changed
 
     def actor_loss(
@@ -122,13 +124,13 @@ class AWRLearning:
         clock: Clock,
         weights: Tree,
         state: Tree,
-        slots: Slots,
+        indices: Indices,
         key: PRNGKeyArray | None,
     ) -> tuple[Scalar, Tree]:
-        windows, is_whole = self.ring.before(replay, slots)
+        windows, is_whole = self.ring.before(replay, indices)
         parameters, _, changed = self.network.apply(weights, state, windows, key)
-        counts = weight[self.ring.slots_at(replay, slots)]
-        losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[slots], counts)
+        counts = weight[self.ring.indices_at(replay, indices)]
+        losses = imitation_loss(self.network.distribution, parameters, replay.transitions.action[indices], counts)
         if self.settings.entropy_weight:
             losses -= value_at(self.settings.entropy_weight, clock) * self.network.distribution.entropy(parameters)
         return mean_where(losses, is_whole), changed

@@ -52,7 +52,7 @@ class CloningLearning:
                 parameters, _, state = self.network.apply(
                     weights, learner.model_state, windows, jax.random.fold_in(key, 1)
                 )
-                losses = imitation_loss(self.network.distribution, parameters, replay.cells.action[batch], 1)
+                losses = imitation_loss(self.network.distribution, parameters, replay.transitions.action[batch], 1)
                 return mean_where(losses, is_whole), state
 
             weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, clock, loss)

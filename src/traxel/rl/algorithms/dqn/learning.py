@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import QNetwork
-from traxel.rl.replay.ring import Replay, Ring, Transitions
+from traxel.rl.replay.ring import NStepTransitions, Replay, Ring
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
@@ -117,31 +117,31 @@ class DQNLearning:
         if settings.target_sync_updates:
             learner = self.sync_target(learner, learner.extras["n_updates"] % settings.target_sync_updates == 0)
         if priorities is None:
-            slots, weight = self.ring.draw_uniformly(replay, key, settings.batch_size), jnp.ones(settings.batch_size)
+            indices, weight = self.ring.draw_uniformly(replay, key, settings.batch_size), jnp.ones(settings.batch_size)
         else:
-            slots, priority = priorities.draw(key, settings.batch_size)
+            indices, priority = priorities.draw(key, settings.batch_size)
             weight = importance_weights(priority, value_at(settings.importance_exponent, clock))
-        batch = self.ring.transitions(replay, slots, settings.gamma, settings.n_step_return)
+        batch = self.ring.n_step_transitions(replay, indices, settings.gamma, settings.n_step_return)
         next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
         chooser = next_q
         if settings.double:
             chooser = self.network.apply(learner.weights, learner.model_state, batch.next_observation).parameters
         target = td_target(batch.reward, batch.discount, next_q, chooser)
         loss = functools.partial(self.loss, learner.model_state, batch, target, weight, jax.random.fold_in(key, 1))
-        weights, slots_after, (model_state, error, metrics), own = self.optimizer.update(
+        weights, slots, (model_state, error, metrics), own = self.optimizer.update(
             learner.weights, learner.slots, clock, loss
         )
         if priorities is not None:
             new = jnp.where(batch.is_whole, jnp.abs(error), 0) + _LEAST_PRIORITY
-            priorities = priorities.updated(slots, new**settings.priority_exponent)
+            priorities = priorities.updated(indices, new**settings.priority_exponent)
         extras = learner.extras | {"n_updates": learner.extras["n_updates"] + 1}
         metrics["training/gradients_l2"] = own["gradients_l2"]
-        return Learner(weights, model_state, slots_after, extras), priorities, metrics
+        return Learner(weights, model_state, slots, extras), priorities, metrics
 
     def loss(
         self,
         model_state: Tree,
-        batch: Transitions,
+        batch: NStepTransitions,
         target: PerSample,
         weight: PerSample,
         key: PRNGKeyArray,

@@ -23,17 +23,17 @@ class DQNSettings(checks.Settings):
       batch_size: Transitions in one update.
       n_interactions_per_round: Environment steps, over all environments. The default is 4, or one for each.
       n_updates_per_round: By default one for every 4 environment steps.
-      min_replay_size: No update is made until the replay holds this many observations, or a whole dataset.
+      min_replay_size: No update is made until the replay buffer holds this many observations, or a whole dataset.
       gamma: The discount.
       n_step_return: How many rewards a target sums before it bootstraps.
       exploration_rate: The chance of a random action while collecting.
       target_sync_steps: The period at which the target network moves, in environment steps.
       target_sync_updates: The same in updates. With neither, it is 100 updates, or 1 if `target_tau` is below 1.
-      target_tau: The share of the way that the target network moves.
+      target_tau: The share of the way that the target network moves. Below 1, this is Polyak averaging.
       double: Chooses the next action by the trained network, and values it by the target (van Hasselt et al., 2016).
       dueling: Splits Q into a value and advantages.
       loss: 'huber' or 'squared'.
-      priority_exponent: Above 0, transitions are drawn in proportion to |TD error| to this power.
+      priority_exponent: Above 0, replay is prioritized: draws are in proportion to |TD error| to this power.
       importance_exponent: How fully the loss corrects for that, from 0 to 1. The default is 0.5.
       cql_weight: The weight of the conservative penalty (Kumar et al., 2020): 0.3 on a dataset, and otherwise 0.
     """
