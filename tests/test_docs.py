@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support import events
+from tests.support import glossary
 from tests.support.runs import REPOSITORY, run_python, small_awr, small_dqn, small_loop, small_ppo
 from traxel import rl, supervised, trainer, world_model
 
@@ -41,17 +41,19 @@ def test_every_setting_is_documented(function):
     assert [name for name in inspect.signature(function).parameters if f"`{name}`" not in manual] == []
 
 
-def test_every_tag_is_in_the_glossary(tmp_path):
+def test_the_glossary_is_what_the_declarations_say():
+    assert PAGES["tensorboard.md"] == glossary.page(), "Run `python -m tests.support.glossary`."
+
+
+def test_every_tag_is_declared_and_in_the_glossary(tmp_path):
     with small_loop(tmp_path / "a") as loop, small_ppo("CartPole-v1", tmp_path / "b", n_eval_episodes=1) as ppo:
         loop.run(5)
         ppo.run(160)
     with small_dqn(output_dir=tmp_path / "c") as dqn, small_awr(output_dir=tmp_path / "d") as awr:
         dqn.run(32)
         awr.run(16)
-    tags = {tag for folder in tmp_path.glob("*/*/") for tag in events.scalars(folder)}
-    names = {tag.removesuffix("/temperature_0.0").partition("/")[2] for tag in tags}
-    assert len(names) > 20
-    assert [name for name in names if name not in PAGES["tensorboard.md"]] == []
+    for each in (loop, ppo, dqn, awr):
+        glossary.assert_all_declared(each)
 
 
 @pytest.mark.parametrize("page", ["ppo.md", "dqn.md", "awr.md", "cloning.md", "simple.md"])

@@ -9,10 +9,12 @@ from traxel.rl.types import Algorithm, Rollout, in_a_row
 from traxel.settings.checks import Fraction, NonNegative, Settings
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.schedules.scheduled import Schedulable, value_at
+from traxel.trainer.tracking.metrics import Metric
 
 __all__ = [
     "Algorithm",
     "Fraction",
+    "Metric",
     "NonNegative",
     "Pace",
     "PolicyAndValue",

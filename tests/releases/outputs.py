@@ -8,7 +8,7 @@ import json
 import jax
 
 import traxel
-from tests.support import events
+from tests.support import events, glossary
 from tests.support.resumable import serialized_model, small_cloning
 from tests.support.runs import REPOSITORY, blobs, small_awr, small_dqn, small_loop, small_ppo
 from tests.support.worlds import small_simple
@@ -41,9 +41,13 @@ RUNS = {
 
 
 def tags_of(name, folder):
-    """Returns `<folder>/<tag>` for each summary of any kind. The run is long enough for an episode to end."""
+    """Returns `<folder>/<tag>` for each summary of any kind. The run is long enough for an episode to end.
+
+    Every scalar among them must be declared.
+    """
     with RUNS[name](folder) as trainer:
         trainer.run(64)
+    glossary.assert_all_declared(trainer)
     tags = set()
     for subfolder in {path.parent for path in folder.rglob("events.out.*")}:
         listed = events.read(subfolder).Tags()

@@ -106,6 +106,18 @@ def test_a_supervised_run_that_diverges_keeps_its_checkpoint(tmp_path, first_ste
         assert loop.step == (13 if first_step == 14 else 10)
 
 
+def test_a_weight_is_checked_whatever_its_name(tmp_path):
+    def init(key, inputs):
+        return {"tower": {"training": {"scale": jnp.ones((4, 3))}}}
+
+    model = init, lambda weights, inputs: inputs @ weights["tower"]["training"]["scale"]
+    with (
+        small_loop(tmp_path, model=model, task=exploding_at(0), checkpoints_at=[1]) as loop,
+        pytest.raises(RunError, match="step 1: the weight tower/training/scale"),
+    ):
+        loop.run(2)
+
+
 class OnceHuge(Counter):
     def __init__(self, source):
         super().__init__(length=99)
@@ -169,7 +181,7 @@ def test_a_second_sigterm_ends_a_run_that_hangs():
 def test_a_policy_that_diverges_keeps_its_checkpoint(tmp_path):
     with (
         small_ppo(output_dir=tmp_path, **exploding_at(32)) as trainer,
-        pytest.raises(RunError, match="step 48: the loss"),
+        pytest.raises(RunError, match="step 48: the metric train/combined_loss"),
     ):
         trainer.run(160)
     assert record_of(tmp_path)["step"] == 16

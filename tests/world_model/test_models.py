@@ -45,6 +45,21 @@ def test_errors_are_means_over_the_mask_from_the_current_weights():
     }
 
 
+def test_a_prediction_error_can_choose_the_best_checkpoint(tmp_path):
+    model, tag = models.TimeSeriesModel(tiny_lm(4), low=0, high=4, precision=1), "pred_error/context_1/horizon_1"
+    data = series_inputs([[0.5, 1.5]], eval_fraction=0, window=2).train_data
+    task = supervised.TrainTask(data, world_model_loss, learning_rate=1e-9)
+    callback = SerializedModelEvaluation(
+        eval_at=1, eval_task=supervised.EvalTask(data, [world_model_loss]), temperature=0
+    )
+    with supervised.Loop(model, task, None, tmp_path, callbacks=callback, checkpoint_lowest=tag) as loop:
+        for guess in (3, 1, 2):  # Only the second is the truth's bin.
+            loop.update_weights_and_state({"head/kernel": np.zeros((16, 4)), "head/bias": np.eye(4)[guess]})
+            loop.run(1)
+    assert loop.best_checkpoints["lowest"] == {"metric": f"srl_eval/{tag}", "value": 0, "step": 2}
+    assert events.hparams(tmp_path / "train")["checkpoint_lowest"] == tag  # The loop itself evaluates nothing.
+
+
 def test_the_model_is_an_environment_with_its_heads_or_with_rules(corridor_run):
     model = traxel.load_world_model(corridor_run)
     env = model.as_env([4], max_episode_steps=1, reward_fn=lambda before, after: after - before)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
@@ -14,6 +14,7 @@ from traxel.rl.types import Algorithm, ReplayAlgorithm
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.schedules.scheduled import ScheduledValue
+from traxel.trainer.tracking.metrics import Metric, check_metrics
 
 MAX_EPOCH_SIZE = (1 << 31) - 1
 # A round's key, and the five numbers and one metric of its report.
@@ -42,6 +43,7 @@ class Problem:
 
     def check(self, solution: "Solution") -> "Solution":
         """Refuses a pace that the collector could not keep, or that would count other steps than it takes."""
+        check_metrics("The metrics of a Solution", solution.metrics)
         round_size, n_rounds, n_trajectories = pace = solution.pace
         for name in ("round_size", "n_rounds"):
             if not isinstance(getattr(pace, name), numbers.Integral) or getattr(pace, name) < 1:
@@ -69,6 +71,7 @@ class Solution(NamedTuple):
       settings: Its settings by name, with defaults filled in.
       vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
       replay: For a `ReplayAlgorithm`, the store whose ring it was built on.
+      metrics: Declares what `learn` returns. A tag that is left out behaves as docs/extending.md says.
     """
 
     algorithm: Algorithm | ReplayAlgorithm
@@ -77,6 +80,7 @@ class Solution(NamedTuple):
     settings: Mapping[str, Any]
     vital_settings: Mapping[str, ScheduledValue | None] = {}
     replay: ReplayStore | None = None
+    metrics: Sequence[Metric] = ()
 
 
 def optimizer_for(

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from traxel.errors import UsageError
-from traxel.rl import reports
 from traxel.rl.experience.experience import Epoch, Pace
 from traxel.rl.source import RLSource
+from traxel.rl.tracking import reports
+from traxel.rl.tracking.metrics import STEPS_PER_SECOND
 from traxel.trainer.callbacks.callback_list import CallbackList
 from traxel.trainer.running.stepping import Reporting, Stepping, Trainable
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
+from traxel.trainer.tracking.metrics import DeclaredMetrics
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, TIMING
 
 
 class _UnreadEpoch(NamedTuple):
@@ -30,12 +33,14 @@ class EpochStepping(Stepping):
         trainer: Trainable,
         callbacks: CallbackList,
         source: RLSource,
+        declared: DeclaredMetrics,
         pace: Pace,
         n_envs: int,
         eval_every_n: int | None,
     ) -> None:
         super().__init__(trainer, callbacks)
         self._source, self._pace, self._n_envs, self._eval_every_n = source, pace, n_envs, eval_every_n
+        self._declared = declared
         self._taken: list[Epoch] = []
         self._unread: _UnreadEpoch | None = None
         self._timed_since: float | None = None
@@ -68,6 +73,8 @@ class EpochStepping(Stepping):
         self._unread = _UnreadEpoch(trainer.step, trainer.step + n_steps, parts, timings, check)
         trainer.step += n_steps
         trainer.epoch += 1
+        if (chosen := self._reporting.chosen) and chosen & reports.curves(parts[-1], self._declared):
+            self.flush_metrics()  # The best checkpoint needs this epoch's weights.
         for mode, metrics in self._reporting.totals.points().items():
             self._reporting.log(mode, metrics)
         self._reporting.totals.clear()
@@ -98,7 +105,7 @@ class EpochStepping(Stepping):
         if check:
             check()
         report, summaries = reports.join(parts), self._reporting.summaries
-        reports.check(report, start, step, self._n_envs)
+        reports.check(report, self._declared, start, step, self._n_envs)
         if self._source.dump and report.played:
             self._source.dump.add(report.played, self._pace.round_size // self._n_envs)
         now = time.perf_counter()
@@ -108,10 +115,13 @@ class EpochStepping(Stepping):
             is_next_under_way or self._source.experience.is_in_mid_epoch or self._callbacks.hook == "train_step"
         )
         self._timed_since = now if is_under_way else None
-        for mode, scalars in reports.scalars(report).items():
-            summaries.log(mode, step, scalars)
+        for mode, scalars in reports.scalars(report, self._declared).items():
+            if any((mode, tag) in self._reporting.chosen for tag in scalars):
+                self._reporting.log(mode, scalars)
+            else:
+                summaries.log(mode, step, scalars)
         if self._source.collector:
-            summaries.write_scalar("rl", "rl/n_interactions_per_second", step, (step - start) / seconds)
+            summaries.write_scalar(*STEPS_PER_SECOND.curve, step, (step - start) / seconds)
         for tag, duration in timings.items():
-            summaries.write_scalar("timing", tag, step, duration)
-        summaries.write_scalar("timing", "timing/epoch", step, seconds)
+            summaries.write_scalar(TIMING, tag, step, duration)
+        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)

@@ -40,6 +40,7 @@ from traxel.rl.problem import Problem, Solution, whole_multiple
 from traxel.rl.source import RLSource
 from traxel.rl.spaces import Space, check_same_spaces
 from traxel.rl.stepping import EpochStepping
+from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed
 from traxel.settings import checks, signatures
@@ -53,6 +54,8 @@ from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL
+from traxel.trainer.tracking.metrics import DeclaredMetrics, check_declared, of_training
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
 from traxel.trainer.trainer import Trainer, check_path
 
 logger = logging.getLogger(__name__)
@@ -163,7 +166,7 @@ class PolicyBasedTrainer(Trainer):
             return {}
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
         scores = self._evaluation.run(self.learner, self._source.statistics(), seed, self.step, self.writer(EVAL))
-        self.writer("timing").scalar("timing/policy_eval", time.perf_counter() - start_time, self.step)
+        self.writer(EVALUATION_SECONDS.mode).scalar(EVALUATION_SECONDS.tag, time.perf_counter() - start_time, self.step)
         return hosts.gather(scores)[0]  # Every host plays the same episodes, and the chief's count.
 
     def next_fused_call(self, clock: Clock) -> FusedCall | None:
@@ -175,6 +178,8 @@ class PolicyBasedTrainer(Trainer):
         env, self._problem = self._pose_problem(train_env)
         self.observation_space, self.action_space = self._problem.observation_space, self._problem.action_space
         self._solution = solution = self._problem.check(self.solve(self._problem))
+        own = of_training(check_declared(self, self.declared_metrics))
+        self._declared = DeclaredMetrics([*solution.metrics, *own])
         network, pace, n_envs = solution.network, solution.pace, self._problem.n_envs
         network.split_batch = self.devices.split_batch
         self._collector: Collector | None = None
@@ -187,13 +192,16 @@ class PolicyBasedTrainer(Trainer):
                 self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
         self._source = self._make_source(self._make_experience(solution))
         evaluation = shared.evaluation
-        self._stepping = EpochStepping(self, self._callbacks, self._source, pace, n_envs, evaluation.eval_every_n)
+        self._stepping = EpochStepping(
+            self, self._callbacks, self._source, self._declared, pace, n_envs, evaluation.eval_every_n
+        )
         played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
         self._stepped_env, self._played = env, played
         self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
         environments = {"environment": stored_env(*played), "train_environment": stored_env(train_env, shared.envs)}
         backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
         target, has_world_model = evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
+        scores = self._evaluation.metrics if self._evaluation else []
         return TrainerSpec(
             self._stepping,
             settings={
@@ -210,7 +218,9 @@ class PolicyBasedTrainer(Trainer):
             source=self._source,
             vital_settings=solution.vital_settings,
             network_spec=lambda: self._describe_network() | environments,
-            eval_curves=[(EVAL, tag) for tag in self._evaluation.tags] if self._evaluation else [],
+            metrics=[*(OF_COLLECTING if self._collector else ()), *scores, EVALUATION_SECONDS, EPOCH_SECONDS],
+            step_metrics=[metric for metric in solution.metrics if self._declared[metric.tag].mode == metric.mode],
+            eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
             callbacks=[] if target is None else [StopAtReturn(target, min(evaluation.eval_temperatures))],
             warm_start=functools.partial(copy_world_model, network=network) if has_world_model else None,

@@ -22,7 +22,8 @@ from traxel.supervised.task_runner import TaskRunner, named_data
 from traxel.supervised.tasks import EvalTask
 from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.state import Learner
-from traxel.trainer.tracking.curves import EVAL, TRAIN_SAMPLE
+from traxel.trainer.tracking.curves import EVAL, LOSS, TRAIN_SAMPLE, kind_of
+from traxel.trainer.tracking.metrics import Metric
 
 _ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
 
@@ -86,6 +87,13 @@ class Evaluation:
 
     def _measure_on_devices(self, learner: Learner, batch: Batch, key: KeyData) -> Tree:
         return steps.measure(self._model, self.task.metrics, learner, self._devices.split_batch(batch), as_key(key))
+
+
+def evaluation_metric(folder: str, name: str) -> Metric:
+    """Declares one of an `EvalTask`'s. All but the loss may be undefined without anything being wrong."""
+    data = "the evaluation data" if kind_of(folder) == EVAL else "a fixed sample of the training data"
+    tag = f"metrics/{name}"
+    return Metric(tag, f"The model's {name} on {data}, in evaluation mode.", folder, must_be_finite=tag == LOSS)
 
 
 def _network_of(learner: Learner) -> Learner:

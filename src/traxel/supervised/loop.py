@@ -21,10 +21,10 @@ from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
-from traxel.supervised.evaluation import open_evaluations
+from traxel.supervised.evaluation import evaluation_metric, open_evaluations
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.source import TaskSource
-from traxel.supervised.task_runner import TaskRunner, largest_rate, named_data
+from traxel.supervised.task_runner import WEIGHTS_L2, TaskRunner, largest_rate, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import TaskTimetable
 from traxel.supervised.trained.model import model_spec
@@ -34,7 +34,8 @@ from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
-from traxel.trainer.tracking.curves import LOSS, name_of
+from traxel.trainer.tracking.curves import name_of
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
 from traxel.trainer.trainer import Trainer
 
 
@@ -119,14 +120,13 @@ class Loop(Trainer):
 
     def measure(self, key: KeyData) -> Mapping[str, Any]:
         scores = {
-            (folder, f"metrics/{name}"): mean
+            self._scored[folder, name]: mean
             for folder, evaluation in self._evaluations.items()
             for name, mean in evaluation.run(self.learner, key).metrics.items()
         }
-        # Other metrics may be undefined without anything being wrong.
-        if not np.isfinite([mean for (_, tag), mean in scores.items() if tag == LOSS]).all():
+        if not np.isfinite([mean for metric, mean in scores.items() if metric.must_be_finite]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
-        return {name_of(curve): mean for curve, mean in scores.items()}
+        return {name_of(metric.curve): mean for metric, mean in scores.items()}
 
     def _build(self) -> TrainerSpec:
         timetable, devices = self._task_timetable, self.devices
@@ -146,9 +146,12 @@ class Loop(Trainer):
         self._model_check = ModelCheck(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
         self._model_check.check_example_can_be_saved()
         self._evaluations = open_evaluations(adapted, self._evaluating, runners, devices, timetable.train_sample_size)
-        curves = [
-            (folder, f"metrics/{name}") for folder, each in self._evaluations.items() for name in each.task.metrics
-        ]
+        self._scored = {
+            (folder, name): evaluation_metric(folder, name)
+            for folder, evaluation in self._evaluations.items()
+            for name in evaluation.task.metrics
+        }
+        curves = [metric.curve for metric in self._scored.values()]
         if timetable.eval_at is not None and not curves:
             raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
         self._predict, self._norm = devices.jit(self._model_check.predict), devices.jit(optax.tree.norm)
@@ -167,6 +170,11 @@ class Loop(Trainer):
             },
             vital_settings={"The learning rate": largest_rate(runners)},
             network_spec=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
+            metrics=[
+                *(metric for runner in runners for metric in runner.metrics),
+                *self._scored.values(),
+                EPOCH_SECONDS,
+            ],
             eval_curves=curves,
             why_no_evaluation=None if curves else "There is nothing to evaluate. Give the loop an EvalTask.",
         )
@@ -181,7 +189,7 @@ class Loop(Trainer):
         tallies, norm = jax.device_get((self.learner.extras, self._norm(self.weights) if is_due else 0))
         length = self._task_timetable.eval_frequency
         reports = {
-            f"{runner.prefix}train": runner.report(tally, (self.step - 1) // length * length)
+            runner.folder: runner.report(tally, (self.step - 1) // length * length)
             for runner, tally in zip(self._runners, tallies, strict=True)
         }
-        return {mode: report | {"training/weights_l2": float(norm)} for mode, report in reports.items() if report}
+        return {mode: report | {WEIGHTS_L2.tag: float(norm)} for mode, report in reports.items() if report}

@@ -16,7 +16,7 @@ from traxel.models.model import Tree
 from traxel.settings import checks
 from traxel.settings.describe import is_plain
 
-Metric = Callable[..., Array]
+MetricFn = Callable[..., Array]
 """Maps (outputs, targets) to values that lead with the batch axis.
 
 One that takes `weights` too may give a single value for each example. One with an attribute `after_mean` has that
@@ -88,12 +88,12 @@ def l2_loss(outputs: Values, targets: Values) -> Values:
     return jnp.square(_shaped_like(outputs, targets) - targets)
 
 
-STOCK_LOSSES: dict[str, Metric] = {loss.__name__: loss for loss in (binary_cross_entropy, cross_entropy, l2_loss)}
+STOCK_LOSSES: dict[str, MetricFn] = {loss.__name__: loss for loss in (binary_cross_entropy, cross_entropy, l2_loss)}
 OVER_CLASSES = (accuracy, bits_per_token, cross_entropy, perplexity, sequence_accuracy)
 BINARY = (binary_accuracy, binary_cross_entropy)
 
 
-def default_metrics(loss_fn: Metric) -> dict[str, Metric]:
+def default_metrics(loss_fn: MetricFn) -> dict[str, MetricFn]:
     if bare(loss_fn) is cross_entropy:
         return {"loss": loss_fn, "accuracy": accuracy}
     return {"loss": loss_fn} | ({"accuracy": binary_accuracy} if bare(loss_fn) is binary_cross_entropy else {})
@@ -106,17 +106,17 @@ def stock_loss_to_plain(loss_fn: Any) -> dict[str, Any] | None:
     return {"name": names[0], "arguments": dict(arguments)} if names and is_plain(arguments) else None
 
 
-def stock_loss_from_plain(plain: dict[str, Any]) -> Metric:
+def stock_loss_from_plain(plain: dict[str, Any]) -> MetricFn:
     return functools.partial(STOCK_LOSSES[plain["name"]], **plain["arguments"])
 
 
-def bare(metric: Metric) -> Any:
+def bare(metric: MetricFn) -> Any:
     """Looks through gin's wrapper and `functools.partial`."""
     metric = inspect.unwrap(metric)
     return bare(metric.func) if isinstance(metric, functools.partial) else metric
 
 
-def weighted_total(name: str, metric: Metric, outputs: Tree, targets: Array, weights: Array) -> tuple[Array, Array]:
+def weighted_total(name: str, metric: MetricFn, outputs: Tree, targets: Array, weights: Array) -> tuple[Array, Array]:
     """Returns sum(weight x value) and sum(weight). An example's weight covers each of its values."""
     weights = getattr(bare(metric), "reweigh", jnp.asarray)(weights)
     if "weights" in inspect.signature(metric).parameters:

@@ -16,7 +16,7 @@ from traxel.models.language_model import LanguageModel
 from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples.base import Examples
-from traxel.supervised.metrics import BINARY, OVER_CLASSES, Metric, bare, without_column
+from traxel.supervised.metrics import BINARY, OVER_CLASSES, MetricFn, bare, without_column
 from traxel.trainer.checkpoints.format.unpickling import unpickle
 from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import leaves_by_name
@@ -45,7 +45,7 @@ class ModelCheck(NamedTuple):
                 "in plain dicts, lists and tuples; a Pipeline's preprocess can convert them."
             ) from error
 
-    def hold(self, examples: Examples, metrics: Iterable[Metric], shapes: Learner) -> None:
+    def hold(self, examples: Examples, metrics: Iterable[MetricFn], shapes: Learner) -> None:
         """Refuses examples that do not fit: now those that are at hand, and the others when they are read."""
         inputs = examples.first.inputs
         if leaves_by_name(inputs).keys() == leaves_by_name(self.example).keys():

@@ -12,12 +12,16 @@ from jaxtyping import Array, PRNGKeyArray
 from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch
-from traxel.supervised.metrics import Metric, weighted_total
+from traxel.supervised.metrics import MetricFn, weighted_total
 from traxel.supervised.tasks import TrainTask
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
+
+BATCH_LOSS = Metric("training/loss", "The loss of the latest batch.", reduction="last", must_be_finite=True)
+GRADIENTS_L2 = Metric("training/gradients_l2", "The norm of the latest gradient, before clipping.", reduction="last")
 
 
 class Tally(NamedTuple):
@@ -28,6 +32,10 @@ class Tally(NamedTuple):
     weight_total: Array
     latest: dict[str, Array]
     first_non_finite_step: Array  # 0 while every loss was finite.
+
+    @property
+    def logged_fields(self) -> tuple[str, ...]:
+        return ("latest",)
 
 
 class _Pass(NamedTuple):
@@ -48,7 +56,7 @@ class Descent:
 
     def empty_tally(self) -> Tally:
         zero = jnp.zeros((), jnp.float32)
-        latest = {"training/loss": zero, "training/gradients_l2": zero, **self.optimizer.rate_metrics(Clock(zero))}
+        latest = {BATCH_LOSS.tag: zero, GRADIENTS_L2.tag: zero, **self.optimizer.rate_metrics(Clock(zero))}
         return Tally(jnp.int32(-1), zero, zero, latest, jnp.int32(0))
 
     def update(self, learner: Learner, batch: Batch, key: PRNGKeyArray, step: Array, clock: Clock) -> Learner:
@@ -96,19 +104,19 @@ class Descent:
     def _count(self, tally: Tally, seen: _Pass, metrics: Mapping[str, Array], step: Array, clock: Clock) -> Tally:
         epoch_start = step - step % self.epoch_length
         goes_on = tally.epoch_start == epoch_start
-        latest = {f"training/{name}": value.astype(jnp.float32) for name, value in metrics.items()}
+        latest = {BATCH_LOSS.tag: metrics["loss"], GRADIENTS_L2.tag: metrics["gradients_l2"]}
         is_first_failure = (tally.first_non_finite_step == 0) & ~jnp.isfinite(metrics["loss"])
         return Tally(
             epoch_start,
             jnp.where(goes_on, tally.loss_total, 0) + seen.loss_total,
             jnp.where(goes_on, tally.weight_total, 0) + seen.weight_total,
-            latest | self.optimizer.rate_metrics(clock.after(1)),
+            _cast_floats(latest, "float32") | self.optimizer.rate_metrics(clock.after(1)),
             jnp.where(is_first_failure, step + 1, tally.first_non_finite_step),
         )
 
 
 def measure(
-    model: Model, metrics: Mapping[str, Metric], learner: Learner, batch: Batch, key: PRNGKeyArray
+    model: Model, metrics: Mapping[str, MetricFn], learner: Learner, batch: Batch, key: PRNGKeyArray
 ) -> dict[str, tuple[Array, Array]]:
     """Returns each metric's weighted total and total weight over a batch."""
     outputs, _ = model.apply(learner.weights, learner.model_state, batch.inputs, key, False)

@@ -1,5 +1,6 @@
 """A training task at work: its data, optimizer and compiled update."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +19,24 @@ from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.feed import Feed, augmented, check_batches_fit
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
-from traxel.supervised.steps import Descent, Tally
+from traxel.supervised.steps import BATCH_LOSS, GRADIENTS_L2, Descent, Tally
 from traxel.supervised.tasks import TrainTask
 from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.schedules.scheduled import Clock, ScheduledValue, is_constant, value_at
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import LOSS
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import LEARNING_RATE, UPDATES_PER_SECOND
+
+METRICS = (
+    MEAN_LOSS := Metric(LOSS, "The mean loss over the epoch's batches.", must_be_finite=True),
+    WEIGHTS_L2 := Metric("training/weights_l2", "The norm of all weights.", reduction="last"),
+    BATCH_LOSS,
+    GRADIENTS_L2,
+    LEARNING_RATE,
+    UPDATES_PER_SECOND,
+)
 
 
 class TaskRunner:
@@ -71,6 +83,14 @@ class TaskRunner:
         own |= {"learning_rate": self.optimizer.learning_rate, "n_examples": self.examples.n_examples}
         own |= self.examples.pipeline.choices()
         return {f"{self.prefix}{name}": value for name, value in own.items()}
+
+    @property
+    def folder(self) -> str:
+        return f"{self.prefix}train"
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [dataclasses.replace(metric, mode=self.folder) for metric in METRICS]
 
     @property
     def position(self) -> int:
@@ -121,7 +141,7 @@ class TaskRunner:
             )
         if tally.epoch_start != epoch_start:
             return {}
-        mean = {LOSS: float(tally.loss_total / tally.weight_total)} if tally.weight_total else {}
+        mean = {MEAN_LOSS.tag: float(tally.loss_total / tally.weight_total)} if tally.weight_total else {}
         return mean | {tag: float(value) for tag, value in tally.latest.items()}
 
     def _own(self, learner: Learner) -> Learner:

@@ -10,19 +10,19 @@ import optax
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
-from traxel.supervised.metrics import Metric, bare, cross_entropy
+from traxel.supervised.metrics import MetricFn, bare, cross_entropy
 from traxel.trainer.schedules.scheduled import OptionalSchedulable
 from traxel.trainer.storage import layout
 from traxel.trainer.tracking.summaries import is_subfolder
 
 
-def _check_metric(name: str, value: Any) -> Metric:
+def _check_metric(name: str, value: Any) -> MetricFn:
     if not callable(value) or inspect.isclass(value):
         raise UsageError(f"{name} must be a function of (outputs, targets), but is {value!r}. In gin: @cross_entropy.")
     return value
 
 
-def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
+def _check_metrics(name: str, value: Any) -> dict[str, MetricFn]:
     if isinstance(value, list | tuple):
         named = {getattr(bare(metric), "__name__", "metric"): metric for metric in value}
         if len(named) < len(value):
@@ -33,7 +33,7 @@ def _check_metrics(name: str, value: Any) -> dict[str, Metric]:
     return {str(key): _check_metric(f"The metric {key!r}", metric) for key, metric in value.items()}
 
 
-def _check_loss(name: str, value: Any) -> Metric:
+def _check_loss(name: str, value: Any) -> MetricFn:
     if hasattr(bare(_check_metric(name, value)), "after_mean"):
         raise UsageError(
             f"{name} is no plain mean, so it is only for evaluation. For perplexity, train on cross_entropy."
@@ -85,7 +85,7 @@ class TrainTask(UpdateSettings):
     """
 
     labeled_data: Any
-    loss_fn: Annotated[Metric, _check_loss] = cross_entropy
+    loss_fn: Annotated[MetricFn, _check_loss] = cross_entropy
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
     batch_size: Count = 32

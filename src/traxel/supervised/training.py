@@ -13,7 +13,7 @@ from traxel.settings.constructors import constructors_of, keywords_of
 from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_as
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
-from traxel.supervised.metrics import Metric, cross_entropy, default_metrics
+from traxel.supervised.metrics import MetricFn, cross_entropy, default_metrics
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
 from traxel.supervised.timetable import TaskTimetable
 from traxel.trainer.callbacks.monitor import Monitor
@@ -32,7 +32,7 @@ def train(
     inputs: Any = None,
     optimizer: Any = optax.adam,
     lr_schedule_fn: Any = None,
-    loss_fn: Metric = cross_entropy,
+    loss_fn: MetricFn = cross_entropy,
     metrics: Any = None,
     steps: int = 1000,
     *,
@@ -111,7 +111,13 @@ def _check_takes(kind: type[Trainer], names: Collection[str]) -> None:
 
 
 def _tasks(
-    model: Any, inputs: Any, optimizer: Any, lr_schedule_fn: Any, loss_fn: Metric, metrics: Any, update: UpdateSettings
+    model: Any,
+    inputs: Any,
+    optimizer: Any,
+    lr_schedule_fn: Any,
+    loss_fn: MetricFn,
+    metrics: Any,
+    update: UpdateSettings,
 ) -> tuple[list[TrainTask], list[EvalTask]]:
     data = inputs() if callable(inputs) else inputs
     if model is None or not isinstance(data, Inputs):

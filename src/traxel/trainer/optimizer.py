@@ -15,6 +15,7 @@ from traxel.models.names import covered, covers, names_of, places_of
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.optax_forms import as_factory
 from traxel.trainer.schedules.scheduled import Clock, Scalar, ScheduledValue, is_constant, value_at
+from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 DEFAULT_LEARNING_RATE = 1e-3
 
@@ -104,7 +105,7 @@ class Optimizer:
     def rate_metrics(self, clock: Clock) -> dict[str, Scalar]:
         if self.learning_rate is None:
             return {}
-        return {"training/learning_rate": value_at(self.learning_rate, clock)}
+        return {LEARNING_RATE.tag: value_at(self.learning_rate, clock)}
 
     def _at(self, clock: Clock) -> optax.GradientTransformationExtraArgs:
         return self._make(None if self.learning_rate is None else value_at(self.learning_rate, clock))

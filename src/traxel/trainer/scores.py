@@ -1,14 +1,13 @@
 """The metrics by which a run is judged: those of its evaluation, and those that the user's code declares."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from traxel.errors import UsageError, non_finite_error
+from traxel.errors import UsageError
 from traxel.trainer.checkpoints.plan import find_best_curves
 from traxel.trainer.settings import SaveSettings
-from traxel.trainer.tracking.curves import EVAL, Curve, name_of
+from traxel.trainer.tracking.curves import EVAL, Curve, is_evaluated, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 
@@ -28,7 +27,7 @@ class ScoreCurves:
         self._declared = {metric.curve: metric for metric in declared}
         self.curves = list(dict.fromkeys([*evaluated, *self._declared]))
         self.best = find_best_curves(saving, self.curves)
-        self.main_mode = next((mode for mode, _ in self.curves if mode != "train"), "train")
+        self.main_mode = next((mode for mode, _ in self.curves if is_evaluated(mode)), "train")
         self._by_name = {name_of(curve): curve for curve in self.curves}
 
     def by_mode(self, measured: Any) -> dict[str, dict[str, Any]]:
@@ -44,8 +43,8 @@ class ScoreCurves:
     def check(self, mode: str, numbers: Mapping[str, float], step: int, hook: str | None) -> None:
         for tag, value in numbers.items():
             curve = mode, tag
-            if curve in self._declared and self._declared[curve].must_be_finite and not math.isfinite(value):
-                raise non_finite_error(f"the metric {tag}", step, "Try a lower learning rate.")
+            if curve in self._declared:
+                self._declared[curve].check(value, step, "Try a lower learning rate.")
             for label, chosen in self.best.by_label.items():
                 if curve == chosen and hook == "on_step_begin":
                     raise UsageError(

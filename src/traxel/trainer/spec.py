@@ -14,6 +14,7 @@ from traxel.trainer.schedules.scheduled import ScheduledValue
 from traxel.trainer.starting.start import Start, WarmStart
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import Curve
+from traxel.trainer.tracking.metrics import Metric
 
 
 class Source:
@@ -54,6 +55,8 @@ class TrainerSpec:
       defaults: Of the settings that are no arguments of its constructor.
       vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
       network_spec: Returns plain data from which the network can be rebuilt. It is called once.
+      metrics: Declares those that it works out itself.
+      step_metrics: Declares those that its algorithm returns. A subclass's `declared_metrics` take their place.
       eval_curves: What its `measure` returns.
       why_no_evaluation: The error for a call of `evaluate` that has nothing to measure.
       callbacks: Those that its settings stand for.
@@ -66,6 +69,8 @@ class TrainerSpec:
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     vital_settings: Mapping[str, ScheduledValue | None] = dataclasses.field(default_factory=dict)
     network_spec: Callable[[], Mapping[str, Any]] = lambda: {"kind": "custom"}
+    metrics: Sequence[Metric] = ()
+    step_metrics: Sequence[Metric] = ()
     eval_curves: Sequence[Curve] = ()
     why_no_evaluation: str | None = None
     callbacks: Sequence[TrainingStepCallback] = ()

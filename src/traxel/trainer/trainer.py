@@ -49,7 +49,8 @@ from traxel.trainer.starting.start import choose_seed, restore_or_initialize
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.tracking.curves import evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
-from traxel.trainer.tracking.metrics import Metric, check_declared
+from traxel.trainer.tracking.metrics import Metric, check_declared, merge_declared
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import LaterWriter, Notes
 from traxel.trainer.tracking.totals import Totals
 
@@ -131,6 +132,7 @@ class Trainer(abc.ABC):
             self._scores = ScoreCurves(spec.eval_curves, declared, run.saving)
             self.eval_curves = self._scores.curves
             self._controls = Controls(self._values, self.eval_curves)
+            self._metrics = merge_declared([*spec.metrics, *self._controls.metrics], [*spec.step_metrics, *declared])
             self._watches = [DecayWatch(n, x) for n, x in spec.vital_settings.items() if x and not is_constant(x)]
             self._network_spec = functools.cache(spec.network_spec)
             self._states = SavedStates({**users, "trainer": self})
@@ -333,6 +335,10 @@ class Trainer(abc.ABC):
         """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
         self._run.summaries.write_text(tag, text)
 
+    def list_metrics(self) -> list[Metric]:
+        """Returns the declaration of each curve that this run may log: the stock ones, a subclass's and callbacks'."""
+        return list(self._metrics)
+
     @property
     def history(self) -> History:
         if not self._run.why_unusable and self._callbacks.hook != "on_progress":
@@ -363,7 +369,8 @@ class Trainer(abc.ABC):
     def _build(self) -> TrainerSpec:
         """Makes the parts that need `devices`. Whatever must be closed goes into `_resources`."""
         settings = flat_values(self._timetable) | {"shard_weights": self.devices.splits_learner}
-        return TrainerSpec(UpdateStepping(self, self._callbacks, self._timetable), settings)
+        stepping = UpdateStepping(self, self._callbacks, self._timetable)
+        return TrainerSpec(stepping, settings, metrics=[UPDATES_PER_SECOND, EPOCH_SECONDS])
 
     def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
         """May refuse a model that does not suit the data, before any file is touched."""
@@ -404,7 +411,8 @@ class Trainer(abc.ABC):
         self.learner = spec.source.start(start._replace(learner=self.learner))
         self._states.restore(resumed.callbacks)
         self._totals = Totals(self.declared_metrics, under("metrics", resumed.source))
-        spec.stepping.start(Reporting(self._run.summaries, self._totals, self._log_points))
+        chosen = set(self._scores.best.by_label.values())
+        spec.stepping.start(Reporting(self._run.summaries, self._totals, self._log_points, chosen))
         self._run.summaries.hold_notes(
             Notes(self._scores.main_mode, provenance.values, provenance.bindings, provenance.owners, self.changes)
         )
@@ -467,7 +475,9 @@ class Trainer(abc.ABC):
             return {section: to_named(getattr(learner, section)) for section in sections}
 
         arrays = copy(self.learner)
-        refuse_non_finite(arrays, self.step, lambda: copy(self._initializer(self.random_seed)))
+        refuse_non_finite(
+            arrays, self._initializer.shapes, self.step, lambda: copy(self._initializer(self.random_seed))
+        )
         return arrays
 
     def _refuse_while_running(self, method: str) -> None:

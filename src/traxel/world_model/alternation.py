@@ -10,14 +10,13 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel._xla.options import small_network_options
-from traxel.errors import non_finite_error
 from traxel.models.model import Tree
-from traxel.rl import reports
 from traxel.rl.collectors.collector import Collector
 from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import restore_replay
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.tracking import reports
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -27,7 +26,8 @@ from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import under
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
-from traxel.world_model.simple_learning import SimPLeLearning
+from traxel.trainer.tracking.metrics import DeclaredMetrics
+from traxel.world_model.simple_learning import N_SIMULATED_STEPS, N_WORLD_MODEL_UPDATES, NEW_PLAY_LOSS, SimPLeLearning
 
 _MODEL_UPDATES_IN_A_PART = 100
 _MOST_NEW_TRANSITIONS = 512
@@ -51,7 +51,9 @@ class Alternation(Experience):
         devices: Devices,
         pace: Pace,
         should_keep_play: bool,
+        declared: DeclaredMetrics,
     ) -> None:
+        self._declared = declared
         self._learning, self._store, self._collector, self._devices = learning, store, collector, devices
         self._pace, self._should_keep_play, self._settings = pace, should_keep_play, learning.settings
         options = {"donate_argnums": 0, "compiler_options": small_network_options()}
@@ -110,9 +112,10 @@ class Alternation(Experience):
     def _count(self, phase: str, n: int, metrics: Mapping[str, Array], clock: Clock) -> None:
         self.progress[phase] += n
         for tag, value in jax.device_get(metrics).items():
-            if "loss" in tag and not np.isfinite(value):
-                raise non_finite_error(f"the loss {tag}", int(clock.step), "Try a lower learning rate.")
-            self._totals[tag] = self._totals.get(tag, 0) + n * np.array([value, 1], np.float64)
+            metric = self._declared[tag]
+            metric.check(value, int(clock.step), "Try a lower learning rate.")
+            earlier = 0 if metric.reduction == "last" else self._totals.get(tag, 0)
+            self._totals[tag] = earlier + n * np.array([value, 1], np.float64)
 
     def _play(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         draft, n_steps = learner.extras["draft"], self._pace.epoch_size
@@ -122,16 +125,18 @@ class Alternation(Experience):
             learner.slots["world_model"], self._store.replay, rollout, totals
         )
         # The world model must not learn from a value that is not finite.
-        reports.check(reports.join([report]), int(clock.step), int(clock.step) + n_steps, rollout.reward.shape[1])
-        metrics: dict[str, Any] = {tag: total / n for tag, (total, n) in self._totals.items()}
+        start = int(clock.step)
+        reports.check(reports.join([report]), self._declared, start, start + n_steps, rollout.reward.shape[1])
+        metrics: dict[str, Any] = {
+            tag: total if self._declared[tag].reduction == "sum" else total / n
+            for tag, (total, n) in self._totals.items()
+        }
         if epoch:
-            metrics["simple/new_play_loss"] = new_loss
+            metrics[NEW_PLAY_LOSS.tag] = new_loss
         else:
             learner = self._with_fitted_ranges(learner)
-        if n_simulated := self.progress["simulated_epochs"][0]:
-            metrics["train/n_optimizer_steps"] *= n_simulated
-        metrics["simple/n_world_model_updates"] = self.progress["model_updates"][1]
-        metrics["simple/n_simulated_steps"] = (
+        metrics[N_WORLD_MODEL_UPDATES.tag] = self.progress["model_updates"][1]
+        metrics[N_SIMULATED_STEPS.tag] = (
             self.progress["simulated_epochs"][1] * self._settings.n_simulated_envs * self._settings.simulated_horizon
         )
         for counts in self.progress.values():

@@ -13,11 +13,22 @@ from traxel.settings import checks
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback
 from traxel.trainer.distributed.devices import as_key
 from traxel.trainer.running.timetable import check_steps, includes
+from traxel.trainer.tracking.metrics import Metric
 from traxel.world_model.episodes import Windows
 from traxel.world_model.pictures import draw_trajectories
 from traxel.world_model.simulation import as_context, imagine_along
 
 FOLDER = "srl_eval"
+
+
+def prediction_error(context: object, horizon: object) -> Metric:
+    description = f"The mean squared error of an observation's elements, at horizon {horizon} from context {context}."
+    return Metric(f"pred_error/context_{context}/horizon_{horizon}", description, FOLDER)
+
+
+def no_change_error(context: object, horizon: object) -> Metric:
+    description = f"The mean squared error at horizon {horizon} of repeating the last of {context} true observations."
+    return Metric(f"no_change_error/context_{context}/horizon_{horizon}", description, FOLDER)
 
 
 class SerializedModelEvaluation(TrainingStepCallback):
@@ -28,7 +39,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
       eval_at: A period, a list of steps, or a predicate. By default it goes with the loop's own evaluations.
       eval_task: Whose episodes to use. By default the loop's only one.
       context_lengths, horizon_lengths: Each C, and each H.
-      n_sequences: How many of the held-out episodes' stretches are tried for each C. They are always the same.
+      n_sequences: How many sequences from the held-out episodes are tried for each C. They are always the same.
       temperature: 1 by default. 0 takes the likeliest symbols.
     """
 
@@ -52,6 +63,10 @@ class SerializedModelEvaluation(TrainingStepCallback):
         self._temperature = checks.optional(checks.number(0))("temperature", temperature)
         if not self._contexts or not self._horizons:
             raise UsageError("context_lengths and horizon_lengths must each have an entry. Give (1,) or more.")
+        self.declared_metrics = [
+            *(prediction_error(context, h) for context in self._contexts for h in self._horizons),
+            *(no_change_error(context, h) for context in self._contexts if context for h in self._horizons),
+        ]
 
     def on_ready(self) -> None:
         model, tasks = self.loop.model, [self._eval_task] if self._eval_task else self.loop.eval_tasks
@@ -76,13 +91,13 @@ class SerializedModelEvaluation(TrainingStepCallback):
                 f"A context of {max(self._contexts)} and a horizon of {longest} do not fit the longest held-out "
                 f"episode, of {n_left.max()} observations. Ask for less, or give longer episodes."
             )
-        self._stretches = {}
+        self._sequences = {}
         for context in self._contexts:
             starts = np.random.default_rng(0).permutation(np.flatnonzero(n_left > context))[: self._n_sequences]
             if (n_left[starts] < context + longest).all():
                 starts[0] = n_left.argmax()
             inputs, _, mask = data.episodes.at(starts[np.argsort(-n_left[starts], kind="stable")], context + longest)
-            self._stretches[context] = inputs["observations"], inputs["actions"], mask[:, context:]
+            self._sequences[context] = inputs["observations"], inputs["actions"], mask[:, context:]
         self._imagine = jax.jit(
             lambda variables, context, actions, key: (
                 imagine_along(model, variables, context, actions, as_key(key), temperature).observation
@@ -104,21 +119,18 @@ class SerializedModelEvaluation(TrainingStepCallback):
         """Returns the errors and the pictures by tag, from the current weights."""
         variables = {"params": self.loop.weights, **self.loop.model_state}
         results: dict[str, Any] = {}
-        for context, (observations, actions, mask) in self._stretches.items():
+        for context, (observations, actions, mask) in self._sequences.items():
             key = derive_key(self.loop.random_seed, FOLDER, self.loop.step, context)
             past = self._as_context(observations[:, :context], actions[:, :context])
             predicted = np.asarray(self._imagine(variables, past, actions[:, context:], key))
-            guesses = {"pred_error": predicted} | (
-                {"no_change_error": observations[:, context - 1, None]} if context else {}
+            guesses = {prediction_error: predicted} | (
+                {no_change_error: observations[:, context - 1, None]} if context else {}
             )
-            for name, guess in guesses.items():
+            for declare, guess in guesses.items():
                 errors = (
                     np.square(guess - observations[:, context:], dtype=np.float64).reshape(*mask.shape, -1).mean(axis=2)
                 )
-                results |= {
-                    f"{name}/context_{context}/horizon_{h}": errors[mask[:, h - 1], h - 1].mean()
-                    for h in self._horizons
-                }
+                results |= {declare(context, h).tag: errors[mask[:, h - 1], h - 1].mean() for h in self._horizons}
             results[f"trajectories/context_{context}"] = draw_trajectories(
                 observations, predicted, context + mask.sum(axis=1)
             )

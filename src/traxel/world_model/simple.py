@@ -9,7 +9,7 @@ from traxel.errors import UsageError
 from traxel.models import MLPWorldModel
 from traxel.models.adapters import instantiate
 from traxel.models.world.world_model import WorldModel
-from traxel.rl.algorithms.ppo.learning import PPOSettings
+from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
 from traxel.rl.experience.experience import Experience, Pace
 from traxel.rl.problem import Problem, Solution
@@ -24,7 +24,7 @@ from traxel.supervised.trained.model import model_spec
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner
 from traxel.world_model.alternation import Alternation
-from traxel.world_model.simple_learning import SimPLeLearning, SimPLeSettings
+from traxel.world_model.simple_learning import SimPLeLearning, SimPLeSettings, simple_metrics
 from traxel.world_model.simulation import check_rule
 
 _DEFAULT_EPOCH_SIZE = 1000
@@ -103,13 +103,20 @@ class SimPLe(PolicyBasedTrainer):
             "window": window,
             "world_model_learning_rate": optimizer.learning_rate,
         }
-        return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=store)
+        metrics = simple_metrics(policy.metrics)
+        return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=store, metrics=metrics)
 
     def _make_experience(self, solution: Solution) -> Experience:
         assert self._collector is not None
         assert solution.replay is not None
         self._alternation = Alternation(
-            self._learning, solution.replay, self._collector, self.devices, solution.pace, self._dump is not None
+            self._learning,
+            solution.replay,
+            self._collector,
+            self.devices,
+            solution.pace,
+            self._dump is not None,
+            self._declared,
         )
         return self._alternation
 

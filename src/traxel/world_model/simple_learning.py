@@ -1,6 +1,7 @@
 """SimPLe's two kinds of learning, as pure functions: of the world model from the replay, and of the policy in it."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 import jax
@@ -16,6 +17,7 @@ from traxel.rl.collectors.compiled import Player
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.replay.ring import Indices, Replay, Ring
 from traxel.rl.replay.transitions import take
+from traxel.rl.tracking.metrics import GRADIENTS_L2
 from traxel.rl.types import Algorithm, Metrics
 from traxel.settings import checks
 from traxel.settings.checks import Count, Settings
@@ -23,8 +25,41 @@ from traxel.supervised.metrics import weighted_total
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, OptionalSchedulable, Scalar
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
 from traxel.world_model.losses import world_model_loss
 from traxel.world_model.simulation import SimulatedEnv
+
+_FOLDER = "simple"
+_OWN_METRICS = (
+    WORLD_MODEL_LOSS := Metric(
+        "simple/world_model_loss", "The world model's mean loss in the epoch's updates.", _FOLDER, must_be_finite=True
+    ),
+    NEW_PLAY_LOSS := Metric(
+        "simple/new_play_loss",
+        "The world model's loss on new play, which it has not seen.",
+        _FOLDER,
+        must_be_finite=True,
+    ),
+    N_WORLD_MODEL_UPDATES := Metric(
+        "simple/n_world_model_updates", "The world model's updates in all.", _FOLDER, "last"
+    ),
+    N_SIMULATED_STEPS := Metric("simple/n_simulated_steps", "The simulated steps in all.", _FOLDER, "last"),
+    SIMULATED_REWARD := Metric("simple/simulated_reward", "The mean reward of a simulated step.", _FOLDER),
+    SIMULATED_TERMINATION_RATE := Metric(
+        "simple/simulated_termination_rate", "The share of simulated steps that end an episode.", _FOLDER
+    ),
+)
+
+
+def simple_metrics(of_policy: Iterable[Metric]) -> list[Metric]:
+    return [*map(_over_simulated_epochs, of_policy), *_OWN_METRICS]
+
+
+def _over_simulated_epochs(metric: Metric) -> Metric:
+    """The real step is the same in all of them, so the last says no more than any other."""
+    if metric == GRADIENTS_L2:
+        return Metric(metric.tag, "The mean norm of the policy's gradient, before clipping.")
+    return dataclasses.replace(metric, reduction="mean") if metric.reduction == "last" else metric
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +158,7 @@ class SimPLeLearning:
                 clock,
                 lambda at: (self.model_loss(at, model.model_state, replay, indices, jax.random.fold_in(key, 1)), None),
             )
-            return model._replace(weights=weights, slots=slots), {"simple/world_model_loss": metrics["loss"]}
+            return model._replace(weights=weights, slots=slots), {WORLD_MODEL_LOSS.tag: metrics["loss"]}
 
         return repeat(update, model, key, n_updates)
 
@@ -150,6 +185,6 @@ class SimPLeLearning:
         _, rollout, _ = player.play_round(learner, play, jax.random.key_data(start_key), chances)  # type: ignore[arg-type]
         learner, metrics = self.policy.learn(learner, rollout, learning_key, _StoppedClock(*clock))
         return learner, metrics | {
-            "simple/simulated_reward": rollout.reward.mean(),
-            "simple/simulated_termination_rate": rollout.terminated.mean(),
+            SIMULATED_REWARD.tag: rollout.reward.mean(),
+            SIMULATED_TERMINATION_RATE.tag: rollout.terminated.mean(),
         }

@@ -31,6 +31,7 @@ from traxel.rl.envs import calls
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics, pooled
 from traxel.rl.envs.jax import parameters
+from traxel.rl.tracking.metrics import COLLECTION_SECONDS, WAITING_SECONDS
 from traxel.rl.types import Actor, EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.distributed.devices import Devices
@@ -123,14 +124,14 @@ class HostCollector(Collector):
             self._acting = from_named(network, self._previous or to_named(network))
             self._actor.take_weights(*self._acting)
         first_carry = self._actor.carry if self._knows_first_carry else ()
-        now = self._time("waiting_for_learner", now)
+        now = self._time(WAITING_SECONDS.tag, now)
         rollout, ended = self._collect()
-        now = self._time("trajectory_collection", now)
+        now = self._time(COLLECTION_SECONDS.tag, now)
         if self._is_async:
             if not round_index:
                 # The last epoch's update has run meanwhile, and this one's is about to reuse its memory.
                 self._previous = to_named(network)
-                self._time("waiting_for_learner", now)
+                self._time(WAITING_SECONDS.tag, now)
             rollout = rollout._replace(collected_by=self._acting)
         totals = EpisodeTotals(
             np.int32(len(ended)),
@@ -174,7 +175,7 @@ class HostCollector(Collector):
 
     def _time(self, tag: str, start_time: float) -> float:
         now = time.perf_counter()
-        self._timings[f"timing/{tag}"] += now - start_time
+        self._timings[tag] += now - start_time
         return now
 
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:

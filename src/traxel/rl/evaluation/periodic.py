@@ -15,6 +15,7 @@ from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.registry import time_limit
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.wrapper_statistics import normalizing_by
+from traxel.rl.tracking.metrics import scores_at
 from traxel.rl.types import Actor
 from traxel.settings import checks
 from traxel.settings.checks import Natural, OptionalCount, Settings
@@ -23,14 +24,6 @@ from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL, RETURN
 
-_SCORES = (
-    "raw_reward_mean",
-    "raw_reward_std",
-    "processed_reward_mean",
-    "processed_reward_std",
-    "length_mean",
-    "n_cut_episodes",
-)
 USUAL_STEP_CAP = 20_000
 
 
@@ -112,7 +105,8 @@ class Evaluation:
         clip_rewards: bool,
     ) -> None:
         self._temperatures, self._env, self._video_env = settings.eval_temperatures, env, video_env
-        self.tags = [tag for temperature in self._temperatures for tag in _tags_at(temperature)]
+        self._scores = {temperature: scores_at(temperature) for temperature in self._temperatures}
+        self.metrics = [metric for metrics in self._scores.values() for metric in metrics]
         step_cap = step_cap_for(env, settings.max_timestep_eval)
         self._scorer = make_evaluator(env, actor, devices, settings.n_eval_episodes, step_cap, clip_rewards)
         if video_env:
@@ -138,7 +132,7 @@ class Evaluation:
             if not np.isfinite(raw).all():
                 raise non_finite_error("a reward or observation in evaluation", step, "Fix the environment.")
             values = raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean(), is_cut.sum()
-            scores |= zip(_tags_at(temperature), map(float, values), strict=True)
+            scores |= {metric.tag: float(x) for metric, x in zip(self._scores[temperature], values, strict=True)}
             if self._video_env:
                 frames: list[Any] = []
                 self._video_env.record(1, frames.append)
@@ -146,7 +140,3 @@ class Evaluation:
                 writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._video_env.frames_per_second)
                 frames.clear()
         return scores
-
-
-def _tags_at(temperature: float) -> list[str]:
-    return [f"eval/{score}/temperature_{temperature}" for score in _SCORES]

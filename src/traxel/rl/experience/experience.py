@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from traxel.models.model import Tree
 from traxel.rl.collectors.compiled import FusedEpoch
-from traxel.rl.reports import Report
+from traxel.rl.tracking.reports import Report
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
 from traxel.trainer.schedules.scheduled import Clock

@@ -1,10 +1,10 @@
 """On-policy experience: each rollout is learned from once, and then dropped."""
 
 from traxel.models.model import Tree
-from traxel.rl import reports
 from traxel.rl.collectors.collector import Collector
 from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
+from traxel.rl.tracking import reports
 from traxel.rl.types import Algorithm, EpisodeTotals, Rollout
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint

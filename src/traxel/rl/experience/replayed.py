@@ -9,13 +9,14 @@ import jax
 from traxel._xla.options import small_network_options
 from traxel.errors import RunError
 from traxel.models.model import Tree
-from traxel.rl import reports
 from traxel.rl.collectors.collector import Collector, round_keys
 from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import Transitions
+from traxel.rl.tracking import reports
+from traxel.rl.tracking.metrics import REPLAY_SIZE
 from traxel.rl.types import EpisodeTotals, ReplayAlgorithm, Rollout, in_a_row
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -112,14 +113,14 @@ class ReplayedExperience(Experience):
         self, learner: Learner, replay: Replay, key: KeyData, clock: Clock
     ) -> tuple[Learner, Replay, reports.Report]:
         learner, replay, metrics = self._algorithm.learn(learner, replay, as_key(key), clock)
-        return learner, replay, reports.of_learning(metrics | {"training/replay_size": replay.size})
+        return learner, replay, reports.of_replay_learning(metrics | {REPLAY_SIZE.tag: replay.size})
 
     def _consume(
         self, learner: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock
     ) -> tuple[Learner, Replay, reports.Report]:
         model_state, replay, collected = self._add(learner.model_state, replay, rollout, totals)
         learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, clock)
-        return learner, replay, collected._replace(metrics=learned.metrics)
+        return learner, replay, collected._replace(metrics=learned.metrics, has_learned=learned.has_learned)
 
 
 def restore_replay(store: ReplayStore, checkpoint: Checkpoint, episodes_go_on: bool) -> None:

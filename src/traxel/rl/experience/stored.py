@@ -13,13 +13,13 @@ from jaxtyping import Array
 from traxel._xla.options import small_network_options
 from traxel.errors import UsageError
 from traxel.models.model import Tree
-from traxel.rl import reports
 from traxel.rl.collectors.collector import round_keys
 from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import observe_replay
 from traxel.rl.replay.ring import Replay
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import Transitions
+from traxel.rl.tracking import reports
 from traxel.rl.types import ReplayAlgorithm
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -108,7 +108,6 @@ class StoredExperience(Experience):
     def _learn_rounds(self, learner: Learner, replay: Replay, keys: KeyData, clock: Clock) -> Tree:
         def take_round(state: tuple[Learner, Replay], inputs: tuple[KeyData, Array]) -> Tree:
             learner, replay, metrics = self._algorithm.learn(*state, as_key(inputs[0]), clock._replace(step=inputs[1]))
-            metrics.pop("training/exploration_rate", None)
             return (learner, replay), metrics
 
         steps = clock.step + jnp.arange(len(keys), dtype=jnp.float32) * self._pace.round_size

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from traxel.errors import non_finite_error
-from traxel.trainer.named_arrays import NamedArrays
+from traxel.models.model import Tree
+from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
+from traxel.trainer.state import Learner
 
 _RATE = "Try a lower learning rate."
 _SCALE = "Look for a huge observation, reward or input."
@@ -19,12 +22,14 @@ _WORDS = {
 
 
 def refuse_non_finite(
-    arrays: Mapping[str, NamedArrays], step: int, first_arrays: Callable[[], Mapping[str, NamedArrays]]
+    arrays: Mapping[str, NamedArrays], shapes: Learner, step: int, first_arrays: Callable[[], Mapping[str, NamedArrays]]
 ) -> None:
     """An array may be infinite where a new run's is, as a mask or a best loss so far is.
 
     Args:
       arrays: Some sections of the learner.
+      shapes: The learner's. A class in its extras may name `logged_fields`: metrics that wait to be logged, such as
+        the norm of a skipped gradient. They do not feed training, so they may be anything.
       step: For the message.
       first_arrays: Returns a new run's. It is called only if something is not finite.
     """
@@ -32,12 +37,22 @@ def refuse_non_finite(
         (section, name)
         for section in _WORDS
         for name, array in arrays.get(section, {}).items()
-        # A metric that waits to be logged, such as the norm of a skipped gradient, does not feed training.
-        if jnp.issubdtype(array.dtype, jnp.inexact) and "/training/" not in name and not np.isfinite(array).all()
+        if jnp.issubdtype(array.dtype, jnp.inexact) and not np.isfinite(array).all()
     ]
+    if suspects:
+        fed = leaves_by_name(jax.tree.map(_without_logged, shapes.extras, is_leaf=_has_logged))
+        suspects = [(section, name) for section, name in suspects if section != "extras" or name in fed]
     first = first_arrays() if suspects else {}
     for section, name in suspects:
         array, at_first = arrays[section][name], first[section][name]
         if not (np.isfinite(array) | (array == at_first) | np.isnan(at_first)).all():
             what, fix = _WORDS[section]
             raise non_finite_error(f"{what} {name}", step, fix)
+
+
+def _has_logged(node: Tree) -> bool:
+    return hasattr(node, "logged_fields")
+
+
+def _without_logged(node: Tree) -> Tree:
+    return node._replace(**dict.fromkeys(node.logged_fields, ())) if _has_logged(node) else node

@@ -2,7 +2,7 @@
 
 import abc
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple, Protocol
 
 from traxel.seeds import KeyData, derive_key
@@ -11,6 +11,8 @@ from traxel.trainer.running.timetable import Timetable, includes
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import Curve
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import Summaries
 from traxel.trainer.tracking.totals import Totals
 
@@ -37,11 +39,12 @@ class Trainable(Protocol):
 
 
 class Reporting(NamedTuple):
-    """Where the metrics of one run's steps go. `log` also lets them choose the best checkpoint."""
+    """Where the metrics of one run's steps go. With `log`, those that are `chosen` may make this step the best."""
 
     summaries: Summaries
     totals: Totals
     log: Callable[[str, Mapping[str, float]], object]
+    chosen: Set[Curve]
 
 
 class Stepping(abc.ABC):
@@ -122,7 +125,7 @@ class UpdateStepping(Stepping):
     def flush_metrics(self, *, ends_run: bool = False) -> None:
         if self._timed_since is None:
             return
-        step, (summaries, totals, log) = self._trainer.step, self._reporting
+        step, (summaries, totals, log, _) = self._trainer.step, self._reporting
         is_due = ends_run or step % self._epoch_length == 0
         tallied, returned = self._read_tallies(is_due), totals.points()
         if not is_due:
@@ -130,9 +133,9 @@ class UpdateStepping(Stepping):
         (start_step, start_time), self._timed_since = self._timed_since, None
         seconds = time.perf_counter() - start_time
         for mode, metrics in tallied.items():
-            summaries.log(mode, step, metrics)
-            summaries.write_scalar(mode, "training/steps per second", step, (step - start_step) / seconds)
-        summaries.write_scalar("timing", "timing/epoch", step, seconds)
+            log(mode, metrics)
+            summaries.write_scalar(mode, UPDATES_PER_SECOND.tag, step, (step - start_step) / seconds)
+        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
         for mode, metrics in returned.items():
             log(mode, metrics)
 

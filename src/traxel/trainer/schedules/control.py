@@ -15,6 +15,8 @@ from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.schedules.scheduled import Clock, Controlled, Schedule
 from traxel.trainer.tracking.curves import Curve, evaluated_curves, find_curve, main_curve
 from traxel.trainer.tracking.history import History
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import control_factor
 from traxel.trainer.tracking.summaries import Summaries
 
 logger = logging.getLogger(__name__)
@@ -92,26 +94,34 @@ class Controls:
     def __init__(self, settings: Mapping[str, Any], eval_curves: Sequence[Curve]) -> None:
         self._eval_curves = eval_curves
         self._settings = {name: value for name, value in settings.items() if isinstance(value, Controlled)}
+        self._metrics = {name: control_factor(name) for name in self._settings}
         for name, setting in self._settings.items():
             if not eval_curves:
                 raise UsageError(f"{name} follows evaluations, and this run has none. Turn evaluation on.")
             if isinstance(setting.control, _Reduction):
                 setting.control.plateau.curve_among(eval_curves)
 
+    @property
+    def metrics(self) -> list[Metric]:
+        return list(self._metrics.values())
+
     def clock(self, step: int, history: History) -> Clock:
-        factors = {setting.key: np.float32(_factor(name, history)) for name, setting in self._settings.items()}
+        factors = {
+            setting.key: np.float32(_factor(self._metrics[name], history)) for name, setting in self._settings.items()
+        }
         return Clock(np.float32(step), factors)
 
     def update(self, step: int, summaries: Summaries) -> None:
         for name, setting in self._settings.items() if step else ():
-            old = _factor(name, summaries.history)
+            metric = self._metrics[name]
+            old = _factor(metric, summaries.history)
             control, history = setting.control, summaries.history
             factor = control(history, self._eval_curves) if isinstance(control, _Reduction) else control(history)
             new = checks.number(0)(f"The factor that controls {name}", factor)
-            summaries.log("train", step, {f"control/{name}": new})
+            summaries.log(metric.mode, step, {metric.tag: new})
             if new != old:
                 logger.info("At step %d, %s goes to %.4g times its set value.", step, name, new)
 
 
-def _factor(name: str, history: History) -> float:
-    return (history.latest("train", f"control/{name}") or (0, 1.0))[1]
+def _factor(metric: Metric, history: History) -> float:
+    return (history.latest(*metric.curve) or (0, 1.0))[1]

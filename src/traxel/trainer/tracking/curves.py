@@ -25,8 +25,12 @@ def kind_of(folder: str) -> str:
     return folder.rpartition("/")[2]
 
 
+def is_evaluated(folder: str) -> bool:
+    return kind_of(folder) in (EVAL, TRAIN_SAMPLE)
+
+
 def evaluated_curves(history: History) -> list[Curve]:
-    folders = [folder for folder in history.modes if kind_of(folder) in (EVAL, TRAIN_SAMPLE)]
+    folders = [folder for folder in history.modes if is_evaluated(folder)]
     return [(folder, tag) for folder in folders for tag in history.metrics_for_mode(folder)]
 
 

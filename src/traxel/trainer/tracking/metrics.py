@@ -4,10 +4,13 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from traxel.errors import UsageError
+import numpy as np
+import numpy.typing as npt
+
+from traxel.errors import UsageError, non_finite_error
 from traxel.settings import checks
 from traxel.settings.checks import Flag, Settings
-from traxel.trainer.tracking.curves import Curve
+from traxel.trainer.tracking.curves import EVAL, Curve, is_evaluated, kind_of
 
 
 def is_subfolder(name: Any) -> bool:
@@ -18,6 +21,10 @@ def _check_mode(name: str, value: Any) -> str:
     if not is_subfolder(value):
         raise UsageError(f"{name} must name a subfolder of the run, such as 'eval', but is {value!r}.")
     return value
+
+
+def _check_description(name: str, value: Any) -> str:
+    return value if value == "" else checks.text(name, value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Metric(Settings):
     """
 
     tag: Annotated[str, checks.text]
-    description: str = ""
+    description: Annotated[str, _check_description] = ""
     mode: Annotated[str, _check_mode] = "train"
     reduction: Annotated[str, checks.one_of(["mean", "sum", "last"])] = "mean"
     must_be_finite: Flag = False
@@ -41,6 +48,16 @@ class Metric(Settings):
     @property
     def curve(self) -> Curve:
         return self.mode, self.tag
+
+    def reduce(self, values: npt.NDArray[Any]) -> float:
+        """Takes the values of an epoch, in order."""
+        if self.reduction == "last":
+            return float(values[-1])
+        return float(values.sum(dtype=np.float64) if self.reduction == "sum" else values.mean(dtype=np.float64))
+
+    def check(self, values: npt.ArrayLike, step: int, fix: str) -> None:
+        if self.must_be_finite and not np.isfinite(values).all():
+            raise non_finite_error(f"the metric {self.tag}", step, fix)
 
 
 class DeclaredMetrics:
@@ -57,11 +74,38 @@ class DeclaredMetrics:
         return self._by_tag[tag]
 
 
+def of_training(metrics: Iterable[Metric]) -> list[Metric]:
+    """An evaluation's metric may share its tag with a train step's."""
+    return [metric for metric in metrics if kind_of(metric.mode) != EVAL]
+
+
+def merge_declared(fixed: Iterable[Metric], declared: Iterable[Metric]) -> list[Metric]:
+    """Returns one for each curve. The trainer works out the `fixed` ones itself, so their behaviour cannot change."""
+    stock = {metric.curve: metric for metric in fixed}
+    merged = dict(stock)
+    for metric in declared:
+        own = stock.get(metric.curve, metric)
+        # Whatever evaluation logs is checked as its last declaration says.
+        must_be_finite = own.must_be_finite or (metric.must_be_finite and is_evaluated(metric.mode))
+        if (metric.reduction, metric.must_be_finite) != (own.reduction, must_be_finite):
+            raise UsageError(
+                f"The trainer works out {metric.tag!r} itself, so its declaration would be ignored. "
+                f"Declare it with reduction={own.reduction!r} and must_be_finite={own.must_be_finite}."
+            )
+        described = merged.get(metric.curve, metric).description
+        merged[metric.curve] = dataclasses.replace(metric, description=metric.description or described)
+    return list(merged.values())
+
+
 def check_declared(owner: object, metrics: Any) -> list[Metric]:
     """Takes the `declared_metrics` of a trainer or a callback."""
+    return check_metrics(f"The declared_metrics of {type(owner).__name__}", metrics)
+
+
+def check_metrics(name: str, metrics: Any) -> list[Metric]:
     if not isinstance(metrics, list | tuple) or not all(isinstance(metric, Metric) for metric in metrics):
         raise UsageError(
-            f"The declared_metrics of {type(owner).__name__} must be a list of traxel.trainer.Metric, such as "
-            f"[Metric('success', mode='eval')], but is {metrics!r}."
+            f"{name} must be a list of traxel.trainer.Metric, such as [Metric('success', mode='eval')], "
+            f"but is {metrics!r}."
         )
     return list(metrics)

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from traxel.errors import UsageError, non_finite_error
+from traxel.errors import UsageError
 from traxel.trainer.named_arrays import NamedArrays
-from traxel.trainer.tracking.curves import EVAL, kind_of
-from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
+from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric, of_training
 
 _MOST_STEPS_UNFETCHED = 1024
 
@@ -18,8 +17,7 @@ class Totals:
     """Fetches values only when asked, so that no step waits for the device. When that is does not show in the sums."""
 
     def __init__(self, declared: Sequence[Metric], saved: NamedArrays) -> None:
-        # An evaluation's metric may share its tag with a train step's.
-        self._declared = DeclaredMetrics(metric for metric in declared if kind_of(metric.mode) != EVAL)
+        self._declared = DeclaredMetrics(of_training(declared))
         self._unfetched: list[tuple[int, Mapping[str, Any]]] = []
         self._by_tag = {tag: array.copy() for tag, array in saved.items()}  # The sum, the count and the last value.
 
@@ -37,8 +35,7 @@ class Totals:
         for step, metrics in jax.device_get(unfetched) if unfetched else ():
             for tag, value in metrics.items():
                 number = _one_number(tag, value)
-                if self._declared[tag].must_be_finite and not np.isfinite(number):
-                    raise non_finite_error(f"the metric {tag}", int(step), "Try a lower learning rate.")
+                self._declared[tag].check(number, int(step), "Try a lower learning rate.")
                 total, count, _ = self._by_tag.get(tag, (0, 0, 0))
                 self._by_tag[tag] = np.array([total + number, count + 1, number], np.float64)
 

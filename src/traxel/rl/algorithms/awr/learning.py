@@ -15,10 +15,12 @@ from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.replay.ring import Indices, Replay, Ring
+from traxel.rl.tracking.metrics import N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
 from traxel.rl.types import Metrics, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
 
 ByAge = Float[Array, " row"]
 """A number for each row of the replay buffer, the newest first."""
@@ -27,6 +29,36 @@ Loss = Callable[[Tree, Tree, Indices, PRNGKeyArray | None], tuple[Scalar, Tree]]
 _PARTS = {"actor": ("torso", "policy_head"), "critic": ("value_torso", "value_head")}
 _VALUE_BATCH = 512
 _MOST_VALUE_SCALE = 1000.0
+
+
+def _fit_metrics(part: str) -> dict[str, Metric]:
+    """Declares what `fit` measures of the actor or the critic."""
+    losses = {
+        "loss": f"The {part}'s loss, as a mean over the epoch's updates.",
+        "loss_pre": f"The {part}'s loss on one batch, before the epoch's updates.",
+        "loss_post": f"The {part}'s loss on that batch, after the epoch's updates.",
+        "loss_reduction": f"The share by which the {part}'s loss on that batch fell.",
+    }
+    others = {
+        "gradients_l2": f"The mean norm of the {part}'s gradient, before clipping.",
+        "learning_rate": f"The {part}'s learning rate in the epoch's updates.",
+    }
+    return {
+        name: Metric(f"{part}/{name}", description, "opt", must_be_finite=name in losses)
+        for name, description in (losses | others).items()
+    }
+
+
+_FIT_METRICS = {part: _fit_metrics(part) for part in _PARTS}
+METRICS = (
+    ADVANTAGE_MEAN := Metric("train/advantage_mean", "The mean advantage in the replay buffer."),
+    ADVANTAGE_STD := Metric("train/advantage_std", "The standard deviation of the advantages in the replay buffer."),
+    WEIGHT_MEAN := Metric("train/weight_mean", "The mean weight of an action in the replay buffer."),
+    N_OPTIMIZER_STEPS,
+    N_UPDATES,
+    REPLAY_SIZE,
+    *(metric for declared in _FIT_METRICS.values() for metric in declared.values()),
+)
 
 
 def advantage_weights(advantage: Array, mask: Array, beta: float, clip: float) -> Array:
@@ -76,11 +108,11 @@ class AWRLearning:
             {
                 **critic,
                 **actor,
-                "train/advantage_mean": mean,
-                "train/advantage_std": jnp.sqrt(mean_where((advantage - mean) ** 2, is_step)),
-                "train/weight_mean": mean_where(weight, is_step),
-                "train/n_optimizer_steps": jnp.int32(n_updates),
-                "training/n_updates": learner.extras["n_updates"],
+                ADVANTAGE_MEAN.tag: mean,
+                ADVANTAGE_STD.tag: jnp.sqrt(mean_where((advantage - mean) ** 2, is_step)),
+                WEIGHT_MEAN.tag: mean_where(weight, is_step),
+                N_OPTIMIZER_STEPS.tag: jnp.int32(n_updates),
+                N_UPDATES.tag: learner.extras["n_updates"],
             },
         )
 
@@ -158,6 +190,7 @@ class AWRLearning:
         )
         batch = self.ring.draw_uniformly(replay, jax.random.fold_in(key, n_updates), batch_size)
         pre, post = (loss(each.weights, each.model_state, batch, None)[0] for each in (learner, trained))
-        rate = {tag.removeprefix("training/"): value for tag, value in optimizer.rate_metrics(clock).items()}
-        measured = {"loss_pre": pre, "loss_post": post, "loss_reduction": (pre - post) / (jnp.abs(pre) + 1e-12)}
-        return trained, {f"opt/{part}/{name}": value for name, value in (metrics | measured | rate).items()}
+        metrics |= {"loss_pre": pre, "loss_post": post, "loss_reduction": (pre - post) / (jnp.abs(pre) + 1e-12)}
+        if optimizer.learning_rate is not None:
+            metrics["learning_rate"] = value_at(optimizer.learning_rate, clock)
+        return trained, {_FIT_METRICS[part][name].tag: value for name, value in metrics.items()}

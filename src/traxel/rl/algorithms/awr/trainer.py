@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.awr.learning import AWRLearning
+from traxel.rl.algorithms.awr.learning import METRICS, AWRLearning
 from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAndValue
@@ -72,6 +72,7 @@ class AWR(ReplayTrainer):
             flat_values(given) | rates | {"initial_std": std} | self._replay_values(store),
             rates,
             store,
+            METRICS,
         )
 
 

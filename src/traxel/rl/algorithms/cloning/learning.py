@@ -12,12 +12,26 @@ from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.distributions import Distribution, Gaussian
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
+from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 _OVERSHOOT_WEIGHT = 10.0
+
+METRICS = (
+    CLONING_LOSS := Metric(
+        "train/cloning_loss",
+        "The mean of -log p(recorded action), plus a penalty for a mean beyond a Box's bounds.",
+        must_be_finite=True,
+    ),
+    LEARNING_RATE,
+    GRADIENTS_L2,
+    N_OPTIMIZER_STEPS,
+)
 
 
 def imitation_loss(distribution: Distribution, parameters: Array, sample: Array, weight: Any) -> PerSample:
@@ -57,10 +71,10 @@ class CloningLearning:
 
             weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
             return Learner(weights, state, slots), {
-                "train/cloning_loss": own["loss"],
-                "training/gradients_l2": own["gradients_l2"],
+                CLONING_LOSS.tag: own["loss"],
+                GRADIENTS_L2.tag: own["gradients_l2"],
             }
 
         learner, metrics = repeat(update, learner, key, self.n_updates)
         metrics |= self.optimizer.rate_metrics(clock.after(self.n_updates))
-        return learner, replay, metrics | {"train/n_optimizer_steps": jnp.int32(self.n_updates)}
+        return learner, replay, metrics | {N_OPTIMIZER_STEPS.tag: jnp.int32(self.n_updates)}

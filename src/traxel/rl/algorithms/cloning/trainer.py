@@ -3,7 +3,7 @@
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.cloning.learning import CloningLearning
+from traxel.rl.algorithms.cloning.learning import METRICS, CloningLearning
 from traxel.rl.algorithms.cloning.settings import CloningSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAlone
@@ -55,4 +55,5 @@ class BehaviorCloning(ReplayTrainer):
             flat_values(given) | {"learning_rate": optimizer.learning_rate} | self._replay_values(store),
             {"The learning rate": optimizer.learning_rate},
             store,
+            METRICS,
         )

@@ -13,15 +13,32 @@ from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.heads import QNetwork
 from traxel.rl.replay.ring import NStepTransitions, Replay, Ring
+from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 QValues = Float[Array, "batch action"]
 
 _LEAST_PRIORITY = 1e-6
 _OVERWHELMING = 1e30
+
+METRICS = (
+    TD_LOSS := Metric("train/td_loss", "The Huber or squared loss of the TD error.", must_be_finite=True),
+    CQL_LOSS := Metric("train/cql_loss", "The conservative penalty, if it has any weight.", must_be_finite=True),
+    Q_MEAN := Metric("train/q_mean", "The mean Q value of the actions that were taken."),
+    EXPLORATION_RATE := Metric(
+        "training/exploration_rate", "The chance of a random action, in a run that collects.", reduction="last"
+    ),
+    LEARNING_RATE,
+    GRADIENTS_L2,
+    N_OPTIMIZER_STEPS,
+    N_UPDATES,
+    REPLAY_SIZE,
+)
 
 
 def q_of(q: QValues, action: Array) -> PerSample:
@@ -52,6 +69,7 @@ class DQNLearning:
     optimizer: Optimizer
     ring: Ring
     settings: Any
+    is_online: bool
 
     def algorithm(self) -> ReplayAlgorithm:
         actor = self.network.actor()._replace(explore=self.explore)
@@ -89,18 +107,11 @@ class DQNLearning:
             return (learner, priorities), metrics
 
         (learner, priorities), metrics = repeat(update, (learner, replay.priorities), key, n_updates)
-        return (
-            learner,
-            replay._replace(priorities=priorities),
-            {
-                **metrics,
-                **self.optimizer.rate_metrics(later),
-                "has_learned": n_updates > 0,
-                "train/n_optimizer_steps": n_updates,
-                "training/n_updates": learner.extras["n_updates"],
-                "training/exploration_rate": value_at(settings.exploration_rate, later),
-            },
-        )
+        metrics |= self.optimizer.rate_metrics(later)
+        metrics |= {N_OPTIMIZER_STEPS.tag: n_updates, N_UPDATES.tag: learner.extras["n_updates"]}
+        if self.is_online:
+            metrics[EXPLORATION_RATE.tag] = value_at(settings.exploration_rate, later)
+        return learner, replay._replace(priorities=priorities), metrics
 
     def sync_target(self, learner: Learner, is_due: Array) -> Learner:
         """Before the first update it is a plain copy, which also carries a warm start over."""
@@ -135,7 +146,7 @@ class DQNLearning:
             new = jnp.where(batch.is_whole, jnp.abs(error), 0) + _LEAST_PRIORITY
             priorities = priorities.updated(indices, new**settings.priority_exponent)
         extras = learner.extras | {"n_updates": learner.extras["n_updates"] + 1}
-        metrics["training/gradients_l2"] = own["gradients_l2"]
+        metrics[GRADIENTS_L2.tag] = own["gradients_l2"]
         return Learner(weights, model_state, slots, extras), priorities, metrics
 
     def loss(
@@ -154,8 +165,8 @@ class DQNLearning:
         loss = mean_where(
             weight * (optax.huber_loss(error) if self.settings.loss == "huber" else error**2), batch.is_whole
         )
-        metrics = {"train/td_loss": loss, "train/q_mean": mean_where(chosen, batch.is_whole)}
+        metrics = {TD_LOSS.tag: loss, Q_MEAN.tag: mean_where(chosen, batch.is_whole)}
         if self.settings.cql_weight:
-            metrics["train/cql_loss"] = mean_where(conservative_penalty(q, batch.action[:, 0]), batch.is_whole)
-            loss += self.settings.cql_weight * metrics["train/cql_loss"]
+            metrics[CQL_LOSS.tag] = mean_where(conservative_penalty(q, batch.action[:, 0]), batch.is_whole)
+            loss += self.settings.cql_weight * metrics[CQL_LOSS.tag]
         return loss, (model_state, error, metrics)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.dqn.learning import DQNLearning
+from traxel.rl.algorithms.dqn.learning import METRICS, DQNLearning
 from traxel.rl.algorithms.dqn.settings import DQNSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import QNetwork
@@ -66,12 +66,13 @@ class DQN(ReplayTrainer):
                 "so learning would never start. Lower it."
             )
         return Solution(
-            DQNLearning(network, optimizer, store.ring, settings).algorithm(),
+            DQNLearning(network, optimizer, store.ring, settings, is_online=not self._dataset).algorithm(),
             network,
             pace,
             flat_values(settings) | self._replay_values(store),
             {"The learning rate": optimizer.learning_rate},
             store,
+            METRICS,
         )
 
     def _cql_weight(self) -> float:

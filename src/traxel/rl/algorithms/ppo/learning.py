@@ -10,17 +10,41 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.model import Tree
-from traxel.rl.algorithms.ppo.settings import PPOSettings as PPOSettings
+from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
 from traxel.rl.networks.heads import PolicyAndValue
 from traxel.rl.networks.normalization import RewardScale
+from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
 from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 _KL_TOLERANCE = 1.5
+
+METRICS = (
+    PPO_LOSS := Metric("train/ppo_loss", "The clipped objective, negated.", must_be_finite=True),
+    VALUE_LOSS := Metric("train/value_loss", "The squared error of the value.", must_be_finite=True),
+    ENTROPY := Metric("train/entropy", "The entropy of the policy's distribution."),
+    COMBINED_LOSS := Metric(
+        "train/combined_loss", "The PPO loss + weight x value loss - weight x entropy.", must_be_finite=True
+    ),
+    APPROX_KL := Metric("train/approx_kl", "The mean of ratio - 1 - log ratio, which estimates KL(old, new)."),
+    CLIP_FRACTION := Metric("train/clip_fraction", "The share of probability ratios beyond the clip."),
+    ADVANTAGE_MEAN := Metric("train/advantage_mean", "The mean of the rollout's advantages, before normalizing."),
+    ADVANTAGE_STD := Metric("train/advantage_std", "The standard deviation of the rollout's advantages."),
+    EXPLAINED_VARIANCE := Metric(
+        "train/explained_variance", "The share of the value targets' variance that the old values explain; 1 is best."
+    ),
+    CLIP_EPSILON := Metric("training/clip_epsilon", "The value of clip_epsilon.", reduction="last"),
+    ENTROPY_WEIGHT := Metric("training/entropy_weight", "The weight of the entropy bonus.", reduction="last"),
+    LEARNING_RATE,
+    GRADIENTS_L2,
+    N_OPTIMIZER_STEPS,
+)
 
 
 class Samples(NamedTuple):
@@ -79,11 +103,11 @@ class PPOLearning:
         return learner, {
             **metrics,
             **self.optimizer.rate_metrics(later),
-            "training/clip_epsilon": value_at(self.settings.clip_epsilon, later),
-            "training/entropy_weight": value_at(self.settings.entropy_weight, later),
-            "train/advantage_mean": samples.advantage.mean(),
-            "train/advantage_std": samples.advantage.std(),
-            "train/explained_variance": explained_variance(samples.old_value, samples.old_value + samples.advantage),
+            CLIP_EPSILON.tag: value_at(self.settings.clip_epsilon, later),
+            ENTROPY_WEIGHT.tag: value_at(self.settings.entropy_weight, later),
+            ADVANTAGE_MEAN.tag: samples.advantage.mean(),
+            ADVANTAGE_STD.tag: samples.advantage.std(),
+            EXPLAINED_VARIANCE.tag: explained_variance(samples.old_value, samples.old_value + samples.advantage),
         }
 
     def score(self, learner: Learner, rollout: Rollout, collected_by: Tree = ()) -> Samples:
@@ -120,19 +144,19 @@ class PPOLearning:
         entropy = distribution.entropy(outputs.parameters).mean()
         loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, clock) * entropy
         metrics = {
-            "train/ppo_loss": policy_loss,
-            "train/value_loss": value_loss,
-            "train/entropy": entropy,
+            PPO_LOSS.tag: policy_loss,
+            VALUE_LOSS.tag: value_loss,
+            ENTROPY.tag: entropy,
             # An unbiased estimate of KL(old || new) that is never negative.
-            "train/approx_kl": (ratio - 1 - log_ratio).mean(),
-            "train/clip_fraction": (jnp.abs(ratio - 1) > epsilon).mean(),
+            APPROX_KL.tag: (ratio - 1 - log_ratio).mean(),
+            CLIP_FRACTION.tag: (jnp.abs(ratio - 1) > epsilon).mean(),
         }
         return loss, (outputs.model_state, metrics)
 
     def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
         loss = functools.partial(self.loss, model_state=learner.model_state, batch=batch, key=key, clock=clock)
         weights, slots, (model_state, metrics), own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
-        metrics |= {"train/combined_loss": own["loss"], "training/gradients_l2": own["gradients_l2"]}
+        metrics |= {COMBINED_LOSS.tag: own["loss"], GRADIENTS_L2.tag: own["gradients_l2"]}
         return learner._replace(weights=weights, model_state=model_state, slots=slots), metrics
 
     def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
@@ -146,7 +170,7 @@ class PPOLearning:
             updated, metrics = self.update(learner, batch, jax.random.fold_in(dropout_key, index), clock)
             if self.settings.target_kl is None:
                 return updated, metrics, jnp.bool_(False)
-            is_too_far = metrics["train/approx_kl"] > _KL_TOLERANCE * self.settings.target_kl
+            is_too_far = metrics[APPROX_KL.tag] > _KL_TOLERANCE * self.settings.target_kl
             return optax.tree.where(is_too_far, learner, updated), metrics, is_too_far
 
         def advance(progress: _Progress) -> _Progress:
@@ -160,7 +184,7 @@ class PPOLearning:
             _Progress(learner, zeros, jnp.int32(0), jnp.bool_(False)),
         )
         means = {tag: total / end.n_seen for tag, total in end.totals.items()}
-        return end.learner, means | {"train/n_optimizer_steps": end.n_seen - end.has_stopped}
+        return end.learner, means | {N_OPTIMIZER_STEPS.tag: end.n_seen - end.has_stopped}
 
 
 class _Progress(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.ppo.learning import PPOLearning
+from traxel.rl.algorithms.ppo.learning import METRICS, PPOLearning
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.heads import PolicyAndValue
@@ -76,6 +76,7 @@ def solve_by_ppo(
         Pace(size),
         flat_values(settings),
         {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
+        metrics=METRICS,
     )
 
 

@@ -10,7 +10,10 @@ from jaxtyping import Array
 
 from traxel.errors import non_finite_error
 from traxel.models.model import Tree
+from traxel.rl.tracking.metrics import AVG_LENGTH, AVG_RETURN, N_OPTIMIZER_STEPS, N_TRAJECTORIES
 from traxel.rl.types import EpisodeTotals, Metrics, Rollout
+from traxel.trainer.tracking.curves import Curve
+from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
 
 
 class Report(NamedTuple):
@@ -20,11 +23,13 @@ class Report(NamedTuple):
       metrics: By tag, with an entry for each round.
       collection: [round, 5]: the `EpisodeTotals`, then for each of `_SOURCES` the first step that is not finite, or -1.
       played: The rollout, if the run keeps a record of its play.
+      has_learned: For each round, whether it made an update; None if all did.
     """
 
     metrics: Metrics
     collection: Tree = None
     played: Rollout | None = None
+    has_learned: Tree = None
 
 
 _SOURCES = ("observation", "reward")
@@ -32,6 +37,13 @@ _SOURCES = ("observation", "reward")
 
 def of_learning(metrics: Metrics) -> Report:
     return Report({tag: jnp.asarray(value)[None] for tag, value in metrics.items()})
+
+
+def of_replay_learning(metrics: Metrics) -> Report:
+    """A round may make no update, while the replay buffer is too small."""
+    report = of_learning(metrics)
+    n_updates = report.metrics.get(N_OPTIMIZER_STEPS.tag)
+    return report._replace(has_learned=None if n_updates is None else n_updates > 0)
 
 
 def of_collecting(rollout: Rollout, totals: EpisodeTotals, should_keep: bool) -> Report:
@@ -48,7 +60,7 @@ def join(reports: Sequence[Report]) -> Report:
     return Report(metrics or {}, *rest)
 
 
-def check(report: Report, start_step: int, end_step: int, n_envs: int) -> None:
+def check(report: Report, declared: DeclaredMetrics, start_step: int, end_step: int, n_envs: int) -> None:
     """Blames the earliest fault from the environment, since the loss follows from it."""
     if report.collection is not None:
         round_size, firsts = (end_step - start_step) // len(report.collection), report.collection[:, -len(_SOURCES) :]
@@ -58,32 +70,31 @@ def check(report: Report, start_step: int, end_step: int, n_envs: int) -> None:
             what = f"the {source} from environment {index % n_envs}"
             raise non_finite_error(what, start_step + index + 1, "Fix the environment, or wrap it to bound the value.")
     for tag, values in report.metrics.items():
-        if "loss" in tag and not np.isfinite(values).all():
-            raise non_finite_error(f"the loss {tag}", end_step, "Try a lower learning rate, or smaller rewards.")
+        declared[tag].check(np.asarray(values), end_step, "Try a lower learning rate, or smaller rewards.")
 
 
-def scalars(report: Report) -> dict[str, dict[str, float]]:
-    """Returns the epoch's metrics by folder and tag.
+def curves(report: Report, declared: DeclaredMetrics) -> set[Curve]:
+    """Returns those that `scalars` may give for an epoch with this report, without waiting for the device."""
+    return {declared[tag].curve for tag in report.metrics} | {N_TRAJECTORIES.curve, AVG_RETURN.curve, AVG_LENGTH.curve}
 
-    A tag under `training/` gives the last round's value. The others are means over the rounds that learned.
-    """
-    metrics = dict(report.metrics)
-    has_learned = metrics.pop("has_learned", slice(None))
-    folders: dict[str, dict[str, float]] = {"train": {}}
-    for tag, values in metrics.items():
-        if tag == "train/n_optimizer_steps":
-            folders["train"][tag] = float(values.sum())
-        elif tag.startswith("training/"):
-            folders["train"][tag] = float(values[-1])
-        elif len(values[has_learned]):
-            folder = folders.setdefault(
-                next((name for name in ("opt", "simple") if tag.startswith(f"{name}/")), "train"), {}
-            )
-            folder[tag.removeprefix("opt/")] = float(values[has_learned].mean(dtype=np.float64))
+
+def scalars(report: Report, declared: DeclaredMetrics) -> dict[str, dict[str, float]]:
+    """Returns the epoch's points by folder and tag. A mean is over the rounds that learned, if any did."""
+    points: list[tuple[Metric, float]] = []
+    for tag, each_round in report.metrics.items():
+        metric, values = declared[tag], np.asarray(each_round)
+        if metric.reduction == "mean" and report.has_learned is not None:
+            values = values[report.has_learned]
+        if len(values):
+            points.append((metric, metric.reduce(values)))
     if report.collection is not None:
         n_episodes, raw_return, length = report.collection[:, :3].sum(axis=0, dtype=np.float64).tolist()
-        means = {"rl/avg_return": raw_return / n_episodes, "rl/avg_length": length / n_episodes} if n_episodes else {}
-        folders["rl"] = {"rl/n_trajectories": n_episodes, **means}
+        points.append((N_TRAJECTORIES, n_episodes))
+        if n_episodes:
+            points += [(AVG_RETURN, raw_return / n_episodes), (AVG_LENGTH, length / n_episodes)]
+    folders: dict[str, dict[str, float]] = {"train": {}}
+    for metric, value in points:
+        folders.setdefault(metric.mode, {})[metric.tag] = value
     return folders
 
 

@@ -1,0 +1,45 @@
+"""The metrics that RL trainers share. An algorithm's own are declared beside its maths."""
+
+from traxel.trainer.tracking.curves import EVAL, RETURN
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import TIMING
+
+N_TRAJECTORIES = Metric("rl/n_trajectories", "How many training episodes ended in the epoch.", "rl", "sum")
+AVG_RETURN = Metric("rl/avg_return", "The mean raw return of the training episodes that ended, if any did.", "rl")
+AVG_LENGTH = Metric("rl/avg_length", "The mean length of the training episodes that ended, if any did.", "rl")
+STEPS_PER_SECOND = Metric("rl/n_interactions_per_second", "Environment steps per second, learning included.", "rl")
+COLLECTION_SECONDS = Metric(
+    "timing/trajectory_collection", "The seconds spent playing host environments.", TIMING, "sum"
+)
+WAITING_SECONDS = Metric(
+    "timing/waiting_for_learner", "The seconds that host environments waited for new weights.", TIMING, "sum"
+)
+OF_COLLECTING = (N_TRAJECTORIES, AVG_RETURN, AVG_LENGTH, STEPS_PER_SECOND, COLLECTION_SECONDS, WAITING_SECONDS)
+
+N_OPTIMIZER_STEPS = Metric("train/n_optimizer_steps", "The updates that were made in the epoch.", reduction="sum")
+N_UPDATES = Metric("training/n_updates", "The updates that were made in all.", reduction="last")
+GRADIENTS_L2 = Metric(
+    "training/gradients_l2", "The gradient's norm before clipping, as a mean over the last round.", reduction="last"
+)
+REPLAY_SIZE = Metric(
+    "training/replay_size", "The observations in the replay buffer of a run that collects.", reduction="last"
+)
+
+EVALUATION_SECONDS = Metric("timing/policy_eval", "The seconds that the evaluation took.", TIMING)
+
+
+def scores_at(temperature: object) -> list[Metric]:
+    """Declares what an evaluation measures at one temperature."""
+    at = f"at temperature {temperature}"
+    others = {
+        "raw_reward_std": f"The standard deviation of the raw returns {at}.",
+        "processed_reward_mean": f"The mean return {at}, after clip_rewards.",
+        "processed_reward_std": f"The standard deviation of the returns {at}, after clip_rewards.",
+        "length_mean": f"The mean length of an episode {at}.",
+        "n_cut_episodes": f"How many episodes {at} were cut short by max_timestep_eval.",
+    }
+    raw = f"The mean return {at}, as the environment and its wrappers gave it."
+    return [
+        Metric(f"{RETURN}{temperature}", raw, EVAL, must_be_finite=True),
+        *(Metric(f"eval/{name}/temperature_{temperature}", text, EVAL) for name, text in others.items()),
+    ]

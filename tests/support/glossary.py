@@ -1,0 +1,74 @@
+"""Writes the table of tags in docs/tensorboard.md from the declarations: `python -m tests.support.glossary`."""
+
+import re
+
+from tests.support import events
+from tests.support.runs import REPOSITORY
+from traxel.rl.algorithms.awr import learning as awr
+from traxel.rl.algorithms.cloning import learning as cloning
+from traxel.rl.algorithms.dqn import learning as dqn
+from traxel.rl.algorithms.ppo import learning as ppo
+from traxel.rl.tracking import metrics as rl
+from traxel.supervised import task_runner
+from traxel.supervised.evaluation import evaluation_metric
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, control_factor
+from traxel.world_model.evaluation import no_change_error, prediction_error
+from traxel.world_model.simple_learning import simple_metrics
+
+PAGE = REPOSITORY / "docs" / "tensorboard.md"
+HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
+SECTIONS = [
+    ("Every trainer", "", [EPOCH_SECONDS, control_factor("<setting>")]),
+    (
+        "Supervised",
+        "With several tasks, each has its own `train`, `eval` and `train_sample`.",
+        [
+            *task_runner.METRICS,
+            *(evaluation_metric(folder, name) for folder in ("eval", "train_sample") for name in ("loss", "<name>")),
+        ],
+    ),
+    ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), rl.EVALUATION_SECONDS]),
+    ("PPO", "Losses and their parts are means over the epoch's minibatches.", ppo.METRICS),
+    ("DQN", "Losses and Q values are means over the epoch's updates.", dqn.METRICS),
+    ("AWR", "", awr.METRICS),
+    ("Behaviour cloning", "", cloning.METRICS),
+    ("World models", "", [prediction_error("<C>", "<H>"), no_change_error("<C>", "<H>")]),
+    ("SimPLe", "It has PPO's tags too, over all simulated epochs.", simple_metrics([])),
+]
+
+
+def rows():
+    for title, note, metrics in SECTIONS:
+        yield f"| **{title}** | | {note} |".replace("|  |", "| |")
+        for metric in metrics:
+            meaning = re.sub(r"<\w+>|\b[a-z]+(?:_[a-z]+)+\b", r"`\g<0>`", metric.description)
+            yield f"| `{metric.mode}` | `{metric.tag}`{' †' * metric.must_be_finite} | {meaning} |"
+
+
+def page():
+    table = HEADER + "".join(f"{row}\n" for row in rows())
+    return re.sub(rf"{re.escape(HEADER)}(\|.*\n)*", lambda _: table, PAGE.read_text(), count=1)
+
+
+def is_listed(mode, tag):
+    """Takes the folder of any task."""
+    return any(
+        metric.mode == mode.rpartition("/")[2] and re.fullmatch(re.sub(r"<\w+>", ".+", metric.tag), tag)
+        for _, _, metrics in SECTIONS
+        for metric in metrics
+    )
+
+
+def assert_all_declared(trainer):
+    """Takes a stock trainer that has run and is closed."""
+    run = trainer.output_dir
+    folders = {path.parent for path in run.rglob("events.out.*")}
+    logged = {(str(folder.relative_to(run)), tag) for folder in folders for tag in events.scalars(folder)}
+    declared = {metric.curve for metric in trainer.list_metrics() if metric.description}
+    assert len(logged) > 5
+    assert logged - declared == set()
+    assert [curve for curve in declared if not is_listed(*curve)] == []
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
