@@ -38,6 +38,7 @@ def test_the_quick_start(tmp_path, source):
     run(sys.executable, "-m", "venv", venv, cwd=tmp_path)
     run(venv / "bin/python", "-m", "pip", "install", "--no-deps", package, cwd=tmp_path)
     shutil.rmtree(checkout)
+    assert list(venv.glob("lib/*/site-packages/traxel/settings/signatures.pyi"))
     # The dependencies are borrowed from this environment. Its link to the checkout is not: a .pth file is not nested.
     (next(venv.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
