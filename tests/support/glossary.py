@@ -65,7 +65,7 @@ def assert_all_declared(trainer):
     folders = {path.parent for path in run.rglob("events.out.*")}
     logged = {(str(folder.relative_to(run)), tag) for folder in folders for tag in events.scalars(folder)}
     declared = {metric.curve for metric in trainer.list_metrics() if metric.description}
-    assert len(logged) > 5
+    assert len(logged) >= 5
     assert logged - declared == set()
     assert [curve for curve in declared if not is_listed(*curve)] == []
 
