@@ -132,7 +132,7 @@ class PolicyBasedTrainer(Trainer):
 
         training = Training(
             lambda: (self.learner, self._source.statistics(), self.step),
-            self._inference_checkpoint,
+            self._handler.for_inference,
             env,
             settings.env_kwargs,
             envs_in_use,

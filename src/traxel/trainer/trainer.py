@@ -2,8 +2,6 @@
 
 import abc
 import contextlib
-import functools
-import inspect
 import logging
 import sys
 from collections.abc import Mapping, Sequence
@@ -20,17 +18,16 @@ from traxel.jaxboard import SummaryWriter
 from traxel.seeds import KeyData, derive_key
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.constructors import own_settings, record_arguments
+from traxel.settings.constructors import record_arguments
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback_list import CallbackList
 from traxel.trainer.callbacks.monitor import Monitor, MonitorCallback
 from traxel.trainer.callbacks.states import SavedStates
-from traxel.trainer.checkpoints.finiteness import refuse_non_finite
-from traxel.trainer.checkpoints.format.checkpoint import BestScore, Change, Checkpoint, last_data_change
+from traxel.trainer.checkpoint_handler import CheckpointHandler
+from traxel.trainer.checkpoints.format.checkpoint import BestScore, Change
 from traxel.trainer.distributed import hosts
 from traxel.trainer.distributed.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays, to_named, under
 from traxel.trainer.run import Run
 from traxel.trainer.running.stepping import Reporting, UpdateStepping
 from traxel.trainer.running.timetable import Timetable
@@ -42,10 +39,10 @@ from traxel.trainer.schedules.scheduled import Clock, is_constant
 from traxel.trainer.scores import ScoreCurves
 from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.spec import TrainerSpec
-from traxel.trainer.starting.changes import Given
+from traxel.trainer.starting.arguments import Arguments
 from traxel.trainer.starting.initializer import Initializer
 from traxel.trainer.starting.provenance import Provenance
-from traxel.trainer.starting.start import choose_seed, restore_or_initialize
+from traxel.trainer.starting.start import choose_seed
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.tracking.curves import evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
@@ -57,8 +54,6 @@ from traxel.trainer.tracking.totals import Totals
 logger = logging.getLogger(__name__)
 
 check_path = checks.optional(checks.path_or_url)
-
-_FOR_INFERENCE = ("weights", "model_state")
 
 
 @record_arguments
@@ -91,8 +86,6 @@ class Trainer(abc.ABC):
     # `reset` sets these.
     learner: Learner
     random_seed: int
-    _provenance: Provenance
-    _totals: Totals
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -121,24 +114,20 @@ class Trainer(abc.ABC):
             self._callbacks.add_users(run.callbacks)
             self._callbacks.add([*spec.callbacks, MonitorCallback(self._monitor)])
             users = self._callbacks.named
-            self._values = {"trainer": type(self).__name__, **spec.settings, **flat_values(run)}
-            self._values["callbacks"] = [callback.settings() for callback in users.values()]
-            del self._values["monitor"]
-            self._subclass_settings = own_settings(self, self._values)
-            self._values |= self._subclass_settings
-            self.settings: dict[str, Any] = describe(self._values)
+            self._arguments = Arguments(self, spec.settings, spec.defaults, run, users.values())
+            self.settings: dict[str, Any] = describe(self._arguments.values)
             declared = check_declared(self, self.declared_metrics)
             declared += [metric for each in users.values() for metric in check_declared(each, each.declared_metrics)]
             self._scores = ScoreCurves(spec.eval_curves, declared, run.saving)
             self.eval_curves = self._scores.curves
-            self._controls = Controls(self._values, self.eval_curves)
+            self._controls = Controls(self._arguments.values, self.eval_curves)
             self._metrics = merge_declared([*spec.metrics, *self._controls.metrics], [*spec.step_metrics, *declared])
             self._watches = [DecayWatch(n, x) for n, x in spec.vital_settings.items() if x and not is_constant(x)]
-            self._network_spec = functools.cache(spec.network_spec)
-            self._states = SavedStates({**users, "trainer": self})
-            self._initializer = Initializer(
-                self.init_learner, self.devices, self.settings.get("model", type(self).__name__)
-            )
+            self._totals = Totals(self.declared_metrics)
+            model_name = self.settings.get("model", type(self).__name__)
+            self._initializer = Initializer(self.init_learner, self.devices, model_name)
+            states = SavedStates({**users, "trainer": self})
+            self._handler = CheckpointHandler(self, spec, self._initializer, self.devices, states, self._totals)
             self._check_shapes(self._initializer.shapes)
             self._callbacks.call("on_ready")
             self.reset(self._path)
@@ -253,7 +242,7 @@ class Trainer(abc.ABC):
         request = loop and loop.take_save_request()
         with_snapshot, is_joint, waits = request or SaveRequest()
         self._spec.stepping.flush_metrics()
-        self._run.start_save(self._checkpoint, self._spec.source.logs(), with_snapshot, is_joint)
+        self._run.start_save(self._handler.checkpoint, self._spec.source.logs(), with_snapshot, is_joint)
         if waits:
             self.wait_for_save()
         if request is None:
@@ -299,7 +288,7 @@ class Trainer(abc.ABC):
         parts = Parts(
             self,
             run,
-            self._provenance,
+            self._handler.provenance,
             self._callbacks,
             spec.stepping,
             self._watches,
@@ -361,7 +350,7 @@ class Trainer(abc.ABC):
     @property
     def state(self) -> TrainerState:
         """A copy, so it stays valid while training goes on."""
-        learner, source = jax.tree.map(lambda leaf: leaf.copy(), (self.learner, self._source_state()))
+        learner, source = jax.tree.map(lambda leaf: leaf.copy(), (self.learner, self._handler.source_state()))
         return TrainerState(self.step, self.epoch, learner, source)
 
     # The stock trainers override these two.
@@ -393,50 +382,19 @@ class Trainer(abc.ABC):
         self._run.why_unusable = None
 
     def _start(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
-        spec, settings, checkpoints = self._spec, self._run_settings, self._run.checkpoints
-        point = self._run.take_starting_point()
-        self.random_seed = choose_seed(settings.random_seed, point, self._path)
-        self._provenance = provenance = self._new_provenance(init_checkpoint, resume_from)
+        run, spec, path = self._run, self._spec, self._path
+        point = run.take_starting_point()
+        self.random_seed = choose_seed(self._run_settings.random_seed, point, path)
+        given = self._arguments.for_start(self.random_seed, init_checkpoint, resume_from, self._monitor)
+        provenance = Provenance(path, given, spec.source.fingerprints() if path or resume_from else {}, self.n_devices)
         self.settings, self.changes = provenance.settings, provenance.changes
-        place = resume_from if point.is_new_branch else self._path
-        start = restore_or_initialize(point, place, provenance, self._initializer, settings, spec.warm_start)
-        resumed = start.resumed or Checkpoint(step=0)
-        self.step, self.epoch, self.learner = resumed.step, resumed.epoch, self.devices.place(start.learner)
-        self.stop_reason = None if provenance.untrained_changes(self.step) else resumed.stop_reason
-        checkpoints.forget_scores_up_to(last_data_change(self.changes, provenance.fingerprints))
-        if start.resumed:
-            checkpoints.plan.pin_past_steps(resumed, spec.stepping.is_kept)
-        # The source may fit the learner to its data, and does so again when it starts from the initial checkpoint.
-        first_arrays = self._arrays(Learner._fields) if checkpoints.saves_checkpoints and not start.restored else None
-        self.learner = spec.source.start(start._replace(learner=self.learner))
-        self._states.restore(resumed.callbacks)
-        self._totals = Totals(self.declared_metrics, under("metrics", resumed.source))
+        place = resume_from if point.is_new_branch else path
+        self._handler.start(point, place, provenance, self._run_settings, run.checkpoints)
         chosen = set(self._scores.best.by_label.values())
-        spec.stepping.start(Reporting(self._run.summaries, self._totals, self._log_points, chosen))
-        self._run.summaries.hold_notes(
-            Notes(self._scores.main_mode, provenance.values, provenance.bindings, provenance.owners, self.changes)
-        )
-        if first_arrays:
-            checkpoints.save_initial(self._checkpoint_of(first_arrays))
-        elif point.is_new_branch and checkpoints.saves_checkpoints:
-            checkpoints.save_branch(self._checkpoint(), spec.source.logs())
+        spec.stepping.start(Reporting(run.summaries, self._totals, self._log_points, chosen))
+        mode = self._scores.main_mode
+        run.summaries.hold_notes(Notes(mode, provenance.values, provenance.bindings, provenance.owners, self.changes))
         hosts.wait_for_all()  # No host may open the folder again before the chief has written.
-
-    def _new_provenance(self, init_checkpoint: Path | None, resume_from: Path | None) -> Provenance:
-        values = self._values | {
-            "random_seed": self.random_seed,
-            "init_checkpoint": init_checkpoint,
-            "init_prefixes": init_checkpoint and self._run_settings.init_prefixes,
-            "resume_from": resume_from,
-        }
-        signatures = [inspect.signature(kind.__init__) for kind in reversed(type(self).__mro__)]  # type: ignore[misc]
-        defaults = {name: each.default for some in signatures for name, each in some.parameters.items()}
-        # A checkpoint that lacks a subclass's own settings is from before they were recorded, so any value is right.
-        defaults |= {**self._spec.defaults, **self._subclass_settings}
-        owners = {"train", "train_rl", *(kind.__name__ for kind in type(self).__mro__)}
-        given = Given(values, defaults, self._monitor.bindings(self), self._monitor.defaults(self), owners)
-        fingerprints = self._spec.source.fingerprints() if self._path or resume_from else {}
-        return Provenance(self._path, given, fingerprints, self.n_devices)
 
     def _log(self, mode: str, values: Mapping[str, Any]) -> dict[str, float]:
         """Returns the numbers among the values, which may make this step the best."""
@@ -448,37 +406,12 @@ class Trainer(abc.ABC):
     def _log_points(self, mode: str, numbers: Mapping[str, float]) -> None:
         self._run.summaries.log(mode, self.step, numbers)
         scores = {(mode, tag): number for tag, number in numbers.items()}
-        self._run.checkpoints.note_scores(self.step, scores, self._inference_checkpoint)
+        self._run.checkpoints.note_scores(self.step, scores, self._handler.for_inference)
 
     def _save_if_due(self) -> None:
         """A train loop sees to that itself."""
         if not self._train_loop and self._callbacks.is_between_steps and self._run.checkpoints.plan.is_due:
             self.save()
-
-    def _checkpoint(self) -> Checkpoint:
-        checkpoint = self._checkpoint_of(self._arrays(Learner._fields)).replace(source=to_named(self._source_state()))
-        return checkpoint.replace(callbacks=self._states.take(), stop_reason=self.stop_reason)
-
-    def _inference_checkpoint(self) -> Checkpoint:
-        return self._checkpoint_of(self._arrays(_FOR_INFERENCE))
-
-    def _checkpoint_of(self, arrays: Mapping[str, NamedArrays]) -> Checkpoint:
-        checkpoint = Checkpoint(step=self.step, epoch=self.epoch, network_spec=dict(self._network_spec()))
-        return self._spec.source.add_to(self._provenance.add_to(checkpoint.replace(**arrays)))
-
-    def _source_state(self) -> dict[str, Any]:
-        totals = self._totals.state()
-        return self._spec.source.state() | ({"metrics": totals} if totals else {})
-
-    def _arrays(self, sections: Sequence[str]) -> dict[str, NamedArrays]:
-        def copy(learner: Learner) -> dict[str, NamedArrays]:
-            return {section: to_named(getattr(learner, section)) for section in sections}
-
-        arrays = copy(self.learner)
-        refuse_non_finite(
-            arrays, self._initializer.shapes, self.step, lambda: copy(self._initializer(self.random_seed))
-        )
-        return arrays
 
     def _refuse_while_running(self, method: str) -> None:
         self._callbacks.refuse_inside_hook(method)

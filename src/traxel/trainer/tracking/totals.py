@@ -16,10 +16,13 @@ _MOST_STEPS_UNFETCHED = 1024
 class Totals:
     """Fetches values only when asked, so that no step waits for the device. When that is does not show in the sums."""
 
-    def __init__(self, declared: Sequence[Metric], saved: NamedArrays) -> None:
+    def __init__(self, declared: Sequence[Metric]) -> None:
         self._declared = DeclaredMetrics(of_training(declared))
         self._unfetched: list[tuple[int, Mapping[str, Any]]] = []
-        self._by_tag = {tag: array.copy() for tag, array in saved.items()}  # The sum, the count and the last value.
+        self._by_tag: NamedArrays = {}  # The sum, the count and the last value.
+
+    def restore(self, saved: NamedArrays) -> None:
+        self._unfetched, self._by_tag = [], dict(saved)
 
     def add(self, step: int, metrics: Mapping[str, Any] | None) -> None:
         if metrics is not None and not isinstance(metrics, Mapping):
