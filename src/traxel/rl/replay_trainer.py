@@ -26,7 +26,7 @@ from traxel.rl.replay.room import bytes_held, check_batch_fits
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import Transitions
-from traxel.rl.source import ReplaySource, RLSource
+from traxel.rl.running.source import ReplaySource, RLSource
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import ReplayAlgorithm
 from traxel.settings.checks import PathLike

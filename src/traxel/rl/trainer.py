@@ -37,9 +37,9 @@ from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.policy import Policy
 from traxel.rl.problem import Problem, Solution, whole_multiple
-from traxel.rl.source import RLSource
+from traxel.rl.running.source import RLSource
+from traxel.rl.running.stepping import EpochStepping
 from traxel.rl.spaces import Space, check_same_spaces
-from traxel.rl.stepping import EpochStepping
 from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed

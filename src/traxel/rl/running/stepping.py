@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from traxel.errors import UsageError
 from traxel.rl.experience.experience import Epoch, Pace
-from traxel.rl.source import RLSource
+from traxel.rl.running.source import RLSource
 from traxel.rl.tracking import reports
 from traxel.rl.tracking.metrics import STEPS_PER_SECOND
 from traxel.trainer.callbacks.callback_list import CallbackList
