@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from traxel.rl.networks.distributions import distribution_for
+from traxel.rl.networks.distributions import FORBIDDEN, distribution_for
 
 pytestmark = pytest.mark.smoke
 
@@ -64,3 +64,45 @@ def test_any_sample_becomes_an_action_inside_the_box(low, width, dtype, sample):
     space = spaces.Box(np.array([low]).astype(dtype), np.array([low + width]).astype(dtype), dtype=np.dtype(dtype).type)
     actions = np.asarray(distribution_for(space).to_action(jnp.array([[sample], [-9.0], [9.0]]))).astype(dtype)
     assert all(action in space for action in actions)
+
+
+MIXED = spaces.Dict(
+    [
+        ("tools", spaces.Tuple([spaces.Box(0, 10, ()), spaces.MultiBinary(1)])),
+        ("gear", spaces.Discrete(2, start=5)),
+        ("aim", spaces.Box(-np.inf, np.inf, (1,))),
+    ]
+)
+# The outputs of aim, gear and the tools, then the log standard deviations of the two Boxes.
+MIXED_PARAMETERS = [2, np.log(0.25), np.log(0.75), 0.2, np.log(4), np.log(3), np.log(0.1)]
+
+
+def test_the_parts_of_a_dict_are_independent():
+    aim, gear, lever, switch = stats.norm(2, 3), stats.bernoulli(0.75), stats.norm(0.2, 0.1), stats.bernoulli(0.8)
+    log_prob = aim.logpdf(-1) + gear.logpmf(1) + lever.logpdf(0.4) + switch.logpmf(0)
+    entropy = sum(part.entropy() for part in (aim, gear, lever, switch))
+    assert measures(MIXED, MIXED_PARAMETERS, [-1, 1, 0.4, 0]) == pytest.approx((log_prob, entropy))
+    distribution, parameters = distribution_for(MIXED), jnp.tile(jnp.array(MIXED_PARAMETERS), (20_000, 1))
+    play = jax.jit(lambda key: distribution.sample(parameters, distribution.draw_noise(key, (20_000,))))
+    samples = play(jax.random.key(0))
+    actions = jax.device_get(jax.jit(distribution.to_action)(samples))
+    columns = np.array([actions["aim"][:, 0], actions["gear"], actions["tools"][0], actions["tools"][1][:, 0]])
+    np.testing.assert_allclose(columns.mean(axis=1), [2, 5.75, 6, 0.8], atol=0.06)
+    np.testing.assert_allclose(columns.std(axis=1), [3, 0.75**0.5 / 2, 0.5, 0.4], rtol=0.03)
+    np.testing.assert_allclose(np.corrcoef(columns), np.eye(4), atol=0.03)
+    np.testing.assert_allclose(distribution.to_sample(actions), samples, atol=1e-6)
+
+
+def test_only_the_bounded_parts_of_a_dict_overshoot():
+    assert distribution_for(MIXED).overshoot(jnp.array([[9.0, 9, 9, -4, 9, 9, 9]])).item() == 4.5
+
+
+@pytest.mark.parametrize(("temperature", "share"), [(1, 0.75), (1e9, 0.5), (1e35, 0.5)])
+def test_a_forbidden_option_is_drawn_at_no_temperature(temperature, share):
+    distribution = distribution_for(spaces.MultiDiscrete([3, 2]), is_masked=True)
+    parameters = jnp.tile(jnp.array([FORBIDDEN, 0, np.log(3), FORBIDDEN, -50]), (20_000, 1))
+    noise = temperature * distribution.draw_noise(jax.random.key(0), (20_000,))
+    first, second = np.asarray(distribution.sample(parameters, noise)).T
+    assert (first.min(), second.min()) == (1, 1)
+    assert (first == 2).mean() == pytest.approx(share, abs=0.015)
+    assert distribution.entropy(parameters[:1]).item() == pytest.approx(stats.entropy([0.25, 0.75]))

@@ -152,10 +152,17 @@ def finite_rows(space: Space, batch: Any) -> Any:
 
 
 def to_space_type(space: Any, actions: Any) -> Any:
-    """Returns a copy of a batch of actions in the space's own type."""
-    converted = actions.astype(space.dtype)
+    """Returns a copy of a batch of actions, as NumPy arrays of the space's own types."""
+    if space.dtype is None:  # A Dict or a Tuple.
+        return map_space(to_space_type, space, actions)
+    converted = np.asarray(actions).astype(space.dtype)
     # A float64 range may be so narrow that it holds no float32.
     return converted.clip(space.low, space.high) if converted.dtype.type is np.float64 else converted
+
+
+def action_at(space: Space, actions: Any, row: int) -> Any:
+    """Returns one action of a batch. Discrete's are scalars; the other spaces' are arrays, even without dimensions."""
+    return map_space(lambda leaf, x: x[row] if isinstance(leaf, spaces.Discrete) else x[row, ...], space, actions)
 
 
 def misfit_error(space: Space, problem: object) -> UsageError:

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
 
 from traxel._xla.numpy_program import Quickest
@@ -16,12 +15,13 @@ from traxel.export.exportable import Exportable
 from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
 from traxel.models.model import Tree
-from traxel.rl.batches import as_batch, blank_observations, check_choices, finite_rows, to_space_type
+from traxel.rl.batches import action_at, as_batch, blank_observations, check_choices, finite_rows, to_space_type
 from traxel.rl.envs.host import wrappers
 from traxel.rl.envs.registry import as_group
 from traxel.rl.evaluation import playing, recording
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statistics_of
 from traxel.rl.networks.heads import rebuild_network
+from traxel.rl.replay.transitions import take
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
@@ -126,7 +126,7 @@ class Policy(Trained):
         """
         batch, is_single, n = self._checked_batch(observations, as_array)
         outputs = self._outputs(self._as_tree(weights), observation=batch, carry=self._carry_for(n, carry))
-        return {name: x[0] if is_single and name != "next_carry" else x for name, x in outputs.items()}
+        return {name: take(x, 0) if is_single and name != "next_carry" else x for name, x in outputs.items()}
 
     @typed_as(signatures.Policy_evaluate)
     @flat_settings
@@ -222,12 +222,9 @@ class Policy(Trained):
         return carry
 
     def _in_space(self, actions: Any, is_single: bool) -> Any:
-        if not isinstance(actions, jax.core.Tracer):
-            actions = to_space_type(self.action_space, np.asarray(actions))
-        if not is_single:
-            return actions
-        # Discrete's values are scalars; those of the other spaces are arrays, even without dimensions.
-        return actions[0] if isinstance(self.action_space, spaces.Discrete) else actions[0, ...]
+        if not isinstance(jax.tree_util.tree_leaves(actions)[0], jax.core.Tracer):
+            actions = to_space_type(self.action_space, actions)
+        return action_at(self.action_space, actions, 0) if is_single else actions
 
     def _example_inputs(self) -> dict[str, Tree]:
         return {"observation": blank_observations(self.observation_space, 1), "carry": self.initial_carry()}

@@ -14,27 +14,28 @@ MAX_NESTING = 16
 
 
 def check_spaces(observation_space: Space, action_space: Space) -> None:
-    supported = "Box, Discrete, MultiDiscrete and MultiBinary"
-    if not isinstance(action_space, ARRAY_SPACES):
-        raise UsageError(
-            f"The action space {action_space} is not supported; {supported} are. "
-            "Wrap the environment in gymnasium.wrappers.TransformAction."
-        )
-    level, n_leaves = [observation_space], 0
+    _check_space("action", action_space)
+    _check_space("observation", observation_space)
+
+
+def _check_space(kind: str, whole: Space) -> None:
+    level, n_leaves = [whole], 0
     for _ in range(MAX_NESTING + 1):
         for space in level:
             if not isinstance(space, (*ARRAY_SPACES, spaces.Dict, spaces.Tuple)):
                 raise UsageError(
-                    f"The observation space {space} is not supported; {supported} are, and any Dict or Tuple "
-                    "of them. Wrap the environment in gymnasium.wrappers.TransformObservation."
+                    f"The {kind} space {space} is not supported; Box, Discrete, MultiDiscrete and MultiBinary are, and "
+                    f"any Dict or Tuple of them. Wrap the environment in gymnasium.wrappers.Transform{kind.title()}."
                 )
             if 0 in (space.shape or ()):
-                raise UsageError(f"The observation space {space} holds no values. Leave it out.")
+                raise UsageError(f"The {kind} space {space} holds no values. Leave it out.")
+            if isinstance(space, spaces.Dict) and len({isinstance(key, str) for key in space.spaces}) > 1:
+                raise UsageError(f"The keys of the {kind} space {space} cannot be sorted. Make them all text.")
         n_leaves += sum(isinstance(space, ARRAY_SPACES) for space in level)
         level = [child for space in level for child in _children(space)]
     if level or not n_leaves:
         problem = f"nests deeper than {MAX_NESTING} levels" if level else "is empty"
-        raise UsageError(f"The observation space {problem}. Wrap the environment to give a simpler one.")
+        raise UsageError(f"The {kind} space {problem}. Wrap the environment to give a simpler one.")
 
 
 def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name: str) -> None:
@@ -47,7 +48,7 @@ def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name:
         """Minari stores every Discrete as int64."""
         return range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else space
 
-    if choices(played.action_space) != choices(trained.action_space) or (
+    if map_space(choices, played.action_space) != map_space(choices, trained.action_space) or (
         map_space(form, played.observation_space) != map_space(form, trained.observation_space)
     ):
         raise UsageError(

@@ -165,7 +165,7 @@ def test_only_the_environments_that_traxel_made_are_closed():
         (lambda: gymnasium.make_vec("CartPole-v1", 2), {"max_timestep": 5}, "max_timestep cannot cut"),
         (lambda: Strict(spaces.Dict(note=spaces.Text(5)), spaces.Discrete(2)), {}, "observation space Text"),
         (lambda: Strict(nested(17), spaces.Discrete(2)), {}, "deeper than 16 levels"),
-        (lambda: Strict(spaces.Discrete(2), nested(1)), {}, "action space Tuple.* is not supported"),
+        (lambda: Strict(spaces.Discrete(2), spaces.Tuple([spaces.Text(5)])), {}, "action space Text.* not supported"),
         (CompiledCounter, {"env_backend": "gymnasium"}, "not that kind"),
         (lambda: SHARED, {"n_envs": 1, "n_eval_episodes": 1}, "the very environment that training is using"),
         (Counter, {"env_kwargs": {"lenght": 1}}, "Check env_kwargs"),

@@ -5,7 +5,10 @@ and zero noise gives the greedy action.
 """
 
 import abc
+import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,16 +18,22 @@ import numpy.typing as npt
 from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from traxel.rl.spaces import Space
+from traxel.models.model import Tree
+from traxel.rl.spaces import Space, map_space
 
 Parameters = Float[Array, "batch parameters"]
 PerSample = Float[Array, " batch"]
+
+FORBIDDEN = -1e30
+"""The logit or Q value of an option that a mask forbids. It is finite, since 0 x infinity would spoil an entropy."""
 
 _WIDEST_SCALED_RANGE = 1e6  # Wider bounds, such as the largest float, mean "unbounded".
 
 
 class Distribution(abc.ABC):
     """A sample is flat, [batch, n], and is what the learner keeps; `to_action` puts it in the space.
+
+    The parameters are the head's outputs, then the shared ones.
 
     Attributes:
       n_outputs: The width of the policy's head.
@@ -36,7 +45,7 @@ class Distribution(abc.ABC):
     n_shared = 0
     noise_shape: tuple[int, ...]
 
-    def greedy_action(self, parameters: Parameters) -> Array:
+    def greedy_action(self, parameters: Parameters) -> Tree:
         return self.to_action(self.greedy_sample(parameters))
 
     def greedy_sample(self, parameters: Parameters) -> Array:
@@ -50,8 +59,12 @@ class Distribution(abc.ABC):
         shape = jax.eval_shape(self.sample, parameters, noise)
         return np.zeros(shape.shape, shape.dtype)
 
+    def overshoot(self, parameters: Parameters) -> PerSample:
+        """Half the squared distance by which the mean lies beyond the bounds, if it can."""
+        return jnp.zeros(parameters.shape[0], parameters.dtype)
+
     @abc.abstractmethod
-    def to_sample(self, actions: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    def to_sample(self, actions: Tree) -> npt.NDArray[Any]:
         """The inverse of `to_action`, on the host, for actions from a dataset."""
 
     @abc.abstractmethod
@@ -67,10 +80,14 @@ class Distribution(abc.ABC):
     def entropy(self, parameters: Parameters) -> PerSample: ...
 
     @abc.abstractmethod
-    def to_action(self, sample: Array) -> Array: ...
+    def to_action(self, sample: Array) -> Tree: ...
 
 
-def distribution_for(space: Space) -> Distribution:
+def distribution_for(space: Space, is_masked: bool = False) -> Distribution:
+    if is_masked:
+        return MaskedCategorical(space)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return Joint(map_space(distribution_for, space))
     if isinstance(space, spaces.Box):
         return Gaussian(space)
     return Bernoulli(space) if isinstance(space, spaces.MultiBinary) else Categorical(space)
@@ -116,10 +133,19 @@ class Categorical(Distribution):
         return parameters[:, self._columns]
 
     def _without_padding(self, table: Array) -> Array:
-        return table if self._is_option.all() else jnp.where(self._is_option[None], table, -1e30)
+        return table if self._is_option.all() else jnp.where(self._is_option[None], table, FORBIDDEN)
 
     def _log_probs(self, parameters: Parameters) -> Float[Array, "batch choice option"]:
         return jax.nn.log_softmax(self._without_padding(self._table(parameters)))
+
+
+class MaskedCategorical(Categorical):
+    """An option whose logit is `FORBIDDEN` is never sampled, however large the noise."""
+
+    def sample(self, parameters: Parameters, noise: Array) -> Array:
+        table = self._without_padding(self._table(parameters))
+        scores = jnp.where(table <= FORBIDDEN, -jnp.inf, jnp.maximum(table + noise, jnp.finfo(jnp.float32).min))
+        return scores.argmax(axis=-1).astype(jnp.int32)
 
 
 class Bernoulli(Distribution):
@@ -197,9 +223,76 @@ class Gaussian(Distribution):
         return ((actions.reshape(len(actions), -1) - self._centre) / radius).astype(np.float32)
 
     def overshoot(self, parameters: Parameters) -> PerSample:
-        """Half the squared distance by which the mean lies beyond the bounds."""
         mean, _ = jnp.split(parameters, 2, axis=1)
         return (jnp.where(self._is_scaled, jax.nn.relu(jnp.abs(mean) - 1), 0) ** 2).sum(axis=1) / 2
+
+
+class Joint(Distribution):
+    """Independent parts, for Dict and Tuple. It takes their distributions, nested as the actions are.
+
+    The parts' outputs, shared parameters, noise and samples each lie end to end, with a Dict's keys in sorted order.
+    A sample is float32, which holds the index of a choice exactly.
+    """
+
+    def __init__(self, parts: Tree) -> None:
+        self._structure: Any = jax.tree.structure(parts)
+        self._parts: list[Distribution] = jax.tree.leaves(parts)
+        self.n_outputs = sum(part.n_outputs for part in self._parts)
+        self.n_shared = sum(part.n_shared for part in self._parts)
+        self.noise_shape = (sum(math.prod(part.noise_shape) for part in self._parts),)
+
+    def draw_noise(self, key: PRNGKeyArray, batch_shape: tuple[int, ...]) -> Array:
+        drawn = [part.draw_noise(jax.random.fold_in(key, index), batch_shape) for index, part in enumerate(self._parts)]
+        return jnp.concatenate([noise.reshape(*batch_shape, -1) for noise in drawn], axis=-1)
+
+    def sample(self, parameters: Parameters, noise: Array) -> Array:
+        noises = _cut(noise, [math.prod(part.noise_shape) for part in self._parts])
+        samples = [
+            part.sample(own, own_noise.reshape(noise.shape[0], *part.noise_shape))
+            for (part, own), own_noise in zip(self._with_parameters(parameters), noises, strict=True)
+        ]
+        return jnp.concatenate([sample.astype(jnp.float32) for sample in samples], axis=1)
+
+    def log_prob(self, parameters: Parameters, sample: Array) -> PerSample:
+        pairs = zip(self._with_parameters(parameters), self._samples(sample), strict=True)
+        return _total([part.log_prob(own, own_sample) for (part, own), own_sample in pairs])
+
+    def entropy(self, parameters: Parameters) -> PerSample:
+        return _total([part.entropy(own) for part, own in self._with_parameters(parameters)])
+
+    def overshoot(self, parameters: Parameters) -> PerSample:
+        return _total([part.overshoot(own) for part, own in self._with_parameters(parameters)])
+
+    def to_action(self, sample: Array) -> Tree:
+        pairs = zip(self._parts, self._samples(sample), strict=True)
+        return self._structure.unflatten([part.to_action(own) for part, own in pairs])
+
+    def to_sample(self, actions: Tree) -> npt.NDArray[Any]:
+        pairs = zip(self._parts, self._structure.flatten_up_to(actions), strict=True)
+        return np.concatenate([part.to_sample(own) for part, own in pairs], axis=1, dtype=np.float32)
+
+    def _with_parameters(self, parameters: Parameters) -> list[tuple[Distribution, Parameters]]:
+        pieces = _cut(parameters, [part.n_outputs for part in self._parts] + [part.n_shared for part in self._parts])
+        return [
+            (part, jnp.concatenate([outputs, shared], axis=1) if part.n_shared else outputs)
+            for part, outputs, shared in zip(self._parts, pieces, pieces[len(self._parts) :], strict=False)
+        ]
+
+    @functools.cached_property
+    def _blanks(self) -> list[npt.NDArray[Any]]:
+        return [part.blank_sample() for part in self._parts]
+
+    def _samples(self, sample: Array) -> list[Array]:
+        pieces = _cut(sample, [blank.shape[1] for blank in self._blanks])
+        return [piece.astype(blank.dtype) for piece, blank in zip(pieces, self._blanks, strict=True)]
+
+
+def _cut(batch: Array, widths: Sequence[int]) -> list[Array]:
+    return [batch[:, start:end] for start, end in itertools.pairwise(itertools.accumulate(widths, initial=0))]
+
+
+def _total(terms: Sequence[PerSample]) -> PerSample:
+    return sum(terms[1:], terms[0])
 
 
 def _round_towards(bound: Any, other_bound: Any) -> Any:

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import mean_where, repeat
-from traxel.rl.networks.distributions import Distribution, Gaussian
+from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.heads import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
@@ -36,8 +36,7 @@ METRICS = (
 
 def imitation_loss(distribution: Distribution, parameters: Array, sample: Array, weight: Any) -> PerSample:
     """-weight x log p(sample). A Gaussian's mean also pays for leaving the bounds, beyond which nothing changes."""
-    loss = -weight * distribution.log_prob(parameters, sample)
-    return loss + _OVERSHOOT_WEIGHT * distribution.overshoot(parameters) if isinstance(distribution, Gaussian) else loss
+    return -weight * distribution.log_prob(parameters, sample) + _OVERSHOOT_WEIGHT * distribution.overshoot(parameters)
 
 
 @dataclasses.dataclass(frozen=True)
