@@ -2,7 +2,7 @@
 
 from traxel.rl.algorithms.returns import generalized_advantage
 from traxel.rl.experience.experience import Pace
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.trainer import RLSettings
 from traxel.rl.types import Algorithm, Rollout, in_a_row

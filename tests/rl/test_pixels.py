@@ -15,7 +15,7 @@ from traxel import UsageError, rl
 from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.models import FrameStackMLP, NatureCNN
 from traxel.rl.networks.base import BodySettings
-from traxel.rl.networks.heads import QNetwork
+from traxel.rl.networks.kinds import QNetwork
 
 KEY = jax.random.key(0)
 

@@ -16,7 +16,7 @@ from tests.support.envs import Strict
 from tests.support.runs import assert_identical, record_of, small_ppo
 from traxel.models import MLP
 from traxel.rl.networks.base import BodySettings
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.trainer import linear_decay
 
 BODY = MLP((16,), "tanh", out_activation=True)

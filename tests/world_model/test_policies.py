@@ -11,7 +11,7 @@ from tests.support.worlds import Corridor, tiny_serialized_policy
 from traxel import UsageError, models
 from traxel.models.world.world_model import Steps
 from traxel.rl.networks.base import BodySettings
-from traxel.rl.networks.heads import PolicyAlone
+from traxel.rl.networks.kinds import PolicyAlone
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import Rollout, in_a_row
 from traxel.trainer.distributed.devices import Devices

@@ -12,7 +12,7 @@ from traxel.models import MLP
 from traxel.models.network import ACTIVATIONS
 from traxel.rl.batches import stack_observations
 from traxel.rl.networks.base import BodySettings
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 
 pytestmark = pytest.mark.smoke
 VECTOR = spaces.Box(-3, 3, (3,))
@@ -62,6 +62,15 @@ def test_each_elementwise_operation(name):
     np.testing.assert_allclose(
         NumpyProgram(function, y, x).bind(y)(x), np.asarray(function(y, x)), rtol=1e-6, strict=True
     )
+
+
+def test_the_operations_on_masks():
+    def function(fixed, x):
+        return (x & fixed) | ~x.any(axis=1, keepdims=True), x.astype(np.float32).max(axis=1)
+
+    fixed, x = np.array([[1, 0], [1, 0]], bool), np.array([[1, 1], [0, 0]], bool)
+    allowed, largest = NumpyProgram(function, fixed, x).bind(fixed)(x)
+    assert (allowed.tolist(), largest.tolist()) == ([[True, False], [True, True]], [1, 0])
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ _ELEMENTWISE: dict[str, Operation] = {
     "sub": np.subtract,
     "tanh": np.tanh,
 }
+_BITWISE: dict[str, Operation] = {"and": np.bitwise_and, "not": np.invert, "or": np.bitwise_or}
 
 
 def numpy_operation(equation: Any, position: int) -> Operation:
@@ -43,6 +44,8 @@ def numpy_operation(equation: Any, position: int) -> Operation:
     match equation.primitive.name:
         case name if name in _ELEMENTWISE and parameters.get("out_dtype") is None:
             return _ELEMENTWISE[name]
+        case name if name in _BITWISE:
+            return _BITWISE[name]
         case "div" if dtype == np.float32:
             return np.divide
         case "integer_pow":
@@ -55,6 +58,10 @@ def numpy_operation(equation: Any, position: int) -> Operation:
             return np.dot
         case "argmax":
             return lambda x: x.argmax(parameters["axes"][0]).astype(dtype)
+        case "reduce_max":
+            return lambda x: x.max(tuple(parameters["axes"]))
+        case "reduce_or":
+            return lambda x: np.bitwise_or.reduce(x, tuple(parameters["axes"]))
         case "reduce_sum":
             return lambda x: x.sum(tuple(parameters["axes"]), dtype)
         case "reshape" | "squeeze" if parameters.get("dimensions") is None or "new_sizes" not in parameters:

@@ -20,7 +20,7 @@ from traxel.rl.envs.host import wrappers
 from traxel.rl.envs.registry import as_group
 from traxel.rl.evaluation import playing, recording
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statistics_of
-from traxel.rl.networks.heads import rebuild_network
+from traxel.rl.networks.kinds import rebuild_network
 from traxel.rl.replay.transitions import take
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks, signatures

@@ -9,6 +9,7 @@ from traxel.errors import UsageError
 from traxel.models import MLPWorldModel
 from traxel.models.adapters import instantiate
 from traxel.models.world.world_model import WorldModel
+from traxel.rl import masks
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
 from traxel.rl.experience.experience import Experience, Pace
@@ -56,6 +57,8 @@ class SimPLe(PolicyBasedTrainer):
         super().__init__(train_env, eval_env, output_dir, shared)
 
     def solve(self, problem: Problem) -> Solution:
+        if masks.is_masked(problem.observation_space):
+            raise UsageError("SimPLe's world model predicts no action masks. Leave action_masks out, or use PPO.")
         given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
         model = MLPWorldModel() if given.world_model is None else instantiate("world_model", given.world_model)
         if not isinstance(model, WorldModel):

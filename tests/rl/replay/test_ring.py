@@ -13,7 +13,7 @@ from tests.support.runs import assert_identical
 from traxel.extend import Rollout
 from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.networks.base import BodySettings
-from traxel.rl.networks.heads import QNetwork
+from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import take

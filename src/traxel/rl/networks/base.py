@@ -1,39 +1,34 @@
-"""What every policy network does: it encodes, normalizes and remembers observations, runs a body, and acts."""
+"""A policy network, composed of an encoder, bodies, a memory and heads."""
 
-import abc
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import spec_of
-from traxel.models import MLP, FrameStackMLP, NatureCNN, ScaledMLP, SerializedPolicy
+from traxel.models import MLP
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.mlp import flatten_features
 from traxel.models.model import Model, Tree
-from traxel.rl import spaces
+from traxel.rl import masks, spaces
 from traxel.rl.batches import blank_observations
-from traxel.rl.networks.distributions import distribution_for
+from traxel.rl.networks.bodies import default_body, fit_body
+from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.networks.exported import export_policy
-from traxel.rl.networks.features import encode_observations
-from traxel.rl.networks.memory import ObservationHistory
-from traxel.rl.networks.normalization import Moments
+from traxel.rl.networks.features import Allowed, masked
+from traxel.rl.networks.heads import INPUTS, Features, Head
 from traxel.rl.networks.step_memory import StepHistory
-from traxel.rl.networks.world_bodies import suited_body
-from traxel.rl.types import Action, Actor, Rollout
+from traxel.rl.types import Action, Actor, Rollout, in_a_row
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
 from traxel.settings.memory import check_fits_in_memory
 
-Features = Float[Array, "batch width"]
-
-_DEFAULT_SERIALIZED_WINDOW = 4
-_LEAST_IMAGE_SIDE = 36  # What the default NatureCNN's kernels need.
+STOCK_KINDS: dict[str, type["PolicyNetwork"]] = {}
+"""Each of Traxel's own classes that names a `kind` enters itself."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,53 +62,57 @@ class Outputs(NamedTuple):
     model_state: Tree
 
 
-class PolicyNetwork(abc.ABC):
-    """Pure functions over weights named `torso`, `policy_head` and, where there are such, `value_torso`, `value_head`.
+class Unrolled(NamedTuple):
+    """`Outputs` as [time, env, ...], and the carry after each step, which an episode's end has not yet cleared."""
 
+    parameters: Float[Array, "time env parameters"]
+    value: Any
+    model_state: Tree
+    carries: Tree
+
+
+class PolicyNetwork:
+    """Pure functions over weights that are named after the `towers` and the `heads`.
+
+    The `history` makes windows of observations, the `encoder` turns those into inputs, each tower's body turns those
+    into features, and the heads read the features. A subclass adds heads, and may combine them in `read_out`.
     The model state's `value_scale` turns the network's value into units of the environment's reward.
 
     Attributes:
       kind: What a checkpoint calls the class.
-      heads: The arguments beside the spaces and the body that shape the weights or the outputs.
+      arguments: Those of the constructor, beside the spaces and the body, that shape the weights or the outputs.
+      towers: The names of the copies of the body. The first is the policy's.
+      heads: By the name of their weights. `policy_head` gives the distribution's parameters.
       split_batch: Spreads a batch of training over the devices. The trainer sets it.
     """
 
-    kind: ClassVar[str]
+    kind: ClassVar[str] = "own"
     default_body: ClassVar[Any] = MLP((64, 64), "tanh", out_activation=True, kernel_init="orthogonal")
     towers: tuple[str, ...] = ("torso",)
-    heads: Mapping[str, Any] = {}
+    arguments: Mapping[str, Any] = {}
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, body: BodySettings) -> None:
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls) and cls.__module__.startswith("traxel."):
+            STOCK_KINDS[cls.kind] = cls
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        body: BodySettings,
+        distribution: Distribution | None = None,
+    ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self.distribution = distribution_for(action_space)
-        default = NatureCNN() if _is_large_image(observation_space) else self.default_body
-        module = default if body.model is None else instantiate("model", body.model)
-        if isinstance(module, SerializedPolicy | ScaledMLP):
-            module = suited_body(
-                module,
-                observation_space,
-                action_space,
-                body.normalize_observations,
-                bool(body.init_policy_from_world_model_output_dir),
-            )
-        self.history: ObservationHistory | StepHistory
-        if isinstance(module, SerializedPolicy):
-            length = body.len_history_for_policy or _DEFAULT_SERIALIZED_WINDOW
-            self.history = StepHistory(observation_space, self.distribution, module, length)
-        else:
-            length = body.len_history_for_policy or (module.n_frames if isinstance(module, FrameStackMLP) else 1)
-            self.history = ObservationHistory(observation_space, length)
-        self.settings = dataclasses.replace(body, model=module, len_history_for_policy=length)
+        self.distribution = distribution or distribution_for(action_space, masks.is_masked(observation_space))
+        given = body.model
+        module = default_body(observation_space, self.default_body) if given is None else instantiate("model", given)
+        module, self.history, self.encoder = fit_body(
+            module, (observation_space, action_space), self.distribution, body
+        )
+        self.heads: dict[str, Head] = {}
+        self.settings = dataclasses.replace(body, model=module, len_history_for_policy=self.history.length)
         self.split_batch: Callable[[Tree], Tree] = lambda batch: batch
         self._body: Model = as_model(module)
-
-    @abc.abstractmethod
-    def _init_heads(self, keys: PRNGKeyArray, width: int) -> dict[str, Tree]:
-        """Takes two keys."""
-
-    @abc.abstractmethod
-    def _apply_heads(self, weights: Tree, features: Mapping[str, Features]) -> tuple[Array, Array | None]:
-        """Returns the parameters and the value."""
 
     @property
     def seeded_towers(self) -> tuple[str, ...]:
@@ -133,7 +132,7 @@ class PolicyNetwork(abc.ABC):
     @property
     def is_stock(self) -> bool:
         """A user's subclass may compute anything."""
-        return type(self).__module__.startswith(f"{__package__}.")
+        return STOCK_KINDS.get(self.kind) is type(self)
 
     def spec(self) -> dict[str, Any]:
         body = spec_of(self.settings.model, jax.eval_shape(self._blank_inputs))
@@ -144,21 +143,21 @@ class PolicyNetwork(abc.ABC):
             "network": body if self.is_stock else export_policy(self) | {"subclass": type(self).__name__, "body": body},
             "normalize_observations": self.settings.normalize_observations,
             "len_history_for_policy": self.history.length,
-            "heads": {"kind": self.kind, **self.heads},
+            "heads": {"kind": self.kind, **self.arguments},
         }
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
         """Returns the weights and the model state."""
-        inputs, keys = self._blank_inputs(), jax.random.split(key, 2 + len(self.towers))
+        n_head_keys = max(len(self.heads), 2)
+        inputs, keys = self._blank_inputs(), jax.random.split(key, n_head_keys + len(self.towers))
         weights: dict[str, Tree] = {}
         state: dict[str, Tree] = {"value_scale": jnp.ones((), jnp.float32)}
-        for tower, tower_key in zip(self.towers, keys[2:], strict=True):
+        for tower, tower_key in zip(self.towers, keys[n_head_keys:], strict=True):
             weights[tower], state[tower] = self._body.init(tower_key, inputs)
-        width = jax.eval_shape(lambda: self._features("torso", weights, state, inputs, key, False)[0]).shape[1]
-        if self.settings.normalize_observations:
-            encoded = encode_observations(self.observation_space, blank_observations(self.observation_space, 1))
-            state["normalizer"] = jax.tree.map(lambda leaf: Moments.empty(leaf.shape[1:]), encoded)
-        return weights | self._init_heads(keys[:2], width), state
+        features = jax.eval_shape(lambda: self._run_bodies(weights, state, inputs, None)[0])
+        for (name, head), head_key in zip(self.heads.items(), keys, strict=False):
+            weights[name] = head.init(head_key, features[head.tower].shape[1])
+        return weights, state | self.encoder.init()
 
     def check_batch_fits(self, name: str, n: int, weights: Tree = ()) -> None:
         """Refuses a setting that sends more windows through the body at once than memory holds.
@@ -170,42 +169,49 @@ class PolicyNetwork(abc.ABC):
         n_bytes = self.history.length * sum(leaf.nbytes for leaf in jax.tree.leaves(observation)) + 4 * widest
         check_fits_in_memory(f"A batch of {name} = {n:,}", n * n_bytes, f"Lower {name}.")
 
-    def prepare(self, state: Tree, windows: Tree) -> Tree:
-        """Returns what the body sees of a batch of windows of raw observations."""
-        if isinstance(self.history, StepHistory):
-            return self.history.as_steps(windows)
-        if isinstance(self.settings.model, ScaledMLP):
-            return windows
-
-        def prepare_each(observations: Tree) -> Tree:
-            inputs = encode_observations(self.observation_space, observations)
-            if "normalizer" in state:
-                return jax.tree.map(lambda leaf, moments: moments.standardize(leaf), inputs, state["normalizer"])
-            return inputs
-
-        return self.history.map_observations(prepare_each, windows)
-
     def in_windows(self, rollout: Rollout) -> Rollout:
         """Returns the steps of a rollout, with each observation as the window that `apply` takes."""
         return self.history.in_windows(rollout._replace(collected_by=()))._replace(carry=())
 
     def observe(self, state: Tree, observations: Tree) -> Tree:
         """Returns the model state with a batch of raw observations added to the statistics."""
-        if not self.settings.normalize_observations:
-            return state
-        inputs = encode_observations(self.observation_space, observations)
-        return state | {"normalizer": jax.tree.map(lambda x, m: m.including(x), inputs, state["normalizer"])}
+        return self.encoder.observe(state, observations)
+
+    def features(
+        self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None
+    ) -> tuple[dict[str, Features], Tree]:
+        """Returns each tower's features, and the model state. It leaves out a tower that `weights` lacks."""
+        inputs = self.encoder.encode(state, windows if key is None else self.split_batch(windows))
+        return self._run_bodies(weights, state, inputs, key)
+
+    def head(self, name: str, weights: Tree, features: Mapping[str, Features], *inputs: Any) -> Any:
+        """Applies one head to its tower's features, and to whatever else it takes."""
+        head = self.heads[name]
+        return head.apply(weights[name], features[head.tower], *inputs)
+
+    def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
+        """Returns the distribution's parameters, with the actions that are not allowed masked out, and the value."""
+        return masked(self.head("policy_head", weights, features), allowed), None
 
     def apply(self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None) -> Outputs:
         """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
-        inputs = self.prepare(state, windows if key is None else self.split_batch(windows))
-        features, new_state = {}, dict(state)
-        for index, tower in enumerate(self.towers):
-            tower_key = jax.random.key(0) if key is None else jax.random.fold_in(key, index)
-            features[tower], new_state[tower] = self._features(
-                tower, weights, state, inputs, tower_key, key is not None
-            )
-        return Outputs(*self._apply_heads(weights, features), new_state)
+        features, new_state = self.features(weights, state, windows, key)
+        return Outputs(*self.read_out(weights, features, self.encoder.allowed(windows)), new_state)
+
+    def unroll(
+        self,
+        weights: Tree,
+        state: Tree,
+        carry: Tree,
+        observations: Tree,
+        resets: Bool[Array, "time env"],
+        key: PRNGKeyArray | None = None,
+    ) -> Unrolled:
+        """As `apply`, for raw observations in order of time. Those where `resets` is true start an episode."""
+        windows, carries = self.history.unroll(carry, observations, resets)
+        *outputs, new_state = self.apply(weights, state, in_a_row(windows), key)
+        parameters, value = jax.tree.map(lambda leaf: leaf.reshape(*resets.shape, *leaf.shape[1:]), outputs)
+        return Unrolled(parameters, value, new_state, carries)
 
     def actor(self) -> Actor:
         if isinstance(self.history, StepHistory) and self.is_stock:  # The cache goes round `apply`.
@@ -236,9 +242,7 @@ class PolicyNetwork(abc.ABC):
     def _actor_with_cache(self, history: StepHistory) -> Actor:
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
             features, carry = history.read(_torso_variables(weights, state), carry, observations)
-            sample = self.distribution.sample(
-                self._apply_heads(weights, dict.fromkeys(self.towers, features))[0], noise
-            )
+            sample = self.distribution.sample(self.head("policy_head", weights, {"torso": features}), noise)
             return Action(sample, self.distribution.to_action(sample)), carry._replace(last_sample=sample)
 
         def refresh(weights: Tree, state: Tree, carry: Tree) -> Tree:
@@ -248,28 +252,23 @@ class PolicyNetwork(abc.ABC):
 
     def _blank_inputs(self) -> Tree:
         windows, _ = self.history.look(self.history.initial_carry(1), blank_observations(self.observation_space, 1))
-        return self.prepare({}, windows)
+        return self.encoder.encode({}, windows)
 
-    def _features(
-        self, tower: str, weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool
-    ) -> tuple[Features, Tree]:
-        outputs, new_state = self._body.apply(weights[tower], state[tower], inputs, key, train)
-        return flatten_features(outputs).astype(jnp.float32), new_state
+    def _run_bodies(
+        self, weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray | None
+    ) -> tuple[dict[str, Features], Tree]:
+        features, new_state = {}, dict(state)
+        if any(head.tower == INPUTS for head in self.heads.values()):
+            features[INPUTS] = flatten_features(inputs).astype(jnp.float32)
+        for index, tower in enumerate(self.towers):
+            if tower in weights:
+                tower_key = jax.random.key(0) if key is None else jax.random.fold_in(key, index)
+                outputs, new_state[tower] = self._body.apply(
+                    weights[tower], state[tower], inputs, tower_key, key is not None
+                )
+                features[tower] = flatten_features(outputs).astype(jnp.float32)
+        return features, new_state
 
 
 def _torso_variables(weights: Tree, state: Tree) -> Tree:
     return {"params": weights["torso"], **state["torso"]}
-
-
-def _is_large_image(space: spaces.Space) -> bool:
-    sides = sorted(space.shape or ())
-    return len(sides) in (2, 3) and space.dtype == jnp.uint8 and sides[-2] >= _LEAST_IMAGE_SIDE
-
-
-def init_head(key: PRNGKeyArray, n_inputs: int, n_outputs: int, gain: float) -> dict[str, Array]:
-    kernel = jax.random.normal(key, (n_inputs, n_outputs), jnp.float32) * (gain / math.sqrt(n_inputs))
-    return {"kernel": kernel, "bias": jnp.zeros(n_outputs, jnp.float32)}
-
-
-def apply_head(head: Mapping[str, Array], features: Features) -> Array:
-    return features @ head["kernel"] + head["bias"][None]

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.inference.network_specs import NetworkSpec, rebuild_module, spec_of, without_export
 from traxel.models.model import Model, Tree
+from traxel.rl import masks
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.spaces import Space
@@ -33,8 +34,8 @@ class LoadedNetwork(Protocol):
 def export_policy(network: LoadedNetwork) -> NetworkSpec:
     """The carry is stored as a flat tuple, since an export cannot hold its classes."""
     actor, distribution = network.actor(), network.distribution
-    is_stock_distribution = type(distribution) is type(distribution_for(network.action_space))
-    if not is_stock_distribution or actor.draw_noise != distribution.draw_noise:
+    stock = distribution_for(network.action_space, masks.is_masked(network.observation_space))
+    if type(distribution) is not type(stock) or actor.draw_noise != distribution.draw_noise:
         return without_export("it has a distribution or noise of its own")
     first_carry, structure = jax.tree.flatten(actor.initial_carry(1))
 
@@ -56,7 +57,7 @@ class ExportedNetwork:
 
     def __init__(self, spec: Mapping[str, Any], observation_space: Space, action_space: Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self.distribution = distribution_for(action_space)
+        self.distribution = distribution_for(action_space, masks.is_masked(observation_space))
         self._model: Model = rebuild_module(dict(spec))
         self._first_carry = spec["carry"]
 

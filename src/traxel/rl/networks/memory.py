@@ -56,6 +56,17 @@ class ObservationHistory:
         windows = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), past, latest)
         return windows, Memory(jax.tree.map(lambda leaf: leaf[:, 1:], windows), jnp.ones_like(carry.has_begun))
 
+    def unroll(self, carry: Tree, observations: Tree, resets: Bool[Array, "time env"]) -> tuple[Tree, Tree]:
+        """As `look`, along a leading axis of time. Returns the memory after each step."""
+        if self.length == 1:
+            return observations, ()
+
+        def step(carry: Memory, seen: tuple[Tree, Array]) -> tuple[Memory, tuple[Tree, Memory]]:
+            window, carry = self.look(carry._replace(has_begun=carry.has_begun & ~seen[1]), seen[0])
+            return carry, (window, carry)
+
+        return jax.lax.scan(step, carry, (observations, resets))[1]
+
     def map_observations(self, function: Callable[[Tree], Tree], windows: Tree) -> Tree:
         """Applies a function of a batch of observations to all those in a batch of windows."""
         if self.length == 1:

@@ -73,6 +73,9 @@ class StepHistory:
             observations=seen, samples=samples, n_seen=carry.n_seen + 1
         )
 
+    def unroll(self, carry: Tree, observations: Tree, resets: Array) -> tuple[Tree, Tree]:
+        raise UsageError("A SerializedPolicy reads actions too, which unroll is not given. Use in_windows and apply.")
+
     def as_steps(self, windows: StepWindow, n_real: Array | None = None) -> Steps:
         """Returns what the body takes: the actions as the environment got them, and how many steps the policy sees."""
         samples, position = windows.samples, windows.position

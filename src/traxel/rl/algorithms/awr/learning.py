@@ -13,7 +13,7 @@ from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.algorithms.cloning.learning import imitation_loss
 from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.algorithms.updates import mean_where, repeat
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.replay.ring import Indices, Replay, Ring
 from traxel.rl.tracking.metrics import N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
 from traxel.rl.types import Metrics, ReplayAlgorithm

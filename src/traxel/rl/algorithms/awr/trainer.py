@@ -8,7 +8,7 @@ from traxel.errors import UsageError
 from traxel.rl.algorithms.awr.learning import METRICS, AWRLearning
 from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.experience.experience import Pace
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer

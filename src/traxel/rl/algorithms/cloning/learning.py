@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import mean_where, repeat
 from traxel.rl.networks.distributions import Distribution
-from traxel.rl.networks.heads import PolicyAlone
+from traxel.rl.networks.kinds import PolicyAlone
 from traxel.rl.replay.ring import Replay, Ring
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm

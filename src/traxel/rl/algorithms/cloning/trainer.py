@@ -6,7 +6,7 @@ from traxel.errors import UsageError
 from traxel.rl.algorithms.cloning.learning import METRICS, CloningLearning
 from traxel.rl.algorithms.cloning.settings import CloningSettings
 from traxel.rl.experience.experience import Pace
-from traxel.rl.networks.heads import PolicyAlone
+from traxel.rl.networks.kinds import PolicyAlone
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import ReplayTrainer

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import mean_where, repeat
-from traxel.rl.networks.heads import QNetwork
+from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.replay.ring import NStepTransitions, Replay, Ring
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm

@@ -7,7 +7,7 @@ from traxel.errors import UsageError
 from traxel.rl.algorithms.dqn.learning import METRICS, DQNLearning
 from traxel.rl.algorithms.dqn.settings import DQNSettings
 from traxel.rl.experience.experience import Pace
-from traxel.rl.networks.heads import QNetwork
+from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay_trainer import COLLECTS_NOTHING, ReplayTrainer

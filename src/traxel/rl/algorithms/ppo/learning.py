@@ -13,7 +13,7 @@ from traxel.models.model import Tree
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.networks.normalization import RewardScale
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
 from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row

@@ -10,7 +10,7 @@ from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo.learning import METRICS, PPOLearning
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.experience.experience import Pace
-from traxel.rl.networks.heads import PolicyAndValue
+from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
