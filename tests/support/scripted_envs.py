@@ -85,3 +85,34 @@ class NativeTracks(VectorEnv):
 
 def normalized_counter():
     return NormalizeReward(NormalizeObservation(Counter(length=5)))
+
+
+def track_mask(state):
+    """Forbids the action that is one more than the time. At the goal it allows nothing."""
+    return (np.arange(5) != state[1] + 1) & (state[0] < GOAL)
+
+
+class Offering(gymnasium.Wrapper):
+    """A track that offers its mask in one of the three ways."""
+
+    def __init__(self, way):
+        super().__init__(CopyingTrack())
+        self._way = way
+        if way == "method":
+            self.action_masks = lambda: track_mask(self.env.state).tolist()
+        if way == "observation":
+            self.observation_space = spaces.Dict(state=Track.observation_space, action_mask=spaces.MultiBinary(5))
+
+    def reset(self, *, seed=None, options=None):
+        return self._add(*self.env.reset())
+
+    def step(self, action):
+        state, *outcome, info = self.env.step(action)
+        observation, info = self._add(state, info)
+        return observation, *outcome, info
+
+    def _add(self, state, info):
+        mask = {"action_mask": track_mask(state).astype(np.int8)}
+        return {"state": state} | mask if self._way == "observation" else state, info | (
+            mask if self._way == "info" else {}
+        )

@@ -33,6 +33,7 @@ from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normali
 from traxel.rl.experience.experience import Experience, FusedCall
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.live_policy import LivePolicy, Training
+from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.policy import Policy
@@ -176,7 +177,8 @@ class PolicyBasedTrainer(Trainer):
     def _build(self) -> TrainerSpec:
         shared, train_env, eval_env = self._shared, self._train_env, self._eval_env
         env, self._problem = self._pose_problem(train_env)
-        self.observation_space, self.action_space = self._problem.observation_space, self._problem.action_space
+        self.observation_space = unmasked_space(self._problem.observation_space)
+        self.action_space = self._problem.action_space
         self._solution = solution = self._problem.check(self.solve(self._problem))
         own = of_training(check_declared(self, self.declared_metrics))
         self._declared = DeclaredMetrics([*solution.metrics, *own])

@@ -48,10 +48,10 @@ class EpisodeTotals(NamedTuple):
 
 
 class Action(NamedTuple):
-    """`sample` goes into the rollout; `in_space` goes to the environment."""
+    """`sample` goes into the rollout; `in_space` goes to the environment, as a pytree for a Dict or Tuple space."""
 
     sample: Array
-    in_space: Array
+    in_space: Tree
 
 
 class Actor(NamedTuple):

@@ -16,6 +16,7 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.collectors.packing import Packed
 from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.reading import Offer
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
@@ -92,6 +93,10 @@ class Collector(abc.ABC):
     @abc.abstractmethod
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         """Returns each environment's answer, or its attribute of that name. What a call changes is part of `state`."""
+
+    @abc.abstractmethod
+    def offer(self) -> Offer:
+        """Returns what the environments have been seen to give since they started."""
 
     def statistics(self) -> Statistics:
         """Returns those of the normalizing wrappers, pooled over the environments."""

@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
+from traxel.rl import masks
 from traxel.rl.batches import finite_rows
 from traxel.rl.collectors import host_calls
 from traxel.rl.collectors.collector import (
@@ -27,10 +28,12 @@ from traxel.rl.collectors.collector import (
     round_keys,
 )
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.jax import misfits, parameters
+from traxel.rl.envs.jax import adapted, misfits, parameters
 from traxel.rl.envs.jax.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.envs.jax.parameters import Parameters
+from traxel.rl.envs.reading import Offer
 from traxel.rl.quick_random import neighbouring_key
+from traxel.rl.spaces import Space
 from traxel.rl.types import Actor, EpisodeTotals, Rollout, select_rows
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.distributed.devices import Devices, as_key
@@ -41,8 +44,19 @@ from traxel.trainer.state import Learner
 _LONGEST_EPISODE = np.iinfo(np.int32).max
 
 
+class Faults(NamedTuple):
+    """Each environment's first observation outside the space, and its first mask that nothing can be chosen by."""
+
+    observation: Tree
+    mask: Tree
+
+    def check(self, observation_space: Space) -> None:
+        misfits.check(observation_space, self.observation)
+        adapted.check_mask_notes(self.mask)
+
+
 class Play(NamedTuple):
-    """A batch of environments in mid-episode. `misfit` notes each one's first observation outside the space."""
+    """A batch of environments in mid-episode."""
 
     env_state: Tree
     observation: Tree
@@ -50,7 +64,7 @@ class Play(NamedTuple):
     episode: Array
     length: Array
     raw_return: Array
-    misfit: Tree
+    faults: Tree
 
     @property
     def split_fields(self) -> tuple[str, ...]:
@@ -63,6 +77,7 @@ class Player:
     def __init__(self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool) -> None:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
         limits = (env.max_episode_steps, step_cap, _LONGEST_EPISODE)
+        self._has_masks = masks.is_masked(env.observation_space)
         self._max_length = min(int(limit) for limit in limits if limit)
 
     def with_parameters(self, values: Parameters) -> "Player":
@@ -75,8 +90,9 @@ class Player:
         keys = jax.vmap(neighbouring_key, (None, 0, 0))(key, jnp.arange(self._n_envs), episode)
         env_state, observation, misfit = reset_batch(self._env, keys)
         length, raw_return = jnp.zeros(self._n_envs, jnp.int32), jnp.zeros(self._n_envs, jnp.float32)
+        faults = Faults(misfit, jnp.zeros((self._n_envs, 3), jnp.int32) if self._has_masks else ())
         return Play(
-            env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return, misfit
+            env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return, faults
         )
 
     def step(self, learner: Learner, play: Play, noise: Array, key: PRNGKeyArray) -> tuple[Play, Rollout]:
@@ -86,16 +102,16 @@ class Player:
         length = play.length + 1
         # Clipping must not hide an infinite reward from the check for such.
         clipped = jnp.where(jnp.isinf(result.reward), result.reward, jnp.clip(result.reward, -1, 1))
-        transition = Rollout(
-            play.observation,
-            action.sample,
-            clipped if self._clip_rewards else result.reward,
-            result.terminated,
-            result.truncated | (length >= self._max_length),
-            result.observation,
-        )
-        raw_return, misfit = play.raw_return + result.reward, misfits.earlier(play.misfit, misfit)
-        return Play(result.state, result.observation, carry, play.episode, length, raw_return, misfit), transition
+        flags = result.terminated, result.truncated | (length >= self._max_length)
+        observation = result.observation
+        mask_note: Tree = ()
+        if self._has_masks:
+            mask_note = adapted.note_mask(self._env.action_space, play.observation, play.episode, play.length)
+            observation = masks.at_episode_end(self._env.action_space, observation, *flags)
+        reward = clipped if self._clip_rewards else result.reward
+        transition = Rollout(play.observation, action.sample, reward, *flags, observation)
+        raw_return, faults = play.raw_return + result.reward, misfits.earlier(play.faults, Faults(misfit, mask_note))
+        return Play(result.state, observation, carry, play.episode, length, raw_return, faults), transition
 
     def play_round(
         self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
@@ -104,7 +120,7 @@ class Player:
 
         def restart(play: Play, done: Array) -> Play:
             restarted = select_rows(done, self.begin(as_key(episodes_key), play.episode + 1), play)
-            return restarted._replace(misfit=misfits.earlier(play.misfit, restarted.misfit))
+            return restarted._replace(faults=misfits.earlier(play.faults, restarted.faults))
 
         def take_step(play: Play, inputs: tuple[Array, PRNGKeyArray]) -> tuple[Play, Tree]:
             play, transition = self.step(learner, play, *inputs)
@@ -165,7 +181,7 @@ class CompiledCollector(Collector):
         return None
 
     def state(self) -> Tree:
-        play = self.play._replace(misfit=())
+        play = self.play._replace(faults=())
         return play._asdict() | parameters.to_saved(self.parameters) if self.parameters else play
 
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -173,8 +189,11 @@ class CompiledCollector(Collector):
         answer, self.parameters = parameters.call(self._env, self.parameters, name, args, kwargs)
         return [answer] * self.shape[1]
 
+    def offer(self) -> Offer:
+        return adapted.offer_of(self._env)
+
     def deferred_check(self) -> Callable[[], None]:
-        return functools.partial(misfits.check, self._observation_space, self.play.misfit)
+        return functools.partial(self.play.faults.check, self._observation_space)
 
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         self.play, *played = self._one_round(learner, self.play, self.keys(epoch, round_index), clock, self.parameters)
@@ -291,8 +310,8 @@ class CompiledEvaluator(Evaluator):
         self._play_compiled = devices.jit(self._play_all)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
-        played, misfit = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
-        misfits.check(self._observation_space, misfit)
+        played, faults = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))
+        faults.check(self._observation_space)
         return Episodes(*jax.device_get(played))
 
     def _play_all(self, learner: Learner, key: KeyData, temperature: Array) -> Tree:
@@ -317,4 +336,4 @@ class CompiledEvaluator(Evaluator):
         play, processed_return, is_over = jax.lax.while_loop(
             lambda carried: ~carried[2].all() & (carried[0].length.max() < self._step_cap), take_step, start
         )
-        return (play.raw_return, processed_return, play.length, ~is_over), play.misfit
+        return (play.raw_return, processed_return, play.length, ~is_over), play.faults

@@ -55,8 +55,9 @@ def make_evaluator(
 
 def _check_round_fits(env: CompiledEnv | EnvGroup, devices: Devices, shape: tuple[int, int]) -> None:
     observation_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(blank_observations(env.observation_space, 1)))
+    n_action_values = sum(leaf.size for leaf in jax.tree.leaves(blank_observations(env.action_space, 1)))
     # Two observations, then the action and the reward in 32 bits, and two flags.
-    step_bytes = 2 * observation_bytes + 4 * (math.prod(env.action_space.shape or ()) + 1) + 2
+    step_bytes = 2 * observation_bytes + 4 * (n_action_values + 1) + 2
     of_one_device = devices.bytes_of_each
     check_fits_in_memory(
         f"A rollout of {math.prod(shape):,} steps in n_envs={shape[1]:,} environments",

@@ -12,6 +12,7 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
+from traxel.rl import masks
 from traxel.rl.batches import check_choices, finite_rows
 from traxel.rl.collectors import host_calls, host_resume
 from traxel.rl.collectors.backlog import Backlog
@@ -31,6 +32,8 @@ from traxel.rl.envs import calls
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics, pooled
 from traxel.rl.envs.jax import parameters
+from traxel.rl.envs.reading import Offer
+from traxel.rl.spaces import Space
 from traxel.rl.tracking.metrics import COLLECTION_SECONDS, WAITING_SECONDS
 from traxel.rl.types import Actor, EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
@@ -82,7 +85,8 @@ class HostCollector(Collector):
         self._previous: NamedArrays = {}
         self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
-        self._log = host_resume.ActionLog(0 if envs.resets_itself else settings.max_resume_steps)
+        self._episodes.first_index = devices.own_rows(envs.n_envs * devices.n_hosts).start
+        self._log = host_resume.ActionLog(envs.action_space, 0 if envs.resets_itself else settings.max_resume_steps)
         self._calls, self._has_resume_states, self._has_started = CallHistory({}), envs.has_resume_states(), False
         self._actor = HostActor(actor, envs, devices, self._n_steps * math.ceil(_NOISE_STEPS / self._n_steps))
 
@@ -139,6 +143,9 @@ class HostCollector(Collector):
             np.int32(sum(episode.length for episode in ended)),
         )
         return rollout._replace(carry=jax.tree.map(np.asarray, first_carry)), totals
+
+    def offer(self) -> Offer:
+        return self._episodes.envs.offer()
 
     def statistics(self) -> Statistics:
         return pooled(self._episodes.envs.get_statistics().values()) if self._initial_statistics else {}
@@ -201,7 +208,7 @@ class HostCollector(Collector):
             self._calls.advance(len(steps), n_replayable)
         rollout = Rollout(*(_stack(column) for column in zip(*steps, strict=True)))
         for observations in rollout.observation, rollout.next_observation:
-            check_choices(self._episodes.envs.observation_space, observations)
+            _check_choices(self._episodes.envs.observation_space, observations)
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
         if not self._episodes.envs.has_reset_steps:
             return rollout, ended
@@ -242,12 +249,12 @@ class HostEvaluator(Evaluator):
     def _play_round(self, n_wanted: int) -> Episodes:
         space, is_running = self._episodes.envs.observation_space, np.ones(n_wanted, bool)
         played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64), is_cut=is_running)
-        check_choices(space, self._episodes.observation)
+        _check_choices(space, self._episodes.observation)
         for _ in itertools.islice(itertools.count(), self._step_cap):
             observation = self._episodes.observation
             self._episodes.raw_return[~finite_rows(space, observation)] = np.nan
             result, ended = self._episodes.step(self._actor.act(observation)[1])
-            check_choices(space, result.observation)
+            _check_choices(space, result.observation)
             self._actor.forget_after(result)
             played.processed_return[is_running] += result.reward[:n_wanted][is_running]
             played.length[is_running] += 1
@@ -259,6 +266,10 @@ class HostEvaluator(Evaluator):
                 break
         played.raw_return[is_running] = self._episodes.raw_return[:n_wanted][is_running]
         return played
+
+
+def _check_choices(space: Space, observations: Tree) -> None:
+    check_choices(masks.unmasked_space(space), masks.split(space, observations)[0])
 
 
 def _stack(column: tuple[Tree, ...]) -> Tree:

@@ -57,10 +57,11 @@ class HostActor:
     def start_playing(self, seed: int, counter: int, temperature: float) -> None:
         self._noise = _stream(lambda key: np.float32(temperature) * np.asarray(self._draw(key)), seed, counter)
 
-    def act(self, observation: Tree) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    def act(self, observation: Tree) -> tuple[npt.NDArray[Any], Tree]:
         """Returns the samples, and the actions for the environments."""
         action, self.carry = self._act(self.carry, observation, next(self._noise))
-        return np.asarray(action.sample), np.asarray(action.in_space)
+        in_space = action.in_space
+        return np.asarray(action.sample), in_space if type(in_space) is np.ndarray else _on_host(in_space)
 
     def forget_after(self, result: GroupStep) -> None:
         if self._has_memory:
@@ -86,6 +87,10 @@ class HostActor:
         if self._program and self._program.is_usable:
             return self._program.bind(network)
         return functools.partial(self._act_compiled, jax.device_put(network, self._device))
+
+
+def _on_host(actions: Tree) -> Tree:
+    return jax.tree.map(np.asarray, actions) if isinstance(actions, dict | tuple) else np.asarray(actions)
 
 
 def _stream(draw_block: Callable[[KeyData], Any], seed: int, counter: int) -> Iterator[npt.NDArray[Any]]:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from traxel.errors import UsageError
+from traxel.rl import masks
 from traxel.rl.batches import replace_rows
 from traxel.rl.envs.host.group import EnvGroup, GroupStep, Mask
 from traxel.rl.envs.host.wrappers import Statistics
@@ -28,13 +28,14 @@ class HostEpisodes:
       length: Steps so far in each episode.
       raw_return: Reward so far in each episode.
       first_statistics: Those of the normalizing wrappers just before each episode's reset, by environment.
+      first_index: What messages call the first environment, since other hosts may have earlier ones.
     """
 
     def __init__(
         self, envs: EnvGroup, max_length: int | None, clip_rewards: bool, end_on_life_loss: bool = False
     ) -> None:
         self._end_on_life_loss = end_on_life_loss
-        self.envs = envs
+        self.envs, self.first_index = envs, 0
         self._max_length, self._clip_rewards = max_length, clip_rewards
 
     def start(self, seed: int, first_episode: int) -> None:
@@ -46,8 +47,11 @@ class HostEpisodes:
         self.first_statistics: dict[int, Statistics] = self.envs.get_statistics()
         self.observation = self.envs.reset(np.ones(n_envs, bool), self.episode_seed)
 
-    def step(self, actions: npt.NDArray[Any]) -> tuple[GroupStep, list[EndedEpisode]]:
+    def step(self, actions: Any) -> tuple[GroupStep, list[EndedEpisode]]:
         """Returns the step as the learner should see it, and the episodes that it ended."""
+        has_masks = self.envs.reading.action_masks
+        if has_masks:
+            self._check_masks()
         result = self.envs.step(actions)
         self.observation = result.observation
         if result.is_reset is None:
@@ -63,6 +67,10 @@ class HostEpisodes:
         done = result.terminated | result.truncated
         ended = [EndedEpisode(i, self.raw_return[i], self.length[i]) for i in done.nonzero()[0].tolist()]
         if ended:
+            if has_masks:
+                flags = result.terminated, result.truncated
+                self.observation = masks.at_episode_end(self.envs.action_space, result.observation, *flags)
+                result = result._replace(observation=self.observation)
             self.restart(done)
         if self._end_on_life_loss:
             if result.lost_life is None:
@@ -78,7 +86,13 @@ class HostEpisodes:
         if self.first_statistics and not self.envs.resets_itself:
             self.first_statistics |= of_masked(self.envs.get_statistics(), mask)
         rows = self.envs.reset(mask, self.episode_seed)
-        self.observation = replace_rows(self.envs.observation_space, self.observation, mask, rows)
+        if mask.all() or not self.envs.has_reset_steps:  # Otherwise the final observation stays for a step.
+            self.observation = replace_rows(self.envs.observation_space, self.observation, mask, rows)
+
+    def _check_masks(self) -> None:
+        if (is_empty := masks.allows_nothing(self.envs.action_space, self.observation[masks.MASK])).any():
+            index = int(is_empty.any(axis=1).argmax())
+            raise masks.empty_error(self.first_index + index, int(self.episode[index]), int(self.length[index]))
 
 
 def of_masked(statistics: dict[int, Statistics], mask: Mask) -> dict[int, Statistics]:

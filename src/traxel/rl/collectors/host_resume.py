@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import numpy.typing as npt
 
+from traxel.models.names import names_of
 from traxel.rl.batches import replace_rows
 from traxel.rl.collectors.collector import next_episode
 from traxel.rl.collectors.host_calls import CallHistory
@@ -23,19 +24,32 @@ from traxel.rl.envs.calls import Call
 from traxel.rl.envs.host.group import WHOLE_GROUP, Mask
 from traxel.rl.envs.host.resume_state import GETTER, SETTER, ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.spaces import Space, map_space
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, under
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")
-_STATES = "resume_states"
+_ACTIONS, _STATES = "actions", "resume_states"
 _MISFIT = "the environment or its wrappers are not those whose state was saved"
 
 
 class ActionLog:
     """The latest actions of every environment, as far back as the longest episode that can be replayed."""
 
-    def __init__(self, max_length: int) -> None:
-        self._max_length = max_length
-        self.rows: list[npt.NDArray[Any]] = []
+    def __init__(self, space: Space, max_length: int) -> None:
+        self._space, self._max_length = space, max_length
+        self.rows: list[Any] = []
+
+    def state(self) -> Any:
+        """Returns [time, env, ...]: one array, or one for each part of a Dict or Tuple."""
+        return map_space(lambda _, *rows: np.array(rows), self._space, *self.rows) if self.rows else np.array([])
+
+    def restore(self, saved: NamedArrays) -> None:
+        if _ACTIONS in saved:
+            self.rows = list(saved[_ACTIONS])
+            return
+        form = map_space(lambda _: 0, self._space)
+        parts, structure = [saved[name] for name in names_of({_ACTIONS: form})], jax.tree.structure(form)
+        self.rows = [jax.tree.unflatten(structure, row) for row in zip(*parts, strict=True)]
 
     def trim(self, lengths: npt.NDArray[np.int64]) -> int:
         """Returns the length of that episode."""
@@ -47,7 +61,7 @@ class ActionLog:
 def snapshot(episodes: HostEpisodes, log: ActionLog, states: Mapping[int, ResumeState]) -> dict[str, Any]:
     counters = {name: getattr(episodes, name) for name in _COUNTERS}
     statistics = {"statistics": episodes.envs.get_statistics(), "first_statistics": episodes.first_statistics}
-    played = {"observation": episodes.observation, "actions": np.array([] if _are_whole(states) else log.rows)}
+    played = {"observation": episodes.observation, _ACTIONS: np.array([]) if _are_whole(states) else log.state()}
     if states:
         played[_STATES] = plain_data.to_array({index: tuple(state) for index, state in states.items()})
     return counters | played | (statistics if episodes.first_statistics else {})
@@ -90,7 +104,7 @@ def restore(
         envs.reset(everywhere, episodes.episode_seed)
         episodes.observation, failed = observation, ~everywhere
     else:
-        log.rows = list(saved["actions"])
+        log.restore(saved)
         failed, reason = _replay_and_check(episodes, log.rows, calls, observation)
         if reason and states:
             gap = next(state.gap for state in states.values() if state.gap)
@@ -117,7 +131,7 @@ def _hand_over(episodes: HostEpisodes, states: Mapping[int, ResumeState]) -> boo
 
 
 def _replay_and_check(
-    episodes: HostEpisodes, actions: list[npt.NDArray[Any]], calls: CallHistory, expected: Any
+    episodes: HostEpisodes, actions: list[Any], calls: CallHistory, expected: Any
 ) -> tuple[Mask, str | None]:
     calls.repeat_earlier(episodes.envs)
     calls_by_age = collections.defaultdict(list)
@@ -146,9 +160,7 @@ def _names(statistics: dict[int, Statistics]) -> dict[int, set[str]]:
     return {index: set(each) for index, each in statistics.items()}
 
 
-def _replay(
-    episodes: HostEpisodes, actions: list[npt.NDArray[Any]], calls_by_age: Mapping[int, list[Call]], expected: Any
-) -> Mask:
+def _replay(episodes: HostEpisodes, actions: list[Any], calls_by_age: Mapping[int, list[Call]], expected: Any) -> Mask:
     """Steps all environments together, each reset just in time for its own episode to end up last.
 
     Returns where the final observation or the return is not the saved one.

@@ -17,9 +17,12 @@ from traxel.rl.envs.host import atari
 from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.host.workers import WorkerEnvs
+from traxel.rl.envs.jax.adapted import AdaptedEnv, as_made
 from traxel.rl.envs.jax.classic_control import PORT_NAMES, find_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
 from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
+from traxel.rl.envs.reading import Reading
+from traxel.rl.masks import unmasked_space
 from traxel.rl.spaces import check_spaces
 from traxel.secrets import redact, redact_text
 from traxel.settings import checks
@@ -34,6 +37,7 @@ MAX_N_WORKERS = 1 << 10
 # These keep physics state from one episode to the next, so only a new one replays exactly.
 _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
 _NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
+_NOTHING_ELSE = Reading()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +52,7 @@ class EnvSettings(Settings):
       work_beside_workers: Whether this process steps a share of them too, and so uses its core while it would wait.
       worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
       new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
+      action_masks: Chooses only among the actions that the environment's mask allows, in training and evaluation.
     """
 
     n_envs: OptionalCount = None
@@ -57,12 +62,17 @@ class EnvSettings(Settings):
     work_beside_workers: Flag = False
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
+    action_masks: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, most in ("n_envs", MAX_N_ENVS), ("n_workers", MAX_N_WORKERS):
             if (getattr(self, name) or 0) > most:
                 raise UsageError(f"{name} is {getattr(self, name):,}, and may be at most {most:,}. Lower it.")
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.action_masks)
 
     def for_evaluation(self, eval_env: Any, train_env: Any = None) -> "EnvSettings":
         """Evaluation runs in this process, on Gymnasium's own environment if training does.
@@ -77,6 +87,7 @@ class EnvSettings(Settings):
             env_backend="gymnasium" if backend == "gymnasium" and is_gymnasium_id(eval_env) else "auto",
             env_kwargs=self.env_kwargs if train_env is None else None,
             new_env_per_episode=self.new_env_per_episode and not is_made,
+            action_masks=self.action_masks,
         )
 
 
@@ -100,6 +111,7 @@ def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
     """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
     if isinstance(env, EnvGroup):
         return env.time_limit()
+    env = as_made(env)
     return env.declared_limit if isinstance(env, GymnaxEnv) else env.max_episode_steps
 
 
@@ -125,9 +137,12 @@ def open_env(
     if is_compiled:
         _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
         check_compiled_env(first)
-        return first
-    group = as_group(first, factory)
-    check_spaces(group.observation_space, group.action_space)
+        if settings.reading == _NOTHING_ELSE:
+            return first
+        check_compiled_env(adapted := AdaptedEnv(first, settings.reading), type(first).__name__)
+        return adapted
+    group = as_group(first, factory, settings.reading)
+    check_spaces(unmasked_space(group.observation_space), group.action_space)
     if factory is None or not isinstance(group, LocalEnvs):
         _refuse_settings(settings, _NEED_A_FACTORY, "a ready-made or vector environment")
         if settings.n_envs not in (None, group.n_envs):
@@ -146,7 +161,7 @@ def open_env(
             "Lower it, or give a compiled or a vector environment."
         )
     if not settings.n_workers:
-        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory, should_renew)
+        return LocalEnvs([first, *(factory() for _ in range(n_envs - 1))], factory, should_renew, settings.reading)
     group.close()
     return WorkerEnvs(
         factory,
@@ -154,6 +169,7 @@ def open_env(
         n_envs=n_envs,
         n_workers=settings.n_workers,
         should_renew=should_renew,
+        reading=settings.reading,
         keeps_a_share=settings.work_beside_workers,
         timeout_seconds=settings.worker_timeout_seconds,
         setup=worker_setup,
@@ -190,17 +206,17 @@ def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any]
     return env, None
 
 
-def as_group(env: Any, factory: Callable[[], Any] | None = None) -> EnvGroup:
+def as_group(env: Any, factory: Callable[[], Any] | None = None, reading: Reading = _NOTHING_ELSE) -> EnvGroup:
     """The group closes the environment only if there is a `factory`, which made it."""
     if isinstance(env, VectorEnv):
-        return VectorEnvs(env, factory)
+        return VectorEnvs(env, factory, reading)
     is_env = all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space"))
     if not is_env or hasattr(env, "num_envs"):
         raise UsageError(
             f"{redact_text(repr(env))} is not an environment that Traxel can run. Give a Gymnasium id, a Gymnasium "
             "environment or vector environment, a CompiledEnv, or a function that returns one of these."
         )
-    return LocalEnvs([env], factory)
+    return LocalEnvs([env], factory, False, reading)
 
 
 def _choose_port(env: Any, settings: EnvSettings) -> CompiledEnv | None:

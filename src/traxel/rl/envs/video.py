@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy.typing as npt
-
 from traxel.errors import UsageError, install_hint, summarize
 from traxel.jaxboard.media import to_rgb
 from traxel.rl.envs.host.group import GroupStep, LocalEnvs, Mask, Seeds
@@ -33,7 +31,7 @@ class VideoEnv(LocalEnvs):
                 "A video needs a single Gymnasium environment whose render_mode is 'rgb_array'. Give an id, "
                 "a function that takes render_mode, or an environment made with it."
             )
-        super().__init__([group.first], group.factory, group.should_renew)
+        super().__init__([group.first], group.factory, group.should_renew, group.reading)
         self.frames_per_second: float = getattr(group.first, "metadata", {}).get("render_fps") or _DEFAULT_FRAME_RATE
         self._n_episodes_left, self._is_recording, self._has_just_reset = 0, False, False
 
@@ -45,7 +43,7 @@ class VideoEnv(LocalEnvs):
         self._has_just_reset = True
         return super().reset(mask, seeds)
 
-    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+    def step(self, actions: Any) -> GroupStep:
         # An episode counts from its first step, since a reset may be followed by another.
         if self._has_just_reset:
             self._has_just_reset, self._is_recording = False, self._n_episodes_left > 0

@@ -18,8 +18,9 @@ from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import step_cap_for
 from traxel.rl.evaluation.video_files import video_file
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
+from traxel.rl.masks import is_masked
 from traxel.rl.networks.exported import LoadedNetwork
-from traxel.rl.spaces import check_same_spaces
+from traxel.rl.spaces import build_space, check_same_spaces
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
@@ -163,5 +164,6 @@ def choose_env(env: Any, checkpoint: Checkpoint, settings: PlaySettings) -> tupl
                 f"The run made {env} with arguments that its checkpoint does not hold: {', '.join(missing)}. "
                 "Give them as env_kwargs."
             )
+    has_masks = is_masked(build_space(spec["observation_space"]))
     backend = settings.env_backend or ("gymnasium" if is_gymnasium_id(env) else "auto")
-    return env, EnvSettings(env_backend=backend, env_kwargs=kwargs)
+    return env, EnvSettings(env_backend=backend, env_kwargs=kwargs, action_masks=has_masks)

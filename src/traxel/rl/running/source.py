@@ -36,6 +36,7 @@ class RLSource(Source):
     def __init__(self, collector: Collector | None, experience: Experience, dump: Dump | None) -> None:
         self.collector, self.experience, self.dump = collector, experience, dump
         self._first_statistics: Statistics = {}
+        self._has_started = False
         self.note_statistics()
 
     def statistics(self) -> Statistics:
@@ -52,6 +53,14 @@ class RLSource(Source):
         self._first_statistics = statistics_of(origin) if origin else {}
         episodes_go_on = self._start_collector(start)
         self.note_statistics()
+        if self.collector and not self._has_started:
+            self._has_started = True
+            if not start.values["action_masks"] and (source := self.collector.offer().mask):
+                logger.warning(
+                    "The environment offers an action mask in %s, and this run ignores it. To choose only allowed "
+                    "actions, set action_masks=True.",
+                    source,
+                )
         learner = self.experience.start(start.learner, start.seed, start.resumed, episodes_go_on)
         self._start_dump(None if start.is_new_branch else start.resumed, episodes_go_on)
         return learner

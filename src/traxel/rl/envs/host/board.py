@@ -19,7 +19,7 @@ class Board:
     def __init__(self, descriptor: int, observation_space: Space, action_space: Space, n_envs: int) -> None:
         self._descriptor, self._n_envs, self._size = descriptor, n_envs, 0
         self.observation = map_space(lambda leaf: self._add(leaf.shape, batch_dtype(leaf)), observation_space)
-        self.action = self._add(action_space.shape or (), action_space.dtype)
+        self.action = map_space(lambda leaf: self._add(leaf.shape, leaf.dtype), action_space)
         self.reward = self._add((), np.float64)
         self.terminated, self.truncated, self.lost_life = (self._add((), bool) for _ in range(3))
 

@@ -11,15 +11,17 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import UsageError
-from traxel.rl.batches import stack_observations, to_space_type
+from traxel.rl import masks
+from traxel.rl.batches import action_at, stack_observations, to_space_type
 from traxel.rl.envs import calls
 from traxel.rl.envs.calls import Call, CallLog, Outcome
-from traxel.rl.envs.host import resume_state, wrappers
+from traxel.rl.envs.host import infos, mask_reading, resume_state, wrappers
 from traxel.rl.envs.host.old_api import OldApiAdapter, as_gymnasium
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.step_results import as_outcomes
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.spaces import Space
+from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, Offer, Reading
+from traxel.rl.spaces import ARRAY_SPACES, Space
 
 Mask = npt.NDArray[np.bool_]
 Seeds = npt.NDArray[np.int64]
@@ -52,6 +54,7 @@ class EnvGroup(abc.ABC):
     """After an episode ends, the caller resets that environment before it steps again.
 
     Attributes:
+      observation_space: That of what the group gives: with `action_masks`, each observation beside its mask.
       resets_itself: The group cannot be told when, or with which seed, to reset one environment.
       has_reset_steps: Each reset of its own takes a step, which is no transition.
     """
@@ -59,6 +62,7 @@ class EnvGroup(abc.ABC):
     n_envs: int
     observation_space: Space
     action_space: Space
+    reading: Reading
     resets_itself = False
     has_reset_steps = False
 
@@ -72,7 +76,12 @@ class EnvGroup(abc.ABC):
         """Resets where `mask` is true, each with its entry of `seeds`. Returns only those observations."""
 
     @abc.abstractmethod
-    def step(self, actions: npt.NDArray[Any]) -> GroupStep: ...
+    def step(self, actions: Any) -> GroupStep:
+        """Takes a batch of actions: an array, or for a Dict or Tuple space a pytree of them."""
+
+    @abc.abstractmethod
+    def offer(self) -> Offer:
+        """Each environment has been reset."""
 
     @abc.abstractmethod
     def time_limit(self) -> int | None:
@@ -134,22 +143,26 @@ class LocalEnvs(EnvGroup):
       envs: The environments, in either API.
       factory: Made them, and then `close` closes them. None for those that the user passed in.
       should_renew: Whether each episode gets a new environment.
+      reading: What else to read from them.
     """
 
     def __init__(
-        self, envs: Sequence[Any], factory: Callable[[], Any] | None = None, should_renew: bool = False
+        self, envs: Sequence[Any], factory: Callable[[], Any] | None, should_renew: bool, reading: Reading
     ) -> None:
         self._envs = [as_gymnasium(env) for env in envs]
-        self.factory, self.should_renew = factory, should_renew
+        self.factory, self.should_renew, self.reading = factory, should_renew, reading
         self._calls_for_renewal = CallLog()
         self._lives: dict[int, Any] = {}
         self.n_envs = len(envs)
         check_distinct(envs)
-        self.observation_space, self.action_space = (
-            self._envs[0].observation_space,
-            self._envs[0].action_space,
+        own_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
+        self.observation_space = reading.observation_space(own_space, self.action_space)
+        self._unmasked_space = masks.unmasked_space(self.observation_space)
+        self._mask_source = mask_reading.source_of(own_space, mask_reading.method_of(self.first) is not None)
+        self._has_given_mask = False
+        self._are_actions_rows = isinstance(self.action_space, gymnasium.spaces.Discrete) or (
+            isinstance(self.action_space, ARRAY_SPACES) and bool(self.action_space.shape)
         )
-        self._is_scalar_box = isinstance(self.action_space, gymnasium.spaces.Box) and not self.action_space.shape
 
     @property
     def identities(self) -> frozenset[int]:
@@ -161,27 +174,37 @@ class LocalEnvs(EnvGroup):
         return _as_made(self._envs[0])
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
-        observations = []
-        for index in np.flatnonzero(mask).tolist():
+        indices, observations, each_info = np.flatnonzero(mask).tolist(), [], []
+        for index in indices:
             if self.should_renew:
                 self._renew(index, int(seeds[index]))
             observation, info = self._envs[index].reset(seed=int(seeds[index]))
             observations.append(observation)
-            if isinstance(info, dict) and "lives" in info:
-                self._lives[index] = info["lives"]
-        return stack_observations(self.observation_space, observations)
+            each_info.append(info)
+            if isinstance(info, dict):
+                self._has_given_mask |= masks.KEY in info
+                if "lives" in info:
+                    self._lives[index] = info["lives"]
+        batch = stack_observations(self._unmasked_space, observations)
+        if not self.reading.action_masks:
+            return batch
+        never = np.zeros(len(indices), bool)
+        return masks.join(batch, self._masks(indices, observations, each_info, never, never))
 
-    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+    def step(self, actions: Any) -> GroupStep:
         batch = to_space_type(self.action_space, actions)
-        # Iterating would turn a Box's zero-dimensional arrays into NumPy scalars.
-        each = [np.asarray(action) for action in batch] if self._is_scalar_box else batch
+        each = batch if self._are_actions_rows else [action_at(self.action_space, batch, i) for i in range(self.n_envs)]
         results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
-        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        return GroupStep(
-            stack_observations(self.observation_space, observations),
-            *as_outcomes(rewards, terminated, truncated, self.n_envs),
-            None,
-            self._lost_lives(infos) if self._lives else None,
+        observations, rewards, terminated, truncated, each_info = zip(*results, strict=True)
+        seen = stack_observations(self._unmasked_space, observations)
+        reward, ends, cuts = as_outcomes(rewards, terminated, truncated, self.n_envs)
+        if self.reading.action_masks:
+            seen = masks.join(seen, self._masks(range(self.n_envs), observations, each_info, ends, cuts))
+        return GroupStep(seen, reward, ends, cuts, None, self._lost_lives(each_info) if self._lives else None)
+
+    def offer(self) -> Offer:
+        return Offer.of(
+            self.action_space, self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
         )
 
     def time_limit(self) -> int | None:
@@ -230,6 +253,20 @@ class LocalEnvs(EnvGroup):
     def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
         self._lives = {index: state.lives for index, state in states.items() if state.lives is not None}
         return all(resume_state.write(_as_made(env), states[index]) for index, env in enumerate(self._envs))
+
+    def _masks(
+        self, indices: Sequence[int], observations: Sequence[Any], each_info: Sequence[Any], ends: Mask, cuts: Mask
+    ) -> Any:
+        if self._mask_source == FROM_METHOD:
+            # A terminal state may have no mask to ask for.
+            methods = (mask_reading.method_of(_as_made(self._envs[index])) for index in indices)
+            given = [
+                method() if method and not has_ended else None for method, has_ended in zip(methods, ends, strict=True)
+            ]
+        else:
+            holders = observations if self._mask_source == FROM_OBSERVATION else each_info
+            given = [infos.value_in(holder, masks.KEY) for holder in holders]
+        return mask_reading.stack_masks(self.action_space, given, ends, cuts)
 
     def _note(self, batch: list[Call]) -> None:
         note_called(self.first)

@@ -2,20 +2,21 @@
 
 import contextlib
 import copy
+import itertools
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from traxel.errors import UsageError
+from traxel.rl import masks
 from traxel.rl.batches import copy_observations, replace_rows, stack_observations, to_space_type
 from traxel.rl.envs import calls
 from traxel.rl.envs.calls import Call, Outcome
-from traxel.rl.envs.host import resume_state, step_results, wrappers
+from traxel.rl.envs.host import infos, mask_reading, resume_state, step_results, wrappers
 from traxel.rl.envs.host.group import (
     WHOLE_GROUP,
     EnvGroup,
@@ -30,6 +31,7 @@ from traxel.rl.envs.host.group import (
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.vector_calls import VectorCaller
 from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, Offer, Reading
 from traxel.rl.spaces import map_space
 
 _MOST_PROBING_STEPS = 16
@@ -43,12 +45,15 @@ class VectorEnvs(EnvGroup):
     them, promise that only with autoreset disabled.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], factory: Callable[[], Any] | None) -> None:
+    def __init__(self, env: VectorEnv[Any, Any, Any], factory: Callable[[], Any] | None, reading: Reading) -> None:
         self._env, self._factory, self._caller = env, factory, VectorCaller(env)
         self._inner: Any = env.unwrapped
         self.n_envs = env.num_envs
         check_distinct(getattr(self._inner, "envs", []))
-        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        own_space = env.single_observation_space
+        self.action_space, self.reading = env.single_action_space, reading
+        self.observation_space = reading.observation_space(own_space, self.action_space)
+        self._unmasked_space = masks.unmasked_space(self.observation_space)
         # `metadata` may belong to the class, and then tells the mode of whichever instance was made last.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._inner, "autoreset_mode", declared))
@@ -63,6 +68,16 @@ class VectorEnvs(EnvGroup):
             _check_async(self._inner)
             names = (*wrappers.STATISTICS_ATTRIBUTES, *wrappers.LIMIT_ATTRIBUTES)
             self._remote_attributes = [name for name in names if all(self._inner.call("has_wrapper_attr", name))]
+        self._mask_source, self._has_given_mask = (
+            mask_reading.source_of(own_space, self._has_mask_method()),
+            False,
+        )
+        self._asks_for_masks = reading.action_masks and self._mask_source == FROM_METHOD
+        if self._asks_for_masks and self._mode is AutoresetMode.SAME_STEP and isinstance(self._inner, AsyncVectorEnv):
+            raise UsageError(
+                f"An AsyncVectorEnv whose mode is SAME_STEP resets before {masks.METHOD}() can give the mask of an "
+                f"episode's final observation. {_DISABLE_AUTORESET}"
+            )
 
     @property
     def identities(self) -> frozenset[int]:
@@ -71,23 +86,34 @@ class VectorEnvs(EnvGroup):
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         seed: Any = seeds.tolist() if self._takes_seed_list else int(seeds[mask][0])
         if mask.all():
-            self._latest = self._copy(self._env.reset(seed=seed)[0])
-            self._about_to_reset = None
+            observation, info = self._env.reset(seed=seed)
+            self._has_given_mask = any(each is not None for each in infos.of_each(info, masks.KEY, self.n_envs))
+            self._latest, self._about_to_reset = self._observe(observation, info, ~mask, ~mask), None
         elif not self.resets_itself:
-            self._latest = self._copy(self._env.reset(seed=seed, options={"reset_mask": mask.copy()})[0])
+            observation, info = self._env.reset(seed=seed, options={"reset_mask": mask.copy()})
+            self._latest = self._observe(observation, info, ~mask, ~mask)
         elif self.has_reset_steps:
             self._about_to_reset = mask
         return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
 
-    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+    def step(self, actions: Any) -> GroupStep:
         observation, reward, terminated, truncated, info = self._step(to_space_type(self.action_space, actions))
-        self._latest = observation = self._copy(observation)
         reward, terminated, truncated = step_results.as_outcomes(reward, terminated, truncated, self.n_envs)
-        if self._mode is AutoresetMode.SAME_STEP and (done := terminated | truncated).any():
-            rows = stack_observations(self.observation_space, _final_observations(info, done))
-            observation = replace_rows(self.observation_space, observation, done, rows)
+        if self._mode is AutoresetMode.SAME_STEP:
+            never, done = np.zeros(self.n_envs, bool), terminated | truncated
+            self._latest = observation = self._observe(observation, info, never, never)
+            if done.any():
+                rows = self._final_rows(info, terminated, truncated)
+                observation = replace_rows(self.observation_space, observation, done, rows)
+        else:
+            self._latest = observation = self._observe(observation, info, terminated, truncated)
         is_reset, self._about_to_reset = self._about_to_reset, None
         return GroupStep(observation, reward, terminated, truncated, is_reset)
+
+    def offer(self) -> Offer:
+        return Offer.of(
+            self.action_space, self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
+        )
 
     def time_limit(self) -> int | None:
         limits = [wrappers.time_limit_of(env) or 0 for env in self._members(wrappers.LIMIT_ATTRIBUTES)]
@@ -154,11 +180,11 @@ class VectorEnvs(EnvGroup):
         if self._factory is not None:
             self._env.close()
 
-    def _step(self, actions: npt.NDArray[Any]) -> Any:
+    def _step(self, actions: Any) -> Any:
         is_sync = isinstance(self._inner, SyncVectorEnv)
         try:
             if is_sync and self._mode is AutoresetMode.SAME_STEP:
-                with _copying_final_observations(self._inner):
+                with _copying_final_observations(self._inner, self._asks_for_masks):
                     result = self._env.step(actions)
             else:
                 result = self._env.step(actions)
@@ -176,8 +202,46 @@ class VectorEnvs(EnvGroup):
             return [types.SimpleNamespace(**{name: x[i] for name, x in columns.items()}) for i in range(self.n_envs)]
         return self._inner.envs if isinstance(self._inner, SyncVectorEnv) else []
 
-    def _copy(self, observations: Any) -> Any:
-        return copy_observations(self.observation_space, observations, self.n_envs)
+    def _observe(self, observations: Any, info: Any, needs_no_mask: Mask, may_lack_mask: Mask) -> Any:
+        """Returns a copy of what a reset or a step has given."""
+        batch = copy_observations(self._unmasked_space, observations, self.n_envs)
+        if not self.reading.action_masks:
+            return batch
+        if self._mask_source == FROM_OBSERVATION:
+            given = infos.of_each(observations, masks.KEY, self.n_envs)
+        else:
+            given = (
+                self._ask_for_masks(needs_no_mask)
+                if self._asks_for_masks
+                else infos.of_each(info, masks.KEY, self.n_envs)
+            )
+        return masks.join(batch, mask_reading.stack_masks(self.action_space, given, needs_no_mask, may_lack_mask))
+
+    def _final_rows(self, info: Any, terminated: Mask, truncated: Mask) -> Any:
+        done = terminated | truncated
+        observations = _final_observations(info, done)
+        batch = stack_observations(self._unmasked_space, observations)
+        if not self.reading.action_masks:
+            return batch
+        if self._mask_source == FROM_OBSERVATION:
+            given = [infos.value_in(observation, masks.KEY) for observation in observations]
+        else:
+            of_all = infos.final_of_each(info, masks.KEY, self.n_envs) or [None] * self.n_envs
+            given = list(itertools.compress(of_all, done))
+        return masks.join(batch, mask_reading.stack_masks(self.action_space, given, terminated[done], truncated[done]))
+
+    def _has_mask_method(self) -> bool:
+        if isinstance(self._inner, AsyncVectorEnv) and all(self._inner.call("has_wrapper_attr", masks.METHOD)):
+            return True
+        return any(map(mask_reading.method_of, [self._env, *getattr(self._inner, "envs", [])[:1]]))
+
+    def _ask_for_masks(self, needs_no_mask: Mask) -> list[Any]:
+        if of_all := mask_reading.method_of(self._env):
+            return infos.of_each({masks.KEY: of_all()}, masks.KEY, self.n_envs)
+        if isinstance(self._inner, AsyncVectorEnv):
+            return list(self._inner.call(masks.METHOD))
+        methods = zip(map(mask_reading.method_of, self._inner.envs), needs_no_mask, strict=True)
+        return [method() if method and not is_skipped else None for method, is_skipped in methods]
 
 
 def _final_observations(info: Any, done: Mask) -> list[Any]:
@@ -192,8 +256,8 @@ def _final_observations(info: Any, done: Mask) -> list[Any]:
 
 
 class _CopiesFinalObservation:
-    def __init__(self, env: Any) -> None:
-        self._env = env
+    def __init__(self, env: Any, asks_for_mask: bool) -> None:
+        self._env, self._asks_for_mask = env, asks_for_mask
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._env, name)
@@ -201,13 +265,15 @@ class _CopiesFinalObservation:
     def step(self, action: Any) -> Any:
         observation, reward, *flags, info = step_results.in_new_api(self._env.step(action))
         terminated, truncated = step_results.as_flags("terminated or truncated flag", flags, 2)
+        if self._asks_for_mask and truncated and not terminated and (method := mask_reading.method_of(self._env)):
+            info = {**info, masks.KEY: np.array(masks.in_one_row(self._env.action_space, method()))}
         return copy.deepcopy(observation) if terminated or truncated else observation, reward, *flags, info
 
 
 @contextlib.contextmanager
-def _copying_final_observations(env: Any) -> Iterator[None]:
+def _copying_final_observations(env: Any, asks_for_masks: bool) -> Iterator[None]:
     """Gymnasium keeps the final observation itself, which the reset overwrites if the environment reuses its array."""
-    own, env.envs = env.envs, [_CopiesFinalObservation(each) for each in env.envs]
+    own, env.envs = env.envs, [_CopiesFinalObservation(each, asks_for_masks) for each in env.envs]
     try:
         yield
     finally:

@@ -17,18 +17,18 @@ from traxel.errors import UsageError
 from traxel.rl.envs import calls
 from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import LocalEnvs
-from traxel.rl.spaces import map_space
+from traxel.rl.spaces import Space, map_space
 
 
 def serve(connection: Connection) -> None:
     """Answers each (method, arguments) with (True, result) or (False, error), until the pipe closes."""
     try:
         # The functions are pickled twice over, since their imports need the path first.
-        sys.path[:], pickled_functions, should_renew, memory, n_envs, rows = connection.recv()
+        sys.path[:], pickled_functions, (should_renew, reading), memory, n_envs, rows = connection.recv()
         setup, factory = pickle.loads(pickled_functions)
         if setup is not None:
             setup()
-        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory, should_renew)
+        envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory, should_renew, reading)
         board = Board(memory, envs.observation_space, envs.action_space, n_envs)
         connection.send((True, None))
         while True:
@@ -47,13 +47,8 @@ def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: t
     if method != "step":
         answered = getattr(envs, method)(*arguments)
         return list(map(calls.pack, answered)) if method == "call" else answered
-    result = envs.step(board.action[rows])
-    map_space(
-        lambda _, shared, own: np.copyto(shared[rows], own),
-        envs.observation_space,
-        board.observation,
-        result.observation,
-    )
+    result = envs.step(map_space(lambda _, shared: shared[rows], envs.action_space, board.action))
+    write(envs.observation_space, board.observation, rows, result.observation)
     board.reward[rows], board.terminated[rows], board.truncated[rows] = (
         result.reward,
         result.terminated,
@@ -61,6 +56,10 @@ def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: t
     )
     board.lost_life[rows] = False if result.lost_life is None else result.lost_life
     return result.lost_life is not None
+
+
+def write(space: Space, shared: Any, rows: slice, values: Any) -> None:
+    map_space(lambda _, leaf, own: np.copyto(leaf[rows], own), space, shared, values)
 
 
 def _report(connection: Connection, error: UsageError | str) -> None:

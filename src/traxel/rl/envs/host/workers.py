@@ -13,7 +13,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import numpy.typing as npt
 
 from traxel.errors import RunError, UsageError, summarize
 from traxel.rl.batches import to_space_type
@@ -24,6 +23,7 @@ from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.envs.reading import Offer, Reading
 from traxel.rl.spaces import Space, map_space
 from traxel.secrets import redact_text
 
@@ -42,6 +42,7 @@ class WorkerEnvs(EnvGroup):
         n_envs: int,
         n_workers: int,
         should_renew: bool,
+        reading: Reading,
         keeps_a_share: bool,
         timeout_seconds: float | None,
         setup: Callable[[], object] | None,
@@ -57,13 +58,13 @@ class WorkerEnvs(EnvGroup):
             ) from error
         self.n_envs = n_envs
         self.observation_space, self.action_space = spaces
-        self._should_renew, self._timeout = should_renew, timeout_seconds
+        self._should_renew, self.reading, self._timeout = should_renew, reading, timeout_seconds
         self._shares = [
             slice(rows[0], rows[-1] + 1) for rows in np.array_split(range(n_envs), n_workers + keeps_a_share)
         ]
         self._own: LocalEnvs | None = None
         if keeps_a_share:
-            self._own = LocalEnvs([factory() for _ in range(n_envs)[self._shares[-1]]], factory, should_renew)
+            self._own = LocalEnvs([factory() for _ in range(n_envs)[self._shares[-1]]], factory, should_renew, reading)
         self._n_workers = n_workers
         self._workers: list[_Worker] = []
         self._stop_at_exit = weakref.finalize(self, _stop, self._workers)
@@ -73,15 +74,18 @@ class WorkerEnvs(EnvGroup):
         requests = {i: (mask[share], seeds[share]) for i, share in enumerate(self._shares) if mask[share].any()}
         return self._join(self._call("reset", requests))
 
-    def step(self, actions: npt.NDArray[Any]) -> GroupStep:
+    def step(self, actions: Any) -> GroupStep:
         board = self._board
-        board.action[:] = to_space_type(self.action_space, actions)
+        worker_process.write(self.action_space, board.action, slice(None), to_space_type(self.action_space, actions))
         has_lives = self._call("step", dict.fromkeys(range(len(self._shares)), ()))[0]
         observation = map_space(lambda _, leaf: leaf.copy(), self.observation_space, board.observation)
         flags = board.terminated.copy(), board.truncated.copy()
         return GroupStep(
             observation, board.reward.copy(), *flags, lost_life=board.lost_life.copy() if has_lives else None
         )
+
+    def offer(self) -> Offer:
+        return self._call("offer", {0: ()})[0]
 
     def time_limit(self) -> int | None:
         return self._call("time_limit", {0: ()})[0]
@@ -123,9 +127,8 @@ class WorkerEnvs(EnvGroup):
             self._board = Board(memory.fileno(), self.observation_space, self.action_space, self.n_envs)
             for index, rows in enumerate(self._shares[: self._n_workers]):
                 self._workers.append(_Worker(index, memory.fileno()))
-                self._workers[index].send(
-                    (sys.path, self._pickled_functions, self._should_renew, memory.fileno(), self.n_envs, rows)
-                )
+                how = self._should_renew, self.reading
+                self._workers[index].send((sys.path, self._pickled_functions, how, memory.fileno(), self.n_envs, rows))
             for worker in self._workers:
                 worker.receive(self._timeout and max(self._timeout, _SECONDS_TO_START))
 

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.models.model import Tree
 from traxel.rl.envs.jax import misfits
+from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.distributions import distribution_for
 from traxel.rl.spaces import Space, check_spaces
 from traxel.settings import checks
@@ -28,6 +29,8 @@ class EnvStep(NamedTuple):
 class CompiledEnv(abc.ABC):
     """One environment as two pure functions. Traxel batches it, resets it and saves its state.
 
+    For action masks, give it a method `action_masks(state)`, or its observation a key `action_mask`.
+
     Attributes:
       observation_space: A Gymnasium space.
       action_space: A Gymnasium space.
@@ -43,7 +46,7 @@ class CompiledEnv(abc.ABC):
         """Returns an episode's first state, any pytree of arrays, and its observation."""
 
     @abc.abstractmethod
-    def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
+    def step(self, state: Tree, action: Tree, key: PRNGKeyArray) -> EnvStep:
         """Takes one action. It never resets: the final observation is needed for bootstrapping."""
 
 
@@ -57,10 +60,10 @@ def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]
     return jax.vmap(reset)(keys)
 
 
-def step_batch(env: CompiledEnv, states: Tree, actions: Array, keys: PRNGKeyArray) -> tuple[EnvStep, Tree]:
+def step_batch(env: CompiledEnv, states: Tree, actions: Tree, keys: PRNGKeyArray) -> tuple[EnvStep, Tree]:
     """Also returns the observations' misfits."""
 
-    def step(state: Tree, action: Array, key: PRNGKeyArray) -> tuple[EnvStep, Tree]:
+    def step(state: Tree, action: Tree, key: PRNGKeyArray) -> tuple[EnvStep, Tree]:
         result = EnvStep(*env.step(state, action, key))
         observation, misfit = misfits.conform(env.observation_space, result.observation)
         return EnvStep(
@@ -84,16 +87,18 @@ def trace_step(env: CompiledEnv) -> tuple[Tree, Tree]:
     return (states, result.state), misfits.earlier(misfit, later_misfit)
 
 
-def check_compiled_env(env: CompiledEnv) -> None:
+def check_compiled_env(env: CompiledEnv, name: str | None = None) -> None:
     """Traces one reset and step, to name a breach of the protocol before it fails deep inside a scan."""
-    name = type(env).__name__
+    name = name or type(env).__name__
     if not hasattr(env, "observation_space") or not hasattr(env, "action_space"):
         raise UsageError(f"{name} must set observation_space and action_space to Gymnasium spaces.")
-    check_spaces(env.observation_space, env.action_space)
+    check_spaces(unmasked_space(env.observation_space), env.action_space)
     checks.optional(checks.check_count)(f"{name}.max_episode_steps", env.max_episode_steps)
     distribution_for(env.action_space)  # Its refusal of a space is no breach of the protocol.
     try:
         states, misfit = jax.eval_shape(lambda: trace_step(env))
+    except UsageError:
+        raise
     except (TypeError, ValueError, LookupError) as error:
         raise UsageError(
             f"{name} does not follow the CompiledEnv protocol ({summarize(error)}). `reset` must return "

@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from traxel.models.model import Tree
 from traxel.rl.batches import batch_dtype, in_shape, misfit_error
+from traxel.rl.masks import unmasked_space
 from traxel.rl.spaces import Space, map_space
 from traxel.trainer.distributed import hosts
 
@@ -42,7 +43,7 @@ def check(space: Space, misfits: Tree) -> None:
             number, value, character = notes[notes[:, 0].argmax()]
             leaf, dtype = _limited_leaves(space)[int(number) - 1][0], np.dtype(chr(int(character)))
             problem = f"where {leaf.dtype} is due" if isinstance(leaf, spaces.Box) else f"is not in {leaf}"
-            raise misfit_error(space, f"{dtype} {value:g} {problem}")
+            raise misfit_error(unmasked_space(space), f"{dtype} {value:g} {problem}")
 
 
 def _limited_leaves(space: Space, *values: Tree) -> list[tuple[Any, ...]]:

@@ -19,6 +19,7 @@ import numpy as np
 from traxel.errors import RunError, UsageError, summarize
 from traxel.models.model import Tree
 from traxel.rl.envs import calls, plain_data
+from traxel.rl.envs.jax.adapted import AdaptedEnv, as_made
 from traxel.rl.envs.jax.classic_control import is_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, trace_step
 from traxel.secrets import redact_text
@@ -33,6 +34,8 @@ _KEY = "parameters"
 
 def with_parameters(env: CompiledEnv, parameters: Parameters) -> CompiledEnv:
     """Returns a shallow copy that holds them. They may be tracers."""
+    if isinstance(env, AdaptedEnv):
+        return AdaptedEnv(with_parameters(env.env, parameters), env.reading)
     changed, attributes = copy.copy(env), _attributes(env)
     for name in {place.partition("/")[0] for place in parameters}:
         leaves, structure = _flatten({name: attributes[name]})
@@ -45,6 +48,7 @@ def call(
 ) -> tuple[Any, Parameters]:
     """Returns the answer and the new parameters. A call that is refused or fails changes nothing."""
     calls.check_name(name)
+    traced, env = env, as_made(env)
     if is_port(env):
         raise UsageError(
             f"call_envs cannot reach Gymnasium's {type(env).__name__}, since its JAX port runs in its place. "
@@ -79,7 +83,7 @@ def call(
                 env, name, f"changes {place}", "Change only numbers and arrays, in attributes or in pytrees of them."
             )
     new = parameters | changed
-    if _forms(new) != _forms(parameters) and (problem := _tracing_problem(env, new)):
+    if _forms(new) != _forms(parameters) and (problem := _tracing_problem(traced, new)):
         raise _refusal(env, name, f"changes {', '.join(changed)}", problem)
     return answer, new
 
@@ -95,10 +99,10 @@ def from_saved(env: CompiledEnv, saved: NamedArrays) -> Parameters:
         return {}
     stored = plain_data.from_array(saved[_KEY])
     parameters = {place: jax.numpy.asarray(leaf) if is_jax else leaf for place, (is_jax, leaf) in stored.items()}
-    if parameters.keys() - _flatten(_attributes(env))[0].keys() or _tracing_problem(env, parameters):
+    if parameters.keys() - _flatten(_attributes(as_made(env)))[0].keys() or _tracing_problem(env, parameters):
         raise UsageError(
-            f"call_envs has changed {', '.join(parameters)} in this run, and {type(env).__name__} cannot take the "
-            "saved values. Give the environment as it was, or start a new run with init_checkpoint."
+            f"call_envs has changed {', '.join(parameters)} in this run, and {type(as_made(env)).__name__} cannot "
+            "take the saved values. Give the environment as it was, or start a new run with init_checkpoint."
         )
     return parameters
 
