@@ -2,18 +2,20 @@
 
 import functools
 import shutil
+import signal
 import threading
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from tests.support import events
 from tests.support.runs import assert_identical, assert_same_run, files_of, record_of, small_awr, small_loop
-from traxel import RunError, UsageError, models, rl, supervised, train_group
+from traxel import RunError, UsageError, extend, models, rl, supervised, train_group
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
-from traxel.trainer import Learner, Metric, Trainer
+from traxel.trainer import Learner, Metric, Trainer, reduce_on_plateau
 from traxel.trainer.storage.local import LocalStorage
 
 SMALL = {"model": models.MLP((8,), "tanh", out_activation=True), "n_envs": 2, "n_interactions_per_epoch": 16}
@@ -309,3 +311,123 @@ def test_a_warm_start_is_evaluated_at_step_0_once_and_trains_as_without(tmp_path
         trainer.reset(tmp_path / "killed")
         trainer.run_until(9)
         assert_identical(trainer.history.to_dict(), whole)
+
+
+class Shifting(Declaring):
+    """Adds 1 before each epoch and doubles after it."""
+
+    def change(self, function):
+        if not self.is_in_mid_epoch:
+            self.learner = self.learner._replace(weights={"w": function(self.learner.weights["w"])})
+
+    def train_epoch(self):
+        self.change(lambda w: w + 1)
+        super().train_epoch()
+        self.change(lambda w: 2 * w)
+        return "result"
+
+
+def test_an_epoch_that_is_called_directly_or_in_parts_is_saved_whole(tmp_path):
+    with Shifting(tmp_path) as trainer:
+        assert trainer.train_epoch() == "result"
+        assert record_of(tmp_path)["weights"] == {"w": 65 / 4}
+        trainer.run(1)
+        trainer.reset()
+        trainer.run(2)
+    assert record_of(tmp_path)["weights"] == {"w": (65 / 4 + 1) / 4}
+
+
+def test_the_clock_and_signals_wait_for_the_end_of_an_overridden_epoch(tmp_path):
+    class Signalled(Spy, Halving):
+        def train_step(self, key, clock):
+            if self.step == 4:
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt), Signalled(tmp_path, save_every_seconds=1e-9) as trainer:
+        trainer.run(9)
+    assert [step for method, step in trainer.calls if method == "save"] == [3, 6]
+
+
+def test_weights_that_change_after_they_scored_best_are_not_saved_as_the_best(tmp_path):
+    with (
+        pytest.raises(UsageError, match="scored best at step 3 have changed"),
+        Shifting(tmp_path, checkpoint_lowest="distance") as trainer,
+    ):
+        trainer.run(3)
+    assert not (tmp_path / "checkpoints/lowest").exists()
+
+
+def test_a_warm_start_that_fails_at_once_takes_other_weights(tmp_path):
+    for n_steps in (1, 2):
+        with Halving(tmp_path / str(n_steps)) as source:
+            source.run(n_steps)
+    failing = type("Failing", (Declaring,), {"train_step": lambda *arguments: 1 / 0})
+    with (
+        pytest.raises(ZeroDivisionError),
+        failing(tmp_path / "run", init_checkpoint=tmp_path / "1", checkpoint_lowest="distance") as trainer,
+    ):
+        trainer.run(3)
+    with Declaring(tmp_path / "run", init_checkpoint=tmp_path / "2", checkpoint_lowest="distance") as trainer:
+        assert trainer.state.weights == {"w": 16}
+
+
+def test_a_stop_before_the_first_step_of_a_resume_ends_the_run(tmp_path):
+    class Stopping(Halving):
+        def train_epoch(self):
+            if self.epoch == 2:
+                self.stop("Enough.")
+            super().train_epoch()
+
+    with Stopping(tmp_path) as trainer:
+        trainer.train_epoch()
+        trainer.train_epoch()
+    with Stopping(tmp_path) as trainer:
+        trainer.run_until(99)
+    assert (record_of(tmp_path)["stop_reason"], record_of(tmp_path / "snapshots/6")["step"]) == ("Enough.", 6)
+
+
+def test_a_plateau_of_a_train_metric_needs_no_measure_and_moves_an_attribute():
+    class Flat(Halving):
+        declared_metrics = (Metric("level"),)
+        measure = Trainer.measure
+
+        def __init__(self, **settings):
+            self.rates = {"own": reduce_on_plateau(1.0, lowest="level", patience=1)}
+            super().__init__(**settings)
+
+        def train_step(self, key, clock):
+            return {"level": 1, "training/rate": extend.value_at(self.rates["own"], clock)}
+
+    with Flat(callbacks=supervised.EarlyStopping(lowest="level", patience=3)) as trainer:
+        trainer.run(99)
+    assert trainer.history.get("train", "training/rate") == [(3, 1), (6, 1), (9, 0.5), (12, 0.25)]
+
+
+def test_a_metric_may_be_an_array_that_the_next_step_reuses():
+    class Donating(Halving):
+        halve = staticmethod(jax.jit(lambda learner: jax.tree.map(lambda w: w / 2, learner), donate_argnums=0))
+
+        def train_step(self, key, clock):
+            self.learner = self.halve(self.learner)
+            return self.learner.weights
+
+    with Donating() as trainer:
+        trainer.run(3)
+    assert trainer.history.get("train", "w") == [(3, 56 / 3)]
+
+
+def drifting(self, key, clock):
+    self.learner = self.learner._replace(weights={"w": np.float64(1)})
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"train_step": drifting}, r"w: float64\[\] now, float32\[\] at first"),
+        ({"get_state": lambda self: 1}, "only one of get_state and set_state"),
+        ({"get_state": lambda self: self.n, "set_state": print}, "get_state is first called before the first reset"),
+    ],
+)
+def test_state_that_could_not_be_resumed_is_refused(members, message, tmp_path):
+    with pytest.raises(UsageError, match=message), type("Bad", (Halving,), members)(tmp_path) as trainer:
+        trainer.run(3)

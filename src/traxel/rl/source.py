@@ -64,8 +64,8 @@ class RLSource(Source):
         return {**self.experience.logs(), **({"played": self.dump} if self.dump else {})}
 
     def add_to(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The wrappers' statistics go wherever the weights do. At step 0 they are those from before the first reset."""
-        statistics = self.statistics() if checkpoint.step else self._first_statistics
+        """The wrappers' statistics go wherever the weights do. The initial ones are from before the first reset."""
+        statistics = self._first_statistics if checkpoint.is_initial else self.statistics()
         for name, array in statistics.items():
             if not np.isfinite(array).all():
                 fix = "Bound what the environment gives them."

@@ -49,6 +49,10 @@ class EpochStepping(Stepping):
         super().start(reporting)
         self._taken, self._unread, self._timed_since = [], None, None
 
+    @property
+    def is_in_mid_epoch(self) -> bool:
+        return self._source.experience.is_in_mid_epoch
+
     def run_epoch(self, clock: Clock) -> None:
         """What the trainer's `train_step` does."""
         trainer = self._trainer
@@ -58,7 +62,7 @@ class EpochStepping(Stepping):
 
     def advance(self, clock: Clock) -> None:
         trainer, callbacks, collector = self._trainer, self._callbacks, self._source.collector
-        if not self._source.experience.is_in_mid_epoch:
+        if not self.is_in_mid_epoch:
             callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
         self._timed_since = self._timed_since or time.perf_counter()
         self._train_step(trainer.epoch, clock)
@@ -111,9 +115,7 @@ class EpochStepping(Stepping):
         now = time.perf_counter()
         seconds = now - (self._timed_since or now)
         # An evaluation or a pause that follows is no part of the next epoch.
-        is_under_way = (
-            is_next_under_way or self._source.experience.is_in_mid_epoch or self._callbacks.hook == "train_step"
-        )
+        is_under_way = is_next_under_way or self.is_in_mid_epoch or self._callbacks.hook == "train_step"
         self._timed_since = now if is_under_way else None
         for mode, scalars in reports.scalars(report, self._declared).items():
             if any((mode, tag) in self._reporting.chosen for tag in scalars):

@@ -173,7 +173,7 @@ class PolicyBasedTrainer(Trainer):
         """Returns what the next `train_step` is going to call, if that is one pure function."""
         return self._source.experience.next_fused_call(self.learner, self.epoch, clock)
 
-    def _build(self) -> TrainerSpec:
+    def _build_spec(self) -> TrainerSpec:
         shared, train_env, eval_env = self._shared, self._train_env, self._eval_env
         env, self._problem = self._pose_problem(train_env)
         self.observation_space, self.action_space = self._problem.observation_space, self._problem.action_space

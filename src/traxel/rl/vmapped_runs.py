@@ -9,6 +9,8 @@ from traxel._xla.switch import is_plain_jax
 from traxel._xla.vmapping import Trace, side_by_side
 from traxel.rl.experience.experience import FusedCall
 from traxel.rl.trainer import PolicyBasedTrainer
+from traxel.trainer import Trainer
+from traxel.trainer.running.overrides import overrides
 from traxel.trainer.running.together import GiveUp, run_together
 from traxel.trainer.running.train_loop import TrainLoop
 
@@ -45,6 +47,6 @@ def train_vmapped(traces: Mapping[TrainLoop, Trace], give_up: GiveUp) -> None:
 
 def _next_call(loop: TrainLoop) -> FusedCall | None:
     trainer = loop.trainer
-    if not isinstance(trainer, PolicyBasedTrainer) or trainer.n_devices > 1:
+    if not isinstance(trainer, PolicyBasedTrainer) or trainer.n_devices > 1 or overrides(trainer, Trainer, "run_until"):
         return None
     return trainer.next_fused_call(loop.clock())

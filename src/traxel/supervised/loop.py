@@ -128,7 +128,7 @@ class Loop(Trainer):
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
         return {name_of(metric.curve): mean for metric, mean in scores.items()}
 
-    def _build(self) -> TrainerSpec:
+    def _build_spec(self) -> TrainerSpec:
         timetable, devices = self._task_timetable, self.devices
         sets: list[Examples] = []
         for prefix, task in self._training.items():

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from traxel.errors import UsageError
 from traxel.trainer.callbacks.states import SavedStates
 from traxel.trainer.checkpoints.finiteness import refuse_non_finite
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint, last_data_change
 from traxel.trainer.checkpoints.manager import CheckpointManager
 from traxel.trainer.checkpoints.starting_point import StartingPoint
 from traxel.trainer.distributed.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays, to_named, under
+from traxel.trainer.named_arrays import NamedArrays, list_some, mismatches, to_named, under
 from traxel.trainer.running.stepping import Trainable
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
@@ -67,7 +68,7 @@ class CheckpointHandler:
         self._states.restore(resumed.callbacks)
         self._totals.restore(under("metrics", resumed.source))
         if first_arrays:
-            checkpoints.save_initial(self._checkpoint_of(first_arrays))
+            checkpoints.save_initial(self._checkpoint_of(first_arrays, is_initial=True))
         elif point.is_new_branch and checkpoints.saves_checkpoints:
             checkpoints.save_branch(self.checkpoint(), spec.source.logs())
 
@@ -85,10 +86,10 @@ class CheckpointHandler:
         totals = self._totals.state()
         return self._spec.source.state() | ({"metrics": totals} if totals else {})
 
-    def _checkpoint_of(self, arrays: Mapping[str, NamedArrays]) -> Checkpoint:
+    def _checkpoint_of(self, arrays: Mapping[str, NamedArrays], is_initial: bool = False) -> Checkpoint:
         trainer = self._trainer
         checkpoint = Checkpoint(step=trainer.step, epoch=trainer.epoch, network_spec=dict(self._network_spec()))
-        return self._spec.source.add_to(self.provenance.add_to(checkpoint.replace(**arrays)))
+        return self._spec.source.add_to(self.provenance.add_to(checkpoint.replace(**arrays, is_initial=is_initial)))
 
     def _arrays(self, sections: Sequence[str]) -> dict[str, NamedArrays]:
         def copy(learner: Learner) -> dict[str, NamedArrays]:
@@ -96,5 +97,13 @@ class CheckpointHandler:
 
         trainer, initializer = self._trainer, self._initializer
         arrays = copy(trainer.learner)
+        shapes = {section: getattr(initializer.shapes, section) for section in sections}
+        if problems := [
+            line for name in sections for line in mismatches(shapes[name], arrays[name], "now", "at first")
+        ]:
+            raise UsageError(
+                "The learner has other arrays than init_learner gave, so its checkpoint could not be resumed:"
+                f"{list_some(problems)}\nKeep each array's shape and type in train_step."
+            )
         refuse_non_finite(arrays, initializer.shapes, trainer.step, lambda: copy(initializer(trainer.random_seed)))
         return arrays

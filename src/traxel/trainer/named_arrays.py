@@ -53,11 +53,13 @@ def under(prefix: str, named: NamedArrays) -> NamedArrays:
     return {name.removeprefix(f"{prefix}/"): x for name, x in named.items() if name.startswith(f"{prefix}/")}
 
 
-def mismatches(template: Tree, named: Mapping[str, Any]) -> list[str]:
+def mismatches(
+    template: Tree, named: Mapping[str, Any], of_named: str = "in the checkpoint", of_template: str = "now"
+) -> list[str]:
     """Returns a line for each array that only one side has, or whose shape or type differs."""
     wanted = leaves_by_name(template)
     return [
-        f"{name}: {_shape_text(named.get(name))} in the checkpoint, {_shape_text(wanted.get(name))} now"
+        f"{name}: {_shape_text(named.get(name))} {of_named}, {_shape_text(wanted.get(name))} {of_template}"
         for name in sorted(wanted.keys() | named.keys())
         if name not in wanted or name not in named or not _fits(named[name], wanted[name])
     ]

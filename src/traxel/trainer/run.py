@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
+import jax
+
 from traxel.errors import UsageError
 from traxel.trainer import occupants
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -17,6 +19,7 @@ from traxel.trainer.distributed import hosts
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.storage.backends import writable_by_chief
+from traxel.trainer.tracking.curves import Scores
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.summaries import Summaries
 
@@ -47,6 +50,7 @@ class Run:
         self.why_unusable: str | None = NOT_STARTED
         self.has_unsaved_work = self.owes_ending = False
         self.trained: Learner | None = None
+        self._unsaved_best: tuple[int, list[object]] | None = None
         self._storage = storage = None if path is None else writable_by_chief(path)
         would_write = settings.saving.should_save_checkpoints or settings.should_write_summaries
         if path:
@@ -80,6 +84,25 @@ class Run:
         if self.why_unusable:
             raise UsageError(f"This trainer {self.why_unusable}.")
 
+    def note_scores(
+        self, step: int, scores: Scores, learner: Learner, make_snapshot: Callable[[], Checkpoint], is_start: bool
+    ) -> None:
+        self.checkpoints.note_weights(scores, make_snapshot)
+        if not is_start and self.checkpoints.plan.note_scores(step, scores):
+            self._unsaved_best = step, _arrays_that_score(learner)
+
+    def check_best_is_unchanged(self, step: int, learner: Learner) -> None:
+        """The save that is about to start must hold the very weights that made a new best."""
+        scored, self._unsaved_best = self._unsaved_best, None
+        if scored and (scored[0], [*map(id, scored[1])]) != (step, [*map(id, _arrays_that_score(learner))]):
+            self.why_unusable = "has lost its best weights. Call reset to go back to the last checkpoint"
+            raise UsageError(
+                f"The weights that scored best at step {scored[0]} have changed before they could be saved as "
+                "checkpoint_highest or checkpoint_lowest. Change weights in train_step or on_step_end, which come "
+                "before the evaluation, and log a metric that chooses after them; to score averaged weights, keep "
+                "them in the Learner and read them in measure."
+            )
+
     def start_save(
         self, make_checkpoint: Callable[[], Checkpoint], logs: Mapping[str, Log], with_snapshot: bool, is_joint: bool
     ) -> None:
@@ -99,6 +122,10 @@ class Run:
     def close(self, why_unusable: str) -> None:
         self.why_unusable, self._is_open = why_unusable, False
         self._cleanup.close()
+
+
+def _arrays_that_score(learner: Learner) -> list[object]:
+    return jax.tree.leaves((learner.weights, learner.model_state))
 
 
 def _open_summaries(path: Path | None, should_write: bool, start: StartingPoint, resume_from: Path | None) -> Summaries:

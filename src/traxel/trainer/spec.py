@@ -48,7 +48,7 @@ class Source:
 
 @dataclasses.dataclass(frozen=True)
 class TrainerSpec:
-    """What a trainer's `_build` returns.
+    """What a trainer's `_build_spec` returns.
 
     Attributes:
       settings: Its own, by the names that users give them.

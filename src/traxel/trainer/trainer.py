@@ -4,7 +4,7 @@ import abc
 import contextlib
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import EllipsisType
 from typing import Any, Self, cast
@@ -29,6 +29,7 @@ from traxel.trainer.checkpoints.format.checkpoint import BestScore, Change
 from traxel.trainer.distributed import hosts
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.run import Run
+from traxel.trainer.running.overrides import enclose_override, overrides
 from traxel.trainer.running.stepping import Reporting, UpdateStepping
 from traxel.trainer.running.timetable import Timetable
 from traxel.trainer.running.together import run_together
@@ -90,6 +91,10 @@ class Trainer(abc.ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         record_arguments(cls)
+        # No save may come between an override's call of the base and its end.
+        enclose_override(cls, Trainer, "train_epoch", cls._in_train_loop)
+        enclose_override(cls, Trainer, "evaluate", cls._saving_afterwards)
+        enclose_override(cls, Trainer, "save", cls._without_saving)
 
     @typed_as(signatures.Trainer)
     @flat_settings
@@ -101,16 +106,16 @@ class Trainer(abc.ABC):
         self.stop_reason: str | None = None
         self.changes: list[Change] = []
         self.devices = Devices(run.n_devices, True, checks.flag("shard_weights", shard_weights))
-        self._path, self._run_settings, self._timetable = check_path("output_dir", output_dir), run, timetable
+        self._output_dir, self._run_settings, self._timetable = check_path("output_dir", output_dir), run, timetable
         self._first_start: tuple[Path | None, Path | None] | None = run.init_checkpoint, run.resume_from
         self._monitor = run.monitor or Monitor()
         self._callbacks = CallbackList(self)
         self._resources = contextlib.ExitStack()
         self._run = Run.nowhere()
         self._train_loop: TrainLoop | None = None
-        self._is_closed = False
+        self._is_closed = self._defers_saves = False
         try:
-            self._spec = spec = self._build()
+            self._spec = spec = self._build_spec()
             self._callbacks.add_users(run.callbacks)
             self._callbacks.add([*spec.callbacks, MonitorCallback(self._monitor)])
             users = self._callbacks.named
@@ -118,19 +123,23 @@ class Trainer(abc.ABC):
             self.settings: dict[str, Any] = describe(self._arguments.values)
             declared = check_declared(self, self.declared_metrics)
             declared += [metric for each in users.values() for metric in check_declared(each, each.declared_metrics)]
-            self._scores = ScoreCurves(spec.eval_curves, declared, run.saving)
-            self.eval_curves = self._scores.curves
-            self._controls = Controls(self._arguments.values, self.eval_curves)
-            self._metrics = merge_declared([*spec.metrics, *self._controls.metrics], [*spec.step_metrics, *declared])
+            self._score_curves = ScoreCurves(spec.eval_curves, declared, run.saving)
+            self.eval_curves = self._score_curves.curves
+            self._controls = Controls(self._arguments.values, vars(self), self.eval_curves)
+            self._declarations = merge_declared(
+                [*spec.metrics, *self._controls.metrics], [*spec.step_metrics, *declared]
+            )
             self._watches = [DecayWatch(n, x) for n, x in spec.vital_settings.items() if x and not is_constant(x)]
             self._totals = Totals(self.declared_metrics)
             model_name = self.settings.get("model", type(self).__name__)
             self._initializer = Initializer(self.init_learner, self.devices, model_name)
+            if overrides(self, Trainer, "get_state") != overrides(self, Trainer, "set_state"):
+                raise UsageError(f"{type(self).__name__} has only one of get_state and set_state. Give it both.")
             states = SavedStates({**users, "trainer": self})
             self._handler = CheckpointHandler(self, spec, self._initializer, self.devices, states, self._totals)
             self._check_shapes(self._initializer.shapes)
             self._callbacks.call("on_ready")
-            self.reset(self._path)
+            self.reset(self._output_dir)
             if self._first_start:
                 raise UsageError(f"{type(self).__name__}.reset has opened no run. Call super().reset in it.")
         except BaseException as error:
@@ -178,7 +187,7 @@ class Trainer(abc.ABC):
         self._refuse_while_running("reset")
         if self._is_closed:
             raise UsageError("This trainer is closed. Make a new one.")
-        path = self._path if output_dir is ... else check_path("output_dir", output_dir)
+        path = self._output_dir if output_dir is ... else check_path("output_dir", output_dir)
         first_init_checkpoint, resume_from = self._first_start or (None, None)
         init_path = check_path("init_checkpoint", init_checkpoint) or first_init_checkpoint
         if not self._run.is_at(path):
@@ -198,14 +207,9 @@ class Trainer(abc.ABC):
     def train_epoch(self) -> None:
         """Trains to the end of the current epoch, evaluating and saving where either is due.
 
-        Inside `run` it stops short at the budget, and the epoch's last save comes after it has returned.
+        Inside `run` it stops short at the budget. The epoch's last save comes after any override has returned.
         """
-        if self._train_loop and not (self._train_loop.is_in_step or self._callbacks.hook):
-            self._train_loop.train_epoch()
-            return
-        self._refuse_while_running("train_epoch")
-        self.stop_reason = None
-        run_together([self.train_loop(Budget(n_epochs=self.epoch + 1), ends_run=False)])
+        self._in_train_loop(lambda: cast(TrainLoop, self._train_loop).train_epoch())
 
     def evaluate(self) -> dict[str, float]:
         """Evaluates the current weights, logs the result and returns its numbers. It never changes training."""
@@ -218,13 +222,13 @@ class Trainer(abc.ABC):
         if not measured and self._spec.why_no_evaluation and (callbacks.hook or not self._train_loop):
             raise UsageError(self._spec.why_no_evaluation)
         scores: dict[str, float] = {}
-        for mode, values in self._scores.by_mode(measured).items():
-            scores |= {name_of((mode, tag)): number for tag, number in self._log(mode, values).items()}
+        for mode, values in self._score_curves.by_mode(measured).items():
+            scores |= {name_of((mode, tag)): number for tag, number in self._log_values(mode, values).items()}
         # Weights that the user has only put in to try them must not replace the trained ones on closing.
         run.has_unsaved_work |= self.learner is run.trained
-        if measured:
+        if measured or self.eval_curves:
+            callbacks.call("on_evaluation", self.step, dict(scores), among=callbacks.with_early_stopping_last())
             self._controls.update(self.step, run.summaries)
-            callbacks.call("on_evaluation", self.step, dict(scores))
         self._save_if_due()
         return scores
 
@@ -242,6 +246,7 @@ class Trainer(abc.ABC):
         request = loop and loop.take_save_request()
         with_snapshot, is_joint, waits = request or SaveRequest()
         self._spec.stepping.flush_metrics()
+        self._run.check_best_is_unchanged(self.step, self.learner)
         self._run.start_save(self._handler.checkpoint, self._spec.source.logs(), with_snapshot, is_joint)
         if waits:
             self.wait_for_save()
@@ -255,6 +260,7 @@ class Trainer(abc.ABC):
 
     def stop(self, reason: str = "A callback stopped it.") -> None:
         """Ends the run after the current step, with an evaluation and a save."""
+        self._run.owes_ending |= not self.stop_reason
         self.stop_reason = str(reason)
 
     def close(self) -> None:
@@ -274,16 +280,17 @@ class Trainer(abc.ABC):
             self._leave_after(error)
         self.close()
 
-    def train_loop(self, budget: Budget, ends_run: bool = True) -> TrainLoop:
+    def train_loop(self, budget: Budget, one_epoch: Callable[[], object] | None = None) -> TrainLoop:
         """Returns what takes this run to a budget, alone or in step with those of a group."""
         self._refuse_while_running("run")
         self._run.require_usable()
         run, spec = self._run, self._spec
-        is_warm_start = bool(self.settings["init_checkpoint"] or spec.warm_start)
+        history, is_stock = run.summaries.history, type(self).__module__.startswith("traxel.")
+        points = [history.latest(*curve) for curve in spec.eval_curves or evaluated_curves(history)]
 
         def finish() -> None:
             spec.source.finish(run.checkpoints.saved_rows)
-            self._scores.warn_if_never_logged(run.summaries.history)
+            self._score_curves.warn_if_never_logged(run.summaries.history)
 
         parts = Parts(
             self,
@@ -293,11 +300,14 @@ class Trainer(abc.ABC):
             spec.stepping,
             self._watches,
             clock=lambda: self._controls.clock(self.step, run.summaries.history),
-            evaluates_start=is_warm_start and not self.step and not evaluated_curves(run.summaries.history),
+            evaluated_step=max((point[0] for point in points if point), default=None),
+            is_warm_start=bool(self.settings["init_checkpoint"] or spec.warm_start),
+            runs_user_code=bool(self._callbacks.named) or not is_stock,
+            prefers_whole_epochs=overrides(self, Trainer, "train_epoch"),
             finish=finish,
             attach=lambda loop: setattr(self, "_train_loop", loop),
         )
-        return TrainLoop(parts, budget, ends_run)
+        return TrainLoop(parts, budget, one_epoch)
 
     # What a run shows.
 
@@ -315,7 +325,9 @@ class Trainer(abc.ABC):
         Arrays become images, and strings text.
         """
         self._run.require_usable()
-        for tag, number in self._log(mode, {f"{value_prefix}{tag}": value for tag, value in values.items()}).items():
+        for tag, number in self._log_values(
+            mode, {f"{value_prefix}{tag}": value for tag, value in values.items()}
+        ).items():
             if stdout:
                 logger.info("Step %d: %s %s %.6g", self.step, mode, tag, number)
         self._save_if_due()
@@ -326,7 +338,7 @@ class Trainer(abc.ABC):
 
     def list_metrics(self) -> list[Metric]:
         """Returns the declaration of each curve that this run may log: the stock ones, a subclass's and callbacks'."""
-        return list(self._metrics)
+        return list(self._declarations)
 
     @property
     def history(self) -> History:
@@ -335,13 +347,18 @@ class Trainer(abc.ABC):
         return self._run.summaries.history
 
     @property
+    def is_in_mid_epoch(self) -> bool:
+        """Whether an epoch has begun and not ended, as when a budget or a checkpoint falls inside one."""
+        return self._spec.stepping.is_in_mid_epoch
+
+    @property
     def best_checkpoints(self) -> dict[str, BestScore]:
         """The `metric`, `value` and `step` of `checkpoints/highest` and `checkpoints/lowest`, if kept."""
         return dict(self._run.checkpoints.plan.best)
 
     @property
     def output_dir(self) -> Path | None:
-        return self._path
+        return self._output_dir
 
     @property
     def n_devices(self) -> int:
@@ -355,9 +372,13 @@ class Trainer(abc.ABC):
 
     # The stock trainers override these two.
 
-    def _build(self) -> TrainerSpec:
+    def _build_spec(self) -> TrainerSpec:
         """Makes the parts that need `devices`. Whatever must be closed goes into `_resources`."""
         settings = flat_values(self._timetable) | {"shard_weights": self.devices.splits_learner}
+        if self._timetable.eval_at is not None and not any(
+            overrides(self, Trainer, n) for n in ("measure", "evaluate")
+        ):
+            raise UsageError(f"eval_at would be ignored, because {type(self).__name__} has no measure. Give it one.")
         stepping = UpdateStepping(self, self._callbacks, self._timetable)
         return TrainerSpec(stepping, settings, metrics=[UPDATES_PER_SECOND, EPOCH_SECONDS])
 
@@ -370,19 +391,19 @@ class Trainer(abc.ABC):
             self._spec.source.check_is_resumable()
         self._run.close(failure)
         try:
-            self._run, self._path = Run(path, settings, resume_from, self._scores.best), path
+            self._run, self._output_dir = Run(path, settings, resume_from, self._score_curves.best), path
         except OSError as error:
             raise UsageError(f"Cannot open {path}: {error.strerror}. Nothing was changed.") from error
         self._first_start = None
         try:
-            self._start(init_checkpoint, resume_from)
+            self._start_run(init_checkpoint, resume_from)
         except BaseException:
             self._run.close(failure)
             raise
         self._run.why_unusable = None
 
-    def _start(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
-        run, spec, path = self._run, self._spec, self._path
+    def _start_run(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
+        run, spec, path = self._run, self._spec, self._output_dir
         point = run.take_starting_point()
         self.random_seed = choose_seed(self._run_settings.random_seed, point, path)
         given = self._arguments.for_start(self.random_seed, init_checkpoint, resume_from, self._monitor)
@@ -390,27 +411,51 @@ class Trainer(abc.ABC):
         self.settings, self.changes = provenance.settings, provenance.changes
         place = resume_from if point.is_new_branch else path
         self._handler.start(point, place, provenance, self._run_settings, run.checkpoints)
-        chosen = set(self._scores.best.by_label.values())
+        chosen = set(self._score_curves.best.by_label.values())
         spec.stepping.start(Reporting(run.summaries, self._totals, self._log_points, chosen))
-        mode = self._scores.main_mode
+        mode = self._score_curves.main_mode
         run.summaries.hold_notes(Notes(mode, provenance.values, provenance.bindings, provenance.owners, self.changes))
         hosts.wait_for_all()  # No host may open the folder again before the chief has written.
 
-    def _log(self, mode: str, values: Mapping[str, Any]) -> dict[str, float]:
+    def _log_values(self, mode: str, values: Mapping[str, Any]) -> dict[str, float]:
         """Returns the numbers among the values, which may make this step the best."""
         numbers = self._run.summaries.write_media(mode, self.step, values)
-        self._scores.check(mode, numbers, self.step, self._callbacks.hook)
+        self._score_curves.check(mode, numbers, self.step, self._callbacks.hook)
         self._log_points(mode, numbers)
         return numbers
 
     def _log_points(self, mode: str, numbers: Mapping[str, float]) -> None:
         self._run.summaries.log(mode, self.step, numbers)
         scores = {(mode, tag): number for tag, number in numbers.items()}
-        self._run.checkpoints.note_scores(self.step, scores, self._handler.for_inference)
+        # A checkpoint of the start would bind the folder to its settings, so that keeps only its weights.
+        is_start = self._train_loop is not None and not self.step
+        self._run.note_scores(self.step, scores, self.learner, self._handler.for_inference, is_start)
+
+    def _in_train_loop(self, train_epoch: Callable[[], Any]) -> Any:
+        """The user's own call gets a train loop for that one epoch."""
+        if self._train_loop and not (self._train_loop.is_in_step or self._callbacks.hook):
+            return train_epoch()
+        self._refuse_while_running("train_epoch")
+        self.stop_reason, results = None, [None]
+        run_together([self.train_loop(Budget(n_epochs=self.epoch + 1), lambda: results.append(train_epoch()))])
+        return results[-1]
+
+    def _without_saving(self, call: Callable[[], Any]) -> Any:
+        outer, self._defers_saves = self._defers_saves, True
+        try:
+            return call()
+        finally:
+            self._defers_saves = outer
+
+    def _saving_afterwards(self, call: Callable[[], Any]) -> Any:
+        result = self._without_saving(call)
+        self._save_if_due()
+        return result
 
     def _save_if_due(self) -> None:
         """A train loop sees to that itself."""
-        if not self._train_loop and self._callbacks.is_between_steps and self._run.checkpoints.plan.is_due:
+        is_free = self._callbacks.is_between_steps and not (self._train_loop or self._defers_saves)
+        if is_free and self._run.checkpoints.plan.is_due:
             self.save()
 
     def _refuse_while_running(self, method: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from traxel.errors import UsageError
 from traxel.trainer.callbacks.callback import Callbacks, TrainingStepCallback
+from traxel.trainer.callbacks.early_stopping import EarlyStopping
 
 Result = TypeVar("Result")
 
@@ -54,6 +55,10 @@ class CallbackList:
 
     def due_at(self, step: int) -> list[TrainingStepCallback]:
         return [callback for callback in self._all if callback.call_at(step)]
+
+    def with_early_stopping_last(self) -> list[TrainingStepCallback]:
+        """So that it sees what the others log of the same evaluation, wherever it is listed."""
+        return sorted(self._all, key=lambda callback: isinstance(callback, EarlyStopping))
 
     def call(self, hook: str, *arguments: Any, among: Sequence[TrainingStepCallback] | None = None) -> None:
         for callback in self._all if among is None else among:

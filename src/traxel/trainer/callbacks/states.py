@@ -23,7 +23,13 @@ class SavedStates:
 
     def __init__(self, owners: Mapping[str, Stateful]) -> None:
         self._owners = owners
-        self._first = self.take()
+        try:
+            self._first = self.take()
+        except AttributeError as error:
+            raise UsageError(
+                f"get_state is first called before the first reset, and fails then ({error}). Give the attribute its "
+                "first value in the class, or in the constructor before it calls the base's; each reset restores it."
+            ) from error
 
     def take(self) -> dict[str, Any]:
         return {name: _storable(owner, owner.get_state()) for name, owner in self._owners.items()}

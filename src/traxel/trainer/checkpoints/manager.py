@@ -78,11 +78,14 @@ class CheckpointManager:
     def would_write(self, with_snapshot: bool) -> bool:
         return bool(self._writer or (self._snapshots and (with_snapshot or self._owes_snapshot)))
 
-    def note_step(self, previous_step: int, step: int, ended_epoch: int | None, is_kept: bool) -> None:
-        self.plan.note_step(previous_step, step, ended_epoch, self._background.is_busy(), is_kept)
+    def note_step(
+        self, previous_step: int, step: int, ended_epoch: int | None, is_kept: bool, heeds_clock: bool
+    ) -> None:
+        """What is due by the clock waits until no other save is being written."""
+        self.plan.note_step(previous_step, step, ended_epoch, is_kept, heeds_clock and not self._background.is_busy())
 
-    def note_scores(self, step: int, scores: Scores, make_snapshot: Callable[[], Checkpoint]) -> None:
-        self.plan.note_scores(step, scores)
+    def note_weights(self, scores: Scores, make_snapshot: Callable[[], Checkpoint]) -> None:
+        """Keeps a copy if they are the best so far."""
         if self._best_weights:
             self._best_weights.note_scores(scores, lambda: self._history_log.add_to(make_snapshot()))
 

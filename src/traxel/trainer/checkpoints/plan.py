@@ -86,7 +86,9 @@ class SavePlan:
                 )
             self.permanent_steps.append(step)
 
-    def note_scores(self, step: int, scores: Scores) -> None:
+    def note_scores(self, step: int, scores: Scores) -> bool:
+        """Returns whether any is a new best."""
+        n_before = len(self._new_best)
         for label, curve in self._best_curves.items():
             sign = 1 if label == "highest" else -1
             holder = self.best.get(label)
@@ -94,11 +96,11 @@ class SavePlan:
             if curve in scores and sign * scores[curve] > to_beat:
                 self.best[label] = {"metric": name_of(curve), "value": scores[curve], "step": step}
                 self._new_best.append(label)
+        return len(self._new_best) > n_before
 
     def note_step(
-        self, previous_step: int, step: int, ended_epoch: int | None, is_writing: bool, is_kept: bool
+        self, previous_step: int, step: int, ended_epoch: int | None, is_kept: bool, heeds_clock: bool
     ) -> None:
-        """What is due by the clock waits until no other save is being written."""
         settings = self._settings
         is_permanent = is_kept or any(previous_step < wanted <= step for wanted in settings.checkpoints_at)
         if is_permanent:
@@ -108,9 +110,9 @@ class SavePlan:
             is_permanent
             or ended_epoch == 1
             or bool(every_n and ended_epoch and ended_epoch % every_n == 0)
-            or self._saves.has_ended(previous_step, step, heeds_clock=not is_writing)
+            or self._saves.has_ended(previous_step, step, heeds_clock)
         )
-        self.is_snapshot_due |= self._snapshots.has_ended(previous_step, step, heeds_clock=not is_writing)
+        self.is_snapshot_due |= self._snapshots.has_ended(previous_step, step, heeds_clock)
 
     def note_save(self, with_snapshot: bool) -> list[str]:
         """Returns the best checkpoints that this save replaces."""

@@ -46,7 +46,7 @@ class CheckpointWriter:
     def write_initial(self, checkpoint: Checkpoint) -> None:
         """Nothing is lost with this one, so it has no kept copy and the first real save replaces it."""
         try:
-            self.storage.write(layout.RECORD, encode(checkpoint.replace(is_initial=True).to_stored()))
+            self.storage.write(layout.RECORD, encode(checkpoint.to_stored()))
         except OSError as error:
             raise failed_save(checkpoint.step, self.storage.locate(""), error) from error
 

@@ -59,6 +59,10 @@ class Stepping(abc.ABC):
         """The trainer has opened a run."""
         self._reporting = reporting
 
+    @property
+    @abc.abstractmethod
+    def is_in_mid_epoch(self) -> bool: ...
+
     @abc.abstractmethod
     def advance(self, clock: Clock) -> None:
         """Trains as little as can be saved. It need not wait for the device."""
@@ -84,7 +88,7 @@ class Stepping(abc.ABC):
     def _train_step(self, n_done: int, clock: Clock) -> None:
         key = derive_key(self._trainer.random_seed, "update", n_done)
         metrics = self._callbacks.run("train_step", self._trainer.train_step, key, clock)
-        self._reporting.totals.add(self._trainer.step, metrics)
+        self._reporting.totals.add(self._trainer.step, metrics, self._trainer.learner)
 
 
 class UpdateStepping(Stepping):
@@ -108,6 +112,10 @@ class UpdateStepping(Stepping):
     def start(self, reporting: Reporting) -> None:
         super().start(reporting)
         self._timed_since = None
+
+    @property
+    def is_in_mid_epoch(self) -> bool:
+        return self._trainer.step % self._epoch_length != 0
 
     def advance(self, clock: Clock) -> None:
         trainer, callbacks = self._trainer, self._callbacks

@@ -71,7 +71,8 @@ class _Turns:
         """The clock and signals have a say in saving, so the hosts vote."""
         loops = self._living(loops)
         asking = [loop for loop in loops if loop.wants_snapshot]
-        votes = any(loop.wants_save for loop in loops), bool(asking), bool(self._signals)
+        is_signalled = bool(self._signals) and all(loop.can_be_interrupted for loop in loops)
+        votes = any(loop.wants_save for loop in loops), bool(asking), is_signalled
         to_save, to_snapshot, is_interrupted = hosts.any_says(*votes)
         if to_save or to_snapshot or is_interrupted:
             with_snapshots = asking or (loops if to_snapshot else ())  # Another host may have asked.

@@ -33,7 +33,11 @@ class Parts(NamedTuple):
 
     Attributes:
       clock: Returns the clock of the next step.
-      evaluates_start: Whether the run began from other weights, and has yet to show what those score.
+      evaluated_step: The latest that has an evaluation.
+      is_warm_start: Whether the run began from other weights, so that step 0 is evaluated.
+      runs_user_code: Whether anything might stop or save on one host alone.
+      prefers_whole_epochs: An override of `train_epoch` would begin again on a resume in mid-epoch, so the clock and
+        signals wait for the epoch's end.
       finish: Writes results, once the run has reached its budget and is saved.
       attach: Tells the trainer which train loop is running it, if any.
     """
@@ -45,7 +49,10 @@ class Parts(NamedTuple):
     stepping: Stepping
     watches: Sequence[DecayWatch]
     clock: Callable[[], Clock]
-    evaluates_start: bool
+    evaluated_step: int | None
+    is_warm_start: bool
+    runs_user_code: bool
+    prefers_whole_epochs: bool
     finish: Callable[[], None]
     attach: Callable[["TrainLoop | None"], None]
 
@@ -55,7 +62,7 @@ class Interrupted(BaseException):
 
 
 class TrainLoop:
-    """One trainer on its way to a budget. If it `ends_run`, its last step is evaluated and gets a snapshot.
+    """One trainer on its way to a budget, where it is evaluated and gets a snapshot; or through `one_epoch` alone.
 
     A step is the update, its evaluation and then its save, so that a checkpoint holds all that was logged at its step.
     The save of an epoch's last step waits for `train_epoch` to return, so that it also holds what an override did.
@@ -65,20 +72,25 @@ class TrainLoop:
       is_in_step: While it is, the trainer's state cannot be saved.
     """
 
-    def __init__(self, parts: Parts, budget: Budget, ends_run: bool = True) -> None:
+    def __init__(self, parts: Parts, budget: Budget, one_epoch: Callable[[], object] | None = None) -> None:
         self.trainer, self.clock = parts.trainer, parts.clock
         self.on_turn: Callable[[], None] = _do_nothing
         self.is_in_step = False
-        self._parts, self._budget, self._ends_run = parts, budget, ends_run
+        self._parts, self._budget, self._one_epoch, self._ends_run = parts, budget, one_epoch, one_epoch is None
         self._run, self._checkpoints, self._callbacks = parts.run, parts.run.checkpoints, parts.callbacks
         self._end_step_alone: Callable[[], None] = _do_nothing
         self._request: SaveRequest | None = None
-        self._evaluated_step: int | None = None
-        self._has_unended_step = False
+        self._evaluated_step = parts.evaluated_step
+        self._has_unended_step = self._is_in_one_epoch = False
 
     @property
     def is_over(self) -> bool:
-        return bool(self.trainer.stop_reason) or self._budget.is_spent(self.trainer.step, self.trainer.epoch)
+        is_spent = self._budget.is_spent(self.trainer.step, self.trainer.epoch) and not self._is_in_one_epoch
+        return bool(self.trainer.stop_reason) or is_spent
+
+    @property
+    def can_be_interrupted(self) -> bool:
+        return not (self._parts.prefers_whole_epochs and self._parts.stepping.is_in_mid_epoch) or self.is_over
 
     @property
     def wants_save(self) -> bool:
@@ -127,7 +139,8 @@ class TrainLoop:
             raise
 
     def begin(self) -> None:
-        if self._parts.evaluates_start and not self.is_over:
+        self._agree_on_stopping()
+        if self._parts.is_warm_start and not self.trainer.step and self._evaluated_step is None and not self.is_over:
             self._run.owes_ending = True
             self._conclude_step(should_evaluate=True)
         if self._checkpoints.needs_repair:
@@ -136,10 +149,9 @@ class TrainLoop:
 
     def take_epoch(self) -> None:
         """Leaves the epoch's last step for the caller to end."""
-        if self._ends_run:
-            self.trainer.train_epoch()
-        else:
-            self.train_epoch()  # The trainer's own has called this loop.
+        self._is_in_one_epoch = not self._ends_run
+        (self._one_epoch or self.trainer.train_epoch)()
+        self._is_in_one_epoch = False
         if not (self._has_unended_step or self.is_over):
             raise UsageError(
                 f"{type(self.trainer).__name__}.train_epoch has trained nothing. Call super().train_epoch() in it; "
@@ -153,8 +165,9 @@ class TrainLoop:
         while self.trainer.epoch == epoch and not self.is_over:
             if self._has_unended_step:
                 self._end_step_alone()
-            elif self.wants_save:  # Code that ran since the last step has found a new best.
-                self.save(SaveRequest(waits=False))
+            if self._parts.runs_user_code:  # Since the last step's save, it may have stopped or found a new best.
+                self._agree_on_stopping()
+                self._save_what_is_left()
             if not self.is_over:
                 self._take_step()
 
@@ -181,6 +194,7 @@ class TrainLoop:
         self._has_unended_step = False
         self._checkpoints.raise_if_failed()
         self._callbacks.call("on_progress")
+        self._agree_on_stopping()
 
     def end(self, is_interrupted: bool) -> None:
         if not is_interrupted:
@@ -213,11 +227,11 @@ class TrainLoop:
         run.trained = None
         stepping.advance(self.clock())
         run.trained = trainer.learner
-        if self._callbacks.named:
-            self._agree_on_stopping()
+        self._agree_on_stopping()
         ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
         self._conclude_step(stepping.is_evaluation_due(ended_epoch))
-        self._checkpoints.note_step(previous_step, trainer.step, ended_epoch, stepping.is_kept(trainer.step))
+        is_kept = stepping.is_kept(trainer.step)
+        self._checkpoints.note_step(previous_step, trainer.step, ended_epoch, is_kept, self.can_be_interrupted)
 
     def _conclude_step(self, should_evaluate: bool) -> None:
         """Evaluates if that is due, and gives a run's last step its metrics, its evaluation and its snapshot."""
@@ -241,7 +255,8 @@ class TrainLoop:
     def _agree_on_stopping(self) -> None:
         """The user's code may stop on one host alone."""
         trainer = self.trainer
-        if hosts.any_says(bool(trainer.stop_reason))[0]:
+        if self._parts.runs_user_code and hosts.any_says(bool(trainer.stop_reason))[0]:
+            self._run.owes_ending |= not trainer.stop_reason
             trainer.stop_reason = next(filter(None, hosts.gather(trainer.stop_reason)))
 
     @property

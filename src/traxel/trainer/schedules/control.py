@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from traxel.trainer.tracking.stock_metrics import control_factor
 from traxel.trainer.tracking.summaries import Summaries
 
 logger = logging.getLogger(__name__)
+
+_MOST_ITEMS_SEARCHED = 100  # A longer list is data.
 
 
 class Progress(NamedTuple):
@@ -89,11 +91,15 @@ def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Cont
 
 
 class Controls:
-    """The `Controlled` ones among a trainer's settings. Their factors are curves, so checkpoints hold them."""
+    """The `Controlled` ones among a trainer's settings and attributes. Their factors are curves, so checkpoints hold them."""
 
-    def __init__(self, settings: Mapping[str, Any], eval_curves: Sequence[Curve]) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], attributes: Mapping[str, Any], eval_curves: Sequence[Curve]
+    ) -> None:
         self._eval_curves = eval_curves
-        self._settings = {name: value for name, value in settings.items() if isinstance(value, Controlled)}
+        self._settings = dict(_controlled_in(settings))
+        known = list(self._settings.values())
+        self._settings |= {name: each for name, each in _controlled_in(attributes) if each not in known}
         self._metrics = {name: control_factor(name) for name in self._settings}
         for name, setting in self._settings.items():
             if not eval_curves:
@@ -121,6 +127,15 @@ class Controls:
             summaries.log(metric.mode, step, {metric.tag: new})
             if new != old:
                 logger.info("At step %d, %s goes to %.4g times its set value.", step, name, new)
+
+
+def _controlled_in(values: Mapping[Any, Any], prefix: str = "", depth: int = 2) -> Iterator[tuple[str, Controlled]]:
+    for name, value in values.items():
+        if isinstance(value, Controlled):
+            yield f"{prefix}{name}", value
+        elif depth and isinstance(value, dict | list | tuple) and len(value) <= _MOST_ITEMS_SEARCHED:
+            items = value if isinstance(value, dict) else dict(enumerate(value))
+            yield from _controlled_in(items, f"{prefix}{name}/", depth - 1)
 
 
 def _factor(metric: Metric, history: History) -> float:

@@ -53,7 +53,7 @@ def main_curve(curves: Sequence[Curve]) -> tuple[Curve, bool] | None:
     held_out = [curve for curve in curves if kind_of(curve[0]) == EVAL]
     if returns := [curve for curve in held_out if curve[1].startswith(RETURN)]:
         return min(returns, key=lambda curve: float(curve[1].removeprefix(RETURN))), True
-    return next(((curve, False) for curve in held_out if curve[1] == LOSS), None)
+    return next(((curve, False) for tag in (LOSS, "loss") for curve in held_out if curve[1] == tag), None)
 
 
 def _abbreviates(name: str, curve: Curve) -> bool:

@@ -1,5 +1,6 @@
 """Reduces the metrics that train steps return to one point in an epoch."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,11 +25,13 @@ class Totals:
     def restore(self, saved: NamedArrays) -> None:
         self._unfetched, self._by_tag = [], dict(saved)
 
-    def add(self, step: int, metrics: Mapping[str, Any] | None) -> None:
+    def add(self, step: int, metrics: Mapping[str, Any] | None, learner: Any) -> None:
         if metrics is not None and not isinstance(metrics, Mapping):
             raise UsageError(f"train_step must return a dict of metrics, but returned a {type(metrics).__name__}.")
         if metrics:
-            self._unfetched.append((step, dict(metrics)))
+            donated = set(map(id, jax.tree.leaves(learner)))  # The next step may reuse their memory.
+            kept = {tag: copy.copy(value) if id(value) in donated else value for tag, value in metrics.items()}
+            self._unfetched.append((step, kept))
         if len(self._unfetched) >= _MOST_STEPS_UNFETCHED:
             self.fetch()
 
