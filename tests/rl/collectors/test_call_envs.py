@@ -134,6 +134,7 @@ def test_answers_come_in_order_and_errors_leave_workers_usable(drive):
         ("set_level", ({"api_key": "hunter2"},), {}, "secret"),
         ("set_level", ("https://me:hunter2@example.invalid",), {}, "secret"),
         ("set_wrapper_attr", ("api_key", "hunter2"), {}, "secret"),
+        ("set_wrapper_attr", ("levle", 3), {}, "Did you mean 'level'. To make a new one, add force=True"),
     ],
 )
 def test_a_refused_call_leaves_no_trace(drive, name, args, kwargs, message):
@@ -153,6 +154,18 @@ def test_each_environment_gets_its_own_arguments_behind_the_old_api(drive):
     driver.call("keep", given)
     driver.collector.resume(0, driver.state())
     assert (given, driver.call("items")) == (["a"], [["a", "seen"]] * 2)
+
+
+def test_an_answer_does_not_change_with_its_environment(drive):
+    class Counting(Levels):
+        def harder(self):
+            self.counts["harder"] += 1
+
+    driver = drive(Counting, n_envs=1)
+    driver.call("set_wrapper_attr", "counts", {"harder": 0}, force=True)
+    before = driver.call("counts")
+    driver.call("harder")
+    assert (before, driver.call("counts")) == ([{"harder": 0}], [{"harder": 1}])
 
 
 def test_plain_data_keeps_its_types_and_builds_nothing_else():

@@ -1,11 +1,13 @@
 """Calls of an environment's own methods, and the log from which a new environment is told the same."""
 
 import contextlib
+import copy
+import dataclasses
 import inspect
 import pickle
 import traceback
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -71,7 +73,7 @@ def answers_of(call: Call, outcomes: Sequence[Outcome]) -> list[Any]:
     for index, outcome in enumerate(outcomes):
         if outcome.error:
             raise type(outcome.error)(f"call_envs({call.name!r}) failed in environment {index}. {outcome.error}")
-    return [outcome.answer for outcome in outcomes]
+    return [_detached(outcome.answer) for outcome in outcomes]
 
 
 def make_call(layers: Sequence[Any], call: Call) -> Outcome:
@@ -79,6 +81,7 @@ def make_call(layers: Sequence[Any], call: Call) -> Outcome:
     try:
         member = find(layers, call.name)
         check_arguments(member, call)
+        check_assignment(call, lambda name: find(layers, name))
     except UsageError as error:
         return Outcome(error=error)
     except Exception:
@@ -142,6 +145,16 @@ def check_arguments(member: Any, call: Call) -> None:
                 f"Its arguments look like a secret, under {name!r}, and every checkpoint would hold them. Give the "
                 "secret in env_kwargs or an environment variable; if it is none, use another name."
             )
+
+
+def check_assignment(call: Call, look_up: Callable[[str], object]) -> None:
+    """Gymnasium's `set_wrapper_attr` would make a misspelt attribute, which nothing reads."""
+    name = call.args[0] if call.args else call.kwargs.get("name")
+    if call.name == "set_wrapper_attr" and isinstance(name, str) and "force" not in call.kwargs:
+        try:
+            look_up(name)
+        except UsageError as error:
+            raise UsageError(f"{error} To make a new one, add force=True.") from None
 
 
 def pack(outcome: Outcome) -> bytes:
@@ -209,6 +222,14 @@ def _assigned_attribute(call: Call) -> str | None:
 def _copy(value: Any) -> Any:
     """Each environment gets arguments of its own, since it may keep and change them."""
     return pickle.loads(pickle.dumps(value))
+
+
+def _detached(answer: Any) -> Any:
+    """Data from a worker is a copy. From this process, it must not go on changing with the environment either."""
+    if isinstance(answer, Collection) or dataclasses.is_dataclass(answer):
+        with contextlib.suppress(Exception):
+            return copy.deepcopy(answer)
+    return answer
 
 
 def _current_failure() -> RunError:

@@ -25,6 +25,7 @@ class VectorCaller:
         member = self._find(call.name)
         try:
             calls.check_arguments(member, call)
+            calls.check_assignment(call, self._find)
         except UsageError as error:
             return [Outcome(error=error)]
         try:
