@@ -52,6 +52,11 @@ def test_a_subclass_gets_its_bases_bindings(train, kind):
     assert settings("trainer", "n_envs", "beta", "actor_learning_rate", "eval_every_n") == [kind, 2, 1.0, 3e-4, 5]
 
 
+def test_a_constructor_as_in_trax_is_served_and_its_defaults_hold(train):
+    assert train("TraxAwr").err == ""
+    assert settings("eval_env", "env_backend") == [None, "gymnasium"]
+
+
 def test_a_subclass_trains_as_its_base_does_and_resumes_from_its_own_config(train):
     assert train("AWR", steps=32, folder="stock").status == 0
     assert train("DeepAwr", steps=16).err == ""
@@ -111,6 +116,10 @@ def test_a_shipped_decay_follows_the_budget_of_a_subclass(traxel):
         ("StubbornAwr", ["StubbornAwr.way='replaces'"], "AWR.beta has no effect: StubbornAwr gives AWR another beta."),
         ("StubbornAwr", ["StubbornAwr.way='drops'"], "AWR.beta has no effect: StubbornAwr does not pass beta on"),
         ("StubbornAwr", ["StubbornAwr.way='repeats'"], "AWR.beta has no effect: the subclass's constructor passes"),
+        ("NarrowAwr", [], "train_rl gives NarrowAwr random_seed, env_backend, monitor, dataset, which the"),
+        ("ForgetfulAwr", [], "ForgetfulAwr would train without the config's settings"),
+        ("PinnedAwr", [], "Make env_backend a parameter of that constructor"),
+        ("UnmarkedAwr", [], "Mark the class UnmarkedAwr @gin.configurable."),
         ("plain_python_awr", [], "AWR.beta has no effect: gin does not build this AWR."),
         ("BonusAwr", ["PPO.gamma=0.5"], "PPO.gamma has no effect: this run never calls PPO."),
         ("BonusAwr", ["Trainer.eval_frequency=5"], "Trainer.eval_frequency has no effect: AWR does not take"),

@@ -10,7 +10,7 @@ import pytest
 from tests.support import events
 from tests.support.runs import files_of, record_of
 from tests.support.subclasses import Shrinking
-from traxel import UsageError
+from traxel import UsageError, supervised
 from traxel.settings.describe import condensed, describe
 from traxel.trainer import Controlled
 
@@ -59,6 +59,31 @@ def test_large_data_is_told_apart_by_one_short_line(make):
     first, again, other = (repr(describe(condensed(make(each)))) for each in (items, items, [*items[:-1], 0]))
     assert first == again != other
     assert len(first) < 100
+
+
+def test_an_argument_with_the_name_of_a_bases_is_recorded_apart(tmp_path):
+    class Namesake(Shrinking):
+        def __init__(self, folder, factor, n_devices=5):
+            super().__init__(folder, random_seed=0)
+
+    with Namesake(tmp_path, 3) as first:
+        first.run_until(2)
+    assert [first.settings[name] for name in ("Namesake.factor", "factor", "Namesake.n_devices")] == [3, 0.5, 5]
+    with Namesake(tmp_path, 4) as second:
+        assert changes(second) == ["Namesake.factor"]
+
+
+def test_train_takes_a_class_that_calls_a_mixins_constructor_beside_its_bases():
+    class Counting:
+        def __init__(self):
+            self.count = 0
+
+    class Mixed(Counting, Shrinking):
+        def __init__(self, **settings):
+            Counting.__init__(self)
+            Shrinking.__init__(self, **settings)
+
+    assert supervised.train(None, steps=1, trainer_class=Mixed, random_seed=0).learner.weights["w"] == 32
 
 
 def test_a_random_key_can_be_an_argument():

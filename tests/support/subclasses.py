@@ -58,6 +58,34 @@ class StubbornAwr(rl.AWR):
 
 
 @gin.configurable
+class TraxAwr(rl.AWR):
+    def __init__(self, train_env, eval_env, output_dir, env_backend="gymnasium", **kwargs):
+        super().__init__(train_env, eval_env, output_dir, env_backend=env_backend, **kwargs)
+
+
+@gin.configurable
+class NarrowAwr(rl.AWR):
+    def __init__(self, train_env, output_dir=None):
+        super().__init__(train_env, output_dir=output_dir)
+
+
+@gin.configurable
+class ForgetfulAwr(rl.AWR):
+    def __init__(self, train_env, output_dir, model, **kwargs):
+        super().__init__(train_env, output_dir=output_dir, model=model, n_envs=2, n_eval_episodes=0)
+
+
+@gin.configurable
+class PinnedAwr(rl.AWR):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, env_backend="gymnasium", **kwargs)
+
+
+class UnmarkedAwr(rl.AWR):
+    pass
+
+
+@gin.configurable
 def plain_python_awr(env, **kwargs):
     return rl.AWR(env, **kwargs)
 

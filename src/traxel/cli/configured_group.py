@@ -39,6 +39,7 @@ class _OpenRun(ConfiguredRun):
         self._on_training()
 
     def train(self, trainer: Trainer, steps: int | None, n_epochs: int | None) -> None:
+        self.check_was_passed_on(trainer)
         self.budget = Budget(steps, n_epochs)
 
 

@@ -48,6 +48,7 @@ class ConfiguredRun(Monitor):
     def __init__(self, config: Config, entry_point: str) -> None:
         self._config, self._entry_point = config, entry_point
         self._shows_progress = True
+        self._has_checked = False
         self._seed_key = "", internals.matching_names(entry_point)[0], "random_seed"
         self._display: terminal.ProgressDisplay | None = None
         self.worker_setup = writing.worker_setup(config)
@@ -62,7 +63,7 @@ class ConfiguredRun(Monitor):
             return registry.register_all()[self._entry_point](output_dir, monitor=self)
 
     def on_ready(self, trainer: Trainer) -> None:
-        self._code = UserCode(self._config)
+        self._code, self._has_checked = UserCode(self._config), True
         inheritance.check_arrived(self._config, trainer)
         effects = Effects(self._config, self._code)
         effects.check()
@@ -71,6 +72,19 @@ class ConfiguredRun(Monitor):
         self._defaults = self._defaults_in_use(trainer)
         self._defaults |= self._earlier_defaults(trainer)
         self._values = self._defaults | {binding.key: binding.value for binding in self._kept}
+
+    def train(self, trainer: Trainer, steps: int | None, n_epochs: int | None) -> None:
+        self.check_was_passed_on(trainer)
+        super().train(trainer, steps, n_epochs)
+
+    def check_was_passed_on(self, trainer: Trainer) -> None:
+        """A constructor that has dropped this monitor has dropped the seed and the bindings beside it."""
+        if not self._has_checked:
+            with trainer:
+                raise UsageError(
+                    f"{type(trainer).__name__} would train without the config's settings, because its constructor does "
+                    "not pass them on. Give the base's constructor all of **kwargs, monitor included."
+                )
 
     def bindings(self, trainer: Trainer) -> dict[str, str]:
         return writing.as_bindings(self._values | {self._seed_key: trainer.random_seed})

@@ -10,6 +10,7 @@ from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.settings.constructors import check_takes, keywords_of
 from traxel.trainer.callbacks.monitor import Monitor
 
 
@@ -57,15 +58,17 @@ def train_rl(
         "env_backend": env_backend,
         "monitor": monitor,
     }
-    is_class = isinstance(trainer_class, type)
-    takes_dataset = is_class and issubclass(trainer_class, ReplayTrainer)  # type: ignore[arg-type]
-    if dataset is not None and is_class and not takes_dataset:
-        raise UsageError(
-            f"dataset cannot train {trainer_class.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning."
-        )
-    if takes_dataset or dataset is not None:
+    kind, bound = getattr(trainer_class, "func", trainer_class), getattr(trainer_class, "keywords", {})  # Of a partial.
+    takes_dataset = isinstance(kind, type) and issubclass(kind, ReplayTrainer)
+    if dataset is not None and isinstance(kind, type) and not takes_dataset:
+        raise UsageError(f"dataset cannot train {kind.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning.")
+    if dataset is not None or (takes_dataset and kind is trainer_class):
         options["dataset"] = dataset
-    bound = getattr(trainer_class, "keywords", {})  # What a partial has bound wins over a default.
+    if isinstance(kind, type):
+        check_takes("train_rl", kind, options)
+        own = {name: each.default for name, each in keywords_of(kind).items() if each.default is not each.empty}
+        bound = {name: own[name] for name in ("random_seed", "env_backend", "dataset") if name in own} | bound
+    # What a partial has bound, or a subclass has as its default, wins over a default of this function.
     options |= {name: bound[name] for name in options if name in bound and options[name] in (None, "auto")}
     trainer = trainer_class(env_name, **options)
     (options["monitor"] or Monitor()).train(trainer, steps, n_epochs)

@@ -3,9 +3,10 @@
 import functools
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from traxel.errors import UsageError
 from traxel.secrets import is_secret, redact
 from traxel.settings.checks import Settings
 from traxel.settings.describe import condensed, describe
@@ -71,11 +72,16 @@ def constructor_calls(instance: object) -> list[Constructor]:
 
 
 def constructors_of(kind: type) -> list[Constructor]:
-    """Returns the class's constructor, and those that its `**kwargs` lead to."""
+    """Returns the class's constructor, and those that its `**kwargs` lead to.
+
+    A mixin's that has no `**kwargs` does not end the list, since a subclass calls it beside the base's.
+    """
     found: list[Constructor] = []
     for base in kind.__mro__[:-1]:
-        if "__init__" in vars(base) and (not found or found[-1].is_open):
+        if "__init__" in vars(base):
             found.append(_constructor_of(base))
+            if not found[-1].is_open and (len(found) == 1 or hasattr(vars(base)["__init__"], _MARK)):
+                break
     return found
 
 
@@ -84,8 +90,20 @@ def keywords_of(kind: type) -> dict[str, inspect.Parameter]:
     return {name: each for found in reversed(constructors_of(kind)) for name, each in found.parameters.items()}
 
 
+def check_takes(caller: str, kind: type, names: Iterable[str]) -> None:
+    """Refuses a class whose constructors would not take these keywords."""
+    known, last = keywords_of(kind), constructors_of(kind)[-1]
+    if not last.is_open and (unknown := [name for name in names if name not in known]):
+        raise UsageError(
+            f"{caller} gives {kind.__name__} {', '.join(unknown)}, which the constructor of {last.owner.__name__} does "
+            "not take. Add **settings to it, and pass them on to the base's."
+        )
+
+
 def own_settings(instance: object, known: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments and defaults that the user's constructors add to Traxel's, while the object is being built.
+
+    One that has the name of a base's parameter, and is not passed on to it, comes after its class: `MyAwr.gamma`.
 
     Args:
       instance: Its class and bases went through `record_arguments`.
@@ -96,10 +114,14 @@ def own_settings(instance: object, known: Mapping[str, Any]) -> dict[str, Any]:
     taken = {*known, *stock[0].parameters}
     passed_on = [*known.values(), *(value for call in stock for value in call.arguments.values())]
     values: dict[str, Any] = {}
-    for call in calls:
+    for index, call in enumerate(calls):
         if not call.is_traxels:
             defaults = {name: each.default for name, each in call.parameters.items() if each.default is not each.empty}
-            values |= defaults | dict(call.arguments)
+            for name, value in (defaults | dict(call.arguments)).items():
+                namesake = next((base for base in calls[index + 1 :] if name in base.parameters), None)
+                is_kept_back = name in call.parameters and namesake and name not in namesake.arguments
+                if not name.startswith("_"):
+                    values[f"{call.owner.__name__}.{name}" if is_kept_back else name] = value
     places = [call.arguments.get(name) for call in stock for name in ("output_dir", "train_env", "eval_env")]
 
     def is_passed_on(value: Any) -> bool:
@@ -111,7 +133,7 @@ def own_settings(instance: object, known: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: redact(describe(value), name) if is_secret(name) else condensed(value)
         for name, value in values.items()
-        if name not in taken and not name.startswith("_") and not is_passed_on(value)
+        if name not in taken and not is_passed_on(value)
     }
 
 

@@ -1,7 +1,7 @@
 """`train`: what `traxel train` runs."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optax
@@ -9,7 +9,7 @@ import optax
 from traxel.errors import UsageError
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.constructors import constructors_of, keywords_of
+from traxel.settings.constructors import check_takes, keywords_of
 from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_as
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
@@ -70,7 +70,7 @@ def train(
             f"{unusable[0]} would be ignored, because {kind.__name__} is no Loop and has its own model and data. "
             f"Leave out train's {', '.join(unusable)}."
         )
-    _check_takes(kind, settings)
+    check_takes("train", kind, settings)
     if issubclass(kind, Loop):
         tasks, eval_tasks = _tasks(model, inputs, optimizer, lr_schedule_fn, loss_fn, metrics, update)
         tasks += by_prefix("additional_train_tasks", additional_train_tasks, TrainTask).values()
@@ -99,15 +99,6 @@ def _class_of(trainer_class: Any) -> type[Trainer]:
     if "train_env" in keywords_of(kind):
         raise UsageError(f"trainer_class is {kind.__name__}, which trains by reinforcement. Use train_rl.")
     return kind
-
-
-def _check_takes(kind: type[Trainer], names: Collection[str]) -> None:
-    known, last = keywords_of(kind), constructors_of(kind)[-1]
-    if not last.is_open and (unknown := [name for name in names if name not in known]):
-        raise UsageError(
-            f"train gives {kind.__name__} {', '.join(unknown)}, which the constructor of {last.owner.__name__} does "
-            "not take. Add **settings to it, and pass them on to the base's."
-        )
 
 
 def _tasks(

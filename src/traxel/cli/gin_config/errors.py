@@ -15,6 +15,7 @@ _MISSING_BINDING = re.compile(
 )
 _UNKNOWN_SETTING = re.compile(r"^(\w+) has no setting '(\w+)'.*", re.MULTILINE)
 _GIVEN_TWICE = re.compile(r"([\w.<>]+)\.__init__\(\) got multiple values for (?:keyword )?argument '(\w+)'")
+_FROM_THE_ENTRY_POINT = ("random_seed", "env_backend", "dataset")
 
 
 @contextlib.contextmanager
@@ -42,6 +43,11 @@ def in_plain_words(config: Config) -> Iterator[None]:
             raise UsageError(
                 f"{bound.place}: {bound.name} has no effect: the subclass's constructor passes {twice[2]} itself. "
                 f"Remove the binding, or make {twice[2]} a parameter of that constructor, with a default."
+            ) from error
+        if twice and twice[2] in _FROM_THE_ENTRY_POINT:
+            raise UsageError(
+                f"The trainer's constructor passes its base {twice[2]}, which is in its **kwargs already. "
+                f"Make {twice[2]} a parameter of that constructor, with your value as its default."
             ) from error
         if str(error).startswith("Required bindings"):
             raise UsageError(str(error).partition("\n")[0]) from error

@@ -9,7 +9,7 @@ from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import Config, Key, Source, is_users_own
 from traxel.cli.gin_config.problems import Problems
 from traxel.cli.gin_config.references import Graph
-from traxel.settings.constructors import Constructor, constructor_calls
+from traxel.settings.constructors import Constructor, constructor_calls, constructors_of
 from traxel.settings.describe import describe
 from traxel.trainer import Trainer
 
@@ -20,10 +20,21 @@ def pass_down(config: Config) -> None:
     config.bindings = [binding for binding in config.bindings if binding.key not in written_defaults]
     graph = Graph(config)
     for heir in internals.full_names():
+        if _lacks_eval_env(graph, heir):
+            gin.bind_parameter(("", heir, "eval_env"), None)
         for scope, base, parameter in graph.in_force:
             if base in graph.lineage(heir)[1:] and internals.takes(heir, parameter):
                 value = graph.in_force[graph.key_for((scope, heir), parameter)].value
                 gin.bind_parameter((scope, heir, parameter), value)
+
+
+def _lacks_eval_env(graph: Graph, heir: str) -> bool:
+    """Trax's constructors give it no default, and `train_rl` passes none, so as not to override a binding."""
+    if not internals.is_trainer(heir):
+        return False
+    parameter = constructors_of(internals.wrapped_and_wrapper(heir)[0])[0].parameters.get("eval_env")
+    is_required = parameter is not None and parameter.default is parameter.empty
+    return is_required and graph.key_for(("", heir), "eval_env") not in graph.in_force
 
 
 def _written_defaults_in_the_way(graph: Graph) -> set[Key]:

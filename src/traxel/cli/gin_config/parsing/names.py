@@ -4,6 +4,7 @@ from traxel import trax_names
 from traxel.cli.gin_config import internals
 from traxel.cli.gin_config.bindings import is_users_own
 from traxel.errors import UsageError, suggest
+from traxel.trainer import Trainer, TrainingStepCallback
 from traxel.trax_names import Replacement, advice
 
 _SELDOM_BOUND = ("traxel.trainer.Trainer", "traxel.rl.PolicyBasedTrainer", "traxel.supervised.Loop")
@@ -22,10 +23,19 @@ def resolve_configurable(name: str, parameter: str = "") -> str:
 
 
 def _about_unknown(name: str) -> str:
+    if (last := name.rpartition(".")[2]) in _unregistered(Trainer) | _unregistered(TrainingStepCallback):
+        return f"gin knows nothing named {name!r}. Mark the class {last} @gin.configurable."
     known = [internals.short_name(full_name) for full_name in internals.full_names()]
     hint = suggest(name, known) or suggest(name.rpartition(".")[2], (k.rpartition(".")[2] for k in known))
     own = " For your own code, mark it @gin.configurable and add `import my_module` to the config."
     return f"gin knows nothing named {name!r}.{hint or own}"
+
+
+def _unregistered(base: type) -> set[str]:
+    """Returns the names of the user's subclasses that gin does not know."""
+    kinds: list[type] = base.__subclasses__()
+    own = [kind.__name__ for kind in kinds if is_users_own(f"{kind.__module__}.")]
+    return {name for name in own if not internals.matching_names(name)}.union(*map(_unregistered, kinds))
 
 
 def _about_traxs(name: str, parameter: str) -> str:
