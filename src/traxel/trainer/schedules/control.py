@@ -91,7 +91,7 @@ def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Cont
 
 
 class Controls:
-    """The `Controlled` ones among a trainer's settings and attributes. Their factors are curves, so checkpoints hold them."""
+    """The `Controlled` among a trainer's settings and attributes. Their factors are curves, and so are saved."""
 
     def __init__(
         self, settings: Mapping[str, Any], attributes: Mapping[str, Any], eval_curves: Sequence[Curve]
