@@ -1,18 +1,23 @@
 """What it takes to add an RL algorithm. docs/extending.md is the guide, and examples/a2c.py follows it."""
 
 from traxel.rl.algorithms.returns import generalized_advantage
+from traxel.rl.algorithms.updates import learn_from_batches
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
+from traxel.rl.replay.replay import Batch, Replay
+from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
 from traxel.rl.trainer import RLSettings
-from traxel.rl.types import Algorithm, Rollout, in_a_row
-from traxel.settings.checks import Fraction, NonNegative, Settings
+from traxel.rl.types import Algorithm, ReplayAlgorithm, Rollout, in_a_row
+from traxel.settings.checks import Count, Fraction, NonNegative, Settings
 from traxel.settings.flat import flat_settings, flat_values
 from traxel.trainer.schedules.scheduled import Schedulable, value_at
 from traxel.trainer.tracking.metrics import Metric
 
 __all__ = [
     "Algorithm",
+    "Batch",
+    "Count",
     "Fraction",
     "Metric",
     "NonNegative",
@@ -20,6 +25,10 @@ __all__ = [
     "PolicyAndValue",
     "Problem",
     "RLSettings",
+    "Replay",
+    "ReplayAlgorithm",
+    "ReplaySettings",
+    "ReplaySpec",
     "Rollout",
     "Schedulable",
     "Settings",
@@ -28,6 +37,7 @@ __all__ = [
     "flat_values",
     "generalized_advantage",
     "in_a_row",
+    "learn_from_batches",
     "optimizer_for",
     "value_at",
 ]

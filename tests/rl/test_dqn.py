@@ -7,7 +7,8 @@ from tests.support.compiled_envs import CompiledCounter
 from tests.support.envs import Counter, Faulty, Fork
 from tests.support.runs import assert_identical, record_of, replay_of, small_dqn
 from traxel import RunError, UsageError
-from traxel.rl.algorithms.dqn.learning import conservative_penalty, importance_weights, td_target
+from traxel.rl.algorithms.dqn.learning import conservative_penalty, td_target
+from traxel.rl.replay.replay import importance_weights
 from traxel.trainer import linear_decay
 
 LEARNING = {"gamma": 0.5, "exploration_rate": 1.0, "learning_rate": linear_decay(0.03, 800), "target_sync_updates": 10}

@@ -17,7 +17,15 @@ INTRODUCTION = """# Reference
 Every command, flag, gin name and public Python name. A program that keeps to these, and to the attributes that
 the other pages name, goes on working in later releases. Anything else may change. Those pages explain each setting.
 """
-NOT_MADE_BY_USERS = ("Policy", "Problem", "RLSettings", "Settings", "TrainedModel", "TrainedWorldModel")
+NOT_MADE_BY_USERS = (
+    "Policy",
+    "Problem",
+    "RLSettings",
+    "ReplaySettings",
+    "Settings",
+    "TrainedModel",
+    "TrainedWorldModel",
+)
 FOR_TRAXEL_ALONE = {
     "Controlled": ["key"],
     "History": ["from_dict", "to_dict"],

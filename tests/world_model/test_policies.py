@@ -12,6 +12,7 @@ from traxel import UsageError, models
 from traxel.models.world.world_model import Steps
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.kinds import PolicyAlone
+from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import Rollout, in_a_row
 from traxel.trainer.distributed.devices import Devices
@@ -28,7 +29,7 @@ def test_acting_through_the_caches_equals_learning_from_windows_and_from_a_repla
     network = PolicyAlone(space, spaces.Box(-0.01, 0.01, (2,)), BodySettings(tiny_serialized_policy(), False, 4))
     actor, store = (
         network.actor(),
-        ReplayStore(network, Devices(1), capacity=40, location="device", n_envs=2, is_prioritized=False),
+        ReplayStore(network, Devices(1), capacity=40, location="device", n_envs=2, spec=ReplaySpec(1)),
     )
     store.fill(())
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from traxel.errors import UsageError
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
-from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.spaces import Space
 from traxel.rl.types import Algorithm, ReplayAlgorithm
 from traxel.settings.memory import check_fits_in_memory
@@ -23,13 +23,19 @@ _LEAST_BYTES_OF_A_ROUND = 32
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What an algorithm must suit. `n_interactions_per_epoch` is None if the user left it to the trainer."""
+    """What an algorithm must suit.
+
+    Attributes:
+      n_interactions_per_epoch: None if the user left it to the trainer.
+      is_offline: Whether it learns from a dataset alone.
+    """
 
     observation_space: Space
     action_space: Space
     body: BodySettings
     n_envs: int
     n_interactions_per_epoch: int | None
+    is_offline: bool = False
 
     def epoch_size(self, default: int, round_size: int | None = None) -> int:
         """Returns the user's choice, or else about `default`: whole rounds, or a step for every environment."""
@@ -70,7 +76,7 @@ class Solution(NamedTuple):
     Attributes:
       settings: Its settings by name, with defaults filled in.
       vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
-      replay: For a `ReplayAlgorithm`, the store whose ring it was built on.
+      replay: For a `ReplayAlgorithm`, the replay buffer that it learns from.
       metrics: Declares what `learn` returns. A tag that is left out behaves as docs/extending.md says.
     """
 
@@ -79,8 +85,16 @@ class Solution(NamedTuple):
     pace: Pace
     settings: Mapping[str, Any]
     vital_settings: Mapping[str, ScheduledValue | None] = {}
-    replay: ReplayStore | None = None
+    replay: ReplaySpec | None = None
     metrics: Sequence[Metric] = ()
+
+
+def check_asks_for_its_replay(solution: Solution) -> None:
+    has_spec = isinstance(solution.replay, ReplaySpec)
+    if isinstance(solution.algorithm, ReplayAlgorithm) and not has_spec:
+        raise UsageError("A ReplayAlgorithm needs a replay buffer. In solve, give Solution(replay=ReplaySpec(...)).")
+    if not isinstance(solution.algorithm, ReplayAlgorithm) and solution.replay is not None:
+        raise UsageError("The Solution's replay would be ignored: only a ReplayAlgorithm learns from one. Fix solve.")
 
 
 def optimizer_for(

@@ -30,14 +30,18 @@ from traxel.rl.envs.registry import (
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, EvaluationSettings, StopAtReturn
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape
-from traxel.rl.experience.experience import Experience, FusedCall
+from traxel.rl.experience.experience import FusedCall
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.live_policy import LivePolicy, Training
 from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.policy import Policy
-from traxel.rl.problem import Problem, Solution, whole_multiple
+from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, whole_multiple
+from traxel.rl.replay.reader import ReplayReader
+from traxel.rl.replay.settings import ReplaySettings
+from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay_setup import ReplaySetup, check_batch_size
 from traxel.rl.running.source import RLSource
 from traxel.rl.running.stepping import EpochStepping
 from traxel.rl.spaces import Space, check_same_spaces
@@ -46,6 +50,7 @@ from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
+from traxel.settings.constructors import keywords_of
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
@@ -85,6 +90,7 @@ class PolicyBasedTrainer(Trainer):
       eval_env: The same for evaluation, if it differs.
       output_dir: The run's folder, or None to write no files.
       shared: The settings of every RL trainer, as one group or as flat keywords.
+      replay_settings: Those of a trainer whose `solve` gives a `ReplayAlgorithm`, likewise.
 
     Attributes:
       observation_space, action_space: Those of one environment, or of the dataset.
@@ -98,18 +104,31 @@ class PolicyBasedTrainer(Trainer):
     @typed_as(signatures.PolicyBasedTrainer)
     @flat_settings
     def __init__(
-        self, train_env: Any, eval_env: Any = None, output_dir: PathLike | None = None, shared: RLSettings | None = None
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        shared: RLSettings | None = None,
+        replay_settings: ReplaySettings | None = None,
     ) -> None:
         assert shared
+        assert replay_settings
+        if train_env is None and not replay_settings.dataset and "dataset" in keywords_of(type(self)):
+            raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
+        places = check_path("output_dir", output_dir), shared.run.resume_from
+        self._replay_setup = ReplaySetup(replay_settings, shared.envs, shared.collection, places)
+        train_env, envs = self._replay_setup.choose_env(train_env, eval_env, shared.envs)
+        shared = dataclasses.replace(shared, envs=envs)
         if shared.envs.work_beside_workers and not shared.envs.n_workers:
             raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
         if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id(train_env):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
-        places = check_path("output_dir", output_dir), shared.run.resume_from
         self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
         self._train_env, self._eval_env = train_env, eval_env
         self._body = with_world_models_body(shared.body, places)
         self._env_groups: list[EnvGroup] = []
+        self._store: ReplayStore | None = None
+        self._replay_values: dict[str, Any] = {}
         super().__init__(output_dir, **flat_values(shared.run))
         if self._collector:
             is_compiled = self.settings["env_backend"] == "compiled"
@@ -139,6 +158,15 @@ class PolicyBasedTrainer(Trainer):
             envs_in_use,
         )
         return LivePolicy(self._solution.network, training)
+
+    @functools.cached_property
+    def replay(self) -> ReplayReader:
+        """Reads the replay buffer as it is at each call: its `size`, `transitions()` and `sample(n)`."""
+        if self._run.why_unusable == NOT_STARTED:
+            raise UsageError("There is no replay before the run has started. Use it after reset, or in a step hook.")
+        if self._store is None:
+            raise UsageError(f"{type(self).__name__} has no replay buffer. trajectory_dump_dir records its play.")
+        return ReplayReader(self._store, self._solution.network, self.devices, lambda: Clock(float(self.step)))
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls a method of every training environment, wherever it runs, and returns their answers in order."""
@@ -192,7 +220,7 @@ class PolicyBasedTrainer(Trainer):
             self._collector = make_collector(env, actor, self.devices, shape, shared.collection, is_on_policy)
             if path := shared.collection.trajectory_dump_dir:
                 self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
-        self._source = self._make_source(self._make_experience(solution))
+        self._source = self._make_source(solution)
         evaluation = shared.evaluation
         self._stepping = EpochStepping(
             self, self._callbacks, self._source, self._declared, pace, n_envs, evaluation.eval_every_n
@@ -216,6 +244,7 @@ class PolicyBasedTrainer(Trainer):
                 "n_interactions_per_epoch": None if pace.n_trajectories else pace.epoch_size,
                 **flat_values(network.settings),
                 **solution.settings,
+                **self._replay_values,
             },
             source=self._source,
             vital_settings=solution.vital_settings,
@@ -231,6 +260,10 @@ class PolicyBasedTrainer(Trainer):
     def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
         """Also returns the environment to collect in, if there is to be any collecting."""
         settings, n_hosts = self._shared.envs, self.devices.n_hosts
+        if self._replay_setup.dataset:
+            spaces = self._replay_setup.spaces_of_dataset(bool(self._shared.evaluation.n_eval_episodes))
+            epoch_size = self._shared.collection.n_interactions_per_epoch
+            return None, Problem(*spaces, self._body, settings.n_envs or self.default_n_envs, epoch_size, True)
         n_envs = whole_multiple("n_envs", settings.n_envs, self.default_n_envs, n_hosts, "the hosts")
         share = dataclasses.replace(settings, n_envs=settings.n_envs and n_envs // n_hosts)
         env = self._open_env(train_env, share, n_envs // n_hosts)
@@ -244,13 +277,22 @@ class PolicyBasedTrainer(Trainer):
             self._shared.collection.n_interactions_per_epoch,
         )
 
-    def _make_experience(self, solution: Solution) -> Experience:
-        assert isinstance(solution.algorithm, Algorithm)
-        assert self._collector is not None
-        return FreshExperience(solution.algorithm, self._collector, solution.pace, self._dump is not None)
+    def _make_source(self, solution: Solution) -> RLSource:
+        check_asks_for_its_replay(solution)
+        setup, collector, dump = self._replay_setup, self._collector, self._dump
+        if isinstance(solution.algorithm, Algorithm):
+            setup.refuse_all(type(self).__name__)
+            assert collector
+            experience = FreshExperience(solution.algorithm, collector, solution.pace, dump is not None)
+            return RLSource(collector, experience, dump)
+        self._store = setup.make_store(self._problem, solution, self.devices)
+        self._replay_values = setup.values(self._store)
+        return setup.make_source(self._problem, solution, self._store, self.devices, collector, dump)
 
-    def _make_source(self, experience: Experience) -> RLSource:
-        return RLSource(self._collector, experience, self._dump)
+    def _check_shapes(self, shapes: Learner) -> None:
+        solution = self._solution
+        if solution.replay and not isinstance(solution.algorithm, Algorithm):
+            check_batch_size(solution.network, solution.replay, shapes, self.devices)
 
     def _describe_network(self) -> dict[str, Any]:
         return self._solution.network.spec()

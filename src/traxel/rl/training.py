@@ -6,7 +6,6 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo.trainer import PPO
-from traxel.rl.replay_trainer import ReplayTrainer
 from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
@@ -59,9 +58,9 @@ def train_rl(
         "monitor": monitor,
     }
     kind, bound = getattr(trainer_class, "func", trainer_class), getattr(trainer_class, "keywords", {})  # Of a partial.
-    takes_dataset = isinstance(kind, type) and issubclass(kind, ReplayTrainer)
+    takes_dataset = isinstance(kind, type) and "dataset" in keywords_of(kind)
     if dataset is not None and isinstance(kind, type) and not takes_dataset:
-        raise UsageError(f"dataset cannot train {kind.__name__}. Set trainer_class to DQN, AWR or BehaviorCloning.")
+        raise UsageError(f"dataset cannot train {kind.__name__}. Set trainer_class to an off-policy one, such as AWR.")
     if dataset is not None or (takes_dataset and kind is trainer_class):
         options["dataset"] = dataset
     if isinstance(kind, type):

@@ -105,8 +105,8 @@ class ReplayAlgorithm(NamedTuple):
       init, actor: As in `Algorithm`.
       observe: `(model_state, observations) -> model_state`, for each new batch that enters the replay.
       learn: `(learner, replay, key, clock) -> (learner, replay, metrics)`. The clock counts the environment steps
-        before the latest round, and the replay is returned for its priorities. A round whose
-        `N_OPTIMIZER_STEPS` is 0 counts for no mean.
+        before the latest round, and the `Replay` is returned for its priorities and state. A round whose
+        'train/n_optimizer_steps' is 0 counts for no mean.
     """
 
     init: Callable[[PRNGKeyArray], Learner]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import traxel.rl.evaluation.playing
+import traxel.rl.replay.settings
 import traxel.rl.trainer
 import traxel.supervised.data.pipeline
 import traxel.supervised.loop
@@ -44,6 +45,7 @@ def AWR(
     prefill_dataset: str | os.PathLike[str] | None = None,
     n_resident_shards: int | None = None,
     redraw_every_n: int | None = None,
+    replay: Any = None,
     model: Any = None,
     normalize_observations: bool = False,
     len_history_for_policy: int | None = None,
@@ -109,6 +111,7 @@ def BehaviorCloning(
     prefill_dataset: str | os.PathLike[str] | None = None,
     n_resident_shards: int | None = None,
     redraw_every_n: int | None = None,
+    replay: Any = None,
     model: Any = None,
     normalize_observations: bool = False,
     len_history_for_policy: int | None = None,
@@ -189,6 +192,7 @@ def DQN(
     prefill_dataset: str | os.PathLike[str] | None = None,
     n_resident_shards: int | None = None,
     redraw_every_n: int | None = None,
+    replay: Any = None,
     model: Any = None,
     normalize_observations: bool = False,
     len_history_for_policy: int | None = None,
@@ -355,10 +359,11 @@ def PPO(
 ) -> None: ...
 def PolicyBasedTrainer(
     self: Any,
-    train_env: Any,
+    train_env: Any = None,
     eval_env: Any = None,
     output_dir: str | os.PathLike[str] | None = None,
     shared: traxel.rl.trainer.RLSettings | None = None,
+    replay_settings: traxel.rl.replay.settings.ReplaySettings | None = None,
     *,
     model: Any = None,
     normalize_observations: bool = False,
@@ -408,6 +413,13 @@ def PolicyBasedTrainer(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    replay_capacity: int | None = None,
+    replay_location: str = "auto",
+    dataset: str | os.PathLike[str] | None = None,
+    prefill_dataset: str | os.PathLike[str] | None = None,
+    n_resident_shards: int | None = None,
+    redraw_every_n: int | None = None,
+    replay: Any = None,
 ) -> None: ...
 def Policy_evaluate(
     self: Any,

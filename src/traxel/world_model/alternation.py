@@ -14,7 +14,7 @@ from traxel.models.model import Tree
 from traxel.rl.collectors.collector import Collector
 from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import restore_replay
-from traxel.rl.replay.ring import Replay
+from traxel.rl.replay.ring import ReplayState
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.tracking import reports
 from traxel.rl.types import EpisodeTotals, Rollout
@@ -165,18 +165,18 @@ class Alternation(Experience):
             slots=learner.slots | {"world_model": model._replace(model_state=self._devices.place(state))}
         )
 
-    def _train_model_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock, n: Array) -> Tree:
+    def _train_model_purely(self, learner: Learner, replay: ReplayState, key: KeyData, clock: Clock, n: Array) -> Tree:
         model, metrics = self._learning.train_model(learner.slots["world_model"], replay, as_key(key), clock, n)
         return learner._replace(slots=learner.slots | {"world_model": model}), metrics
 
-    def _train_policy_purely(self, learner: Learner, replay: Replay, key: KeyData, clock: Clock) -> Tree:
+    def _train_policy_purely(self, learner: Learner, replay: ReplayState, key: KeyData, clock: Clock) -> Tree:
         draft = learner.extras["draft"]._replace(slots=learner.slots["policy"])
         draft, metrics = self._learning.train_policy(draft, learner.slots["world_model"], replay, as_key(key), clock)
         return learner._replace(
             slots=learner.slots | {"policy": draft.slots}, extras={"draft": draft._replace(slots=())}
         ), metrics
 
-    def _add_purely(self, model: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals) -> Tree:
+    def _add_purely(self, model: Learner, replay: ReplayState, rollout: Rollout, totals: EpisodeTotals) -> Tree:
         """Also measures the model on the new play, which it has not been trained on."""
         ring, n = self._store.ring, rollout.reward.size
         replay, *_ = ring.add(replay, rollout)

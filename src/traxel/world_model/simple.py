@@ -12,10 +12,12 @@ from traxel.models.world.world_model import WorldModel
 from traxel.rl import masks
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
-from traxel.rl.experience.experience import Experience, Pace
+from traxel.rl.experience.experience import Pace
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.room import bytes_held, check_batch_fits
+from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.running.source import RLSource
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import Algorithm
 from traxel.settings import signatures
@@ -89,13 +91,14 @@ class SimPLe(PolicyBasedTrainer):
             DEFAULT_LEARNING_RATE,
             _MAX_MODEL_GRADIENT_NORM,
         )
-        store = ReplayStore(
+        spec = ReplaySpec(given.world_model_batch_size, self._ppo_settings.gamma)
+        self._store = store = ReplayStore(
             policy.network,
             self.devices,
             capacity=given.replay_capacity,
             location="device",
             n_envs=problem.n_envs,
-            is_prioritized=False,
+            spec=spec,
             step_window=window,
         )
         self._learning = SimPLeLearning(
@@ -107,21 +110,21 @@ class SimPLe(PolicyBasedTrainer):
             "world_model_learning_rate": optimizer.learning_rate,
         }
         metrics = simple_metrics(policy.metrics)
-        return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=store, metrics=metrics)
+        return policy._replace(pace=pace, settings={**policy.settings, **own}, replay=spec, metrics=metrics)
 
-    def _make_experience(self, solution: Solution) -> Experience:
+    def _make_source(self, solution: Solution) -> RLSource:
         assert self._collector is not None
-        assert solution.replay is not None
+        assert self._store is not None
         self._alternation = Alternation(
             self._learning,
-            solution.replay,
+            self._store,
             self._collector,
             self.devices,
             solution.pace,
             self._dump is not None,
             self._declared,
         )
-        return self._alternation
+        return RLSource(self._collector, self._alternation, self._dump)
 
     def _check_shapes(self, shapes: Learner) -> None:
         super()._check_shapes(shapes)

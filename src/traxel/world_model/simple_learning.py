@@ -15,7 +15,7 @@ from traxel.models.world.world_model import Steps, WorldModel
 from traxel.rl.algorithms.updates import repeat
 from traxel.rl.collectors.compiled import Player
 from traxel.rl.networks.distributions import Distribution
-from traxel.rl.replay.ring import Indices, Replay, Ring
+from traxel.rl.replay.ring import Indices, ReplayState, Ring
 from traxel.rl.replay.transitions import take
 from traxel.rl.tracking.metrics import GRADIENTS_L2
 from traxel.rl.types import Algorithm, Metrics
@@ -121,7 +121,7 @@ class SimPLeLearning:
         weights, state = as_model(self.model).init(key, self.example())
         return Learner(weights, state, self.optimizer.init(weights))
 
-    def steps_at(self, replay: Replay, indices: Indices) -> tuple[Steps, Array]:
+    def steps_at(self, replay: ReplayState, indices: Indices) -> tuple[Steps, Array]:
         """Returns the windows that end in these rows, and which are whole."""
         (observations, samples, position), is_whole = self.ring.windows(replay, indices)
         actions = self.distribution.to_action(samples.reshape(-1, *samples.shape[2:])).reshape(
@@ -134,7 +134,7 @@ class SimPLeLearning:
         return Steps(*parts, jnp.minimum(position + 1, samples.shape[1])), is_whole  # type: ignore[call-arg]
 
     def model_loss(
-        self, weights: Tree, state: Tree, replay: Replay, indices: Indices, key: PRNGKeyArray | None
+        self, weights: Tree, state: Tree, replay: ReplayState, indices: Indices, key: PRNGKeyArray | None
     ) -> Scalar:
         """The mean over these rows, each predicted from those before it. It trains if given a key."""
         steps, is_whole = self.steps_at(replay, indices)
@@ -148,7 +148,7 @@ class SimPLeLearning:
         return total / jnp.maximum(weight, 1)
 
     def train_model(
-        self, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: Array
+        self, model: Learner, replay: ReplayState, key: PRNGKeyArray, clock: Clock, n_updates: Array
     ) -> tuple[Learner, Metrics]:
         def update(model: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
             indices = self.ring.draw_uniformly(replay, key, self.settings.world_model_batch_size)
@@ -163,7 +163,7 @@ class SimPLeLearning:
         return repeat(update, model, key, n_updates)
 
     def train_policy(
-        self, learner: Learner, model: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+        self, learner: Learner, model: Learner, replay: ReplayState, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Metrics]:
         """One epoch of PPO, on a rollout that begins anew. Its returns bootstrap where it ends."""
         settings, actor = self.settings, self.policy.actor

@@ -15,6 +15,7 @@ from traxel.rl.algorithms.returns import td_lambda_returns
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.replay.priorities import Priorities
+from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import take
 from traxel.trainer.distributed.devices import Devices
@@ -27,7 +28,8 @@ LOST = -1
 def make_store(location="device", capacity=CAPACITY, space=None, history=HISTORY):
     body = BodySettings(len_history_for_policy=history)
     network = QNetwork(space or spaces.Box(0, 1e6, ()), spaces.Discrete(2), body, dueling=False)
-    store = ReplayStore(network, Devices(), capacity=capacity, location=location, n_envs=N_ENVS, is_prioritized=True)
+    spec = ReplaySpec(1, priority_exponent=1.0)
+    store = ReplayStore(network, Devices(), capacity=capacity, location=location, n_envs=N_ENVS, spec=spec)
     store.fill(())
     return store
 

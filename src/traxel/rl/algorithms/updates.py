@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.quick_random import neighbouring_key
+from traxel.rl.replay.replay import Batch, Replay
+from traxel.rl.tracking.metrics import N_OPTIMIZER_STEPS
 from traxel.rl.types import Metrics, PerSample
-from traxel.trainer.schedules.scheduled import Scalar
+from traxel.trainer.schedules.scheduled import Clock, Scalar
 
 
 def repeat(
@@ -25,6 +28,36 @@ def repeat(
     zeros = optax.tree.zeros_like(jax.eval_shape(update, state, key)[1])
     state, totals = jax.lax.fori_loop(0, n, advance, (state, zeros))
     return state, {tag: total / jnp.maximum(n, 1) for tag, total in totals.items()}
+
+
+def learn_from_batches(
+    update: Callable[[Tree, Batch, PRNGKeyArray], tuple[Tree, PerSample | None, Metrics]],
+    learner: Tree,
+    replay: Replay,
+    key: PRNGKeyArray,
+    clock: Clock,
+    n_updates: int = 1,
+) -> tuple[Tree, Replay, Metrics]:
+    """The usual `learn` of a `ReplayAlgorithm`: some updates, each on a batch of its own, once the replay is ready.
+
+    `update(learner, batch, key)` returns the learner, each transition's error for the replay or None, and metrics.
+    """
+
+    def draw_and_update(state: tuple[Tree, Replay], key: PRNGKeyArray) -> tuple[tuple[Tree, Replay], Metrics]:
+        learner, replay = state
+        batch = replay.sample(key, replay.spec.batch_size, clock)
+        learner, errors, metrics = update(learner, batch, jax.random.fold_in(key, 1))
+        if errors is None:
+            return (learner, replay), metrics
+        if jnp.shape(errors) != batch.reward.shape:
+            raise UsageError(f"An update must give one error for each transition, but gives shape {jnp.shape(errors)}.")
+        if not isinstance(changed := replay.with_errors(batch, errors), Replay):
+            raise UsageError(f"{type(replay).__name__}.with_errors must return the replay.")
+        return (learner, changed), metrics
+
+    n = n_updates * replay.is_ready
+    (learner, replay), metrics = repeat(draw_and_update, (learner, replay), key, n)
+    return learner, replay, metrics | {N_OPTIMIZER_STEPS.tag: jnp.int32(n)}
 
 
 def mean_where(values: PerSample, mask: Array) -> Scalar:

@@ -12,12 +12,12 @@ from traxel.models.model import Tree
 from traxel.rl.collectors.collector import Collector, round_keys
 from traxel.rl.collectors.compiled import FusedEpoch
 from traxel.rl.experience.experience import Epoch, Experience, FusedCall, Pace
-from traxel.rl.replay.ring import Replay
+from traxel.rl.replay.ring import ReplayState
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import Transitions
 from traxel.rl.tracking import reports
 from traxel.rl.tracking.metrics import REPLAY_SIZE
-from traxel.rl.types import EpisodeTotals, ReplayAlgorithm, Rollout, in_a_row
+from traxel.rl.types import EpisodeTotals, Metrics, ReplayAlgorithm, Rollout, in_a_row
 from traxel.seeds import KeyData
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.checkpoints.logs import Log
@@ -55,6 +55,8 @@ class ReplayedExperience(Experience):
             restore_replay(self._store, checkpoint, episodes_go_on)
             return learner
         self._store.fill(self._prefill() if self._prefill else ())
+        if checkpoint:
+            self._store.restore_beside_other_rows(under("replay", checkpoint.source))
         if checkpoint and not self._prefill:
             logger.info("Going online with an empty replay buffer. To keep the dataset in it, set prefill_dataset.")
         if self._prefill and not checkpoint:
@@ -103,24 +105,32 @@ class ReplayedExperience(Experience):
                 "n_trajectories_per_epoch, raise replay_capacity, or cut episodes with max_timestep."
             )
 
-    def _add(self, model_state: Tree, replay: Replay, rollout: Rollout, totals: EpisodeTotals) -> Tree:
-        replay, *new = self._store.ring.add(replay, rollout)
+    def _add(self, model_state: Tree, replay: ReplayState, rollout: Rollout, totals: EpisodeTotals) -> Tree:
+        replay, *new = self._store.binding.add(replay, rollout)
         model_state = self._algorithm.observe(model_state, in_a_row(rollout.observation))
         report = reports.of_collecting(rollout, totals, self._should_keep_play)
         return model_state, replay, report, *(new if self._store.is_on_host else ())
 
     def _learn(
-        self, learner: Learner, replay: Replay, key: KeyData, clock: Clock
-    ) -> tuple[Learner, Replay, reports.Report]:
-        learner, replay, metrics = self._algorithm.learn(learner, replay, as_key(key), clock)
+        self, learner: Learner, replay: ReplayState, key: KeyData, clock: Clock
+    ) -> tuple[Learner, ReplayState, reports.Report]:
+        learner, replay, metrics = learn_from(self._algorithm, self._store, learner, replay, key, clock)
         return learner, replay, reports.of_replay_learning(metrics | {REPLAY_SIZE.tag: replay.size})
 
     def _consume(
-        self, learner: Learner, replay: Replay, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock
-    ) -> tuple[Learner, Replay, reports.Report]:
+        self, learner: Learner, replay: ReplayState, rollout: Rollout, totals: EpisodeTotals, key: KeyData, clock: Clock
+    ) -> tuple[Learner, ReplayState, reports.Report]:
         model_state, replay, collected = self._add(learner.model_state, replay, rollout, totals)
         learner, replay, learned = self._learn(learner._replace(model_state=model_state), replay, key, clock)
         return learner, replay, collected._replace(metrics=learned.metrics, has_learned=learned.has_learned)
+
+
+def learn_from(
+    algorithm: ReplayAlgorithm, store: ReplayStore, learner: Learner, replay: ReplayState, key: KeyData, clock: Clock
+) -> tuple[Learner, ReplayState, Metrics]:
+    """Lends the algorithm the buffer as a `Replay`."""
+    learner, changed, metrics = algorithm.learn(learner, store.binding.bind(replay), as_key(key), clock)
+    return learner, store.binding.contents_of(changed, "A ReplayAlgorithm's learn"), metrics
 
 
 def restore_replay(store: ReplayStore, checkpoint: Checkpoint, episodes_go_on: bool) -> None:

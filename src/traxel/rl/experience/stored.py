@@ -15,16 +15,16 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.collectors.collector import round_keys
 from traxel.rl.experience.experience import Epoch, Experience, Pace
-from traxel.rl.experience.replayed import observe_replay
-from traxel.rl.replay.ring import Replay
+from traxel.rl.experience.replayed import learn_from, observe_replay
+from traxel.rl.replay.ring import ReplayState
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import Transitions
 from traxel.rl.tracking import reports
 from traxel.rl.types import ReplayAlgorithm
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
-from traxel.trainer.distributed.devices import Devices, as_key
-from traxel.trainer.named_arrays import under
+from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.named_arrays import to_named, under
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 
@@ -81,7 +81,9 @@ class StoredExperience(Experience):
         saved = under("replay", checkpoint.source)
         self.is_as_saved = saved["checksum"] == self._checksum
         if self.is_as_saved and saved["capacity"] == self._store.ring.capacity:
-            self._store.restore_priorities(saved)
+            self._store.restore_beside_same_rows(saved)
+        else:
+            self._store.restore_beside_other_rows(saved)
         return learner
 
     def state(self) -> Tree:
@@ -90,7 +92,9 @@ class StoredExperience(Experience):
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
         if (shards := self._shard_schedule.shards_at(self._seed, epoch)) != self._shards:
             jax.block_until_ready(learner)  # The last epoch may still be reading the observations.
+            saved = to_named(self._store.state() | {"priorities": None})
             self._load(shards)
+            self._store.restore_beside_other_rows(saved)
         keys = round_keys(self._seed, "learning", epoch, self._pace.n_rounds)
         learner, self._store.replay, report = self._learn(learner, self._store.replay, keys, clock)
         return Epoch(learner, self._pace.epoch_size, [report])
@@ -105,9 +109,10 @@ class StoredExperience(Experience):
 
         self._store.fill(map(summed, itertools.chain.from_iterable(map(self._read_shard, shards))))
 
-    def _learn_rounds(self, learner: Learner, replay: Replay, keys: KeyData, clock: Clock) -> Tree:
-        def take_round(state: tuple[Learner, Replay], inputs: tuple[KeyData, Array]) -> Tree:
-            learner, replay, metrics = self._algorithm.learn(*state, as_key(inputs[0]), clock._replace(step=inputs[1]))
+    def _learn_rounds(self, learner: Learner, replay: ReplayState, keys: KeyData, clock: Clock) -> Tree:
+        def take_round(state: tuple[Learner, ReplayState], inputs: tuple[KeyData, Array]) -> Tree:
+            now = clock._replace(step=inputs[1])
+            learner, replay, metrics = learn_from(self._algorithm, self._store, *state, inputs[0], now)
             return (learner, replay), metrics
 
         steps = clock.step + jnp.arange(len(keys), dtype=jnp.float32) * self._pace.round_size

@@ -19,7 +19,7 @@ Indices = Int[Array, " batch"]
 _N_TRIES = 4
 
 
-class Replay(NamedTuple):
+class ReplayState(NamedTuple):
     """The state of a replay buffer.
 
     Attributes:
@@ -29,6 +29,7 @@ class Replay(NamedTuple):
       n_laps: How often the cursor has gone round.
       size: How many rows before the cursor are in use.
       tails: As in `Layout`.
+      own: The state of a user's `Replay`.
     """
 
     transitions: Transitions
@@ -38,6 +39,7 @@ class Replay(NamedTuple):
     size: Tree
     tails: Tree
     priorities: Priorities | None
+    own: Tree = ()
 
     @property
     def split_fields(self) -> tuple[str, ...]:
@@ -45,14 +47,7 @@ class Replay(NamedTuple):
 
 
 class NStepTransitions(NamedTuple):
-    """What followed an action for up to n steps, but never beyond its episode's end.
-
-    Attributes:
-      observation, next_observation: Windows of history, as the policy takes them.
-      reward: The discounted sum on the way.
-      discount: What the value of `next_observation` is worth; 0 after a termination.
-      is_whole: False for a draw that must be given no weight, since part of it is not in the replay.
-    """
+    """The first fields of a `Batch`."""
 
     observation: Tree
     action: Array
@@ -78,7 +73,7 @@ class Ring:
     read_from_host: Callable[[Array], Tree] | None = None
     keeps_positions: bool = False
 
-    def add(self, replay: Replay, rollout: Rollout) -> tuple[Replay, Indices, Tree]:
+    def add(self, replay: ReplayState, rollout: Rollout) -> tuple[ReplayState, Indices, Tree]:
         """Also returns indices and observations, for a caller that keeps those. Some indices are beyond the end."""
         transitions, offsets, n_rows, tails = lay_out(rollout, replay.tails, jnp, self._positions(replay, rollout))
         nowhere = jnp.iinfo(jnp.int32).max
@@ -87,7 +82,7 @@ class Ring:
         is_step = transitions.is_step
         before = jnp.where(is_step, (indices - transitions.previous_offset) % self.capacity, nowhere)
         n_laps, cursor = jnp.divmod(replay.cursor + n_rows, self.capacity)
-        replay = Replay(
+        replay = ReplayState(
             jax.tree.map(lambda old, new: old.at[indices].set(new, mode="drop"), replay.transitions, stored),
             replay.next_offset.at[indices].set(0, mode="drop").at[before].set(transitions.previous_offset, mode="drop"),
             cursor,
@@ -95,10 +90,11 @@ class Ring:
             jnp.minimum(replay.size + n_rows, self.capacity),
             tails,
             replay.priorities and replay.priorities.updated(indices, is_step * replay.priorities.largest),
+            replay.own,
         )
         return replay, indices, transitions.observation
 
-    def draw_uniformly(self, replay: Replay, key: PRNGKeyArray, n: int) -> Indices:
+    def draw_uniformly(self, replay: ReplayState, key: PRNGKeyArray, n: int) -> Indices:
         """An episode's first row is no transition, so each draw has a few tries."""
         shares = quick_bits(key, _N_TRIES * n).reshape(_N_TRIES, n)
         tries = self.indices_at(replay, (shares % jnp.maximum(replay.size, 1).astype(jnp.uint32)).astype(jnp.int32))
@@ -107,7 +103,9 @@ class Ring:
             indices = jnp.where(is_step[index], tries[index], indices)
         return indices
 
-    def n_step_transitions(self, replay: Replay, indices: Indices, gamma: float, n_steps: int = 1) -> NStepTransitions:
+    def n_step_transitions(
+        self, replay: ReplayState, indices: Indices, gamma: float, n_steps: int = 1
+    ) -> NStepTransitions:
         transitions, end = replay.transitions, indices
         reward, discount = transitions.reward[indices], jnp.full(len(indices), gamma, jnp.float32)
         for _ in range(n_steps - 1):
@@ -121,13 +119,13 @@ class Ring:
             observation, transitions.action[indices], reward, discount, self.windows(replay, end)[0], is_whole
         )
 
-    def before(self, replay: Replay, indices: Indices) -> tuple[Tree, Bool[Array, " batch"]]:
+    def before(self, replay: ReplayState, indices: Indices) -> tuple[Tree, Bool[Array, " batch"]]:
         """Returns the windows in which these transitions' actions were chosen, and which are whole."""
         previous, is_there = self._step_back(replay, indices)
         windows, is_whole = self.windows(replay, previous)
         return windows, is_whole & is_there & (replay.transitions.previous_offset[indices] > 0)
 
-    def windows(self, replay: Replay, indices: Indices) -> tuple[Tree, Bool[Array, " batch"]]:
+    def windows(self, replay: ReplayState, indices: Indices) -> tuple[Tree, Bool[Array, " batch"]]:
         """Returns the windows that end in these rows, just as `ObservationHistory` made them, and which are whole."""
         chain, is_whole = [indices], jnp.ones(len(indices), bool)
         for _ in range(self.history_length - 1):
@@ -140,14 +138,14 @@ class Ring:
             return StepWindow(observations, transitions.action[rows], transitions.position[indices]), is_whole
         return observations, is_whole
 
-    def previous(self, replay: Replay, indices: Indices) -> Indices:
+    def previous(self, replay: ReplayState, indices: Indices) -> Indices:
         return self._step_back(replay, indices)[0]
 
-    def indices_at(self, replay: Replay, ages: Array) -> Array:
+    def indices_at(self, replay: ReplayState, ages: Array) -> Array:
         """The newest row has age 0. The same function turns indices into ages."""
         return (replay.cursor - 1 - ages) % self.capacity
 
-    def _positions(self, replay: Replay, rollout: Rollout) -> Tree:
+    def _positions(self, replay: ReplayState, rollout: Rollout) -> Tree:
         if not self.keeps_positions:
             return ()
         latest = replay.transitions.position[(replay.cursor - replay.tails) % self.capacity]
@@ -156,7 +154,7 @@ class Ring:
             lambda at, done: (jnp.where(done, 0, at + 1), at), first, rollout.terminated | rollout.truncated
         )[1]
 
-    def _step_back(self, replay: Replay, indices: Indices) -> tuple[Indices, Bool[Array, " batch"]]:
+    def _step_back(self, replay: ReplayState, indices: Indices) -> tuple[Indices, Bool[Array, " batch"]]:
         """An episode's first row is its own predecessor."""
         previous_offset = replay.transitions.previous_offset[indices]
         is_there = (previous_offset >= START) & (self.indices_at(replay, indices) + previous_offset < replay.size)

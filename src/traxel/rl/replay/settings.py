@@ -1,11 +1,14 @@
-"""The settings of every trainer that has a replay buffer."""
+"""What a user sets of a replay buffer, and what an algorithm asks of one."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Any
 
 from traxel.errors import UsageError
 from traxel.settings import checks
-from traxel.settings.checks import OptionalCount, OptionalPath, Settings
+from traxel.settings.checks import Count, Fraction, Natural, OptionalCount, OptionalPath, Settings
+from traxel.trainer.schedules.scheduled import Schedulable
+
+_MOST_RETURN_STEPS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +22,7 @@ class ReplaySettings(Settings):
       prefill_dataset: Fills the replay buffer before collection starts.
       n_resident_shards: How many shards of a DQN Replay dataset are in memory at once; 2 by default.
       redraw_every_n: The period, in epochs, at which others take their place; 250 by default.
+      replay: A subclass of `Replay`, or one that is ready-made, to change what is added or how batches are drawn.
     """
 
     replay_capacity: OptionalCount = None
@@ -27,8 +31,40 @@ class ReplaySettings(Settings):
     prefill_dataset: OptionalPath = None
     n_resident_shards: OptionalCount = None
     redraw_every_n: OptionalCount = None
+    replay: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dataset and self.prefill_dataset:
             raise UsageError("prefill_dataset is for a run that collects, and with a dataset none does. Give only one.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplaySpec(Settings):
+    """The replay buffer that a `ReplayAlgorithm` asks for.
+
+    Attributes:
+      batch_size: Transitions in one update.
+      gamma, n_step_return: A batch's discount, and how many rewards it sums.
+      min_replay_size: The buffer is ready once it holds this many observations, or a whole dataset.
+      priority_exponent: Above 0, draws are in proportion to |error| to this power.
+      importance_exponent: How fully a batch's weights correct for that, from 0 to 1.
+      default_capacity: For a user who gives no `replay_capacity`.
+      default_replay: A `Replay` that the algorithm needs. A user's own must then be of its class.
+    """
+
+    batch_size: Count
+    gamma: Fraction = 0.99
+    n_step_return: Count = 1
+    min_replay_size: Natural = 0
+    priority_exponent: Fraction = 0.0
+    importance_exponent: Schedulable = 0.5
+    default_capacity: Count = 100_000
+    default_replay: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_step_return > _MOST_RETURN_STEPS:
+            raise UsageError(f"n_step_return must be at most {_MOST_RETURN_STEPS}, but is {self.n_step_return:,}.")
+        if isinstance(self.importance_exponent, float):
+            checks.number(0, 1)("importance_exponent", self.importance_exponent)

@@ -12,9 +12,12 @@ from traxel.models.model import Tree
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.gaps import RowsLeft
+from traxel.rl.replay.own_state import Move, restored
 from traxel.rl.replay.priorities import Priorities
-from traxel.rl.replay.ring import Replay, Ring
+from traxel.rl.replay.replay import Binding, Replay
+from traxel.rl.replay.ring import ReplayState, Ring
 from traxel.rl.replay.room import check_replay_fits, n_bytes_of
+from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.transitions import StoredTransitions, Transitions, take
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, to_named, under
@@ -34,10 +37,11 @@ class ReplayStore:
 
     Attributes:
       ring: The pure functions.
+      binding: The same as a `Replay`, with the user's hooks.
       replay: The state on the devices. Whoever runs those functions puts their result back here.
     """
 
-    replay: Replay
+    replay: ReplayState
 
     def __init__(
         self,
@@ -47,7 +51,8 @@ class ReplayStore:
         capacity: int,
         location: str,
         n_envs: int,
-        is_prioritized: bool,
+        spec: ReplaySpec,
+        hooks: Replay | None = None,
         step_window: int | None = None,
         fix: str = "Lower replay_capacity.",
     ) -> None:
@@ -55,6 +60,7 @@ class ReplayStore:
 
         `step_window` makes the windows `StepWindow`s of that length, and not those of the network.
         """
+        is_prioritized = bool(spec.priority_exponent)
         self._keeps_positions = bool(step_window) or network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
@@ -78,6 +84,8 @@ class ReplayStore:
             self._read_from_host if self.is_on_host else None,
             self._keeps_positions,
         )
+        self.binding = Binding(hooks or Replay(), self.ring, spec)
+        self._initial_state = devices.jit(lambda replay: self.binding.bind(replay).initial_state())
         self._host_observations: Tree = None
         self._piece_rows = min(math.ceil(_PIECE_BYTES / row_bytes), _MOST_PIECE_ROWS, capacity)
         self._take = devices.jit(take)
@@ -102,15 +110,17 @@ class ReplayStore:
         n_laps, cursor = map(np.int32, divmod(end, capacity))
         priorities = Priorities.of(transitions.is_step.astype(np.float32)) if self._is_prioritized else None
         tails = np.zeros(self._n_envs, np.int32)
-        replay = Replay(transitions, next_offset, cursor, n_laps, np.int32(size), tails, priorities)
+        replay = ReplayState(transitions, next_offset, cursor, n_laps, np.int32(size), tails, priorities)
         self.replay = self._devices.place(replay)
+        if self.binding.overrides("initial_state"):
+            self.replay = self.replay._replace(own=self._initial_state(self.replay))
 
     def state(self) -> dict[str, Any]:
         """What a resume needs beside the transitions."""
         span = self.span()
         where = {"first_row": np.int64(span.start), "capacity": np.int64(self.ring.capacity)}
-        priorities = self.replay.priorities
-        return where | {"tails": self.replay.tails, "priorities": priorities and priorities.to_saved()}
+        priorities = self.replay.priorities and self.replay.priorities.to_saved()
+        return where | {"tails": self.replay.tails, "priorities": priorities, "own": self.replay.own}
 
     def restore(
         self, saved: NamedArrays, segments: Iterable[tuple[int, NamedArrays]], end_row: int, episodes_go_on: bool
@@ -120,9 +130,9 @@ class ReplayStore:
         left = RowsLeft(span)
         self.fill(left.close_up((start, self._as_transitions(rows)) for start, rows in segments), span.start)
         if left.count == len(span) and saved["capacity"] == capacity:
-            self.restore_priorities(saved)
+            self.restore_beside_same_rows(saved)
         else:
-            self._carry_priorities_over(saved, left.saved_rows()[-capacity:])
+            self.restore_beside_other_rows(saved, left.saved_rows()[-capacity:])
         if left.count < len(span):
             # The rows have moved, and a log's rows never change. Whole laps give them new numbers at the same indices.
             n_laps = int(self.replay.n_laps) + math.ceil((end_row - self.span().start) / capacity)
@@ -130,22 +140,31 @@ class ReplayStore:
         if episodes_go_on:
             self.replay = self.replay._replace(tails=self._devices.place(left.moved_tails(saved["tails"])))
 
-    def restore_priorities(self, saved: NamedArrays) -> None:
-        """Needs every row at the index that it was saved from."""
+    def restore_beside_same_rows(self, saved: NamedArrays) -> None:
+        """Restores the priorities and the user's state. It needs every row at the index that it was saved from."""
+        self._restore_own(saved, None)
         if self._is_prioritized and (named := under("priorities", saved)):
             priorities = Priorities.from_saved(named, self.ring.capacity)
             self.replay = self.replay._replace(priorities=self._devices.place(priorities))
 
-    def _carry_priorities_over(self, saved: NamedArrays, saved_rows: Any) -> None:
-        """`saved_rows` are the numbers under which the present rows were saved."""
-        if self.replay.priorities and (named := under("priorities", saved)):
-            old, span = Priorities.from_saved(named, int(saved["capacity"])), self.span()
+    def restore_beside_other_rows(self, saved: NamedArrays, saved_rows: Any = None) -> None:
+        """`saved_rows` are the numbers under which the present rows were saved, or None if they are all new."""
+        move, span = Move(int(saved.get("capacity", 0))), self.span()
+        if saved_rows is not None:
+            indices = np.arange(span.start, span.stop) % self.ring.capacity
+            move = Move(move.old_capacity, saved_rows % move.old_capacity, indices)
+        self._restore_own(saved, move)
+        if saved_rows is not None and self.replay.priorities and (named := under("priorities", saved)):
+            old = Priorities.from_saved(named, move.old_capacity)
             # So far a transition has 1, and any other row 0.
             values = np.array(self.replay.priorities.levels[0]).ravel()[: self.ring.capacity]
-            indices = np.arange(span.start, span.stop) % self.ring.capacity
-            values[indices] *= old.levels[0].ravel()[saved_rows % saved["capacity"]]
+            values[move.indices] *= old.levels[0].ravel()[move.old_indices]
             priorities = Priorities.of(values)._replace(largest=old.largest)
             self.replay = self.replay._replace(priorities=self._devices.place(priorities))
+
+    def _restore_own(self, saved: NamedArrays, move: Move | None) -> None:
+        own = restored({"own": self.replay.own}, saved, self.ring.capacity, move)["own"]
+        self.replay = self.replay._replace(own=self._devices.place(own))
 
     def keep_on_host(self, indices: Any, observations: Tree) -> None:
         """Takes what `Ring.add` returned."""
@@ -165,7 +184,9 @@ class ReplayStore:
             yield to_named(StoredTransitions(*self.transitions_at(rows)))
 
     def transitions_at(self, rows: Any) -> Transitions:
-        """Takes at most one piece of rows."""
+        if len(rows) > self._piece_rows:
+            pieces = map(self.transitions_at, np.split(rows, range(self._piece_rows, len(rows), self._piece_rows)))
+            return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
         indices = np.int32(rows % self.ring.capacity)
         # Always asking for as many keeps to one compiled program.
         padded = jax.device_get(self._take(self.replay.transitions, np.resize(indices, self._piece_rows)))

@@ -81,7 +81,7 @@ def lay_out(rollout: Rollout, tails: Any, xp: Any, positions: Any = ()) -> Layou
         rollout.next_observation, rollout.action, rollout.reward, rollout.terminated, rollout.truncated, own - before
     )
     opening = xp.concatenate([xp.minimum(tails[None], START), xp.zeros_like(own[1:])])
-    starts = Transitions(rollout.observation, *map(xp.zeros_like, steps[1:-1]))
+    starts = Transitions(rollout.observation, *jax.tree.map(xp.zeros_like, steps[1:-1]))
     starts = starts._replace(previous_offset=opening, position=positions)
     steps = steps._replace(position=jax.tree.map(lambda before: before + 1, positions))
     n_rows = own[-1, -1] + 1

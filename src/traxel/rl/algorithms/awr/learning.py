@@ -12,11 +12,11 @@ from traxel.models.model import Tree
 from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.algorithms.cloning.learning import imitation_loss
 from traxel.rl.algorithms.returns import td_lambda_returns
-from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.algorithms.updates import learn_from_batches, mean_where
 from traxel.rl.networks.kinds import PolicyAndValue
-from traxel.rl.replay.ring import Indices, Replay, Ring
+from traxel.rl.replay.replay import Batch, Replay
 from traxel.rl.tracking.metrics import N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
-from traxel.rl.types import Metrics, ReplayAlgorithm
+from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
@@ -24,7 +24,8 @@ from traxel.trainer.tracking.metrics import Metric
 
 ByAge = Float[Array, " row"]
 """A number for each row of the replay buffer, the newest first."""
-Loss = Callable[[Tree, Tree, Indices, PRNGKeyArray | None], tuple[Scalar, Tree]]
+Loss = Callable[[Tree, Tree, Batch, PRNGKeyArray | None], tuple[Scalar, tuple[Tree, PerSample | None]]]
+"""Also gives the model state, and errors for the replay."""
 
 _PARTS = {"actor": ("torso", "policy_head"), "critic": ("value_torso", "value_head")}
 _VALUE_BATCH = 512
@@ -70,11 +71,10 @@ def advantage_weights(advantage: Array, mask: Array, beta: float, clip: float) -
 
 @dataclasses.dataclass(frozen=True)
 class AWRLearning:
-    """Binds AWR's functions to a network of two towers, an optimizer for each, a ring and settings."""
+    """Binds AWR's functions to a network of two towers, an optimizer for each, and settings."""
 
     network: PolicyAndValue
     optimizers: dict[str, Optimizer]
-    ring: Ring
     settings: AWRSettings
 
     def algorithm(self) -> ReplayAlgorithm:
@@ -92,13 +92,14 @@ class AWRLearning:
         self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
         settings, (critic_key, actor_key) = self.settings, jax.random.split(key)
-        returns, _, _ = self.assess(learner, replay)
+        reading_key = jax.random.fold_in(key, 2)
+        returns, _, _ = self.assess(learner, replay, reading_key)
         critic_loss = functools.partial(self.critic_loss, replay, returns)
-        learner, critic = self.fit("critic", critic_loss, learner, replay, critic_key, clock, settings.n_critic_updates)
-        _, advantage, is_step = self.assess(learner, replay)
+        learner, replay, critic = self.fit("critic", critic_loss, learner, replay, critic_key, clock)
+        _, advantage, is_step = self.assess(learner, replay, reading_key)
         weight = advantage_weights(advantage, is_step, settings.beta, settings.weight_clip)
         actor_loss = functools.partial(self.actor_loss, replay, weight, clock)
-        learner, actor = self.fit("actor", actor_loss, learner, replay, actor_key, clock, settings.n_actor_updates)
+        learner, replay, actor = self.fit("actor", actor_loss, learner, replay, actor_key, clock)
         n_updates = settings.n_critic_updates + settings.n_actor_updates
         learner = learner._replace(extras={"n_updates": learner.extras["n_updates"] + n_updates})
         mean = mean_where(advantage, is_step)
@@ -116,38 +117,34 @@ class AWRLearning:
             },
         )
 
-    def assess(self, learner: Learner, replay: Replay) -> tuple[ByAge, ByAge, Array]:
+    def assess(self, learner: Learner, replay: Replay, key: PRNGKeyArray) -> tuple[ByAge, ByAge, Array]:
         """Returns the TD(lambda) return and the advantage of each row's transition, and whether it has one."""
-        ages, values = jnp.arange(self.ring.capacity), self.values(learner, replay)
-        indices = self.ring.indices_at(replay, ages)
-        previous_offset, next_offset = replay.transitions.previous_offset[indices], replay.next_offset[indices]
-        discount = jnp.where(replay.transitions.terminated[indices], 0, self.settings.gamma)
-        successor = jnp.where(next_offset > 0, ages - next_offset, -1)
-        reward = replay.transitions.reward[indices]
-        returns = td_lambda_returns(reward, discount, values, successor, self.settings.lambda_)
-        advantage = returns - values.at[ages + previous_offset].get(mode="clip")
-        return returns, advantage, (previous_offset > 0) & (ages + previous_offset < replay.size)
+        indices, values = replay.indices_at(jnp.arange(replay.capacity)), self.values(learner, replay, key)
+        steps = replay.read(indices, key)
+        (previous, is_step), (following, goes_on) = replay.previous(indices), replay.following(indices)
+        successor = jnp.where(goes_on, replay.ages_of(following), -1)
+        returns = td_lambda_returns(steps.reward, steps.discount, values, successor, self.settings.lambda_)
+        return returns, returns - values[replay.ages_of(previous)], is_step
 
-    def values(self, learner: Learner, replay: Replay) -> ByAge:
+    def values(self, learner: Learner, replay: Replay, key: PRNGKeyArray) -> ByAge:
         """Works through the part of the replay that is in use, a batch at a time."""
-        n = min(_VALUE_BATCH, self.ring.capacity)
+        n = min(_VALUE_BATCH, replay.capacity)
 
         def fill_in(index: Array, values: ByAge) -> ByAge:
-            start = jnp.minimum(index * n, self.ring.capacity - n)
-            windows, _ = self.ring.windows(replay, self.ring.indices_at(replay, start + jnp.arange(n)))
-            batch = self.network.apply(learner.weights, learner.model_state, windows).value
+            start = jnp.minimum(index * n, replay.capacity - n)
+            steps = replay.read(replay.indices_at(start + jnp.arange(n)), jax.random.fold_in(key, index))
+            batch = self.network.apply(learner.weights, learner.model_state, steps.next_observation).value
             return jax.lax.dynamic_update_slice(values, batch * learner.model_state["value_scale"], (start,))
 
-        return jax.lax.fori_loop(0, (replay.size + n - 1) // n, fill_in, jnp.zeros(self.ring.capacity, jnp.float32))
+        return jax.lax.fori_loop(0, (replay.size + n - 1) // n, fill_in, jnp.zeros(replay.capacity, jnp.float32))
 
     def critic_loss(
-        self, replay: Replay, returns: ByAge, weights: Tree, state: Tree, indices: Indices, key: PRNGKeyArray | None
-    ) -> tuple[Scalar, Tree]:
+        self, replay: Replay, returns: ByAge, weights: Tree, state: Tree, batch: Batch, key: PRNGKeyArray | None
+    ) -> tuple[Scalar, tuple[Tree, PerSample]]:
         """The mean of (V - G)^2 / 2, in units of `value_scale`."""
-        windows, is_whole = self.ring.before(replay, indices)
-        _, value, changed = self.network.apply(weights, state, windows, key)
-        error = value - returns[self.ring.indices_at(replay, indices)] / state["value_scale"]
-        return mean_where(error**2 / 2, is_whole), changed
+        _, value, changed = self.network.apply(weights, state, batch.observation, key)
+        error = value - returns[replay.ages_of(batch.indices)] / state["value_scale"]
+        return batch.mean(error**2 / 2), (changed, error * state["value_scale"])
 
     def actor_loss(
         self,
@@ -156,41 +153,42 @@ class AWRLearning:
         clock: Clock,
         weights: Tree,
         state: Tree,
-        indices: Indices,
+        batch: Batch,
         key: PRNGKeyArray | None,
-    ) -> tuple[Scalar, Tree]:
-        windows, is_whole = self.ring.before(replay, indices)
-        parameters, _, changed = self.network.apply(weights, state, windows, key)
-        counts = weight[self.ring.indices_at(replay, indices)]
-        losses = imitation_loss(self.network.distribution, parameters, replay.transitions.action[indices], counts)
+    ) -> tuple[Scalar, tuple[Tree, None]]:
+        parameters, _, changed = self.network.apply(weights, state, batch.observation, key)
+        counts = weight[replay.ages_of(batch.indices)]
+        losses = imitation_loss(self.network.distribution, parameters, batch.action, counts)
         if self.settings.entropy_weight:
             losses -= value_at(self.settings.entropy_weight, clock) * self.network.distribution.entropy(parameters)
-        return mean_where(losses, is_whole), changed
+        return batch.mean(losses), (changed, None)
 
     def fit(
-        self, part: str, loss: Loss, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock, n_updates: int
-    ) -> tuple[Learner, Metrics]:
+        self, part: str, loss: Loss, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
+    ) -> tuple[Learner, Replay, Metrics]:
         """Trains the actor or the critic. Its loss is measured on one and the same batch before and after."""
-        optimizer, (tower, _), batch_size = self.optimizers[part], _PARTS[part], self.settings.batch_size
+        optimizer, (tower, _), settings = self.optimizers[part], _PARTS[part], self.settings
+        n_updates = settings.n_actor_updates if part == "actor" else settings.n_critic_updates
 
-        def update(carried: tuple[Tree, Tree, Tree], key: PRNGKeyArray) -> tuple[Tree, Metrics]:
+        def update(carried: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, PerSample | None, Metrics]:
             own, tower_state, slots = carried
-            state, batch = learner.model_state | {tower: tower_state}, self.ring.draw_uniformly(replay, key, batch_size)
-            own, slots, changed, metrics = optimizer.update(
-                own, slots, clock, lambda own: loss(learner.weights | own, state, batch, jax.random.fold_in(key, 1))
+            state = learner.model_state | {tower: tower_state}
+            own, slots, (changed, errors), metrics = optimizer.update(
+                own, slots, clock, lambda own: loss(learner.weights | own, state, batch, key)
             )
-            return (own, changed[tower], slots), metrics
+            return (own, changed[tower], slots), errors, metrics
 
         start = {name: learner.weights[name] for name in _PARTS[part]}, learner.model_state[tower], learner.slots[part]
-        (own, tower_state, slots), metrics = repeat(update, start, key, n_updates)
+        (own, tower_state, slots), replay, metrics = learn_from_batches(update, start, replay, key, clock, n_updates)
+        del metrics[N_OPTIMIZER_STEPS.tag]
         trained = learner._replace(
             weights=learner.weights | own,
             model_state=learner.model_state | {tower: tower_state},
             slots=learner.slots | {part: slots},
         )
-        batch = self.ring.draw_uniformly(replay, jax.random.fold_in(key, n_updates), batch_size)
+        batch = replay.sample(jax.random.fold_in(key, n_updates), settings.batch_size, clock)
         pre, post = (loss(each.weights, each.model_state, batch, None)[0] for each in (learner, trained))
         metrics |= {"loss_pre": pre, "loss_post": post, "loss_reduction": (pre - post) / (jnp.abs(pre) + 1e-12)}
         if optimizer.learning_rate is not None:
             metrics["learning_rate"] = value_at(optimizer.learning_rate, clock)
-        return trained, {_FIT_METRICS[part][name].tag: value for name, value in metrics.items()}
+        return trained, replay, {_FIT_METRICS[part][name].tag: value for name, value in metrics.items()}

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-from gymnasium.spaces import Box
-
 from traxel.errors import UsageError
 from traxel.rl.algorithms.awr.learning import METRICS, AWRLearning
 from traxel.rl.algorithms.awr.settings import AWRSettings
 from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.distributions import distribution_for
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
-from traxel.rl.replay.settings import ReplaySettings
-from traxel.rl.replay_trainer import ReplayTrainer
-from traxel.rl.trainer import RLSettings
+from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
@@ -25,7 +23,7 @@ _DEFAULT_STD = 0.4
 _STEPS_BETWEEN_COUNTS = 8
 
 
-class AWR(ReplayTrainer):
+class AWR(PolicyBasedTrainer):
     """Advantage-weighted regression.
 
     Its arguments are `PolicyBasedTrainer`'s, and the fields of `AWRSettings`, `ReplaySettings` and `RLSettings`.
@@ -40,17 +38,17 @@ class AWR(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         awr: AWRSettings,
-        replay: ReplaySettings,
+        replay_settings: ReplaySettings,
         shared: RLSettings,
     ) -> None:
         self._own_settings = awr
-        super().__init__(train_env, eval_env, output_dir, shared, replay)
+        super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
 
     def solve(self, problem: Problem) -> Solution:
-        given, is_box = self._own_settings, isinstance(problem.action_space, Box)
-        if given.learn_std and not is_box:
-            raise UsageError(f"learn_std is for Box actions, and these are {problem.action_space}. Leave it out.")
-        std = given.initial_std or (_DEFAULT_STD if is_box else None)
+        given, has_box = self._own_settings, bool(distribution_for(problem.action_space).n_shared)
+        if given.learn_std and not has_box:
+            raise UsageError(f"learn_std is for Box actions, and {problem.action_space} has none. Leave it out.")
+        std = given.initial_std or (_DEFAULT_STD if has_box else None)
         network = PolicyAndValue(problem.observation_space, problem.action_space, problem.body, std)
         actor, critic = (
             optimizer_for(network, kind, rate, given.max_gradient_norm, default_rate=default, tower=tower)
@@ -59,19 +57,19 @@ class AWR(ReplayTrainer):
                 ("value_torso", given.critic_optimizer, given.critic_learning_rate, _DEFAULT_CRITIC_RATE),
             ]
         )
-        if is_box and not given.learn_std:
+        if has_box and not given.learn_std:
             actor = actor.freezing("policy_head/log_std")
         rates = {"actor_learning_rate": actor.learning_rate, "critic_learning_rate": critic.learning_rate}
         pace = _choose_pace(problem, given.n_trajectories_per_epoch)
         network.check_batch_fits("n_interactions_per_epoch", pace.round_size)
-        store = self._make_replay(network, pace, _DEFAULT_CAPACITY)
+        replay = ReplaySpec(given.batch_size, given.gamma, default_capacity=_DEFAULT_CAPACITY)
         return Solution(
-            AWRLearning(network, {"actor": actor, "critic": critic}, store.ring, given).algorithm(),
+            AWRLearning(network, {"actor": actor, "critic": critic}, given).algorithm(),
             network,
             pace,
-            flat_values(given) | rates | {"initial_std": std} | self._replay_values(store),
+            flat_values(given) | rates | {"initial_std": std},
             rates,
-            store,
+            replay,
             METRICS,
         )
 

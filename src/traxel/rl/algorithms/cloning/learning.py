@@ -3,15 +3,13 @@
 import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.model import Tree
-from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.algorithms.updates import learn_from_batches
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.kinds import PolicyAlone
-from traxel.rl.replay.ring import Replay, Ring
+from traxel.rl.replay.replay import Batch, Replay
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
@@ -43,8 +41,6 @@ def imitation_loss(distribution: Distribution, parameters: Array, sample: Array,
 class CloningLearning:
     network: PolicyAlone
     optimizer: Optimizer
-    ring: Ring
-    batch_size: int
     n_updates: int
 
     def algorithm(self) -> ReplayAlgorithm:
@@ -57,23 +53,15 @@ class CloningLearning:
     def learn(
         self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
-        def update(learner: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
-            batch = self.ring.draw_uniformly(replay, key, self.batch_size)
-            windows, is_whole = self.ring.before(replay, batch)
-
+        def update(learner: Learner, batch: Batch, key: PRNGKeyArray) -> tuple[Learner, PerSample, Metrics]:
             def loss(weights: Tree) -> tuple[Scalar, Tree]:
-                parameters, _, state = self.network.apply(
-                    weights, learner.model_state, windows, jax.random.fold_in(key, 1)
-                )
-                losses = imitation_loss(self.network.distribution, parameters, replay.transitions.action[batch], 1)
-                return mean_where(losses, is_whole), state
+                parameters, _, state = self.network.apply(weights, learner.model_state, batch.observation, key)
+                losses = imitation_loss(self.network.distribution, parameters, batch.action, 1)
+                return batch.mean(losses), (state, losses)
 
-            weights, slots, state, own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
-            return Learner(weights, state, slots), {
-                CLONING_LOSS.tag: own["loss"],
-                GRADIENTS_L2.tag: own["gradients_l2"],
-            }
+            weights, slots, (state, losses), own = self.optimizer.update(learner.weights, learner.slots, clock, loss)
+            metrics = {CLONING_LOSS.tag: own["loss"], GRADIENTS_L2.tag: own["gradients_l2"]}
+            return Learner(weights, state, slots), losses, metrics
 
-        learner, metrics = repeat(update, learner, key, self.n_updates)
-        metrics |= self.optimizer.rate_metrics(clock.after(self.n_updates))
-        return learner, replay, metrics | {N_OPTIMIZER_STEPS.tag: jnp.int32(self.n_updates)}
+        learner, replay, metrics = learn_from_batches(update, learner, replay, key, clock, self.n_updates)
+        return learner, replay, metrics | self.optimizer.rate_metrics(clock.after(self.n_updates))

@@ -8,9 +8,8 @@ from traxel.rl.algorithms.cloning.settings import CloningSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import PolicyAlone
 from traxel.rl.problem import Problem, Solution, optimizer_for
-from traxel.rl.replay.settings import ReplaySettings
-from traxel.rl.replay_trainer import ReplayTrainer
-from traxel.rl.trainer import RLSettings
+from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
@@ -18,7 +17,7 @@ from traxel.settings.flat import flat_settings, flat_values, typed_as
 _DEFAULT_EPOCH_SIZE = 1000
 
 
-class BehaviorCloning(ReplayTrainer):
+class BehaviorCloning(PolicyBasedTrainer):
     """Learns to take the actions of a dataset: the baseline for offline RL. A step is one update.
 
     Its arguments are `PolicyBasedTrainer`'s, and the fields of `CloningSettings`, `ReplaySettings` and `RLSettings`.
@@ -35,25 +34,25 @@ class BehaviorCloning(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         cloning: CloningSettings,
-        replay: ReplaySettings,
+        replay_settings: ReplaySettings,
         shared: RLSettings,
     ) -> None:
         self._own_settings = cloning
-        super().__init__(train_env, eval_env, output_dir, shared, replay)
+        super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
 
     def solve(self, problem: Problem) -> Solution:
-        if not self._replay_settings.dataset:
+        if not problem.is_offline:
             raise UsageError("BehaviorCloning learns from a dataset alone. Give one. In gin: train_rl.dataset = 'DIR'.")
         given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
         network = PolicyAlone(problem.observation_space, problem.action_space, problem.body)
         optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
-        store = self._make_replay(network, pace, default_capacity=0)
+        replay = ReplaySpec(given.batch_size)
         return Solution(
-            CloningLearning(network, optimizer, store.ring, given.batch_size, pace.round_size).algorithm(),
+            CloningLearning(network, optimizer, pace.round_size).algorithm(),
             network,
             pace,
-            flat_values(given) | {"learning_rate": optimizer.learning_rate} | self._replay_values(store),
+            flat_values(given) | {"learning_rate": optimizer.learning_rate},
             {"The learning rate": optimizer.learning_rate},
-            store,
+            replay,
             METRICS,
         )

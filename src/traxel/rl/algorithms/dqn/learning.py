@@ -10,9 +10,9 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
-from traxel.rl.algorithms.updates import mean_where, repeat
+from traxel.rl.algorithms.updates import learn_from_batches, mean_where
 from traxel.rl.networks.kinds import QNetwork
-from traxel.rl.replay.ring import NStepTransitions, Replay, Ring
+from traxel.rl.replay.replay import Batch, Replay
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
@@ -23,7 +23,6 @@ from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 QValues = Float[Array, "batch action"]
 
-_LEAST_PRIORITY = 1e-6
 _OVERWHELMING = 1e30
 
 METRICS = (
@@ -56,18 +55,12 @@ def conservative_penalty(q: QValues, action: Array) -> PerSample:
     return jax.nn.logsumexp(q, axis=1) - q_of(q, action)
 
 
-def importance_weights(priority: PerSample, exponent: Scalar) -> PerSample:
-    """(1 / priority)^exponent, scaled so that the batch's largest is 1."""
-    return (priority.min() / priority) ** exponent
-
-
 @dataclasses.dataclass(frozen=True)
 class DQNLearning:
-    """Binds DQN's functions to a network, an optimizer, a ring, and settings with their defaults filled in."""
+    """Binds DQN's functions to a network, an optimizer, and settings with their defaults filled in."""
 
     network: QNetwork
     optimizer: Optimizer
-    ring: Ring
     settings: Any
     is_online: bool
 
@@ -95,23 +88,17 @@ class DQNLearning:
     ) -> tuple[Learner, Replay, Metrics]:
         settings = self.settings
         later = clock.after(settings.n_interactions_per_round)
-        n_updates = jnp.where(replay.size >= settings.min_replay_size, settings.n_updates_per_round, 0)
         if period := settings.target_sync_steps:
             # The float step would not tell rounds apart in a long run.
             waited = learner.extras["steps_since_sync"] + settings.n_interactions_per_round
             learner = self.sync_target(learner, waited >= period)
             learner = learner._replace(extras=learner.extras | {"steps_since_sync": waited % period})
-
-        def update(state: tuple[Learner, Tree], key: PRNGKeyArray) -> tuple[tuple[Learner, Tree], Metrics]:
-            learner, priorities, metrics = self.update(state[0], replay._replace(priorities=state[1]), key, clock)
-            return (learner, priorities), metrics
-
-        (learner, priorities), metrics = repeat(update, (learner, replay.priorities), key, n_updates)
-        metrics |= self.optimizer.rate_metrics(later)
-        metrics |= {N_OPTIMIZER_STEPS.tag: n_updates, N_UPDATES.tag: learner.extras["n_updates"]}
+        update = functools.partial(self.update, clock)
+        learner, replay, metrics = learn_from_batches(update, learner, replay, key, clock, settings.n_updates_per_round)
+        metrics |= self.optimizer.rate_metrics(later) | {N_UPDATES.tag: learner.extras["n_updates"]}
         if self.is_online:
             metrics[EXPLORATION_RATE.tag] = value_at(settings.exploration_rate, later)
-        return learner, replay._replace(priorities=priorities), metrics
+        return learner, replay, metrics
 
     def sync_target(self, learner: Learner, is_due: Array) -> Learner:
         """Before the first update it is a plain copy, which also carries a warm start over."""
@@ -122,49 +109,32 @@ class DQNLearning:
         return learner._replace(extras=learner.extras | {"target": target})
 
     def update(
-        self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
-    ) -> tuple[Learner, Tree, Metrics]:
-        settings, priorities = self.settings, replay.priorities
+        self, clock: Clock, learner: Learner, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Learner, PerSample, Metrics]:
+        settings = self.settings
         if settings.target_sync_updates:
             learner = self.sync_target(learner, learner.extras["n_updates"] % settings.target_sync_updates == 0)
-        if priorities is None:
-            indices, weight = self.ring.draw_uniformly(replay, key, settings.batch_size), jnp.ones(settings.batch_size)
-        else:
-            indices, priority = priorities.draw(key, settings.batch_size)
-            weight = importance_weights(priority, value_at(settings.importance_exponent, clock))
-        batch = self.ring.n_step_transitions(replay, indices, settings.gamma, settings.n_step_return)
         next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
         chooser = next_q
         if settings.double:
             chooser = self.network.apply(learner.weights, learner.model_state, batch.next_observation).parameters
         target = td_target(batch.reward, batch.discount, next_q, chooser)
-        loss = functools.partial(self.loss, learner.model_state, batch, target, weight, jax.random.fold_in(key, 1))
+        loss = functools.partial(self.loss, learner.model_state, batch, target, key)
         weights, slots, (model_state, error, metrics), own = self.optimizer.update(
             learner.weights, learner.slots, clock, loss
         )
-        if priorities is not None:
-            new = jnp.where(batch.is_whole, jnp.abs(error), 0) + _LEAST_PRIORITY
-            priorities = priorities.updated(indices, new**settings.priority_exponent)
         extras = learner.extras | {"n_updates": learner.extras["n_updates"] + 1}
         metrics[GRADIENTS_L2.tag] = own["gradients_l2"]
-        return Learner(weights, model_state, slots, extras), priorities, metrics
+        return Learner(weights, model_state, slots, extras), error, metrics
 
     def loss(
-        self,
-        model_state: Tree,
-        batch: NStepTransitions,
-        target: PerSample,
-        weight: PerSample,
-        key: PRNGKeyArray,
-        weights: Tree,
+        self, model_state: Tree, batch: Batch, target: PerSample, key: PRNGKeyArray, weights: Tree
     ) -> tuple[Scalar, tuple[Tree, PerSample, Metrics]]:
         """The mean of weight x (huber or square)(Q - target), plus cql_weight x the mean penalty."""
         q, _, model_state = self.network.apply(weights, model_state, batch.observation, key)
         chosen = q_of(q, batch.action[:, 0])
         error = chosen - target
-        loss = mean_where(
-            weight * (optax.huber_loss(error) if self.settings.loss == "huber" else error**2), batch.is_whole
-        )
+        loss = batch.mean(optax.huber_loss(error) if self.settings.loss == "huber" else error**2)
         metrics = {TD_LOSS.tag: loss, Q_MEAN.tag: mean_where(chosen, batch.is_whole)}
         if self.settings.cql_weight:
             metrics[CQL_LOSS.tag] = mean_where(conservative_penalty(q, batch.action[:, 0]), batch.is_whole)

@@ -3,15 +3,14 @@
 import dataclasses
 from typing import Any
 
-from traxel.errors import UsageError
 from traxel.rl.algorithms.dqn.learning import METRICS, DQNLearning
 from traxel.rl.algorithms.dqn.settings import DQNSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
-from traxel.rl.replay.settings import ReplaySettings
-from traxel.rl.replay_trainer import COLLECTS_NOTHING, ReplayTrainer
-from traxel.rl.trainer import RLSettings
+from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
+from traxel.rl.replay_setup import COLLECTS_NOTHING
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
@@ -24,7 +23,7 @@ _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
 
 
-class DQN(ReplayTrainer):
+class DQN(PolicyBasedTrainer):
     """Deep Q-learning.
 
     Its arguments are `PolicyBasedTrainer`'s, and the fields of `DQNSettings`, `ReplaySettings` and `RLSettings`.
@@ -41,11 +40,11 @@ class DQN(ReplayTrainer):
         output_dir: PathLike | None = None,
         *,
         dqn: DQNSettings,
-        replay: ReplaySettings,
+        replay_settings: ReplaySettings,
         shared: RLSettings,
     ) -> None:
         self._own_settings = dqn
-        super().__init__(train_env, eval_env, output_dir, shared, replay)
+        super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
 
     def solve(self, problem: Problem) -> Solution:
         given = self._own_settings
@@ -56,29 +55,33 @@ class DQN(ReplayTrainer):
         )
         size = settings.n_interactions_per_round
         pace = Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size)
-        store = self._make_replay(network, pace, _DEFAULT_CAPACITY, is_prioritized=bool(given.priority_exponent))
-        if self._replay_settings.dataset:
-            self._refuse_idle(flat_values(given), {"exploration_rate": DQNSettings.exploration_rate}, COLLECTS_NOTHING)
+        if problem.is_offline:
+            idle = {"exploration_rate": DQNSettings.exploration_rate}
+            self._replay_setup.refuse_idle(flat_values(given), idle, COLLECTS_NOTHING)
             settings = dataclasses.replace(settings, min_replay_size=0)
-        elif given.min_replay_size > store.ring.capacity:
-            raise UsageError(
-                f"min_replay_size ({given.min_replay_size}) is more than replay_capacity ({store.ring.capacity}), "
-                "so learning would never start. Lower it."
-            )
+        replay = ReplaySpec(
+            settings.batch_size,
+            settings.gamma,
+            settings.n_step_return,
+            settings.min_replay_size,
+            settings.priority_exponent,
+            settings.importance_exponent or 0.0,
+            _DEFAULT_CAPACITY,
+        )
         return Solution(
-            DQNLearning(network, optimizer, store.ring, settings, is_online=not self._dataset).algorithm(),
+            DQNLearning(network, optimizer, settings, is_online=not problem.is_offline).algorithm(),
             network,
             pace,
-            flat_values(settings) | self._replay_values(store),
+            flat_values(settings),
             {"The learning rate": optimizer.learning_rate},
-            store,
+            replay,
             METRICS,
         )
 
     def _cql_weight(self) -> float:
         """With no play to correct them, the values of actions that a dataset lacks grow without bound."""
-        given, saved = self._own_settings.cql_weight, self._saved_settings
-        if given is not None or not self._dataset:
+        given, saved = self._own_settings.cql_weight, self._replay_setup.saved_settings
+        if given is not None or not self._replay_setup.dataset:
             return given or 0.0
         return float(saved.get("cql_weight", _DEFAULT_CQL_WEIGHT))
 
