@@ -5,6 +5,7 @@ import gzip
 
 import pytest
 
+from tests.support.curricula import Levels
 from tests.support.runs import record_of, small_dqn, small_loop, small_ppo
 from tests.support.worlds import small_simple
 from traxel import UsageError, train_group
@@ -146,3 +147,11 @@ def test_the_profile_of_an_rl_run_holds_an_epoch(tmp_path):
         ppo.run(48)
     (trace,) = tmp_path.glob("profile/**/perfetto_trace.json.gz")
     assert b"PjitFunction" in gzip.decompress(trace.read_bytes())
+
+
+def test_closing_saves_a_call_that_came_after_the_last_step(tmp_path):
+    with small_ppo(Levels, tmp_path) as ppo:
+        ppo.run(16)
+        ppo.call_envs("harder", by=2)
+    with small_ppo(Levels, tmp_path) as ppo:
+        assert ppo.call_envs("level") == [3, 3]

@@ -151,6 +151,7 @@ class PolicyBasedTrainer(Trainer):
             raise UsageError("A run on a dataset has no training environments to call. Leave call_envs out.")
         answers = self._collector.call_envs(checks.text("The method's name", name), args, kwargs)
         self._source.note_statistics()
+        self._run.note_unsaved_work(self.learner)
         return answers
 
     def init_learner(self, key: PRNGKeyArray) -> Learner:

@@ -84,6 +84,10 @@ class Run:
         if self.why_unusable:
             raise UsageError(f"This trainer {self.why_unusable}.")
 
+    def note_unsaved_work(self, learner: Learner) -> None:
+        """Weights that the user has only put in to try them must not replace the trained ones on closing."""
+        self.has_unsaved_work |= learner is self.trained
+
     def note_scores(
         self, step: int, scores: Scores, learner: Learner, make_snapshot: Callable[[], Checkpoint], is_start: bool
     ) -> None:

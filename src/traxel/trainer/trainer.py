@@ -224,8 +224,7 @@ class Trainer(abc.ABC):
         scores: dict[str, float] = {}
         for mode, values in self._score_curves.by_mode(measured).items():
             scores |= {name_of((mode, tag)): number for tag, number in self._log_values(mode, values).items()}
-        # Weights that the user has only put in to try them must not replace the trained ones on closing.
-        run.has_unsaved_work |= self.learner is run.trained
+        run.note_unsaved_work(self.learner)
         if measured or self.eval_curves:
             callbacks.call("on_evaluation", self.step, dict(scores), among=callbacks.with_early_stopping_last())
             self._controls.update(self.step, run.summaries)
