@@ -31,11 +31,11 @@ def traxel(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "gan.py"])
+@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "gan.py", "ppo_kl_penalty.py"])
 def test_each_is_short_and_imports_only_public_names(name):
     text = (EXAMPLES / name).read_text()
     modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}
-    assert len(text.splitlines()) < 100
+    assert len(text.splitlines()) < (30 if name.startswith("ppo") else 100)
     assert {module for module in modules if module.startswith("traxel")} <= {"traxel", "traxel.trainer"}
 
 

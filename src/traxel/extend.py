@@ -1,8 +1,10 @@
 """What it takes to add an RL algorithm. docs/extending.md is the guide, and examples/a2c.py follows it."""
 
+from traxel.rl.algorithms.ppo.learning import Minibatch
 from traxel.rl.algorithms.returns import generalized_advantage
 from traxel.rl.algorithms.updates import learn_from_batches
 from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.heads import LinearHead
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.replay.replay import Batch, Replay
@@ -19,7 +21,9 @@ __all__ = [
     "Batch",
     "Count",
     "Fraction",
+    "LinearHead",
     "Metric",
+    "Minibatch",
     "NonNegative",
     "Pace",
     "PolicyAndValue",

@@ -84,6 +84,16 @@ def with_memory(folder):
     return Case(policy, inputs | {"carry_has_begun": has_begun}, expected)
 
 
+def recurrent(folder):
+    policy = trained_policy(folder, "Pendulum-v1", memory="lstm", memory_size=4)
+    earlier, now = RNG.normal(size=(2, 7, 3)).astype(np.float32)
+    carry, _ = policy.step(None, earlier)
+    policy(earlier)
+    expected = {"value": policy.value(now), "action": policy(now)}
+    expected |= named_leaves("next_carry", policy.step(carry, now)[0])
+    return Case(policy, {"observation": now, **named_leaves("carry", carry)}, expected)
+
+
 CASES = {
     "discrete": lambda folder: plain_case(trained_policy(folder, "CartPole-v1")),
     "continuous": lambda folder: plain_case(
@@ -94,6 +104,7 @@ CASES = {
     "classifier": classifier,
     "own network": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", model=OwnBody)),
     "memory": with_memory,
+    "recurrent": recurrent,
 }
 
 

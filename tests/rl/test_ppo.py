@@ -98,12 +98,42 @@ def test_the_entropy_bonus_settles_on_the_softmax_of_the_rewards():
     )
 
 
-@pytest.mark.parametrize("env_backend", ["compiled", "gymnasium"])
-def test_the_first_ratio_is_one_despite_clipped_actions_and_moving_statistics(env_backend):
+@pytest.mark.parametrize(("env_backend", "memory"), [("compiled", None), ("gymnasium", None), ("gymnasium", "lstm")])
+def test_the_first_ratio_is_one_despite_clipped_actions_and_moving_statistics(env_backend, memory):
     settings = {"batch_size": 16, "n_passes": 1, "normalize_observations": True, "clip_epsilon": 1e-5, "initial_std": 3}
-    with small_ppo("Pendulum-v1", env_backend=env_backend, **settings) as trainer:
+    with small_ppo("Pendulum-v1", env_backend=env_backend, memory=memory, **settings) as trainer:
         trainer.run(64)
     assert [value for _, value in trainer.history.get("train", "train/clip_fraction")] == [0] * 4
+
+
+def test_an_extra_loss_is_descended_and_logged():
+    class Decaying(traxel.rl.PPO):
+        def extra_losses(self, batch):
+            return {"train/decay": ((batch.weights["policy_head"]["bias"] - 1) ** 2).sum()}
+
+    # With no reward and no features, every advantage is 0, so there is no other gradient.
+    body = (lambda key, x: {"w": jnp.zeros(())}, lambda weights, x: 0 * x)
+    sizes = {"n_envs": 2, "n_interactions_per_epoch": 4, "batch_size": 4, "n_passes": 1, "n_eval_episodes": 0}
+    descent = {"optimizer": optax.sgd, "learning_rate": 0.25, "max_gradient_norm": None}
+    with Decaying(Probe(lambda *_: 0.0), model=body, **sizes, **descent) as trainer:
+        trainer.run(8)
+    assert trainer.history.get("train", "train/decay") == [(4, 2), (8, 0.5)]
+    assert trainer.state.weights["policy_head"]["bias"].tolist() == [0.75, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"), [(1.0, "a dict"), ({"a": np.ones(2)}, "one number"), ({"train/entropy": 1.0}, "PPO's own")]
+)
+def test_a_bad_extra_loss_is_refused(terms, message):
+    class Bad(traxel.rl.PPO):
+        def extra_losses(self, batch):
+            return terms
+
+    with (
+        Bad(Probe(matching), model=BODY, n_eval_episodes=0) as trainer,
+        pytest.raises(traxel.UsageError, match=message),
+    ):
+        trainer.run(1)
 
 
 def test_target_kl_stops_the_updates_and_drops_the_one_that_went_too_far():

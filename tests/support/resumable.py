@@ -14,6 +14,7 @@ import optax
 from flax import linen
 
 from examples.gan import GAN
+from examples.ppo_kl_penalty import PenalizedPPO
 from tests.support.curricula import wrapped
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
@@ -122,6 +123,11 @@ def ppo(env, **own):
     return rl(small_ppo, env, learning_rate=linear_decay(0.01, 300), normalize_rewards=True, **own)
 
 
+def penalized_ppo(env, folder, **settings):
+    sizes = {"n_envs": 2, "n_interactions_per_epoch": 16, "n_passes": 2, "kl_weight": linear_decay(3, 300)}
+    return PenalizedPPO(env, output_dir=folder, random_seed=0, **sizes | settings)
+
+
 def dqn(env, **own):
     options = {
         "exploration_rate": linear_decay(1, 150),
@@ -162,6 +168,7 @@ CASES = {
     "ppo-workers": ppo("CartPole-v1", n_workers=1, work_beside_workers=True, async_mode=True),
     "ppo-curriculum": ppo(wrapped, n_workers=1, work_beside_workers=True, callbacks=[Curriculum]),
     "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
+    "ppo-memory": rl(penalized_ppo, "CartPole-v1", memory="lstm", memory_size=4, n_workers=1, async_mode=True),
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),
     "ppo-bipedalwalker": ppo("BipedalWalker-v3"),

@@ -4,6 +4,7 @@ from traxel.models.cnn import CNN
 from traxel.models.frame_stack import FrameStackMLP
 from traxel.models.mlp import MLP
 from traxel.models.model import Model
+from traxel.models.multi_input_cnn import MultiInputCNN
 from traxel.models.nature_cnn import NatureCNN
 from traxel.models.rnn import RNNLM
 from traxel.models.transformer import TransformerDecoder, TransformerLM
@@ -18,6 +19,7 @@ __all__ = [
     "FrameStackMLP",
     "MLPWorldModel",
     "Model",
+    "MultiInputCNN",
     "NatureCNN",
     "ScaledMLP",
     "SerializedModel",

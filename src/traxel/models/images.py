@@ -17,6 +17,16 @@ def has_channels_first(shape: Sequence[int]) -> bool:
     return shape[-3] < shape[-1]
 
 
+def layout_of(shape: Sequence[int]) -> tuple[tuple[int, int], bool]:
+    """Returns an image's sides, and whether its channels come first. A square grid may have more channels than rows.
+
+    An image without channels counts as channels first, since that is where an axis of history goes.
+    """
+    is_first = len(shape) == 2 or (shape[0] != shape[1] and (shape[1] == shape[2] or has_channels_first(shape)))
+    height, width = shape[-2:] if is_first else shape[:2]
+    return (height, width), is_first
+
+
 def as_images(module: Any, x: Any) -> Images:
     """Takes [batch, H, W], with or without channels. An axis of history after the batch becomes channels."""
     if getattr(x, "ndim", None) not in (3, 4, 5):

@@ -8,10 +8,13 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
-from traxel.models.images import Images, as_images
+from traxel.models.images import Images, as_images, layout_of
 from traxel.models.mlp import flatten_features
 from traxel.models.network import KERNEL_INITIALIZERS, Initializer, Sizes, StockNetwork
 from traxel.settings.checks import Count, OptionalFlag
+
+LEAST_LARGE_SIDE = 36  # What the default kernels need.
+_MOST_SMALL_SIDE = 16
 
 
 class NatureCNN(StockNetwork):
@@ -58,6 +61,20 @@ class NatureCNN(StockNetwork):
             )
             x = jax.nn.relu(layer(x))
         return jax.nn.relu(linen.Dense(self.width, kernel_init=initializer, name="dense")(flatten_features(x)))
+
+
+def cnn_for(shape: Sequence[int], name: str | None = None) -> NatureCNN:
+    """Returns one that suits images of this shape. The smallest is that of MinAtar (Young and Tian, 2019).
+
+    In a small image each pixel is a cell of a grid, so no stride may drop its last row or column.
+    """
+    (height, width), channels_first = layout_of(shape)
+    common: dict[str, Any] = {"channels_first": channels_first, "name": name}
+    if min(height, width) >= LEAST_LARGE_SIDE:
+        return NatureCNN(**common)
+    if min(height, width) <= _MOST_SMALL_SIDE or (height - width) % 2:
+        return NatureCNN((16,), (min(3, height, width),), (1,), 128, **common)
+    return NatureCNN((16, 32), (4 - height % 2, 3), (2, 1), 128, **common)
 
 
 def _convolve(x: Images, kernel: Array, strides: Sequence[int], *arguments: Any, **options: Any) -> Images:

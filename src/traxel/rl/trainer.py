@@ -35,6 +35,7 @@ from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.live_policy import LivePolicy, Training
 from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.bodies import former_default
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
 from traxel.rl.policy import Policy
 from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, whole_multiple
@@ -115,7 +116,7 @@ class PolicyBasedTrainer(Trainer):
         assert replay_settings
         if train_env is None and not replay_settings.dataset and "dataset" in keywords_of(type(self)):
             raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
-        places = check_path("output_dir", output_dir), shared.run.resume_from
+        self._places = places = check_path("output_dir", output_dir), shared.run.resume_from
         self._replay_setup = ReplaySetup(replay_settings, shared.envs, shared.collection, places)
         train_env, envs = self._replay_setup.choose_env(train_env, eval_env, shared.envs)
         shared = dataclasses.replace(shared, envs=envs)
@@ -205,7 +206,11 @@ class PolicyBasedTrainer(Trainer):
 
     def _build_spec(self) -> TrainerSpec:
         shared, train_env, eval_env = self._shared, self._train_env, self._eval_env
-        env, self._problem = self._pose_problem(train_env)
+        env, problem = self._pose_problem(train_env)
+        if problem.body.model is None:
+            model = former_default(problem.observation_space, self._places, shared.run.init_checkpoint)
+            problem = dataclasses.replace(problem, body=dataclasses.replace(problem.body, model=model))
+        self._problem = problem
         self.observation_space = unmasked_space(self._problem.observation_space)
         self.action_space = self._problem.action_space
         self._solution = solution = self._problem.check(self.solve(self._problem))

@@ -61,6 +61,8 @@ class SimPLe(PolicyBasedTrainer):
     def solve(self, problem: Problem) -> Solution:
         if masks.is_masked(problem.observation_space):
             raise UsageError("SimPLe's world model predicts no action masks. Leave action_masks out, or use PPO.")
+        if problem.body.memory:
+            raise UsageError("memory is for PPO: SimPLe's rollouts start with nothing to recall. Leave it out.")
         given, pace = self._own_settings, Pace(problem.epoch_size(_DEFAULT_EPOCH_SIZE))
         model = MLPWorldModel() if given.world_model is None else instantiate("world_model", given.world_model)
         if not isinstance(model, WorldModel):

@@ -67,7 +67,9 @@ def test_a_dueling_network_counts_the_allowed_actions_alone():
     assert (q.tolist(), value.tolist()) == ([[9, np.float32(FORBIDDEN), 11], [7, 14, 9]], [11, 14])
 
 
-@pytest.mark.parametrize("settings", [{"len_history_for_policy": 3}])
+@pytest.mark.parametrize(
+    "settings", [{"len_history_for_policy": 3}, {"len_history_for_policy": 2, "memory": "gru", "memory_size": 3}]
+)
 def test_unroll_gives_what_acting_step_by_step_does(settings):
     network, generator = PolicyAndValue(MASKED, ACTIONS, BodySettings(BODY, **settings)), np.random.default_rng(0)
     variables, actor, infer = random_variables(network), network.actor(), jax.jit(network.infer)

@@ -21,11 +21,14 @@ from traxel.rl.networks.distributions import Distribution, distribution_for
 from traxel.rl.networks.exported import export_policy
 from traxel.rl.networks.features import Allowed, masked
 from traxel.rl.networks.heads import INPUTS, Features, Head
+from traxel.rl.networks.recurrent import LAYERS, Carry, Hidden, RecurrentLayer
 from traxel.rl.networks.step_memory import StepHistory
 from traxel.rl.types import Action, Actor, Rollout, in_a_row
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
 from traxel.settings.memory import check_fits_in_memory
+
+_DEFAULT_MEMORY_SIZE = 64
 
 STOCK_KINDS: dict[str, type["PolicyNetwork"]] = {}
 """Each of Traxel's own classes that names a `kind` enters itself."""
@@ -37,13 +40,16 @@ class BodySettings(Settings):
 
     Attributes:
       model: A module or a `Model`, or a function that returns one, which may take a key. It maps encoded observations
-        to features. The default is a `NatureCNN` for images, and otherwise a 64x64 `MLP`.
+        to features. The default is a `NatureCNN` for an image, a `MultiInputCNN` for a Dict or Tuple that holds one,
+        and otherwise a 64x64 `MLP`.
       normalize_observations: Standardizes each feature by running statistics, saved with the policy.
       len_history_for_policy: Above 1, the body sees that many of the latest observations, on a new axis 1.
         The default is 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps that it sees.
       init_policy_from_world_model_output_dir: A world model's run, whose torso a new policy's body starts from.
       world_model_towers: Which bodies start from it: 'both', 'policy', 'value', or 'none' for its architecture alone.
       freeze_world_model_towers: Whether those stay as they are.
+      memory: For PPO, 'gru' or 'lstm': a recurrent layer after each body, trained through time.
+      memory_size: Its units. The default is 64.
     """
 
     model: Any = None
@@ -52,6 +58,8 @@ class BodySettings(Settings):
     init_policy_from_world_model_output_dir: checks.OptionalPlace = None
     world_model_towers: Annotated[str, checks.one_of(["both", "policy", "value", "none"])] = "both"
     freeze_world_model_towers: Flag = False
+    memory: Annotated[str | None, checks.optional(checks.one_of(LAYERS))] = None
+    memory_size: OptionalCount = None
 
 
 class Outputs(NamedTuple):
@@ -75,7 +83,8 @@ class PolicyNetwork:
     """Pure functions over weights that are named after the `towers` and the `heads`.
 
     The `history` makes windows of observations, the `encoder` turns those into inputs, each tower's body turns those
-    into features, and the heads read the features. A subclass adds heads, and may combine them in `read_out`.
+    into features, a `memory` may add what it recalls, and the heads read the result. A subclass adds heads, and may
+    combine them in `read_out`.
     The model state's `value_scale` turns the network's value into units of the environment's reward.
 
     Attributes:
@@ -110,7 +119,13 @@ class PolicyNetwork:
             module, (observation_space, action_space), self.distribution, body
         )
         self.heads: dict[str, Head] = {}
-        self.settings = dataclasses.replace(body, model=module, len_history_for_policy=self.history.length)
+        self.memory = self._choose_memory(body)
+        self.settings = dataclasses.replace(
+            body,
+            model=module,
+            len_history_for_policy=self.history.length,
+            memory_size=self.memory.size if self.memory else None,
+        )
         self.split_batch: Callable[[Tree], Tree] = lambda batch: batch
         self._body: Model = as_model(module)
 
@@ -144,6 +159,7 @@ class PolicyNetwork:
             "normalize_observations": self.settings.normalize_observations,
             "len_history_for_policy": self.history.length,
             "heads": {"kind": self.kind, **self.arguments},
+            **({"memory": self.settings.memory, "memory_size": self.memory.size} if self.memory else {}),
         }
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
@@ -155,8 +171,13 @@ class PolicyNetwork:
         for tower, tower_key in zip(self.towers, keys[n_head_keys:], strict=True):
             weights[tower], state[tower] = self._body.init(tower_key, inputs)
         features = jax.eval_shape(lambda: self._run_bodies(weights, state, inputs, None)[0])
+        widths = {tower: each.shape[1] for tower, each in features.items()}
+        if self.memory:
+            for tower, tower_key in zip(self.towers, keys[n_head_keys:], strict=True):
+                weights[_memory_of(tower)] = self.memory.init(jax.random.fold_in(tower_key, 1), widths[tower])
+                widths[tower] += self.memory.size
         for (name, head), head_key in zip(self.heads.items(), keys, strict=False):
-            weights[name] = head.init(head_key, features[head.tower].shape[1])
+            weights[name] = head.init(head_key, widths[head.tower])
         return weights, state | self.encoder.init()
 
     def check_batch_fits(self, name: str, n: int, weights: Tree = ()) -> None:
@@ -171,6 +192,7 @@ class PolicyNetwork:
 
     def in_windows(self, rollout: Rollout) -> Rollout:
         """Returns the steps of a rollout, with each observation as the window that `apply` takes."""
+        self._require_no_memory()
         return self.history.in_windows(rollout._replace(collected_by=()))._replace(carry=())
 
     def observe(self, state: Tree, observations: Tree) -> Tree:
@@ -181,8 +203,8 @@ class PolicyNetwork:
         self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None
     ) -> tuple[dict[str, Features], Tree]:
         """Returns each tower's features, and the model state. It leaves out a tower that `weights` lacks."""
-        inputs = self.encoder.encode(state, windows if key is None else self.split_batch(windows))
-        return self._run_bodies(weights, state, inputs, key)
+        self._require_no_memory()
+        return self._body_features(weights, state, windows, key)
 
     def head(self, name: str, weights: Tree, features: Mapping[str, Features], *inputs: Any) -> Any:
         """Applies one head to its tower's features, and to whatever else it takes."""
@@ -208,8 +230,18 @@ class PolicyNetwork:
         key: PRNGKeyArray | None = None,
     ) -> Unrolled:
         """As `apply`, for raw observations in order of time. Those where `resets` is true start an episode."""
-        windows, carries = self.history.unroll(carry, observations, resets)
-        *outputs, new_state = self.apply(weights, state, in_a_row(windows), key)
+        windows, carries = self.history.unroll(carry.history if self.memory else carry, observations, resets)
+        windows = in_a_row(windows)
+        if self.memory:
+            features, new_state = self._body_features(weights, state, windows, key)
+            hidden = {
+                tower: self.memory.unroll(weights[_memory_of(tower)], carry.hidden[tower], features[tower], resets)
+                for tower in self.towers
+            }
+            outputs, carries = self._recall(weights, windows, features, in_a_row(hidden)), Carry(carries, hidden)
+        else:
+            parameters, value, new_state = self.apply(weights, state, windows, key)
+            outputs = parameters, value
         parameters, value = jax.tree.map(lambda leaf: leaf.reshape(*resets.shape, *leaf.shape[1:]), outputs)
         return Unrolled(parameters, value, new_state, carries)
 
@@ -218,18 +250,17 @@ class PolicyNetwork:
             return self._actor_with_cache(self.history)
 
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
-            windows, carry = self.history.look(carry, observations)
-            sample = self.distribution.sample(self.apply(weights, state, windows).parameters, noise)
+            parameters, _, carry = self._step(weights, state, carry, observations)
+            sample = self.distribution.sample(parameters, noise)
             if isinstance(self.history, StepHistory):
                 carry = carry._replace(last_sample=sample)
             return Action(sample, self.distribution.to_action(sample)), carry
 
-        return Actor(act, self.distribution.draw_noise, self.history.initial_carry)
+        return Actor(act, self.distribution.draw_noise, self._initial_carry)
 
     def infer(self, weights: Tree, state: Tree, carry: Tree, observations: Tree) -> tuple[dict[str, Array], Tree]:
         """Returns what a user gets from a trained policy, by name, and the carry."""
-        windows, new_carry = self.history.look(carry, observations)
-        parameters, value, _ = self.apply(weights, state, windows)
+        parameters, value, new_carry = self._step(weights, state, carry, observations)
         outputs = {"action": self.distribution.greedy_action(parameters), "action_parameters": parameters}
         if not self.is_stock:  # It may have an actor of its own.
             no_noise = jnp.zeros((parameters.shape[0], *self.distribution.noise_shape), jnp.float32)
@@ -238,6 +269,54 @@ class PolicyNetwork:
             sample = self.distribution.greedy_sample(parameters)
             new_carry = self.history.refreshed(_torso_variables(weights, state), new_carry._replace(last_sample=sample))
         return outputs | ({} if value is None else {"value": value * state["value_scale"]}), new_carry
+
+    def _choose_memory(self, body: BodySettings) -> RecurrentLayer | None:
+        if body.memory is None:
+            if body.memory_size:
+                raise UsageError("memory_size would be ignored, because memory is None. Set that to 'gru' or 'lstm'.")
+            return None
+        if isinstance(self.history, StepHistory):
+            raise UsageError("A SerializedPolicy has a memory of its own. Leave memory out, or use another model.")
+        if type(self).apply is not PolicyNetwork.apply:
+            raise UsageError(
+                f"With memory, {type(self).__name__}.apply would never be called. Override read_out in its place."
+            )
+        return LAYERS[body.memory](body.memory_size or _DEFAULT_MEMORY_SIZE)
+
+    def _require_no_memory(self) -> None:
+        if self.memory:
+            raise UsageError(
+                "memory is for PPO, which learns through time, and this trainer learns from single steps. Leave it "
+                "out; len_history_for_policy shows any policy its latest observations. In an algorithm of your own, "
+                "call the network's unroll."
+            )
+
+    def _initial_carry(self, n_envs: int) -> Tree:
+        carry = self.history.initial_carry(n_envs)
+        if not self.memory:
+            return carry
+        return Carry(carry, {tower: self.memory.initial_hidden(n_envs) for tower in self.towers})
+
+    def _step(self, weights: Tree, state: Tree, carry: Tree, observations: Tree) -> tuple[Array, Array | None, Tree]:
+        """One step of `unroll`, with no loop, so that it can be run in NumPy and exported."""
+        if not self.memory:
+            windows, carry = self.history.look(carry, observations)
+            parameters, value, _ = self.apply(weights, state, windows)
+            return parameters, value, carry
+        windows, seen = self.history.look(carry.history, observations)
+        features, _ = self._body_features(weights, state, windows, None)
+        hidden = {
+            tower: self.memory.step(weights[_memory_of(tower)], carry.hidden[tower], features[tower])
+            for tower in self.towers
+        }
+        return *self._recall(weights, windows, features, hidden), Carry(seen, hidden)
+
+    def _recall(
+        self, weights: Tree, windows: Tree, features: Mapping[str, Features], hidden: Mapping[str, Hidden]
+    ) -> tuple[Array, Array | None]:
+        """The heads read the body's features beside the memory, which thus need hold nothing of the present."""
+        joined = {tower: jnp.concatenate([features[tower], hidden[tower]["output"]], axis=1) for tower in hidden}
+        return self.read_out(weights, {**features, **joined}, self.encoder.allowed(windows))
 
     def _actor_with_cache(self, history: StepHistory) -> Actor:
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
@@ -254,6 +333,12 @@ class PolicyNetwork:
         windows, _ = self.history.look(self.history.initial_carry(1), blank_observations(self.observation_space, 1))
         return self.encoder.encode({}, windows)
 
+    def _body_features(
+        self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None
+    ) -> tuple[dict[str, Features], Tree]:
+        inputs = self.encoder.encode(state, windows if key is None else self.split_batch(windows))
+        return self._run_bodies(weights, state, inputs, key)
+
     def _run_bodies(
         self, weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray | None
     ) -> tuple[dict[str, Features], Tree]:
@@ -268,6 +353,10 @@ class PolicyNetwork:
                 )
                 features[tower] = flatten_features(outputs).astype(jnp.float32)
         return features, new_state
+
+
+def _memory_of(tower: str) -> str:
+    return f"{tower}_memory"
 
 
 def _torso_variables(weights: Tree, state: Tree) -> Tree:

@@ -1,11 +1,21 @@
 """Chooses a policy's body, and the history and encoder that feed it."""
 
+import contextlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from gymnasium.spaces import Box, MultiBinary
 
 from traxel.errors import UsageError
-from traxel.models import FrameStackMLP, NatureCNN, ScaledMLP, SerializedPolicy
+from traxel.inference.network_specs import rebuild_module
+from traxel.models import FrameStackMLP, MultiInputCNN, NatureCNN, ScaledMLP, SerializedPolicy
+from traxel.models.images import layout_of
+from traxel.models.names import names_of
+from traxel.models.nature_cnn import LEAST_LARGE_SIDE, cnn_for
 from traxel.models.world.ranges import check_spaces
 from traxel.models.world.world_model import check_activations, misfit, spaces_of
 from traxel.rl import masks
@@ -13,10 +23,12 @@ from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.features import Encoder, RawEncoder, StepEncoder
 from traxel.rl.networks.memory import ObservationHistory
 from traxel.rl.networks.step_memory import StepHistory
-from traxel.rl.spaces import Space
+from traxel.rl.spaces import Space, map_space
+from traxel.trainer.checkpoints.finding import find_weights
 
 _DEFAULT_SERIALIZED_WINDOW = 4
-_LEAST_IMAGE_SIDE = 36  # What the default NatureCNN's kernels need.
+_LEAST_SIDE_WITH_CHANNELS = 5
+_LEAST_SIDE_OF_GREY = 8
 
 
 class FittedBody(NamedTuple):
@@ -26,7 +38,33 @@ class FittedBody(NamedTuple):
 
 
 def default_body(observation_space: Space, for_vectors: Any) -> Any:
-    return NatureCNN() if _is_large_image(masks.unmasked_space(observation_space)) else for_vectors
+    space = masks.unmasked_space(observation_space)
+    if _is_screen(space):
+        return NatureCNN()
+    if _is_image(space):
+        return cnn_for(space.shape or ())
+    images = image_names(space)
+    return MultiInputCNN(images) if images else for_vectors
+
+
+def image_names(observation_space: Space) -> tuple[str, ...]:
+    """Returns the path of each image in the space. That of a space which is itself one is empty."""
+    flags = map_space(lambda leaf: _is_screen(leaf) or _is_image(leaf), masks.unmasked_space(observation_space))
+    return tuple(itertools.compress(names_of(flags), jax.tree.leaves(flags)))
+
+
+def former_default(observation_space: Space, own_runs: Sequence[Path | None], init_checkpoint: Path | None) -> Any:
+    """Returns the MLP of a run that began when such images were flattened, or of one that it starts from; or None."""
+    if not image_names(observation_space) or _is_screen(masks.unmasked_space(observation_space)):
+        return None
+    for place in filter(None, [*own_runs, init_checkpoint]):
+        with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
+            checkpoint = find_weights(place)
+            if place is init_checkpoint or not checkpoint.is_initial or checkpoint.settings.get("init_checkpoint"):
+                network = checkpoint.network_spec["network"] if checkpoint.network_spec["kind"] == "policy" else {}
+                body = network.get("body", network)
+                return rebuild_module(body) if body.get("name") == "MLP" else None
+    return None
 
 
 def fit_body(module: Any, spaces: tuple[Space, Space], distribution: Distribution, settings: Any) -> FittedBody:
@@ -46,9 +84,21 @@ def fit_body(module: Any, spaces: tuple[Space, Space], distribution: Distributio
     return FittedBody(module, steps, StepEncoder(space, steps))
 
 
-def _is_large_image(space: Space) -> bool:
+def _is_screen(space: Space) -> bool:
     sides = sorted(space.shape or ())
-    return len(sides) in (2, 3) and space.dtype == np.uint8 and sides[-2] >= _LEAST_IMAGE_SIDE
+    return len(sides) in (2, 3) and space.dtype == np.uint8 and sides[-2] >= LEAST_LARGE_SIDE
+
+
+def _is_image(space: Space) -> bool:
+    """A matrix is most often a table or a stack of vectors, unless it holds bytes."""
+    shape = space.shape or ()
+    if len(shape) == 2:
+        return isinstance(space, Box) and space.dtype == np.uint8 and min(shape) >= _LEAST_SIDE_OF_GREY
+    return (
+        isinstance(space, Box | MultiBinary)
+        and len(shape) == 3
+        and min(layout_of(shape)[0]) >= _LEAST_SIDE_WITH_CHANNELS
+    )
 
 
 def _suited(

@@ -120,6 +120,8 @@ def rebuild_network(spec: Mapping[str, Any], model: Any = None) -> LoadedNetwork
         rebuild_module(network.get("body", network), given_body),
         spec["normalize_observations"],
         spec["len_history_for_policy"],
+        memory=spec.get("memory"),
+        memory_size=spec.get("memory_size"),
     )
     if subclass is None:
         return _stock_kind(kind)(*spaces, body, **heads)

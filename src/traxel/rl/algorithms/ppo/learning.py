@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
@@ -9,10 +10,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
+from traxel.rl.networks.base import Outputs
+from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.networks.normalization import RewardScale
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
@@ -48,13 +52,42 @@ METRICS = (
 
 
 class Samples(NamedTuple):
-    """Transitions in a row, with what the collecting policy made of them."""
+    """Transitions in a row, with what the collecting policy made of them. `columns` is for a policy with memory."""
 
     observation: Tree
     action: Array
     old_log_prob: PerSample
     old_value: PerSample
     advantage: PerSample
+    columns: Tree = ()
+
+
+class Minibatch(NamedTuple):
+    """What `PPO.extra_losses` gets. Each array leads with one entry for each step.
+
+    Attributes:
+      weights: Those that the gradient is taken of.
+      distribution, parameters, value: The policy and the value that these weights give.
+      action: As it was sampled.
+      log_ratio: The log of the action's probability now, less that when it was taken.
+      advantage: Before it is normalized.
+      key: For any randomness.
+      clock: For `value_at`.
+    """
+
+    weights: Tree
+    distribution: Distribution
+    parameters: Array
+    value: PerSample
+    observation: Tree
+    action: Array
+    log_ratio: PerSample
+    advantage: PerSample
+    key: PRNGKeyArray
+    clock: Clock
+
+
+ExtraLosses = Callable[[Minibatch], Mapping[str, Scalar]]
 
 
 def clipped_objective(ratio: PerSample, advantage: PerSample, epsilon: Scalar) -> PerSample:
@@ -78,6 +111,7 @@ class PPOLearning:
     optimizer: Optimizer
     settings: PPOSettings
     n_envs: int
+    extra_losses: ExtraLosses | None = None
 
     def algorithm(self) -> Algorithm:
         return Algorithm(self.init, self.network.actor(), self.learn)
@@ -94,7 +128,7 @@ class PPOLearning:
             scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
             learner = learner._replace(extras={"reward_scale": scale})
             rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
-        samples = self.score(learner, self.network.in_windows(rollout), rollout.collected_by)
+        samples = self.score(learner, rollout)
         learner, metrics = self.optimize(learner, samples, key, clock)
         # The statistics move last, so that the updates start from exactly the policy that collected.
         model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
@@ -110,30 +144,43 @@ class PPOLearning:
             EXPLAINED_VARIANCE.tag: explained_variance(samples.old_value, samples.old_value + samples.advantage),
         }
 
-    def score(self, learner: Learner, rollout: Rollout, collected_by: Tree = ()) -> Samples:
+    def score(self, learner: Learner, rollout: Rollout) -> Samples:
         """Computes log-probabilities and values in one batch, which is cheaper than while acting."""
-        flat: Rollout = in_a_row(rollout)
+        flat: Rollout = in_a_row(self.network.in_windows(rollout))
         outputs = self.network.apply(learner.weights, learner.model_state, flat.observation)
         next_value = self.network.apply(learner.weights, learner.model_state, flat.next_observation).value
-        advantage = generalized_advantage(
+        advantage = self.advantage(rollout, outputs.value, next_value)
+        acted = self.network.apply(*rollout.collected_by, flat.observation) if rollout.collected_by else outputs  # type: ignore[call-arg]
+        log_prob = self.network.distribution.log_prob(acted.parameters, flat.action)
+        return Samples(flat.observation, flat.action, log_prob, outputs.value, advantage)
+
+    def advantage(self, rollout: Rollout, value: Array, next_value: Array) -> PerSample:
+        return generalized_advantage(
             rollout.reward,
-            outputs.value.reshape(rollout.reward.shape),
+            value.reshape(rollout.reward.shape),
             next_value.reshape(rollout.reward.shape),
             rollout.terminated,
             rollout.truncated,
             self.settings.gamma,
             self.settings.lambda_,
-        )
-        acted = self.network.apply(*collected_by, flat.observation) if collected_by else outputs  # type: ignore[call-arg]
-        log_prob = self.network.distribution.log_prob(acted.parameters, flat.action)
-        return Samples(flat.observation, flat.action, log_prob, outputs.value, advantage.ravel())
+        ).ravel()
+
+    def minibatches(self, key: PRNGKeyArray, samples: Samples) -> Array:
+        """Returns a row of indices for each update."""
+        return random_orders(key, self.settings.n_passes, len(samples.advantage)).reshape(-1, self.settings.batch_size)
+
+    def take(self, samples: Samples, indices: Array) -> Samples:
+        return jax.tree.map(lambda leaf: leaf[indices], samples)
+
+    def forward(self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray) -> Outputs:
+        return self.network.apply(weights, model_state, batch.observation, key)
 
     def loss(
         self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Scalar, tuple[Tree, Metrics]]:
         """-objective + value_weight x value error - entropy_weight x entropy, each a mean over the batch."""
         settings, distribution = self.settings, self.network.distribution
-        outputs = self.network.apply(weights, model_state, batch.observation, key)
+        outputs = self.forward(weights, model_state, batch, key)
         log_ratio = distribution.log_prob(outputs.parameters, batch.action) - batch.old_log_prob
         ratio, epsilon = jnp.exp(log_ratio), value_at(settings.clip_epsilon, clock)
         advantage, target = batch.advantage, batch.old_value + batch.advantage
@@ -151,6 +198,10 @@ class PPOLearning:
             APPROX_KL.tag: (ratio - 1 - log_ratio).mean(),
             CLIP_FRACTION.tag: (jnp.abs(ratio - 1) > epsilon).mean(),
         }
+        if self.extra_losses:
+            given = batch.observation, batch.action, log_ratio, batch.advantage, jax.random.fold_in(key, 1 << 16), clock
+            terms = self.extra_losses(Minibatch(weights, distribution, outputs.parameters, outputs.value, *given))
+            loss, metrics = sum(_checked(terms).values(), loss), metrics | dict(terms)
         return loss, (outputs.model_state, metrics)
 
     def update(self, learner: Learner, batch: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
@@ -162,11 +213,10 @@ class PPOLearning:
     def optimize(self, learner: Learner, samples: Samples, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
         """Makes the passes over shuffled minibatches. The metrics are means over the minibatches seen."""
         shuffle_key, dropout_key = jax.random.split(key)
-        orders = random_orders(shuffle_key, self.settings.n_passes, len(samples.advantage))
-        minibatches = orders.reshape(-1, self.settings.batch_size)
+        minibatches = self.minibatches(shuffle_key, samples)
 
         def try_update(learner: Learner, index: Array) -> tuple[Learner, Metrics, Array]:
-            batch = jax.tree.map(lambda leaf: leaf[minibatches[index]], samples)
+            batch = self.take(samples, minibatches[index])
             updated, metrics = self.update(learner, batch, jax.random.fold_in(dropout_key, index), clock)
             if self.settings.target_kl is None:
                 return updated, metrics, jnp.bool_(False)
@@ -185,6 +235,17 @@ class PPOLearning:
         )
         means = {tag: total / end.n_seen for tag, total in end.totals.items()}
         return end.learner, means | {N_OPTIMIZER_STEPS.tag: end.n_seen - end.has_stopped}
+
+
+def _checked(terms: Mapping[str, Scalar]) -> Mapping[str, Scalar]:
+    if not isinstance(terms, Mapping):
+        raise UsageError("extra_losses must return a dict from tags to terms, such as {'train/my_loss': term}.")
+    for tag, term in terms.items():
+        if jnp.shape(term):
+            raise UsageError(f"extra_losses gives {tag} the shape {jnp.shape(term)}. Return one number: a mean.")
+        if any(tag == metric.tag for metric in METRICS):
+            raise UsageError(f"extra_losses returns {tag}, which is one of PPO's own tags. Choose another.")
+    return terms
 
 
 class _Progress(NamedTuple):

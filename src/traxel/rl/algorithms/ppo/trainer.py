@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.ppo.learning import METRICS, PPOLearning
+from traxel.rl.algorithms.ppo.learning import METRICS, ExtraLosses, Minibatch, PPOLearning
+from traxel.rl.algorithms.ppo.recurrent import RecurrentPPOLearning
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import PolicyAndValue
@@ -17,6 +19,7 @@ from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.schedules.scheduled import Scalar
 from traxel.trainer.state import Learner
 
 _DEFAULT_N_MINIBATCHES = 4
@@ -44,13 +47,20 @@ class PPO(PolicyBasedTrainer):
         super().__init__(train_env, eval_env, output_dir, shared)
 
     def solve(self, problem: Problem) -> Solution:
-        return solve_by_ppo(
-            problem, self._ppo_settings, problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
-        )
+        size = problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
+        return solve_by_ppo(problem, self._ppo_settings, size, extra_losses=self.extra_losses)
+
+    def extra_losses(self, batch: Minibatch) -> Mapping[str, Scalar]:
+        """Override it to add terms to each update's loss. Each is logged under its key. It is traced by JAX."""
+        return {}
 
 
 def solve_by_ppo(
-    problem: Problem, given: PPOSettings, size: int, size_name: str = "n_interactions_per_epoch"
+    problem: Problem,
+    given: PPOSettings,
+    size: int,
+    size_name: str = "n_interactions_per_epoch",
+    extra_losses: ExtraLosses | None = None,
 ) -> Solution:
     """`size` is a rollout's, over all environments."""
     spaces = problem.observation_space, problem.action_space
@@ -60,10 +70,13 @@ def solve_by_ppo(
         f"The order of n_passes = {given.n_passes:,} over {size:,} steps", 4 * given.n_passes * size, "Lower n_passes."
     )
     optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
+    if network.memory:
+        given = dataclasses.replace(given, batch_size=_whole_columns(given.batch_size, size, problem.n_envs))
     settings = dataclasses.replace(
         given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
     )
-    learning = PPOLearning(network, optimizer, settings, problem.n_envs)
+    kind = RecurrentPPOLearning if network.memory else PPOLearning
+    learning = kind(network, optimizer, settings, problem.n_envs, extra_losses)
 
     def init(key: PRNGKeyArray) -> Learner:
         learner = learning.init(key)
@@ -78,6 +91,17 @@ def solve_by_ppo(
         {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
         metrics=METRICS,
     )
+
+
+def _whole_columns(batch_size: int | None, n_interactions: int, n_envs: int) -> int:
+    n_steps = n_interactions // n_envs
+    sizes = [n * n_steps for n in range(1, n_envs + 1) if n_envs % n == 0]
+    if batch_size is not None and batch_size not in sizes:
+        raise UsageError(
+            f"With memory, a minibatch holds all {n_steps} steps of some environments, whose number divides n_envs "
+            f"({n_envs}). So batch_size cannot be {batch_size}: use one of {', '.join(map(str, sizes))}."
+        )
+    return batch_size or n_interactions // math.gcd(n_envs, _DEFAULT_N_MINIBATCHES)
 
 
 def _choose_batch_size(settings: PPOSettings, n_interactions: int, name: str) -> int:
