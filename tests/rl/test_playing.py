@@ -43,7 +43,7 @@ def counter(tmp_path_factory):
 
 def test_returns_are_raw_and_the_cap_cuts(counter):
     score = counter.evaluate(Counter, n_episodes=2, env_kwargs={"length": 9, "reward": 2.5}, max_timestep=4)
-    assert score == (10, 0, [10, 10], [4, 4], "Counter", 2)
+    assert score == (10, 0, [10, 10], [4, 4], "Counter", 2, {}, None)
     with pytest.raises(RunError, match=r"Episode 1 .* not finite"):
         counter.evaluate(lambda: Faulty("reward", at=7))
 

@@ -17,6 +17,9 @@ from traxel.world_model.simple_learning import simple_metrics
 
 PAGE = REPOSITORY / "docs" / "tensorboard.md"
 HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
+OF_INFO = [
+    rl.info_metric(*of_key, mode) for of_key in [("<key>", "sum"), ("is_success", "last")] for mode in ("rl", "eval")
+]
 SECTIONS = [
     ("Every trainer", "", [EPOCH_SECONDS, control_factor("<setting>")]),
     (
@@ -27,7 +30,7 @@ SECTIONS = [
             *(evaluation_metric(folder, name) for folder in ("eval", "train_sample") for name in ("loss", "<name>")),
         ],
     ),
-    ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), rl.EVALUATION_SECONDS]),
+    ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), *OF_INFO, rl.EVALUATION_SECONDS]),
     ("PPO", "Losses and their parts are means over the epoch's minibatches.", ppo.METRICS),
     ("DQN", "Losses and Q values are means over the epoch's updates.", dqn.METRICS),
     ("AWR", "", awr.METRICS),

@@ -116,3 +116,43 @@ class Offering(gymnasium.Wrapper):
         return {"state": state} | mask if self._way == "observation" else state, info | (
             mask if self._way == "info" else {}
         )
+
+
+class Reporting(CopyingTrack):
+    """Reports its position, the time only at the goal, and half the time, which is an int where it is whole."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()[0], {"half": 100, "is_success": True}
+
+    def step(self, action):
+        state, reward, terminated, truncated, _ = super().step(action)
+        position, time = state.tolist()
+        info = {"position": position, "half": 0.5 * time if time % 2 else int(time // 2), "name": "track"}
+        return (
+            state,
+            reward,
+            terminated,
+            truncated,
+            info | ({"arrival": time, "is_success": True} if terminated else {}),
+        )
+
+
+class Mixer(gymnasium.Env):
+    """Takes nested actions of every kind, insists that they lie in its space, and observes what they add up to."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Dict(
+        [
+            ("pedals", spaces.Tuple([spaces.Box(0, 9, ()), spaces.MultiDiscrete([3, 4])])),
+            ("gear", spaces.Discrete(3, start=1)),
+        ]
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self.total = 0.0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.total += 100 * action["gear"] + action["pedals"][0] + 10 * action["pedals"][1][1]
+        return np.float32([self.total]), 0.0, False, False, {}

@@ -19,11 +19,14 @@ from traxel.rl.datasets.dump import Dump
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN
 from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.reading import can_be_masked
 from traxel.rl.envs.registry import (
     DEFAULT_N_ENVS,
     EnvSettings,
+    info_keys,
     is_gymnasium_id,
     is_ready_made,
+    is_same_env,
     open_env,
     stored_env,
 )
@@ -46,6 +49,7 @@ from traxel.rl.replay_setup import ReplaySetup, check_batch_size
 from traxel.rl.running.source import RLSource
 from traxel.rl.running.stepping import EpochStepping
 from traxel.rl.spaces import Space, check_same_spaces
+from traxel.rl.tracking.info_curves import InfoCurves, missing_key_error
 from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed
@@ -53,6 +57,7 @@ from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
 from traxel.settings.constructors import keywords_of
 from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.trainer.callbacks.early_stopping import EarlyStopping
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
 from traxel.trainer.run import NOT_STARTED
@@ -60,7 +65,7 @@ from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
-from traxel.trainer.tracking.curves import EVAL
+from traxel.trainer.tracking.curves import EVAL, Curve
 from traxel.trainer.tracking.metrics import DeclaredMetrics, check_declared, of_training
 from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
 from traxel.trainer.trainer import Trainer, check_path
@@ -196,9 +201,10 @@ class PolicyBasedTrainer(Trainer):
         if self._evaluation is None:
             return {}
         start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
-        scores = self._evaluation.run(self.learner, self._source.statistics(), seed, self.step, self.writer(EVAL))
+        played = self._evaluation.run(self.learner, self._source.statistics(), seed, self.step, self.writer(EVAL))
         self.writer(EVALUATION_SECONDS.mode).scalar(EVALUATION_SECONDS.tag, time.perf_counter() - start_time, self.step)
-        return hosts.gather(scores)[0]  # Every host plays the same episodes, and the chief's count.
+        scores, info = hosts.gather(played)[0]  # Every host plays the same episodes, and the chief's count.
+        return scores | self._info_curves.points(EVAL, info, self._shared.evaluation.n_eval_episodes, self.history)
 
     def next_fused_call(self, clock: Clock) -> FusedCall | None:
         """Returns what the next `train_step` is going to call, if that is one pure function."""
@@ -228,16 +234,24 @@ class PolicyBasedTrainer(Trainer):
                 self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
         self._source = self._make_source(solution)
         evaluation = shared.evaluation
-        self._stepping = EpochStepping(
-            self, self._callbacks, self._source, self._declared, pace, n_envs, evaluation.eval_every_n
-        )
         played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
         self._stepped_env, self._played = env, played
         self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
-        environments = {"environment": stored_env(*played), "train_environment": stored_env(train_env, shared.envs)}
+        self._info_curves = info = self._make_info_curves(env, eval_env is None or is_same_env(eval_env, train_env))
+        self._source.final_check = info.check_all_appeared
+        self._source.could_use_masks = can_be_masked(self.action_space) and not shared.envs.action_masks
+        self._stepping = EpochStepping(
+            self, self._callbacks, self._source, self._declared, pace, n_envs, evaluation.eval_every_n, info
+        )
+        environments: dict[str, Any] = {
+            "environment": stored_env(*played),
+            "train_environment": stored_env(train_env, shared.envs),
+        }
+        if log_info := shared.envs.reading.log_info:
+            environments["log_info"] = list(log_info.items())
         backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
         target, has_world_model = evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
-        scores = self._evaluation.metrics if self._evaluation else []
+        scores = [*self._evaluation.metrics, *info.metrics(EVAL)] if self._evaluation else []
         return TrainerSpec(
             self._stepping,
             settings={
@@ -255,7 +269,13 @@ class PolicyBasedTrainer(Trainer):
             source=self._source,
             vital_settings=solution.vital_settings,
             network_spec=lambda: self._describe_network() | environments,
-            metrics=[*(OF_COLLECTING if self._collector else ()), *scores, EVALUATION_SECONDS, EPOCH_SECONDS],
+            metrics=[
+                *(OF_COLLECTING if self._collector else ()),
+                *info.metrics("rl"),
+                *scores,
+                EVALUATION_SECONDS,
+                EPOCH_SECONDS,
+            ],
             step_metrics=[metric for metric in solution.metrics if self._declared[metric.tag].mode == metric.mode],
             eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
@@ -299,6 +319,27 @@ class PolicyBasedTrainer(Trainer):
         solution = self._solution
         if solution.replay and not isinstance(solution.algorithm, Algorithm):
             check_batch_size(solution.network, solution.replay, shapes, self.devices)
+
+    def _make_info_curves(self, train_env: CompiledEnv | EnvGroup | None, is_one_env: bool) -> InfoCurves:
+        both = {"rl": train_env, EVAL: self._evaluation.env if self._evaluation else None}
+        envs, reading = {mode: env for mode, env in both.items() if env is not None}, self._shared.envs.reading
+        if reading.log_info and not envs:
+            raise UsageError("log_info would be ignored, since this run plays no environment. Leave it out.")
+        for key, reduction in reading.log_info.items():
+            logger.info("info[%r] is logged as its %s over each episode.", key, reduction)
+        for env in envs.values() if reading.log_info else ():
+            if isinstance(env, CompiledEnv) and (
+                missing := sorted(reading.log_info.keys() - (given := info_keys(env)))
+            ):
+                raise missing_key_error(missing[0], given, "when it was traced")
+
+        def followed() -> set[Curve]:
+            stoppers = [each for each in self._callbacks.named.values() if isinstance(each, EarlyStopping)]
+            return {*self._score_curves.best.by_label.values(), *(stopper.curve for stopper in stoppers)}
+
+        return InfoCurves(
+            reading, {mode: functools.partial(info_keys, env) for mode, env in envs.items()}, is_one_env, followed
+        )
 
     def _describe_network(self) -> dict[str, Any]:
         return self._solution.network.spec()

@@ -27,6 +27,7 @@ class Rollout(NamedTuple):
       next_observation: What the action led to: at an episode's end the final one, never the next start.
       carry: The policy's memory before the first step, for an on-policy learner. It has no time axis.
       collected_by: The weights and model state that acted, if they are older than the learner's. Nor have they.
+      extras: The step's value for each key of `log_info`, or NaN where it gave none.
     """
 
     observation: Tree
@@ -37,14 +38,16 @@ class Rollout(NamedTuple):
     next_observation: Tree
     carry: Tree = ()
     collected_by: Tree = ()
+    extras: Tree = ()
 
 
 class EpisodeTotals(NamedTuple):
-    """Sums over the episodes that ended during a rollout."""
+    """Sums over the episodes that ended during a rollout. `info` is their `tallies.totals`, if there are any."""
 
     n_episodes: Tree
     raw_return: Tree
     length: Tree
+    info: Tree = ()
 
 
 class Action(NamedTuple):

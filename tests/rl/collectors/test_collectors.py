@@ -78,7 +78,7 @@ def test_a_step_cap_truncates_and_clipping_leaves_returns_raw(collector, make):
     rollout, totals = collect(collector(functools.partial(make, reward=7.0), 4, max_timestep=2, clip_rewards=True))
     assert transitions(rollout, 1) == [(0, 1), (1, 2)] * 2
     assert (rollout.truncated[:, 1].tolist(), rollout.terminated.any()) == ([False, True] * 2, False)
-    assert (rollout.reward.max(), tuple(totals)) == (1, (4, 56, 8))
+    assert (rollout.reward.max(), totals[:3]) == (1, (4, 56, 8))
 
 
 @pytest.mark.parametrize("make", [CompiledCounter, Counter])

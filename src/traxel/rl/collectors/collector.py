@@ -16,7 +16,6 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl.collectors.packing import Packed
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.reading import Offer
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
@@ -95,8 +94,8 @@ class Collector(abc.ABC):
         """Returns each environment's answer, or its attribute of that name. What a call changes is part of `state`."""
 
     @abc.abstractmethod
-    def offer(self) -> Offer:
-        """Returns what the environments have been seen to give since they started."""
+    def offered_mask(self) -> str | None:
+        """Says where the environments, which have started, give an action mask."""
 
     def statistics(self) -> Statistics:
         """Returns those of the normalizing wrappers, pooled over the environments."""
@@ -115,7 +114,8 @@ class Collector(abc.ABC):
 
         def unpack_and_consume(learner: Learner, replay: Tree, packed: Packed) -> Tree:
             rollout, key, numbers, factors = packed.unpack()
-            return consume(learner, replay, rollout, EpisodeTotals(*numbers[1:]), key, Clock(numbers[0], factors))
+            totals = EpisodeTotals(numbers[1], numbers[2], numbers[3], numbers[4:])
+            return consume(learner, replay, rollout, totals, key, Clock(numbers[0], factors))
 
         compiled_for = self._compiler(unpack_and_consume, donate_argnums=(0, 1))
 
@@ -123,7 +123,7 @@ class Collector(abc.ABC):
             compiled, reports = compiled_for(learner), []
             for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
                 rollout, totals = self.collect(learner, epoch, index, clock)
-                numbers = np.array([clock.step, *totals], np.float32)
+                numbers = np.array([clock.step, *totals[:3], *totals.info], np.float32)
                 learner, replay, report = compiled(learner, replay, Packed.of((rollout, key, numbers, clock.factors)))
                 reports.append(report)
                 clock = clock.after(self.shape[0] * self.shape[1])
@@ -167,13 +167,14 @@ def round_keys(seed: int, purpose: str, epoch: int, n_rounds: int) -> KeyData:
 class Episodes(NamedTuple):
     """One entry for each episode played. One with an observation that is not finite has a raw return of NaN.
 
-    `is_cut` marks those that the step cap ended, and not the environment.
+    `is_cut` marks those that the step cap ended, and not the environment. `tallies` is [episode, column, 2].
     """
 
     raw_return: npt.NDArray[np.floating[Any]]
     processed_return: npt.NDArray[np.floating[Any]]
     length: npt.NDArray[np.integer[Any]]
     is_cut: npt.NDArray[np.bool_]
+    tallies: npt.NDArray[np.floating[Any]]
 
 
 class Evaluator(abc.ABC):

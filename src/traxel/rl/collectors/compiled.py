@@ -31,10 +31,11 @@ from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.envs.jax import adapted, misfits, parameters
 from traxel.rl.envs.jax.compiled import CompiledEnv, reset_batch, step_batch
 from traxel.rl.envs.jax.parameters import Parameters
-from traxel.rl.envs.reading import Offer
+from traxel.rl.envs.reading import SUCCESS
 from traxel.rl.quick_random import neighbouring_key
 from traxel.rl.spaces import Space
-from traxel.rl.types import Actor, EpisodeTotals, Rollout, select_rows
+from traxel.rl.tracking import tallies
+from traxel.rl.types import Actor, EpisodeTotals, Rollout, in_a_row, select_rows
 from traxel.seeds import KeyData, derive_key
 from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
@@ -65,6 +66,7 @@ class Play(NamedTuple):
     length: Array
     raw_return: Array
     faults: Tree
+    tallies: Tree
 
     @property
     def split_fields(self) -> tuple[str, ...]:
@@ -77,7 +79,7 @@ class Player:
     def __init__(self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool) -> None:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
         limits = (env.max_episode_steps, step_cap, _LONGEST_EPISODE)
-        self._has_masks = masks.is_masked(env.observation_space)
+        self._reading, self._has_masks = adapted.reading_of(env), masks.is_masked(env.observation_space)
         self._max_length = min(int(limit) for limit in limits if limit)
 
     def with_parameters(self, values: Parameters) -> "Player":
@@ -91,14 +93,17 @@ class Player:
         env_state, observation, misfit = reset_batch(self._env, keys)
         length, raw_return = jnp.zeros(self._n_envs, jnp.int32), jnp.zeros(self._n_envs, jnp.float32)
         faults = Faults(misfit, jnp.zeros((self._n_envs, 3), jnp.int32) if self._has_masks else ())
-        return Play(
-            env_state, observation, self._actor.initial_carry(self._n_envs), episode, length, raw_return, faults
-        )
+        carry, tallied = self._actor.initial_carry(self._n_envs), tallies.empty(self._reading, self._n_envs, jnp)
+        return Play(env_state, observation, carry, episode, length, raw_return, faults, tallied)
 
-    def step(self, learner: Learner, play: Play, noise: Array, key: PRNGKeyArray) -> tuple[Play, Rollout]:
-        """Takes one step and resets nothing. The rollout has no time axis."""
+    def step(self, learner: Learner, play: Play, noise: Array, key: PRNGKeyArray) -> tuple[Play, Rollout, Tree]:
+        """Takes one step and resets nothing. The rollout has no time axis.
+
+        Also returns the tallies' columns, or `()` if there is nothing to read.
+        """
         action, carry = self._actor.act(learner.weights, learner.model_state, play.carry, play.observation, noise)
-        result, misfit = step_batch(self._env, play.env_state, action.in_space, jax.random.split(key, self._n_envs))
+        keys, reading = jax.random.split(key, self._n_envs), self._reading
+        result, misfit = step_batch(self._env, play.env_state, action.in_space, keys, reading.log_info)
         length = play.length + 1
         # Clipping must not hide an infinite reward from the check for such.
         clipped = jnp.where(jnp.isinf(result.reward), result.reward, jnp.clip(result.reward, -1, 1))
@@ -109,9 +114,19 @@ class Player:
             mask_note = adapted.note_mask(self._env.action_space, play.observation, play.episode, play.length)
             observation = masks.at_episode_end(self._env.action_space, observation, *flags)
         reward = clipped if self._clip_rewards else result.reward
-        transition = Rollout(play.observation, action.sample, reward, *flags, observation)
+        info = result.info or {}
+        extras = {key: info[key] for key in reading.log_info} or ()
+        transition = Rollout(play.observation, action.sample, reward, *flags, observation, extras=extras)
         raw_return, faults = play.raw_return + result.reward, misfits.earlier(play.faults, Faults(misfit, mask_note))
-        return Play(result.state, observation, carry, play.episode, length, raw_return, faults), transition
+        tallied = tallies.add(reading, play.tallies, info)
+        columns = (
+            tallies.in_columns(reading, tallied, info.get(SUCCESS, jnp.full(self._n_envs, jnp.nan))) if info else ()
+        )
+        return (
+            Play(result.state, observation, carry, play.episode, length, raw_return, faults, tallied),
+            transition,
+            columns,
+        )
 
     def play_round(
         self, learner: Learner, play: Play, episodes_key: KeyData, chances: Tree
@@ -123,17 +138,18 @@ class Player:
             return restarted._replace(faults=misfits.earlier(play.faults, restarted.faults))
 
         def take_step(play: Play, inputs: tuple[Array, PRNGKeyArray]) -> tuple[Play, Tree]:
-            play, transition = self.step(learner, play, *inputs)
+            play, transition, columns = self.step(learner, play, *inputs)
             done = transition.terminated | transition.truncated
             # Most steps end no episode, and a reset costs more than a step.
             next_play = jax.lax.cond(done.any(), restart, lambda play, done: play, play, done)
-            return next_play, (transition, play.raw_return, play.length)
+            return next_play, (transition, play.raw_return, play.length, columns)
 
         if self._actor.refresh:
             play = play._replace(carry=self._actor.refresh(learner.weights, learner.model_state, play.carry))
-        last_play, (rollout, raw_return, length) = jax.lax.scan(take_step, play, chances)
+        last_play, (rollout, raw_return, length, columns) = jax.lax.scan(take_step, play, chances)
         done = rollout.terminated | rollout.truncated
-        totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done))
+        info = jax.tree.map(lambda each: tallies.totals(self._reading, in_a_row(each), done), columns)
+        totals = EpisodeTotals(done.sum(), raw_return.sum(where=done), length.sum(where=done), info)
         return last_play, rollout._replace(carry=play.carry), totals
 
 
@@ -175,9 +191,11 @@ class CompiledCollector(Collector):
 
     def resume(self, seed: int, saved: NamedArrays) -> str | None:
         self.restart(seed, saved)
-        if mismatches(self.state(), saved):
+        of_tallies = f"{tallies.FIELD}/"  # They have no bearing on the episodes.
+        if any(not line.startswith(of_tallies) for line in mismatches(self.state(), saved)):
             return "the environment's state has another form now"
-        self.play = self.devices.place(from_named(self.play, saved))
+        tallied = tallies.restored(self.play.tallies, saved, saved["length"])
+        self.play = self.devices.place(from_named(self.play, saved)._replace(tallies=tallied))
         return None
 
     def state(self) -> Tree:
@@ -189,8 +207,8 @@ class CompiledCollector(Collector):
         answer, self.parameters = parameters.call(self._env, self.parameters, name, args, kwargs)
         return [answer] * self.shape[1]
 
-    def offer(self) -> Offer:
-        return adapted.offer_of(self._env)
+    def offered_mask(self) -> str | None:
+        return adapted.offered_mask(self._env)
 
     def deferred_check(self) -> Callable[[], None]:
         return functools.partial(self.play.faults.check, self._observation_space)
@@ -307,6 +325,7 @@ class CompiledEvaluator(Evaluator):
         self._actor, self._n_episodes, self._observation_space = actor, n_episodes, env.observation_space
         self._step_cap = min(step_cap or _LONGEST_EPISODE, _LONGEST_EPISODE)
         self._player = Player(env, actor, n_episodes, None, clip_rewards)
+        self._n_columns = len(adapted.reading_of(env).reductions)
         self._play_compiled = devices.jit(self._play_all)
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
@@ -317,11 +336,11 @@ class CompiledEvaluator(Evaluator):
     def _play_all(self, learner: Learner, key: KeyData, temperature: Array) -> Tree:
         episodes_key, steps_key = jax.random.split(as_key(key))
 
-        def take_step(carried: tuple[Play, Array, Array]) -> tuple[Play, Array, Array]:
-            play, processed_return, is_over = carried
+        def take_step(carried: tuple[Play, Array, Array, Array]) -> tuple[Play, Array, Array, Array]:
+            play, processed_return, is_over, columns = carried
             noise_key, env_key = jax.random.split(jax.random.fold_in(steps_key, play.length.max()))
             noise = temperature * self._actor.draw_noise(noise_key, (self._n_episodes,))
-            moved, transition = self._player.step(learner, play, noise, env_key)
+            moved, transition, newer = self._player.step(learner, play, noise, env_key)
             is_finite = finite_rows(self._observation_space, play.observation)
             moved = moved._replace(raw_return=jnp.where(is_finite, moved.raw_return, jnp.nan))
             processed_return += jnp.where(is_over, 0, transition.reward)
@@ -329,11 +348,13 @@ class CompiledEvaluator(Evaluator):
                 select_rows(is_over, play, moved),
                 processed_return,
                 is_over | transition.terminated | transition.truncated,
+                select_rows(is_over, columns, newer) if len(newer) else columns,
             )
 
         zeros = jnp.zeros(self._n_episodes, jnp.int32)
-        start = self._player.begin(episodes_key, zeros), zeros.astype(jnp.float32), zeros.astype(bool)
-        play, processed_return, is_over = jax.lax.while_loop(
+        unread = jnp.zeros((self._n_episodes, self._n_columns, 2))
+        start = self._player.begin(episodes_key, zeros), zeros.astype(jnp.float32), zeros.astype(bool), unread
+        play, processed_return, is_over, columns = jax.lax.while_loop(
             lambda carried: ~carried[2].all() & (carried[0].length.max() < self._step_cap), take_step, start
         )
-        return (play.raw_return, processed_return, play.length, ~is_over), play.faults
+        return (play.raw_return, processed_return, play.length, ~is_over, columns), play.faults

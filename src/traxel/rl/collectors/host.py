@@ -32,8 +32,8 @@ from traxel.rl.envs import calls
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics, pooled
 from traxel.rl.envs.jax import parameters
-from traxel.rl.envs.reading import Offer
 from traxel.rl.spaces import Space
+from traxel.rl.tracking import tallies
 from traxel.rl.tracking.metrics import COLLECTION_SECONDS, WAITING_SECONDS
 from traxel.rl.types import Actor, EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
@@ -83,6 +83,7 @@ class HostCollector(Collector):
         self._initial_statistics = envs.get_statistics()
         self._is_async = settings.async_mode
         self._previous: NamedArrays = {}
+        self._no_info = np.zeros(3 * len(envs.reading.reductions), np.float32)
         self._timings: dict[str, float] = collections.defaultdict(float)
         self._episodes = HostEpisodes(envs, settings.max_timestep, settings.clip_rewards, settings.end_on_life_loss)
         self._episodes.first_index = devices.own_rows(envs.n_envs * devices.n_hosts).start
@@ -141,11 +142,12 @@ class HostCollector(Collector):
             np.int32(len(ended)),
             np.float32(sum(episode.raw_return for episode in ended)),
             np.int32(sum(episode.length for episode in ended)),
+            self._info_totals(ended),
         )
         return rollout._replace(carry=jax.tree.map(np.asarray, first_carry)), totals
 
-    def offer(self) -> Offer:
-        return self._episodes.envs.offer()
+    def offered_mask(self) -> str | None:
+        return self._episodes.envs.offered_mask()
 
     def statistics(self) -> Statistics:
         return pooled(self._episodes.envs.get_statistics().values()) if self._initial_statistics else {}
@@ -180,6 +182,14 @@ class HostCollector(Collector):
         self.seed, self._calls, self._has_started = seed, CallHistory(saved), True
         self._backlog.clear()
 
+    def _info_totals(self, ended: list[EndedEpisode]) -> Any:
+        columns = [episode.tallies for episode in ended if episode.tallies is not None]
+        return (
+            tallies.totals(self._episodes.envs.reading, np.array(columns)).astype(np.float32)
+            if columns
+            else self._no_info
+        )
+
     def _time(self, tag: str, start_time: float) -> float:
         now = time.perf_counter()
         self._timings[tag] += now - start_time
@@ -188,6 +198,7 @@ class HostCollector(Collector):
     def _collect(self) -> tuple[Rollout, list[EndedEpisode]]:
         steps: list[tuple[Any, ...]] = []
         ended: list[EndedEpisode] = []
+        extras: list[Any] = []
         resets: dict[int, Any] = {}
         n_due, n_steps = self._n_steps - self._backlog.lengths, self._n_steps
         # A step on which an environment only resets is no transition, so more are taken to make up.
@@ -202,6 +213,7 @@ class HostCollector(Collector):
                 n_steps = int(n_due.max())
             self._log.rows.append(actions)
             ended += newly_ended
+            extras.append(result.extras)
             steps.append((observation, sample, result.reward, result.terminated, result.truncated, result.observation))
         n_replayable = self._log.trim(self._episodes.length)
         if self._calls.recent:
@@ -210,6 +222,8 @@ class HostCollector(Collector):
         for observations in rollout.observation, rollout.next_observation:
             _check_choices(self._episodes.envs.observation_space, observations)
         rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
+        if self._episodes.tallies:
+            rollout = rollout._replace(extras=jax.tree.map(lambda *values: np.array(values, np.float32), *extras))
         if not self._episodes.envs.has_reset_steps:
             return rollout, ended
         is_transition = np.ones(rollout.reward.shape, bool)
@@ -248,7 +262,8 @@ class HostEvaluator(Evaluator):
 
     def _play_round(self, n_wanted: int) -> Episodes:
         space, is_running = self._episodes.envs.observation_space, np.ones(n_wanted, bool)
-        played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64), is_cut=is_running)
+        columns = np.zeros((n_wanted, len(self._episodes.envs.reading.reductions), 2))
+        played = Episodes(np.zeros(n_wanted), np.zeros(n_wanted), np.zeros(n_wanted, np.int64), is_running, columns)
         _check_choices(space, self._episodes.observation)
         for _ in itertools.islice(itertools.count(), self._step_cap):
             observation = self._episodes.observation
@@ -260,12 +275,19 @@ class HostEvaluator(Evaluator):
             played.length[is_running] += 1
             for episode in ended:
                 if episode.env_index < n_wanted and is_running[episode.env_index]:
-                    played.raw_return[episode.env_index] = episode.raw_return
+                    _note(played, episode)
                     is_running[episode.env_index] = False
             if not is_running.any():
                 break
-        played.raw_return[is_running] = self._episodes.raw_return[:n_wanted][is_running]
+        for episode in self._episodes.as_if_ended(is_running.nonzero()[0].tolist()):
+            _note(played, episode)
         return played
+
+
+def _note(played: Episodes, episode: EndedEpisode) -> None:
+    played.raw_return[episode.env_index] = episode.raw_return
+    if episode.tallies is not None:
+        played.tallies[episode.env_index] = episode.tallies
 
 
 def _check_choices(space: Space, observations: Tree) -> None:

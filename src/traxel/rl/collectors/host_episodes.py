@@ -1,5 +1,6 @@
 """Keeps a group of host environments in episodes: seeds, resets, step caps and returns."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,17 @@ from traxel.rl import masks
 from traxel.rl.batches import replace_rows
 from traxel.rl.envs.host.group import EnvGroup, GroupStep, Mask
 from traxel.rl.envs.host.wrappers import Statistics
+from traxel.rl.tracking import tallies
 from traxel.seeds import derive_seed
 
 
 class EndedEpisode(NamedTuple):
+    """`tallies` is [column, 2], or None if there was nothing to read."""
+
     env_index: int
     raw_return: float
     length: int
+    tallies: Any
 
 
 class HostEpisodes:
@@ -27,6 +32,7 @@ class HostEpisodes:
       episode_seed: What each was last reset with.
       length: Steps so far in each episode.
       raw_return: Reward so far in each episode.
+      tallies: Of the keys of `log_info`, so far in each episode.
       first_statistics: Those of the normalizing wrappers just before each episode's reset, by environment.
       first_index: What messages call the first environment, since other hosts may have earlier ones.
     """
@@ -44,6 +50,7 @@ class HostEpisodes:
         self.episode = np.full(n_envs, first_episode, np.int64)
         self.episode_seed = np.array([derive_seed(seed, "episodes", i, first_episode) for i in range(n_envs)])
         self.length, self.raw_return = np.zeros(n_envs, np.int64), np.zeros(n_envs, np.float64)
+        self.tallies = tallies.empty(self.envs.reading, n_envs)
         self.first_statistics: dict[int, Statistics] = self.envs.get_statistics()
         self.observation = self.envs.reset(np.ones(n_envs, bool), self.episode_seed)
 
@@ -59,14 +66,17 @@ class HostEpisodes:
         else:
             self.length += ~result.is_reset
             self.raw_return += result.reward * ~result.is_reset
+        if self.tallies:
+            self.tallies = tallies.add(self.envs.reading, self.tallies, result.extras)
         if self._max_length is not None:
             result = result._replace(truncated=result.truncated | (self.length >= self._max_length))
         if self._clip_rewards:
             # Clipping must not hide an infinite reward from the check for such.
             result = result._replace(reward=np.where(np.isinf(result.reward), result.reward, result.reward.clip(-1, 1)))
         done = result.terminated | result.truncated
-        ended = [EndedEpisode(i, self.raw_return[i], self.length[i]) for i in done.nonzero()[0].tolist()]
-        if ended:
+        ended = []
+        if indices := done.nonzero()[0].tolist():
+            ended = self.as_if_ended(indices)
             if has_masks:
                 flags = result.terminated, result.truncated
                 self.observation = masks.at_episode_end(self.envs.action_space, result.observation, *flags)
@@ -78,11 +88,22 @@ class HostEpisodes:
             result = result._replace(terminated=result.terminated | result.lost_life)
         return result, ended
 
+    def as_if_ended(self, indices: list[int]) -> list[EndedEpisode]:
+        successes, columns = self.envs.successes(), None
+        if self.tallies or not all(math.isnan(successes[index]) for index in indices):
+            columns = tallies.in_columns(self.envs.reading, self.tallies, np.array(successes))
+        return [
+            EndedEpisode(i, self.raw_return[i], self.length[i], None if columns is None else columns[i])
+            for i in indices
+        ]
+
     def restart(self, mask: Mask) -> None:
         for index in mask.nonzero()[0].tolist():
             self.episode[index] += 1
             self.episode_seed[index] = derive_seed(self.seed, "episodes", index, int(self.episode[index]))
             self.length[index] = self.raw_return[index] = 0
+        for tally in self.tallies.values():
+            tally[mask] = 0
         if self.first_statistics and not self.envs.resets_itself:
             self.first_statistics |= of_masked(self.envs.get_statistics(), mask)
         rows = self.envs.reset(mask, self.episode_seed)

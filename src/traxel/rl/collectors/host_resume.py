@@ -25,6 +25,7 @@ from traxel.rl.envs.host.group import WHOLE_GROUP, Mask
 from traxel.rl.envs.host.resume_state import GETTER, SETTER, ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.spaces import Space, map_space
+from traxel.rl.tracking import tallies
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches, under
 
 _COUNTERS = ("episode", "episode_seed", "length", "raw_return")
@@ -59,7 +60,7 @@ class ActionLog:
 
 
 def snapshot(episodes: HostEpisodes, log: ActionLog, states: Mapping[int, ResumeState]) -> dict[str, Any]:
-    counters = {name: getattr(episodes, name) for name in _COUNTERS}
+    counters = {name: getattr(episodes, name) for name in _COUNTERS} | {tallies.FIELD: episodes.tallies}
     statistics = {"statistics": episodes.envs.get_statistics(), "first_statistics": episodes.first_statistics}
     played = {"observation": episodes.observation, _ACTIONS: np.array([]) if _are_whole(states) else log.state()}
     if states:
@@ -98,6 +99,7 @@ def restore(
     episodes.first_statistics = _saved_statistics("first_statistics", saved)
     for name in _COUNTERS:
         setattr(episodes, name, saved[name].copy())
+    episodes.tallies = tallies.restored(episodes.tallies, saved, episodes.length)
     observation = from_named(template, stored)["observation"]
     if _are_whole(states):
         calls.repeat_all(envs)

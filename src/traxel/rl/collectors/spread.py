@@ -12,7 +12,6 @@ from traxel.rl.collectors.collector import Collector
 from traxel.rl.envs import calls
 from traxel.rl.envs.calls import Outcome
 from traxel.rl.envs.host.wrappers import Statistics, pooled
-from traxel.rl.envs.reading import Offer
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import derive_seed
 from traxel.trainer.distributed import hosts
@@ -68,8 +67,8 @@ class SpreadCollector(Collector):
                 raise type(outcome.error)(f"On host {index}: {outcome.error}")
         return [answer for outcome in outcomes for answer in outcome.answer]
 
-    def offer(self) -> Offer:
-        return self._own.offer()
+    def offered_mask(self) -> str | None:
+        return self._own.offered_mask()
 
     def statistics(self) -> Statistics:
         own = self._own.statistics()

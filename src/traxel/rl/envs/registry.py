@@ -17,11 +17,11 @@ from traxel.rl.envs.host import atari
 from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.host.workers import WorkerEnvs
-from traxel.rl.envs.jax.adapted import AdaptedEnv, as_made
+from traxel.rl.envs.jax import adapted, compiled
 from traxel.rl.envs.jax.classic_control import PORT_NAMES, find_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
 from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
-from traxel.rl.envs.reading import Reading
+from traxel.rl.envs.reading import LogInfo, Reading, check_log_info
 from traxel.rl.masks import unmasked_space
 from traxel.rl.spaces import check_spaces
 from traxel.secrets import redact, redact_text
@@ -53,6 +53,8 @@ class EnvSettings(Settings):
       worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
       new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
       action_masks: Chooses only among the actions that the environment's mask allows, in training and evaluation.
+      log_info: Keys of `info` to log as env/<key>, each summed over an episode. A dict gives each key its own
+        reduction: 'sum', 'mean', 'last', 'max' or 'min'.
     """
 
     n_envs: OptionalCount = None
@@ -63,6 +65,7 @@ class EnvSettings(Settings):
     worker_timeout_seconds: OptionalPositive = 300.0
     new_env_per_episode: Flag = False
     action_masks: Flag = False
+    log_info: Annotated[LogInfo, check_log_info] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,7 +75,7 @@ class EnvSettings(Settings):
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.action_masks)
+        return Reading.of(self.action_masks, self.log_info)
 
     def for_evaluation(self, eval_env: Any, train_env: Any = None) -> "EnvSettings":
         """Evaluation runs in this process, on Gymnasium's own environment if training does.
@@ -88,6 +91,7 @@ class EnvSettings(Settings):
             env_kwargs=self.env_kwargs if train_env is None else None,
             new_env_per_episode=self.new_env_per_episode and not is_made,
             action_masks=self.action_masks,
+            log_info=self.log_info,
         )
 
 
@@ -111,8 +115,17 @@ def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
     """Returns a length that no episode passes, whether Traxel cuts it there or the rules end it."""
     if isinstance(env, EnvGroup):
         return env.time_limit()
-    env = as_made(env)
+    env = adapted.as_made(env)
     return env.declared_limit if isinstance(env, GymnaxEnv) else env.max_episode_steps
+
+
+def reading_of(env: CompiledEnv | EnvGroup) -> Reading:
+    return env.reading if isinstance(env, EnvGroup) else adapted.reading_of(env)
+
+
+def info_keys(env: CompiledEnv | EnvGroup) -> set[str]:
+    """Returns those of the latest step's info, or for a compiled environment of every step's."""
+    return env.info_keys() if isinstance(env, EnvGroup) else compiled.info_keys(adapted.as_made(env))
 
 
 def stored_env(env: Any, settings: EnvSettings) -> dict[str, Any] | None:
@@ -139,8 +152,8 @@ def open_env(
         check_compiled_env(first)
         if settings.reading == _NOTHING_ELSE:
             return first
-        check_compiled_env(adapted := AdaptedEnv(first, settings.reading), type(first).__name__)
-        return adapted
+        check_compiled_env(wrapped := adapted.AdaptedEnv(first, settings.reading), type(first).__name__)
+        return wrapped
     group = as_group(first, factory, settings.reading)
     check_spaces(unmasked_space(group.observation_space), group.action_space)
     if factory is None or not isinstance(group, LocalEnvs):

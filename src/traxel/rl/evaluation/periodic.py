@@ -8,13 +8,15 @@ import numpy as np
 
 from traxel.errors import UsageError, non_finite_error
 from traxel.jaxboard import SummaryWriter
+from traxel.models.model import Tree
 from traxel.rl.collectors.factory import make_evaluator
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.envs.jax.compiled import CompiledEnv
-from traxel.rl.envs.registry import time_limit
+from traxel.rl.envs.registry import reading_of, time_limit
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.wrapper_statistics import normalizing_by
+from traxel.rl.tracking import tallies
 from traxel.rl.tracking.metrics import scores_at
 from traxel.rl.types import Actor
 from traxel.settings import checks
@@ -104,7 +106,7 @@ class Evaluation:
         settings: EvaluationSettings,
         clip_rewards: bool,
     ) -> None:
-        self._temperatures, self._env, self._video_env = settings.eval_temperatures, env, video_env
+        self._temperatures, self.env, self._video_env = settings.eval_temperatures, env, video_env
         self._scores = {temperature: scores_at(temperature) for temperature in self._temperatures}
         self.metrics = [metric for metrics in self._scores.values() for metric in metrics]
         step_cap = step_cap_for(env, settings.max_timestep_eval)
@@ -119,16 +121,21 @@ class Evaluation:
 
     def run(
         self, learner: Learner, statistics: Statistics, seed: int, step: int, writer: SummaryWriter
-    ) -> dict[str, float]:
-        """`statistics` are those of training's normalizing wrappers."""
-        with normalizing_by(self._env, statistics), normalizing_by(self._video_env, statistics):
+    ) -> tuple[dict[str, float], Tree]:
+        """Returns the scores, and the `tallies.totals` of the episodes at the lowest temperature.
+
+        `statistics` are those of training's normalizing wrappers.
+        """
+        with normalizing_by(self.env, statistics), normalizing_by(self._video_env, statistics):
             return self._run(learner, seed, step, writer)
 
-    def _run(self, learner: Learner, seed: int, step: int, writer: SummaryWriter) -> dict[str, float]:
+    def _run(self, learner: Learner, seed: int, step: int, writer: SummaryWriter) -> tuple[dict[str, float], Tree]:
         scores: dict[str, float] = {}
         for temperature in self._temperatures:
             played = self._scorer.play(learner, seed, temperature)
-            raw, processed, length, is_cut = (np.asarray(x, np.float64) for x in played)
+            raw, processed, length, is_cut, columns = (np.asarray(x, np.float64) for x in played)
+            if temperature == min(self._temperatures):
+                info = tallies.totals(reading_of(self.env), columns)
             if not np.isfinite(raw).all():
                 raise non_finite_error("a reward or observation in evaluation", step, "Fix the environment.")
             values = raw.mean(), raw.std(), processed.mean(), processed.std(), length.mean(), is_cut.sum()
@@ -139,4 +146,4 @@ class Evaluation:
                 self._video_player.play(learner, seed, temperature)
                 writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._video_env.frames_per_second)
                 frames.clear()
-        return scores
+        return scores, info

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from traxel.rl.collectors.factory import make_evaluator
 from traxel.rl.envs.arguments import check_env_kwargs
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.reading import SUCCESS, SUCCESS_RATE
 from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_same_env, open_env
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import step_cap_for
@@ -21,6 +22,7 @@ from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normali
 from traxel.rl.masks import is_masked
 from traxel.rl.networks.exported import LoadedNetwork
 from traxel.rl.spaces import build_space, check_same_spaces
+from traxel.rl.tracking import tallies
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
 from traxel.settings.describe import describe
@@ -74,7 +76,9 @@ class VideoSettings(Settings):
 class Score(NamedTuple):
     """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode.
 
-    `n_cut` counts the episodes that `max_timestep` cut short, whose returns are therefore partial.
+    `n_cut` counts the episodes that `max_timestep` cut short, whose returns are therefore partial. `info` has
+    the mean over episodes for each key of the run's `log_info` that they gave, and `success_rate` is None if none
+    gave `is_success`. Only `evaluate` reads these two.
     """
 
     mean: float
@@ -83,6 +87,8 @@ class Score(NamedTuple):
     lengths: list[int]
     env_name: str
     n_cut: int = 0
+    info: Mapping[str, float] = {}
+    success_rate: float | None = None
 
 
 def play(
@@ -109,7 +115,14 @@ def play(
             opened.record(recording.n_video_episodes or 1, add_frame)
         evaluator = make_evaluator(opened, network.actor(), devices, settings.n_episodes, step_cap, clip_rewards=False)
         episodes = evaluator.play(devices.place(learner), settings.seed, settings.temperature or 0.0)
-    return score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))
+    reading = env_settings.reading
+    means = tallies.means(
+        reading, tallies.totals(reading, np.asarray(episodes.tallies, np.float64)), settings.n_episodes
+    )
+    info = {key: mean for key, (mean, is_given) in means.items() if is_given and mean is not None}
+    success_rate = info.pop(SUCCESS, info.get(SUCCESS_RATE))
+    score = score_of(episodes.raw_return, episodes.length, env, int(episodes.is_cut.sum()))
+    return score._replace(info=info, success_rate=success_rate)
 
 
 @contextlib.contextmanager
@@ -166,4 +179,6 @@ def choose_env(env: Any, checkpoint: Checkpoint, settings: PlaySettings) -> tupl
             )
     has_masks = is_masked(build_space(spec["observation_space"]))
     backend = settings.env_backend or ("gymnasium" if is_gymnasium_id(env) else "auto")
-    return env, EnvSettings(env_backend=backend, env_kwargs=kwargs, action_masks=has_masks)
+    return env, EnvSettings(
+        env_backend=backend, env_kwargs=kwargs, action_masks=has_masks, log_info=dict(spec.get("log_info", ()))
+    )

@@ -31,12 +31,18 @@ _CHOOSE_WHAT_IS_IN_MEMORY = ("n_resident_shards", "redraw_every_n", "random_seed
 
 
 class RLSource(Source):
-    """A run on a dataset has no collector."""
+    """A run on a dataset has no collector.
+
+    Attributes:
+      could_use_masks: Whether its actions could be masked and are not, until it has said so.
+      final_check: May refuse the run once it has ended.
+    """
 
     def __init__(self, collector: Collector | None, experience: Experience, dump: Dump | None) -> None:
         self.collector, self.experience, self.dump = collector, experience, dump
         self._first_statistics: Statistics = {}
-        self._has_started = False
+        self.could_use_masks = False
+        self.final_check: Callable[[], None] = lambda: None
         self.note_statistics()
 
     def statistics(self) -> Statistics:
@@ -53,9 +59,9 @@ class RLSource(Source):
         self._first_statistics = statistics_of(origin) if origin else {}
         episodes_go_on = self._start_collector(start)
         self.note_statistics()
-        if self.collector and not self._has_started:
-            self._has_started = True
-            if not start.values["action_masks"] and (source := self.collector.offer().mask):
+        if self.collector and self.could_use_masks:
+            self.could_use_masks = False  # Once is enough.
+            if source := self.collector.offered_mask():
                 logger.warning(
                     "The environment offers an action mask in %s, and this run ignores it. To choose only allowed "
                     "actions, set action_masks=True.",
@@ -85,6 +91,7 @@ class RLSource(Source):
     def finish(self, saved_rows: Callable[[str], Iterator[tuple[int, NamedArrays]]]) -> None:
         if self.dump and hosts.is_chief():
             self.dump.write(lambda: saved_rows("played"))
+        self.final_check()
 
     def _start_collector(self, start: Start) -> bool:
         """Returns whether every environment is in the episode where the checkpoint left it."""

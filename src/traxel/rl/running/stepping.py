@@ -8,7 +8,8 @@ from traxel.errors import UsageError
 from traxel.rl.experience.experience import Epoch, Pace
 from traxel.rl.running.source import RLSource
 from traxel.rl.tracking import reports
-from traxel.rl.tracking.metrics import STEPS_PER_SECOND
+from traxel.rl.tracking.info_curves import InfoCurves
+from traxel.rl.tracking.metrics import AVG_RETURN, STEPS_PER_SECOND
 from traxel.trainer.callbacks.callback_list import CallbackList
 from traxel.trainer.running.stepping import Reporting, Stepping, Trainable
 from traxel.trainer.schedules.scheduled import Clock
@@ -37,10 +38,12 @@ class EpochStepping(Stepping):
         pace: Pace,
         n_envs: int,
         eval_every_n: int | None,
+        info: InfoCurves,
     ) -> None:
         super().__init__(trainer, callbacks)
         self._source, self._pace, self._n_envs, self._eval_every_n = source, pace, n_envs, eval_every_n
-        self._declared = declared
+        self._declared, self._info = declared, info
+        self._info_curves = {metric.curve for metric in info.metrics(AVG_RETURN.mode)}
         self._taken: list[Epoch] = []
         self._unread: _UnreadEpoch | None = None
         self._timed_since: float | None = None
@@ -77,7 +80,9 @@ class EpochStepping(Stepping):
         self._unread = _UnreadEpoch(trainer.step, trainer.step + n_steps, parts, timings, check)
         trainer.step += n_steps
         trainer.epoch += 1
-        if (chosen := self._reporting.chosen) and chosen & reports.curves(parts[-1], self._declared):
+        if (chosen := self._reporting.chosen) and chosen & (
+            reports.curves(parts[-1], self._declared) | self._info_curves
+        ):
             self.flush_metrics()  # The best checkpoint needs this epoch's weights.
         for mode, metrics in self._reporting.totals.points().items():
             self._reporting.log(mode, metrics)
@@ -117,7 +122,12 @@ class EpochStepping(Stepping):
         # An evaluation or a pause that follows is no part of the next epoch.
         is_under_way = is_next_under_way or self.is_in_mid_epoch or self._callbacks.hook == "train_step"
         self._timed_since = now if is_under_way else None
-        for mode, scalars in reports.scalars(report, self._declared).items():
+        points = reports.scalars(report, self._declared)
+        if AVG_RETURN.tag in points.get(AVG_RETURN.mode, ()):
+            points[AVG_RETURN.mode] |= self._info.points(
+                AVG_RETURN.mode, *reports.info_totals(report), summaries.history
+            )
+        for mode, scalars in points.items():
             if any((mode, tag) in self._reporting.chosen for tag in scalars):
                 self._reporting.log(mode, scalars)
             else:

@@ -1,5 +1,6 @@
 """The metrics that RL trainers share. An algorithm's own are declared beside its maths."""
 
+from traxel.rl.envs.reading import SUCCESS, SUCCESS_RATE
 from traxel.trainer.tracking.curves import EVAL, RETURN
 from traxel.trainer.tracking.metrics import Metric
 from traxel.trainer.tracking.stock_metrics import TIMING
@@ -26,6 +27,14 @@ REPLAY_SIZE = Metric(
 )
 
 EVALUATION_SECONDS = Metric("timing/policy_eval", "The seconds that the evaluation took.", TIMING)
+
+
+def info_metric(key: str, reduction: str, mode: str) -> Metric:
+    """Declares a key of `info`, in 'rl' or 'eval'."""
+    episodes = "the episodes at the lowest temperature" if mode == EVAL else "the training episodes that ended"
+    if key == SUCCESS:
+        return Metric(f"env/{SUCCESS_RATE}", f"The share of {episodes} whose {reduction} is_success was true.", mode)
+    return Metric(f"env/{key}", f"The {reduction} of an episode's {key} in info, as a mean over {episodes}.", mode)
 
 
 def scores_at(temperature: object) -> list[Metric]:

@@ -21,7 +21,8 @@ class Report(NamedTuple):
 
     Attributes:
       metrics: By tag, with an entry for each round.
-      collection: [round, 5]: the `EpisodeTotals`, then for each of `_SOURCES` the first step that is not finite, or -1.
+      collection: A row for each round: the `EpisodeTotals`, then for each of `_SOURCES` the first step that is not
+        finite, or -1.
       played: The rollout, if the run keeps a record of its play.
       has_learned: For each round, whether it made an update; None if all did.
     """
@@ -49,8 +50,8 @@ def of_replay_learning(metrics: Metrics) -> Report:
 def of_collecting(rollout: Rollout, totals: EpisodeTotals, should_keep: bool) -> Report:
     sources = (rollout.observation, rollout.next_observation), rollout.reward
     faults = [_first_non_finite(tree, rollout.reward.size) for tree in sources]
-    collection = jnp.stack([jnp.asarray(number, jnp.float32) for number in (*totals, *faults)])
-    return Report({}, collection[None], rollout._replace(carry=(), collected_by=()) if should_keep else None)
+    collection = jnp.hstack([jnp.asarray(numbers, jnp.float32) for numbers in jax.tree.leaves((totals, faults))])
+    return Report({}, collection[None], rollout._replace(carry=(), collected_by=(), extras=()) if should_keep else None)
 
 
 def join(reports: Sequence[Report]) -> Report:
@@ -96,6 +97,12 @@ def scalars(report: Report, declared: DeclaredMetrics) -> dict[str, dict[str, fl
     for metric, value in points:
         folders.setdefault(metric.mode, {})[metric.tag] = value
     return folders
+
+
+def info_totals(report: Report) -> tuple[Tree, float]:
+    """Returns the epoch's `tallies.totals`, and the number of episodes that ended."""
+    sums = report.collection.sum(axis=0, dtype=np.float64)
+    return sums[3 : -len(_SOURCES)], float(sums[0])
 
 
 def _first_non_finite(tree: Tree, n_steps: int) -> Array:

@@ -13,7 +13,7 @@ from traxel.trainer.tracking.curves import name_of
 
 
 class EarlyStopping(TrainingStepCallback):
-    """Ends the run at the first `Plateau`."""
+    """Ends the run at the first `Plateau` of its `curve`."""
 
     @typed_as(signatures.EarlyStopping)
     @flat_settings
@@ -26,7 +26,7 @@ class EarlyStopping(TrainingStepCallback):
             raise UsageError(
                 "EarlyStopping follows evaluations, and this run has none. Give it evaluation data or episodes."
             )
-        self._curve, _ = self._plateau.curve_among(self.loop.eval_curves)
+        self.curve, _ = self._plateau.curve_among(self.loop.eval_curves)
 
     def call_at(self, step: int) -> bool:
         return False
@@ -34,7 +34,7 @@ class EarlyStopping(TrainingStepCallback):
     def on_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
         n_stalled = self._plateau.progress(self.loop.history, self.loop.eval_curves).n_stalled
         if n_stalled >= self._plateau.patience:
-            self.loop.stop(f"{name_of(self._curve)} has not improved in {n_stalled} evaluations.")
+            self.loop.stop(f"{name_of(self.curve)} has not improved in {n_stalled} evaluations.")
 
     def settings(self) -> Any:
         return {"EarlyStopping": dataclasses.asdict(self._plateau)}

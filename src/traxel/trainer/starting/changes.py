@@ -20,6 +20,7 @@ _BESIDE_TRAINING = {
     *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed", "callbacks"},
     *("output_dir", "checkpoint_at", "eval_video_steps", "trajectory_dump_dir", "max_resume_steps", "shard_weights"),
     *("n_workers", "work_beside_workers", "worker_timeout_seconds", "replay_location", "train_sample_size"),
+    "log_info",
 }
 
 

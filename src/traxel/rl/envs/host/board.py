@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,14 @@ _ALIGNMENT = 64
 class Board:
     """Arrays with a row for each environment, in a file without a name that every process maps."""
 
-    def __init__(self, descriptor: int, observation_space: Space, action_space: Space, n_envs: int) -> None:
+    def __init__(
+        self, descriptor: int, observation_space: Space, action_space: Space, info_keys: Iterable[str], n_envs: int
+    ) -> None:
         self._descriptor, self._n_envs, self._size = descriptor, n_envs, 0
         self.observation = map_space(lambda leaf: self._add(leaf.shape, batch_dtype(leaf)), observation_space)
         self.action = map_space(lambda leaf: self._add(leaf.shape, leaf.dtype), action_space)
-        self.reward = self._add((), np.float64)
+        self.reward, self.success = self._add((), np.float64), self._add((), np.float64)
+        self.extras = {key: self._add((), np.float64) for key in info_keys}
         self.terminated, self.truncated, self.lost_life = (self._add((), bool) for _ in range(3))
 
     def _add(self, shape: tuple[int, ...], dtype: Any) -> Any:

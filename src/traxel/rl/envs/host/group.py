@@ -20,7 +20,7 @@ from traxel.rl.envs.host.old_api import OldApiAdapter, as_gymnasium
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.step_results import as_outcomes
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, Offer, Reading
+from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, SUCCESS, Reading
 from traxel.rl.spaces import ARRAY_SPACES, Space
 
 Mask = npt.NDArray[np.bool_]
@@ -40,6 +40,7 @@ class GroupStep(NamedTuple):
       observation: What the actions led to; at an episode's end, the final observation.
       is_reset: Marks environments that ignored their action and began an episode. None if none did.
       lost_life: Marks those whose `info["lives"]` fell. None if the environments have no lives.
+      extras: The value for each key of `log_info`, or NaN where there was none.
     """
 
     observation: Any
@@ -48,6 +49,7 @@ class GroupStep(NamedTuple):
     truncated: Mask
     is_reset: Mask | None = None
     lost_life: Mask | None = None
+    extras: Any = ()
 
 
 class EnvGroup(abc.ABC):
@@ -80,8 +82,16 @@ class EnvGroup(abc.ABC):
         """Takes a batch of actions: an array, or for a Dict or Tuple space a pytree of them."""
 
     @abc.abstractmethod
-    def offer(self) -> Offer:
-        """Each environment has been reset."""
+    def successes(self) -> list[float]:
+        """Returns the latest step's `info["is_success"]`, or NaN where there was none."""
+
+    @abc.abstractmethod
+    def info_keys(self) -> set[str]:
+        """Returns those of the latest step's infos."""
+
+    @abc.abstractmethod
+    def offered_mask(self) -> str | None:
+        """Says where the environments, which have been reset, give an action mask."""
 
     @abc.abstractmethod
     def time_limit(self) -> int | None:
@@ -160,6 +170,7 @@ class LocalEnvs(EnvGroup):
         self._unmasked_space = masks.unmasked_space(self.observation_space)
         self._mask_source = mask_reading.source_of(own_space, mask_reading.method_of(self.first) is not None)
         self._has_given_mask = False
+        self._latest_infos: Sequence[Any] = ()
         self._are_actions_rows = isinstance(self.action_space, gymnasium.spaces.Discrete) or (
             isinstance(self.action_space, ARRAY_SPACES) and bool(self.action_space.shape)
         )
@@ -200,12 +211,18 @@ class LocalEnvs(EnvGroup):
         reward, ends, cuts = as_outcomes(rewards, terminated, truncated, self.n_envs)
         if self.reading.action_masks:
             seen = masks.join(seen, self._masks(range(self.n_envs), observations, each_info, ends, cuts))
-        return GroupStep(seen, reward, ends, cuts, None, self._lost_lives(each_info) if self._lives else None)
+        self._latest_infos = each_info
+        extras = self._extras(each_info) if self.reading.log_info else ()
+        return GroupStep(seen, reward, ends, cuts, None, self._lost_lives(each_info) if self._lives else None, extras)
 
-    def offer(self) -> Offer:
-        return Offer.of(
-            self.action_space, self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
-        )
+    def successes(self) -> list[float]:
+        return infos.as_successes(infos.of_each(self._latest_infos, SUCCESS, self.n_envs))
+
+    def info_keys(self) -> set[str]:
+        return infos.keys_in(self._latest_infos)
+
+    def offered_mask(self) -> str | None:
+        return self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
 
     def time_limit(self) -> int | None:
         return wrappers.time_limit_of(self.first)
@@ -267,6 +284,9 @@ class LocalEnvs(EnvGroup):
             holders = observations if self._mask_source == FROM_OBSERVATION else each_info
             given = [infos.value_in(holder, masks.KEY) for holder in holders]
         return mask_reading.stack_masks(self.action_space, given, ends, cuts)
+
+    def _extras(self, each_info: Sequence[Any]) -> dict[str, Any]:
+        return {key: infos.as_numbers(key, infos.of_each(each_info, key, self.n_envs)) for key in self.reading.log_info}
 
     def _note(self, batch: list[Call]) -> None:
         note_called(self.first)

@@ -1,6 +1,7 @@
 """Reads what a host environment's `step` returns, and names what is wrong with it."""
 
 import contextlib
+import math
 import reprlib
 import traceback
 from typing import Any
@@ -11,6 +12,7 @@ import numpy.typing as npt
 from traxel.errors import UsageError, summarize
 
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
+_PLAIN_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _RULE = "`step` must return (observation, reward, terminated, truncated, info)"
 _OLD_RULE = f"{_RULE}, or in the old Gym API (observation, reward, done, info)"
 
@@ -55,6 +57,13 @@ def as_flags(name: str, values: Any, n_envs: int) -> npt.NDArray[np.bool_]:
     if numbers.dtype.kind == "f" and (is_odd := numbers != numbers.round()).any():
         raise _wrong_value(name, "True or False", numbers[is_odd][0].item())
     return numbers.astype(bool, copy=False)
+
+
+def as_info_number(key: str, value: Any) -> float:
+    """None stands for no value, as NaN does."""
+    if value is None or isinstance(value, _PLAIN_NUMBERS):
+        return math.nan if value is None else float(value)
+    return _as_number(f"info[{key!r}]", "one number, since log_info names it", value)
 
 
 def refuse_if_unreadable(error: Exception) -> None:

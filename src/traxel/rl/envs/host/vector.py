@@ -31,7 +31,7 @@ from traxel.rl.envs.host.group import (
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.vector_calls import VectorCaller
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, Offer, Reading
+from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION, SUCCESS, Reading
 from traxel.rl.spaces import map_space
 
 _MOST_PROBING_STEPS = 16
@@ -62,6 +62,8 @@ class VectorEnvs(EnvGroup):
         self.resets_itself = not is_bare and self._mode is not AutoresetMode.DISABLED
         self.has_reset_steps = self.resets_itself and self._mode is AutoresetMode.NEXT_STEP
         self._latest: Any = None
+        self._latest_info: Any = None
+        self._was_reset_in_step = np.zeros(self.n_envs, bool)
         self._about_to_reset: Mask | None = None
         self._remote_attributes: list[str] = []
         if isinstance(self._inner, AsyncVectorEnv):
@@ -97,23 +99,31 @@ class VectorEnvs(EnvGroup):
         return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
 
     def step(self, actions: Any) -> GroupStep:
-        observation, reward, terminated, truncated, info = self._step(to_space_type(self.action_space, actions))
+        step = self._step_with_floats if self.reading.log_info else self._step
+        observation, reward, terminated, truncated, info = step(to_space_type(self.action_space, actions))
         reward, terminated, truncated = step_results.as_outcomes(reward, terminated, truncated, self.n_envs)
         if self._mode is AutoresetMode.SAME_STEP:
             never, done = np.zeros(self.n_envs, bool), terminated | truncated
             self._latest = observation = self._observe(observation, info, never, never)
+            self._was_reset_in_step = done
             if done.any():
                 rows = self._final_rows(info, terminated, truncated)
                 observation = replace_rows(self.observation_space, observation, done, rows)
         else:
             self._latest = observation = self._observe(observation, info, terminated, truncated)
         is_reset, self._about_to_reset = self._about_to_reset, None
-        return GroupStep(observation, reward, terminated, truncated, is_reset)
+        self._latest_info = info
+        extras = self._extras(is_reset) if self.reading.log_info else ()
+        return GroupStep(observation, reward, terminated, truncated, is_reset, extras=extras)
 
-    def offer(self) -> Offer:
-        return Offer.of(
-            self.action_space, self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
-        )
+    def successes(self) -> list[float]:
+        return infos.as_successes(self._latest_values(SUCCESS))
+
+    def info_keys(self) -> set[str]:
+        return infos.keys_in(self._latest_info)
+
+    def offered_mask(self) -> str | None:
+        return self._mask_source if self._mask_source != FROM_INFO or self._has_given_mask else None
 
     def time_limit(self) -> int | None:
         limits = [wrappers.time_limit_of(env) or 0 for env in self._members(wrappers.LIMIT_ATTRIBUTES)]
@@ -194,6 +204,27 @@ class VectorEnvs(EnvGroup):
             raise
         step_results.check_vector_result(result)
         return result
+
+    def _step_with_floats(self, actions: Any) -> Any:
+        with infos.merging_as_floats(self._inner, self.reading.log_info):
+            return self._step(actions)
+
+    def _latest_values(self, key: str) -> list[Any]:
+        """Where the latest step has also reset an environment, the rest of the info is the new episode's."""
+        values = infos.of_each(self._latest_info, key, self.n_envs)
+        if self._was_reset_in_step.any() and (finals := infos.final_of_each(self._latest_info, key, self.n_envs)):
+            for index in np.flatnonzero(self._was_reset_in_step):
+                values[index] = finals[index]
+        return values
+
+    def _extras(self, is_reset: Mask | None) -> dict[str, Any]:
+        extras = {}
+        for key in self.reading.log_info:
+            values = self._latest_values(key)
+            for index in () if is_reset is None else np.flatnonzero(is_reset):
+                values[index] = None
+            extras[key] = infos.as_numbers(key, values)
+        return extras
 
     def _members(self, names: Sequence[str]) -> list[Any]:
         """Returns the single environments; for those in other processes, copies of these attributes."""

@@ -29,7 +29,7 @@ def serve(connection: Connection) -> None:
         if setup is not None:
             setup()
         envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory, should_renew, reading)
-        board = Board(memory, envs.observation_space, envs.action_space, n_envs)
+        board = Board(memory, envs.observation_space, envs.action_space, reading.log_info, n_envs)
         connection.send((True, None))
         while True:
             method, arguments = connection.recv()
@@ -55,6 +55,9 @@ def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: t
         result.truncated,
     )
     board.lost_life[rows] = False if result.lost_life is None else result.lost_life
+    board.success[rows] = envs.successes()  # The trainer may cut an episode at any step.
+    for key, shared in board.extras.items():
+        shared[rows] = result.extras[key]
     return result.lost_life is not None
 
 

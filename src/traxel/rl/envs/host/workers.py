@@ -23,7 +23,7 @@ from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import EnvGroup, GroupStep, LocalEnvs, Mask, Seeds
 from traxel.rl.envs.host.resume_state import ResumeState
 from traxel.rl.envs.host.wrappers import Statistics
-from traxel.rl.envs.reading import Offer, Reading
+from traxel.rl.envs.reading import Reading
 from traxel.rl.spaces import Space, map_space
 from traxel.secrets import redact_text
 
@@ -80,12 +80,18 @@ class WorkerEnvs(EnvGroup):
         has_lives = self._call("step", dict.fromkeys(range(len(self._shares)), ()))[0]
         observation = map_space(lambda _, leaf: leaf.copy(), self.observation_space, board.observation)
         flags = board.terminated.copy(), board.truncated.copy()
-        return GroupStep(
-            observation, board.reward.copy(), *flags, lost_life=board.lost_life.copy() if has_lives else None
-        )
+        lost_life = board.lost_life.copy() if has_lives else None
+        extras = {key: shared.copy() for key, shared in board.extras.items()} or ()
+        return GroupStep(observation, board.reward.copy(), *flags, lost_life=lost_life, extras=extras)
 
-    def offer(self) -> Offer:
-        return self._call("offer", {0: ()})[0]
+    def successes(self) -> list[float]:
+        return self._board.success.tolist()
+
+    def info_keys(self) -> set[str]:
+        return set().union(*self._call_all("info_keys"))
+
+    def offered_mask(self) -> str | None:
+        return self._call("offered_mask", {0: ()})[0]
 
     def time_limit(self) -> int | None:
         return self._call("time_limit", {0: ()})[0]
@@ -124,7 +130,9 @@ class WorkerEnvs(EnvGroup):
 
     def _start(self) -> None:
         with self._stopping_on_failure(), tempfile.TemporaryFile() as memory:
-            self._board = Board(memory.fileno(), self.observation_space, self.action_space, self.n_envs)
+            self._board = Board(
+                memory.fileno(), self.observation_space, self.action_space, self.reading.log_info, self.n_envs
+            )
             for index, rows in enumerate(self._shares[: self._n_workers]):
                 self._workers.append(_Worker(index, memory.fileno()))
                 how = self._should_renew, self.reading

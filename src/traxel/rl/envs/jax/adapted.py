@@ -1,4 +1,4 @@
-"""A compiled environment as a run reads it: with its action mask beside the observation."""
+"""A compiled environment as a run reads it: with its action mask beside the observation, and the keys to log."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl import masks
 from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
-from traxel.rl.envs.reading import FROM_METHOD, FROM_OBSERVATION, Offer, Reading
+from traxel.rl.envs.reading import FROM_METHOD, FROM_OBSERVATION, Reading
 from traxel.rl.spaces import Space
 from traxel.trainer.distributed import hosts
 
@@ -51,8 +51,12 @@ def as_made(env: CompiledEnv) -> CompiledEnv:
     return env.env if isinstance(env, AdaptedEnv) else env
 
 
-def offer_of(env: CompiledEnv) -> Offer:
-    return Offer.of(env.action_space, _mask_source(as_made(env)))
+def reading_of(env: CompiledEnv) -> Reading:
+    return env.reading if isinstance(env, AdaptedEnv) else Reading()
+
+
+def offered_mask(env: CompiledEnv) -> str | None:
+    return _mask_source(as_made(env))
 
 
 def note_mask(action_space: Space, observations: Tree, episode: Array, length: Array) -> Array:

@@ -1,6 +1,7 @@
 """The protocol for environments written in JAX."""
 
 import abc
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError, summarize
 from traxel.models.model import Tree
 from traxel.rl.envs.jax import misfits
+from traxel.rl.envs.reading import SUCCESS
 from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.distributions import distribution_for
 from traxel.rl.spaces import Space, check_spaces
@@ -17,13 +19,19 @@ from traxel.settings import checks
 
 
 class EnvStep(NamedTuple):
-    """What a step led to. `truncated` is for cuts other than `max_episode_steps`, which Traxel applies."""
+    """What a step led to.
+
+    Attributes:
+      truncated: For cuts other than `max_episode_steps`, which Traxel applies.
+      info: A dict with numbers for `log_info`, and `is_success`. NaN stands for no value at this step.
+    """
 
     state: Tree
     observation: Tree
     reward: Any
     terminated: Any
     truncated: Any = False
+    info: Mapping[str, Any] | None = None
 
 
 class CompiledEnv(abc.ABC):
@@ -60,8 +68,10 @@ def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]
     return jax.vmap(reset)(keys)
 
 
-def step_batch(env: CompiledEnv, states: Tree, actions: Tree, keys: PRNGKeyArray) -> tuple[EnvStep, Tree]:
-    """Also returns the observations' misfits."""
+def step_batch(
+    env: CompiledEnv, states: Tree, actions: Tree, keys: PRNGKeyArray, info_keys: Collection[str] = ()
+) -> tuple[EnvStep, Tree]:
+    """Also returns the observations' misfits. The info has each of `info_keys`, and `is_success` if there is one."""
 
     def step(state: Tree, action: Tree, key: PRNGKeyArray) -> tuple[EnvStep, Tree]:
         result = EnvStep(*env.step(state, action, key))
@@ -72,16 +82,26 @@ def step_batch(env: CompiledEnv, states: Tree, actions: Tree, keys: PRNGKeyArray
             jnp.asarray(result.reward, jnp.float32).reshape(()),
             jnp.asarray(result.terminated).astype(bool).reshape(()),
             jnp.asarray(result.truncated).astype(bool).reshape(()),
+            _numbers_in(result.info or {}, info_keys),
         ), misfit
 
     return jax.vmap(step)(states, actions, keys)
 
 
+def info_keys(env: CompiledEnv) -> set[str]:
+    found: set[str] = set()
+
+    def step() -> None:
+        key, action = jax.random.key(0), jax.tree.map(lambda leaf: leaf[0], _some_actions(env))
+        found.update(EnvStep(*env.step(env.reset(key)[0], action, key)).info or ())
+
+    jax.eval_shape(step)
+    return found
+
+
 def trace_step(env: CompiledEnv) -> tuple[Tree, Tree]:
     """Returns the states after one reset and one step, and their misfit."""
-    distribution, keys = distribution_for(env.action_space), jax.random.split(jax.random.key(0), 1)
-    parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
-    actions = distribution.to_action(distribution.sample(parameters, distribution.draw_noise(keys[0], (1,))))
+    actions, keys = _some_actions(env), jax.random.split(jax.random.key(0), 1)
     states, _, misfit = reset_batch(env, keys)
     result, later_misfit = step_batch(env, states, actions, keys)
     return (states, result.state), misfits.earlier(misfit, later_misfit)
@@ -109,3 +129,25 @@ def check_compiled_env(env: CompiledEnv, name: str | None = None) -> None:
         raise UsageError(f"{name} must keep its state's form, but `reset` gives {first} and `step` {second}.")
     if jax.tree.leaves(misfit):
         misfits.check(env.observation_space, jax.jit(lambda: trace_step(env)[1])())
+
+
+def _some_actions(env: CompiledEnv) -> Tree:
+    """Returns a batch of one."""
+    distribution, key = distribution_for(env.action_space), jax.random.split(jax.random.key(0), 1)[0]
+    parameters = jnp.zeros((1, distribution.n_outputs + distribution.n_shared))
+    return distribution.to_action(distribution.sample(parameters, distribution.draw_noise(key, (1,))))
+
+
+def _numbers_in(info: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    if not isinstance(info, Mapping):
+        raise TypeError(f"its info is a {type(info).__name__}, and no dict")
+    numbers = {}
+    for key in {*keys, *info.keys() & {SUCCESS}}:
+        try:
+            numbers[key] = jnp.asarray(jnp.nan if info.get(key) is None else info[key]).astype(jnp.float32).reshape(())
+        except (TypeError, ValueError) as error:
+            if key in keys:
+                raise UsageError(
+                    f"The environment's info[{key!r}] must be one number, since log_info names it ({summarize(error)})."
+                ) from error
+    return numbers

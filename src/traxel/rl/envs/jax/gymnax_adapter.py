@@ -58,8 +58,8 @@ class GymnaxEnv(CompiledEnv):
 
     def step(self, state: Tree, action: Array, key: PRNGKeyArray) -> EnvStep:
         with jax.numpy_rank_promotion("allow"):
-            observation, state, reward, done, _ = self._env.step_env(key, state, action, self._parameters)
-        return EnvStep(state, observation, reward, done)
+            observation, state, reward, done, info = self._env.step_env(key, state, action, self._parameters)
+        return EnvStep(state, observation, reward, done, info=info)
 
 
 def _as_gymnasium(space: Any) -> spaces.Space[Any]:
