@@ -25,6 +25,8 @@ from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL, LOSS, TRAIN_SAMPLE, kind_of
 from traxel.trainer.tracking.metrics import Metric
 
+# With a long queue, the collectives of several CPU devices can wait for each other for good.
+_MOST_BATCHES_UNDER_WAY = 8
 _ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
 
 
@@ -76,6 +78,8 @@ class Evaluation:
                 batch.weights[max(n_real - self._rows.start, 0) :] = 0
             measured.append(self._measure(_network_of(learner), self._devices.join_rows(batch), key))
             n_examples += n_real
+            if len(measured) > _MOST_BATCHES_UNDER_WAY:
+                jax.block_until_ready(measured[-1 - _MOST_BATCHES_UNDER_WAY])
         measured, means = jax.device_get(measured), {}
         for name, metric in self.task.metrics.items():
             total, weight = np.array([batch[name] for batch in measured], np.float64).sum(axis=0)
