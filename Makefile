@@ -6,13 +6,17 @@ BIN := $(VENV)/bin
 QUICK_EXTRAS := examples,offline,plot,remote,safetensors,test,tokenizers,video
 # Tests start many interpreters, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
-PYTEST := -m pytest -q -n auto --maxprocesses 4
+# Neighbouring tests share fixtures and compiled programs, so each worker takes a block of them.
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Python 3.11 resolves an older JAX than later versions do, so a smoke set, with NNX and every export,
 # runs on the other side of that line.
 SECOND_PYTHON ?= $(shell $(PYTHON) scripts/second_python.py)
 
 .PHONY: demo test lint test-all test-slow test-optimized test-second-python benchmark clean
+
+# The sets of tests compile many of the same programs.
+test test-slow test-optimized: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/compiled-tests
 
 demo: $(VENV)/.demo
 	$(BIN)/traxel train-rl --config_file=ppo_cartpole --output_dir=runs/ppo

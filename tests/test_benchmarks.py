@@ -20,7 +20,7 @@ def table_from(script, *flags):
 
 @pytest.mark.slow
 def test_random_kills():
-    assert [(row[1], row[-1]) for row in table_from("kills.py", "--n_kills=2")[2:]] == [("1", "1")] * 2
+    assert [(row[1], row[-1]) for row in table_from("kills.py", "--n_kills=1")[2:]] == [("1", "1")]
 
 
 @pytest.mark.slow

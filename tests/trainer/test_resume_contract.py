@@ -15,13 +15,17 @@ from tests.support.runs import assert_identical, assert_same_run, python_environ
 
 NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D", "dqn-atari": "ale_py"}
 QUICK = ("loop", "dqn-compiled", "ppo-host")
+SMOKE = ("dqn-compiled",)
+# Beside two kills. A signal takes one path in all trainers, but for workers and for the parts of an epoch.
+ALSO_TERMINATED = (*QUICK, "ppo-workers", "simple")
 # A kill in mid-save may be reported from here. Any other warning would be a claim that the resume is not exact.
 RECOVERY = "traxel.trainer.checkpoints"
 
 
 def marks_for(case):
     is_missing = case in NEEDS and not importlib.util.find_spec(NEEDS[case])
-    return [pytest.mark.smoke if case in QUICK else pytest.mark.slow, pytest.mark.skipif(is_missing, reason="no extra")]
+    marks = [pytest.mark.smoke] * (case in SMOKE) + [pytest.mark.slow] * (case not in QUICK)
+    return [*marks, pytest.mark.skipif(is_missing, reason="no extra")]
 
 
 def run_and_signal(case, folder, step, when, *signals):
@@ -38,15 +42,16 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, capl
     assert run_and_signal(case, broken, 80, "saving", signal.SIGKILL).returncode == -signal.SIGKILL
     assert 0 < record_of(broken)["step"] < 96
 
-    terminated = run_and_signal(case, broken, 112, "training", signal.SIGTERM)
-    stopped_at = record_of(broken)["step"]
-    assert (terminated.returncode, 112 <= stopped_at <= 128) == (143, True)
-    (warning,) = re.findall(rf"^WARNING:(?!{RECOVERY})traxel.*", terminated.stderr, re.MULTILINE)
-    assert str(stopped_at) in warning
+    if case in ALSO_TERMINATED:
+        terminated = run_and_signal(case, broken, 112, "training", signal.SIGTERM)
+        stopped_at = record_of(broken)["step"]
+        assert (terminated.returncode, 112 <= stopped_at <= 128) == (143, True)
+        (warning,) = re.findall(rf"^WARNING:(?!{RECOVERY})traxel.*", terminated.stderr, re.MULTILINE)
+        assert str(stopped_at) in warning
 
     assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
     with CASES[case](broken, **SAVING) as trainer:
-        assert 112 <= trainer.step <= 176
+        assert 96 <= trainer.step <= 176
         trainer.run_until(N_STEPS)
         trainer.reset(unbroken)
         trainer.run_until(N_STEPS)
