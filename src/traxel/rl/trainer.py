@@ -229,7 +229,10 @@ class PolicyBasedTrainer(Trainer):
         if env is not None:
             actor, shape = solution.algorithm.actor, (pace.round_size // n_envs, n_envs)
             is_on_policy = solution.replay is None
-            self._collector = make_collector(env, actor, self.devices, shape, shared.collection, is_on_policy)
+            keeps_resets = isinstance(solution.algorithm, Algorithm) and solution.algorithm.takes_reset_steps
+            self._collector = make_collector(
+                env, actor, self.devices, shape, shared.collection, is_on_policy, keeps_resets
+            )
             if path := shared.collection.trajectory_dump_dir:
                 self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
         self._source = self._make_source(solution)

@@ -16,7 +16,7 @@ PerSample = Float[Array, " batch"]
 
 
 class Rollout(NamedTuple):
-    """Real transitions only, as [time, env, ...]. Each environment's column is in order of time.
+    """Transitions, as [time, env, ...]. Each environment's column is in order of time.
 
     Attributes:
       observation: What the policy saw, as the environment gave it.
@@ -28,6 +28,9 @@ class Rollout(NamedTuple):
       carry: The policy's memory before the first step, for an on-policy learner. It has no time axis.
       collected_by: The weights and model state that acted, if they are older than the learner's. Nor have they.
       extras: The step's value for each key of `log_info`, or NaN where it gave none.
+      valid: `()` if every step is a real transition, as it is unless the algorithm `takes_reset_steps`. Otherwise
+        false where a vector environment only reset itself. Such a step follows an episode's last, pays 0, is marked
+        as terminated, and must count for nothing.
     """
 
     observation: Tree
@@ -39,6 +42,7 @@ class Rollout(NamedTuple):
     carry: Tree = ()
     collected_by: Tree = ()
     extras: Tree = ()
+    valid: Tree = ()
 
 
 class EpisodeTotals(NamedTuple):
@@ -94,11 +98,14 @@ class Algorithm(NamedTuple):
       actor: The policy that collects and is evaluated.
       learn: `(learner, rollout, key, clock) -> (learner, metrics)`. The clock counts the environment steps
         before this rollout, and the metrics are scalars by tag.
+      takes_reset_steps: Whether `learn` heeds `rollout.valid`. Then no transition is dropped to make the columns of a
+        vector environment whose resets take a step equally long.
     """
 
     init: Callable[[PRNGKeyArray], Learner]
     actor: Actor
     learn: Callable[[Learner, Rollout, PRNGKeyArray, Clock], tuple[Learner, Metrics]]
+    takes_reset_steps: bool = False
 
 
 class ReplayAlgorithm(NamedTuple):
@@ -122,6 +129,25 @@ def select_rows(mask: Bool[Array, " env"], if_true: Tree, if_false: Tree) -> Tre
     return jax.tree.map(
         lambda yes, no: jnp.where(jnp.expand_dims(mask, range(1, yes.ndim)), yes, no), if_true, if_false
     )
+
+
+def valid_mean(values: Array, valid: Tree) -> Float[Array, ""]:
+    """Takes a rollout's `valid`, in the shape of `values`. The mean of no step is 0."""
+    return values.mean() if isinstance(valid, tuple) else values.sum(where=valid) / jnp.maximum(valid.sum(), 1)
+
+
+def valid_std(values: Array, valid: Tree) -> Float[Array, ""]:
+    if isinstance(valid, tuple):
+        return values.std()
+    return jnp.sqrt(valid_mean((values - valid_mean(values, valid)) ** 2, valid))
+
+
+def valid_rows(steps: Tree, valid: Tree) -> Tree:
+    """Takes steps in a row, and repeats valid ones in place of the others, for code that cannot weigh them."""
+    if isinstance(valid, tuple):
+        return steps
+    rows = jnp.flatnonzero(valid, size=len(valid))[jnp.arange(len(valid)) % jnp.maximum(valid.sum(), 1)]
+    return jax.tree.map(lambda leaf: leaf[rows], steps)
 
 
 def in_a_row(steps: Tree) -> Tree:

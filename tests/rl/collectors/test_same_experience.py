@@ -13,12 +13,15 @@ from gymnasium.wrappers.vector import DictInfoToList
 
 from tests.support.runs import replay_of, small_dqn, small_ppo
 from tests.support.scripted_envs import GOAL, TIME_LIMIT, CopyingTrack, NativeTracks, OldTrack, Track
-from traxel import UsageError
+from traxel import UsageError, extend, models
 from traxel.rl import CompiledEnv, EnvStep
+from traxel.rl.algorithms.ppo.settings import PPOSettings
+from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
 from traxel.rl.collectors import host
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.networks.base import BodySettings
 from traxel.rl.types import Action, Actor
 from traxel.trainer import Learner
 from traxel.trainer.distributed.devices import Devices
@@ -102,6 +105,8 @@ def columns(env, n_steps, n_rounds, **options):
     rounds = [collector.collect(Learner((), (), ()), i, 0, Clock(np.float32(0)))[0] for i in range(n_rounds)]
     steps = jax.tree.map(lambda *parts: np.concatenate(parts).swapaxes(0, 1), *(r._replace(carry=()) for r in rounds))
     ends = np.char.add(np.where(steps.terminated, "terminated", ""), np.where(steps.truncated, "truncated", ""))
+    if options.get("keeps_reset_steps"):
+        ends = np.char.add(ends, np.where(steps.valid, "", ", not valid"))
     fields = steps.observation, steps.action, steps.reward, steps.next_observation, ends
     return [list(zip(*(field[index].tolist() for field in fields), strict=True)) for index in range(3)]
 
@@ -123,6 +128,45 @@ def test_an_on_policy_learner_gets_no_step_that_an_earlier_policy_chose():
     assert long[:3] == [EPISODES[0][0], (*EPISODES[0][1][:4], "truncated"), EPISODES[0][3]]
 
 
+@pytest.mark.parametrize("backend", ["native-NEXT_STEP", "wrapped-NEXT_STEP"])
+def test_a_learner_that_takes_reset_steps_loses_no_transition(backend):
+    with opened(backend) as env:
+        found = columns(env, n_steps=3, n_rounds=4, is_on_policy=True, keeps_reset_steps=True)
+    for column, episode in zip(found, EPISODES, strict=True):
+        reset = (episode[-1][3], episode[0][1], 0, [0, 0], "terminated, not valid")
+        assert column == list(itertools.islice(itertools.cycle([*episode, reset]), 12))
+
+
+@pytest.mark.parametrize("memory", [None, "gru"])
+def test_ppo_learns_nothing_from_a_step_that_is_not_valid(memory):
+    body = BodySettings(model=models.MLP((4,)), memory=memory)
+    problem = extend.Problem(Track.observation_space, Track.action_space, body, 3, None)
+
+    def extra_losses(batch):
+        return {"own": (batch.value**2).mean()}
+
+    solution = solve_by_ppo(problem, PPOSettings(n_passes=1, normalize_rewards=True), 18, extra_losses=extra_losses)
+    algorithm, key, clock = solution.algorithm, jax.random.key(0), Clock(np.float32(0))
+    learner = jax.jit(algorithm.init)(key)
+    with opened("native-NEXT_STEP") as env:
+        collector = make_collector(env, algorithm.actor, Devices(1), (6, 3), CollectionSettings(), True, True)
+        collector.start(0)
+        rollout, _ = collector.collect(learner, 0, 0, clock)
+    learn = jax.jit(algorithm.learn)
+
+    def after_spoiling(where):
+        spoilt = rollout._replace(
+            observation=np.where(where[..., None], 7, rollout.observation), reward=np.where(where, 9, rollout.reward)
+        )
+        learned, metrics = learn(learner, spoilt, key, clock)
+        return np.hstack([leaf.ravel() for leaf in jax.tree.leaves((learned.weights, metrics))])
+
+    usual = after_spoiling(np.zeros_like(rollout.valid))
+    assert not rollout.valid.all()
+    np.testing.assert_array_equal(after_spoiling(~rollout.valid), usual)
+    assert (after_spoiling(rollout.valid) != usual).any()
+
+
 def test_an_environment_that_is_always_ahead_is_cut_once_it_is_far_ahead(monkeypatch):
     monkeypatch.setattr(host, "MAX_STEPS_AHEAD", 2)
     with opened("native-NEXT_STEP") as env:
@@ -130,6 +174,14 @@ def test_an_environment_that_is_always_ahead_is_cut_once_it_is_far_ahead(monkeyp
     # Five rounds take 9 steps, of which 8 are its transitions. So 3 wait, and are dropped.
     first, second = EPISODES[0][:2]
     assert long == [*EPISODES[0], (*first[:4], "truncated"), first, second]
+
+
+def test_ppo_counts_every_step_of_a_next_step_vector_environment():
+    env, steps = NativeTracks(2, NEXT_STEP), []
+    env.step = lambda actions, step=env.step: steps.append(actions) or step(actions)
+    with small_ppo(env) as ppo:
+        ppo.run(32)
+    assert len(steps) == 16
 
 
 def test_dqn_keeps_every_step_of_a_next_step_vector_environment(tmp_path):

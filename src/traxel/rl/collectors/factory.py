@@ -25,12 +25,13 @@ def make_collector(
     shape: tuple[int, int],
     settings: CollectionSettings,
     is_on_policy: bool = False,
+    keeps_reset_steps: bool = False,
 ) -> Collector:
     """`shape` counts the environments of all hosts, and a group holds this host's."""
     _check_round_fits(env, devices, shape)
     if isinstance(env, CompiledEnv):
         return CompiledCollector(env, actor, devices, shape, settings)
-    own = HostCollector(env, actor, devices, (shape[0], env.n_envs), settings, is_on_policy)
+    own = HostCollector(env, actor, devices, (shape[0], env.n_envs), settings, is_on_policy, keeps_reset_steps)
     return own if devices.n_hosts == 1 else SpreadCollector(own, devices, shape)
 
 

@@ -54,7 +54,8 @@ class HostCollector(Collector):
     that it takes for the two to overlap.
 
     Where a reset takes a step, some environments play more transitions than a round holds, and those wait for the
-    next. A learner that `is_on_policy` has changed the policy by then, so for it they are dropped.
+    next. A learner that `is_on_policy` has changed the policy by then, so for it they are dropped. Or the
+    collector `keeps_reset_steps` in the rollout, marked as not valid, and then all columns are equally long.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class HostCollector(Collector):
         shape: tuple[int, int],
         settings: CollectionSettings,
         is_on_policy: bool,
+        keeps_reset_steps: bool,
     ) -> None:
         super().__init__(devices, shape)
         if envs.resets_itself and settings.max_timestep:
@@ -74,11 +76,12 @@ class HostCollector(Collector):
             )
         if envs.has_reset_steps and is_on_policy and settings.trajectory_dump_dir:
             raise UsageError(
-                "trajectory_dump_dir would get broken episodes, since an on-policy trainer leaves out steps of a "
-                "vector environment whose resets take a step. Pass an id or a function that makes one environment."
+                "trajectory_dump_dir would get broken episodes, from an on-policy trainer on a vector environment "
+                "whose resets take a step. Pass an id or a function that makes one environment."
             )
         self._n_steps, self._n_envs = shape
         self._backlog = Backlog(self._n_envs, 0 if is_on_policy else MAX_STEPS_AHEAD)
+        self._keeps_reset_steps = keeps_reset_steps
         self._knows_first_carry = is_on_policy or not envs.has_reset_steps
         self._initial_statistics = envs.get_statistics()
         self._is_async = settings.async_mode
@@ -209,8 +212,9 @@ class HostCollector(Collector):
             self._actor.forget_after(result)
             if result.is_reset is not None:
                 resets[len(steps)] = result.is_reset
-                n_due += result.is_reset
-                n_steps = int(n_due.max())
+                if not self._keeps_reset_steps:
+                    n_due += result.is_reset
+                    n_steps = int(n_due.max())
             self._log.rows.append(actions)
             ended += newly_ended
             extras.append(result.extras)
@@ -229,6 +233,9 @@ class HostCollector(Collector):
         is_transition = np.ones(rollout.reward.shape, bool)
         for time_index, is_reset in resets.items():
             is_transition[time_index] = ~is_reset
+        if self._keeps_reset_steps:
+            reward, terminated = rollout.reward * is_transition, rollout.terminated | ~is_transition
+            return rollout._replace(reward=reward, terminated=terminated, valid=is_transition), ended
         self._backlog.add(rollout, is_transition)
         return self._backlog.take(self._n_steps), ended
 

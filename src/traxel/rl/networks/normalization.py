@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from traxel.models.model import Tree
+from traxel.rl.types import valid_rows
+
 _CLIP = 10.0
 _EPSILON = 1e-8
 
@@ -44,7 +47,9 @@ class RewardScale(NamedTuple):
     def empty(cls, n_envs: int) -> Self:
         return cls(Moments.empty(()), jnp.zeros(n_envs, jnp.float32))
 
-    def including(self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: float) -> "RewardScale":
+    def including(
+        self, reward: Float[Array, "time env"], done: Bool[Array, "time env"], gamma: float, valid: Tree = ()
+    ) -> "RewardScale":
         """G_t = r_t + gamma G_{t-1}, starting again from 0 in each episode."""
 
         def accumulate(before: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -52,7 +57,7 @@ class RewardScale(NamedTuple):
             return jnp.where(step[1], 0, total), total
 
         latest, returns = jax.lax.scan(accumulate, self.discounted_return, (reward, done))
-        return RewardScale(self.moments.including(returns.ravel()), latest)
+        return RewardScale(self.moments.including(valid_rows(returns.ravel(), valid)), latest)
 
     @property
     def unit(self) -> Float[Array, ""]:

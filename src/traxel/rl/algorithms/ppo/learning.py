@@ -20,7 +20,7 @@ from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.networks.normalization import RewardScale
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS
-from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row
+from traxel.rl.types import Algorithm, Metrics, PerSample, Rollout, in_a_row, valid_mean, valid_rows, valid_std
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
@@ -60,6 +60,7 @@ class Samples(NamedTuple):
     old_value: PerSample
     advantage: PerSample
     columns: Tree = ()
+    valid: Tree = ()
 
 
 class Minibatch(NamedTuple):
@@ -122,26 +123,27 @@ class PPOLearning:
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
     def learn(self, learner: Learner, rollout: Rollout, key: PRNGKeyArray, clock: Clock) -> tuple[Learner, Metrics]:
-        value_scale = jnp.ones((), jnp.float32)
+        value_scale, valid = jnp.ones((), jnp.float32), in_a_row(rollout.valid)
         if self.settings.normalize_rewards:
             done = rollout.terminated | rollout.truncated
-            scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma)
+            scale = learner.extras["reward_scale"].including(rollout.reward, done, self.settings.gamma, valid)
             learner = learner._replace(extras={"reward_scale": scale})
             rollout, value_scale = rollout._replace(reward=scale.scale(rollout.reward)), scale.unit
-        samples = self.score(learner, rollout)
+        samples = self.score(learner, rollout)._replace(valid=valid)
         learner, metrics = self.optimize(learner, samples, key, clock)
         # The statistics move last, so that the updates start from exactly the policy that collected.
         model_state = self.network.observe(learner.model_state, in_a_row(rollout.observation))
         learner = learner._replace(model_state=model_state | {"value_scale": value_scale})
+        old_value, advantage = valid_rows((samples.old_value, samples.advantage), valid)
         later = clock.after(rollout.reward.size)
         return learner, {
             **metrics,
             **self.optimizer.rate_metrics(later),
             CLIP_EPSILON.tag: value_at(self.settings.clip_epsilon, later),
             ENTROPY_WEIGHT.tag: value_at(self.settings.entropy_weight, later),
-            ADVANTAGE_MEAN.tag: samples.advantage.mean(),
-            ADVANTAGE_STD.tag: samples.advantage.std(),
-            EXPLAINED_VARIANCE.tag: explained_variance(samples.old_value, samples.old_value + samples.advantage),
+            ADVANTAGE_MEAN.tag: valid_mean(samples.advantage, valid),
+            ADVANTAGE_STD.tag: valid_std(samples.advantage, valid),
+            EXPLAINED_VARIANCE.tag: explained_variance(old_value, old_value + advantage),
         }
 
     def score(self, learner: Learner, rollout: Rollout) -> Samples:
@@ -178,29 +180,31 @@ class PPOLearning:
     def loss(
         self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Scalar, tuple[Tree, Metrics]]:
-        """-objective + value_weight x value error - entropy_weight x entropy, each a mean over the batch."""
+        """-objective + value_weight x value error - entropy_weight x entropy, each a mean over the valid steps."""
         settings, distribution = self.settings, self.network.distribution
+        mean = functools.partial(valid_mean, valid=batch.valid)
         outputs = self.forward(weights, model_state, batch, key)
         log_ratio = distribution.log_prob(outputs.parameters, batch.action) - batch.old_log_prob
         ratio, epsilon = jnp.exp(log_ratio), value_at(settings.clip_epsilon, clock)
         advantage, target = batch.advantage, batch.old_value + batch.advantage
         if settings.normalize_advantages:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        policy_loss = -clipped_objective(ratio, advantage, epsilon).mean()
-        value_loss = value_error(outputs.value, batch.old_value, target, settings.value_clip).mean()
-        entropy = distribution.entropy(outputs.parameters).mean()
+            advantage = (advantage - mean(advantage)) / (valid_std(advantage, batch.valid) + 1e-8)
+        policy_loss = -mean(clipped_objective(ratio, advantage, epsilon))
+        value_loss = mean(value_error(outputs.value, batch.old_value, target, settings.value_clip))
+        entropy = mean(distribution.entropy(outputs.parameters))
         loss = policy_loss + settings.value_weight * value_loss - value_at(settings.entropy_weight, clock) * entropy
         metrics = {
             PPO_LOSS.tag: policy_loss,
             VALUE_LOSS.tag: value_loss,
             ENTROPY.tag: entropy,
             # An unbiased estimate of KL(old || new) that is never negative.
-            APPROX_KL.tag: (ratio - 1 - log_ratio).mean(),
-            CLIP_FRACTION.tag: (jnp.abs(ratio - 1) > epsilon).mean(),
+            APPROX_KL.tag: mean(ratio - 1 - log_ratio),
+            CLIP_FRACTION.tag: mean(jnp.abs(ratio - 1) > epsilon),
         }
         if self.extra_losses:
-            given = batch.observation, batch.action, log_ratio, batch.advantage, jax.random.fold_in(key, 1 << 16), clock
-            terms = self.extra_losses(Minibatch(weights, distribution, outputs.parameters, outputs.value, *given))
+            steps = outputs.parameters, outputs.value, batch.observation, batch.action, log_ratio, batch.advantage
+            given = weights, distribution, *valid_rows(steps, batch.valid), jax.random.fold_in(key, 1 << 16), clock
+            terms = self.extra_losses(Minibatch._make(given))
             loss, metrics = sum(_checked(terms).values(), loss), metrics | dict(terms)
         return loss, (outputs.model_state, metrics)
 

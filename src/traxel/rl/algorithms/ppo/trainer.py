@@ -15,10 +15,12 @@ from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.rl.types import Algorithm
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.running.overrides import overrides
 from traxel.trainer.schedules.scheduled import Scalar
 from traxel.trainer.state import Learner
 
@@ -48,7 +50,11 @@ class PPO(PolicyBasedTrainer):
 
     def solve(self, problem: Problem) -> Solution:
         size = problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
-        return solve_by_ppo(problem, self._ppo_settings, size, extra_losses=self.extra_losses)
+        solution = solve_by_ppo(problem, self._ppo_settings, size, extra_losses=self.extra_losses)
+        assert isinstance(solution.algorithm, Algorithm)
+        # A subclass that wraps `learn` is promised real transitions only.
+        takes_reset_steps = not overrides(self, PPO, "solve")
+        return solution._replace(algorithm=solution.algorithm._replace(takes_reset_steps=takes_reset_steps))
 
     def extra_losses(self, batch: Minibatch) -> Mapping[str, Scalar]:
         """Override it to add terms to each update's loss. Each is logged under its key. It is traced by JAX."""
