@@ -36,7 +36,8 @@ def fine_tune(path, inputs):
 
     def loss():
         outputs = model(*inputs.values())
-        return tf.reduce_mean((outputs.get("action_parameters", outputs.get("outputs")) - 1) ** 2)
+        first = outputs.get("action_parameters", outputs.get("outputs"))
+        return tf.reduce_mean(tf.where(inputs.get("action_mask", True), first - 1, 0) ** 2)
 
     with tf.GradientTape() as tape:
         first = loss()

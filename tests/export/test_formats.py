@@ -20,6 +20,7 @@ from tests.export import run_exports
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
 from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.shops import Shop, shop_with_prices
 from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
 from traxel.export import onnx
@@ -94,6 +95,22 @@ def recurrent(folder):
     return Case(policy, {"observation": now, **named_leaves("carry", carry)}, expected)
 
 
+def shop_case(policy, **masks):
+    seen = {"day": RNG.uniform(0, 9, (7, 1)).astype(np.float32), "stock": RNG.integers(0, 4, 7, np.int32)}
+    expected = {"value": policy.value(seen, **masks)}
+    if isinstance(actions := policy(seen, **masks), dict):
+        prices, switch = actions["sale/prices"]
+        expected |= {"action_order": actions["order"], "action_sale_prices_0": prices, "action_sale_prices_1": switch}
+    else:
+        expected["action"] = actions
+    return Case(policy, {f"observation_{key}": x for key, x in seen.items()} | masks, expected)
+
+
+def with_masks(folder):
+    mask = np.eye(4, dtype=bool)[np.arange(7) % 4] | (RNG.random((7, 4)) < 0.3)
+    return shop_case(trained_policy(folder, Shop, action_masks=True), action_mask=mask)
+
+
 CASES = {
     "discrete": lambda folder: plain_case(trained_policy(folder, "CartPole-v1")),
     "continuous": lambda folder: plain_case(
@@ -105,6 +122,8 @@ CASES = {
     "own network": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", model=OwnBody)),
     "memory": with_memory,
     "recurrent": recurrent,
+    "masks": with_masks,
+    "nested actions": lambda folder: shop_case(trained_policy(folder, shop_with_prices)),
 }
 
 
@@ -163,6 +182,13 @@ def test_safetensors_hold_weights_statistics_and_a_description(cases, folder, tm
         assert jax.tree.map(np.shape, expected) == {name: file.get_tensor(name).shape for name in expected}
         metadata = {key: json.loads(text) for key, text in file.metadata().items()}
     assert (metadata["step"], metadata["action_space"]["high"], metadata["network"]["name"]) == (64, [2], "MLP")
+
+
+def test_safetensors_describe_the_mask_as_an_input(cases, tmp_path):
+    cases["masks"].trained.export(tmp_path / "a.safetensors")
+    with safe_open(tmp_path / "a.safetensors", "numpy") as file:
+        assert json.loads(file.metadata()["inputs"])["action_mask"] == "bool[4]"
+        assert set(json.loads(file.metadata()["observation_space"])["spaces"]) == {"day", "stock"}
 
 
 def test_stablehlo_as_text(cases, tmp_path):

@@ -19,6 +19,7 @@ MAX_BYTES = 2_000_000_000
 """One file is one protocol buffer, which cannot pass 2 GiB."""
 
 _CHECKED_BATCH_SIZES = (1, 3)
+_LEAST_MASKED_LOGIT = 1e29  # In size. One of those must not widen the tolerance for the others.
 _POOL_ARGUMENTS = ("window_shape", "strides", "padding", "count_include_pad")
 
 
@@ -91,13 +92,15 @@ def _check(exportable: Exportable, session: Any) -> None:
             expected = jax.jit(exportable.function)(exportable.weights, inputs)
         for name, output in zip(exportable.output_names, session.run(None, inputs), strict=True):
             wanted = np.asarray(expected[name], np.float64)
-            tolerance = 1e-3 * max(np.abs(np.nan_to_num(wanted)).max(initial=0), 1)
-            if output.shape != wanted.shape or not np.allclose(output, wanted, 0, tolerance, equal_nan=True):
+            tolerance = 1e-3 * np.abs(wanted).max(initial=1, where=np.abs(wanted) < _LEAST_MASKED_LOGIT)
+            if output.shape != wanted.shape or not np.allclose(output, wanted, 1e-6, tolerance, equal_nan=True):
                 raise ValueError(f"onnxruntime gives another {name} than JAX at batch size {batch_size}")
 
 
 def _like(batch: Any, rng: np.random.Generator) -> Any:
     """Integers other than bytes are choices, whose range is not known here."""
+    if batch.dtype == bool:
+        return rng.random(batch.shape) < 0.5
     if batch.dtype.kind == "f":
         return (batch + rng.normal(size=batch.shape)).astype(batch.dtype)
     return rng.integers(0, 256, batch.shape, np.uint8) if batch.dtype == np.uint8 else batch

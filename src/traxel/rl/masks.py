@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 from traxel.errors import UsageError
-from traxel.rl.spaces import Space
+from traxel.rl.spaces import OBSERVATION, Space
 
 MASK = "__action_mask__"
-OBSERVATION = "__observation__"
 KEY, METHOD = "action_mask", "action_masks"
 """The names under which an environment offers its mask."""
 

@@ -15,13 +15,16 @@ from traxel.export.exportable import Exportable
 from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
 from traxel.models.model import Tree
+from traxel.rl import masks
 from traxel.rl.batches import action_at, as_batch, blank_observations, check_choices, finite_rows, to_space_type
 from traxel.rl.envs.host import wrappers
 from traxel.rl.envs.registry import as_group
 from traxel.rl.evaluation import playing, recording
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statistics_of
+from traxel.rl.given_masks import as_mask_batch, own_masks
 from traxel.rl.networks.kinds import rebuild_network
 from traxel.rl.replay.transitions import take
+from traxel.rl.spaces import describe_space
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
@@ -37,14 +40,17 @@ _check_temperature = checks.number(0)
 class Policy(Trained):
     """Maps one raw observation, or a batch of them, to actions in the environment's space. `load_policy` makes one.
 
-    A policy with memory keeps it between calls, for each row of the batch, until `reset`.
+    A policy with memory keeps it between calls, for each row of the batch, until `reset`. One that was trained with
+    `action_masks` needs an `action_mask` with every observation, unless that has a key of this name.
     """
 
     def __init__(
         self, checkpoint: Checkpoint, model: Any = None, temperature: float = 0.0, seed: int | None = None
     ) -> None:
         self._functions = rebuild_network(checkpoint.network_spec, model)
-        self.observation_space, self.action_space = self._functions.observation_space, self._functions.action_space
+        self.observation_space = masks.unmasked_space(self._functions.observation_space)
+        self.action_space = self._functions.action_space
+        self.takes_action_mask = masks.is_masked(self._functions.observation_space)
         self._temperature = _check_temperature("temperature", temperature)
         self._seed = draw_seed() if seed is None else checks.check_natural("seed", seed)
         self._actor = self._functions.actor()
@@ -59,9 +65,9 @@ class Policy(Trained):
         self._n_draws = itertools.count()
         super().__init__(checkpoint, model, self._functions.init)
 
-    def __call__(self, observation: Any, temperature: float | None = None) -> Any:
+    def __call__(self, observation: Any, temperature: float | None = None, *, action_mask: Any = None) -> Any:
         """Returns the action, and remembers the observation. The temperature is the policy's own by default."""
-        batch, is_single, n = self._checked_batch(observation)
+        batch, is_single, n = self._checked_batch(observation, action_mask)
         temperature = self._temperature_or_own(temperature)
         noise = self._no_noise
         if temperature:
@@ -77,9 +83,9 @@ class Policy(Trained):
         self._carry = carry if self.has_memory else None
         return self._in_space(actions, is_single)
 
-    def value(self, observation: Any) -> Any:
+    def value(self, observation: Any, *, action_mask: Any = None) -> Any:
         """Returns the expected discounted return. The memory is read and not changed, so ask before acting."""
-        batch, is_single, n = self._checked_batch(observation)
+        batch, is_single, n = self._checked_batch(observation, action_mask)
         outputs, _ = self._infer_compiled(*self._network, self._carry_for(n, self._carry), batch)
         if "value" not in outputs:
             raise UsageError(f"{self.settings['trainer']} learns no value. Train with AWR to get one.")
@@ -103,13 +109,19 @@ class Policy(Trained):
         return self._actor.initial_carry(checks.check_count("n", n))
 
     def step(
-        self, carry: Tree, observation: Any, key: PRNGKeyArray | None = None, temperature: float | None = None
+        self,
+        carry: Tree,
+        observation: Any,
+        key: PRNGKeyArray | None = None,
+        temperature: float | None = None,
+        *,
+        action_mask: Any = None,
     ) -> tuple[Tree, Any]:
         """The pure form, fit for `jax.jit` and `jax.lax.scan`. Returns the new carry and the action.
 
         None is the empty carry, but a scan needs `initial_carry`. Sampling needs a `key`.
         """
-        batch, is_single, n = self._checked_batch(observation, as_array)
+        batch, is_single, n = self._checked_batch(observation, action_mask, as_array)
         temperature = self._temperature_or_own(temperature)
         if bool(temperature) != (key is not None):
             raise UsageError("To sample, `step` needs both a key and a temperature above 0; to be greedy, neither.")
@@ -119,13 +131,15 @@ class Policy(Trained):
         actions, carry = self._act_compiled(self._network, self._up_to_date(self._carry_for(n, carry)), batch, noise)
         return carry, self._in_space(actions, is_single)
 
-    def apply(self, weights: Mapping[str, Any], observations: Any, carry: Tree = None) -> dict[str, Any]:
+    def apply(
+        self, weights: Mapping[str, Any], observations: Any, carry: Tree = None, *, action_mask: Any = None
+    ) -> dict[str, Any]:
         """Returns `action`, `action_parameters`, `value` and, with memory, `next_carry`; for `jax.grad`.
 
         Weights that are left out keep their trained values.
         """
-        batch, is_single, n = self._checked_batch(observations, as_array)
-        outputs = self._outputs(self._as_tree(weights), observation=batch, carry=self._carry_for(n, carry))
+        batch, is_single, n = self._checked_batch(observations, action_mask, as_array)
+        outputs = self._infer(self._as_tree(weights), self._carry_for(n, carry), batch)
         return {name: take(x, 0) if is_single and name != "next_carry" else x for name, x in outputs.items()}
 
     @typed_as(signatures.Policy_evaluate)
@@ -171,7 +185,8 @@ class Policy(Trained):
 
     def _exportable(self) -> Exportable:
         exportable, statistics = super()._exportable(), statistics_of(self._checkpoint)
-        own = {"wrapper_statistics": statistics} if statistics else {}
+        own = {"observation_space": describe_space(self.observation_space)}
+        own |= {"wrapper_statistics": statistics} if statistics else {}
         return dataclasses.replace(exportable, metadata={**exportable.metadata, **own})
 
     def _load(self, snapshot: Checkpoint) -> None:
@@ -197,7 +212,10 @@ class Policy(Trained):
     def _temperature_or_own(self, temperature: float | None) -> float:
         return self._temperature if temperature is None else _check_temperature("temperature", temperature)
 
-    def _checked_batch(self, observation: Any, to_array: Callable[[Any], Any] = np.asarray) -> tuple[Tree, bool, int]:
+    def _checked_batch(
+        self, observation: Any, mask: Any, to_array: Callable[[Any], Any] = np.asarray
+    ) -> tuple[Tree, bool, int]:
+        """Returns what the network takes, whether that was one observation alone, and how many there are."""
         batch, is_single = as_batch(self.observation_space, observation, to_array)
         leaves = jax.tree_util.tree_leaves(batch)
         if all(isinstance(leaf, np.ndarray) for leaf in leaves):
@@ -205,7 +223,30 @@ class Policy(Trained):
             if not all(np.isfinite(leaf).all() for leaf in leaves):
                 row = finite_rows(self.observation_space, batch).argmin()
                 raise UsageError(f"Observation {row} holds a value that is not finite. Fix or bound it first.")
-        return batch, is_single, leaves[0].shape[0]
+        n = leaves[0].shape[0]
+        if self.takes_action_mask:
+            given = own_masks(observation) if mask is None else mask
+            batch = masks.join(batch, self._checked_masks(given, is_single, n))
+        elif mask is not None:
+            raise UsageError(
+                "The policy was trained without masks, and would ignore action_mask. Leave it out, or train with "
+                "action_masks=True."
+            )
+        return batch, is_single, n
+
+    def _checked_masks(self, given: Any, is_single: bool, n: int) -> Any:
+        if given is None:
+            raise UsageError(
+                "The policy was trained with action_masks, so it needs the environment's mask with each observation, "
+                "as in policy(observation, action_mask=info['action_mask'])."
+            )
+        batch = as_mask_batch(self.action_space, [given] if is_single else given, n)
+        if isinstance(batch, np.ndarray) and (is_empty := masks.allows_nothing(self.action_space, batch)).any():
+            raise UsageError(
+                f"The action mask of observation {is_empty.any(axis=1).argmax()} allows nothing. "
+                "Allow at least one option of every choice."
+            )
+        return batch
 
     def _carry_for(self, n: int, carry: Tree) -> Tree:
         if not self.has_memory:
@@ -227,10 +268,17 @@ class Policy(Trained):
         return action_at(self.action_space, actions, 0) if is_single else actions
 
     def _example_inputs(self) -> dict[str, Tree]:
-        return {"observation": blank_observations(self.observation_space, 1), "carry": self.initial_carry()}
+        mask = {"action_mask": np.ones((1, masks.n_options(self.action_space)), bool)} if self.takes_action_mask else {}
+        return {"observation": blank_observations(self.observation_space, 1), **mask, "carry": self.initial_carry()}
 
     def _outputs(self, weights: Tree, **inputs: Tree) -> dict[str, Tree]:
-        outputs, carry = self._functions.infer(weights, self._state, inputs["carry"], inputs["observation"])
+        batch = inputs["observation"]
+        if self.takes_action_mask:
+            batch = masks.join(batch, inputs["action_mask"].astype(np.uint8))
+        return self._infer(weights, inputs["carry"], batch)
+
+    def _infer(self, weights: Tree, carry: Tree, batch: Tree) -> dict[str, Tree]:
+        outputs, carry = self._functions.infer(weights, self._state, carry, batch)
         return outputs | ({"next_carry": carry} if self.has_memory else {})
 
 

@@ -14,7 +14,7 @@ from traxel.rl.batches import blank_observations
 from traxel.rl.collectors.collector import CollectionSettings, Collector
 from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.dump import Dump
-from traxel.rl.datasets.formats import open_dataset, own_env
+from traxel.rl.datasets.formats import open_dataset, own_env, use_masks
 from traxel.rl.datasets.prefill import Prefill
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.registry import EnvSettings, open_env
@@ -74,6 +74,7 @@ class ReplaySetup:
         self.dataset: Dataset | None = open_dataset(settings.dataset) if settings.dataset else None
         if self.dataset:
             self._dataset_fingerprint = self.dataset.fingerprint()
+            use_masks(self.dataset, envs.action_masks)
             usual = flat_values(EnvSettings(), CollectionSettings())
             idle = {name: usual[name] for name in _ONLY_FOR_COLLECTING}
             self.refuse_idle(flat_values(envs, collection), idle, COLLECTS_NOTHING)

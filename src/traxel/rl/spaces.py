@@ -11,6 +11,8 @@ from traxel.errors import UsageError
 Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_NESTING = 16
+OBSERVATION = "__observation__"
+"""The reserved key of an observation that has an action mask beside it. No message shows it."""
 
 
 def check_spaces(observation_space: Space, action_space: Space) -> None:
@@ -51,9 +53,13 @@ def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name:
     if map_space(choices, played.action_space) != map_space(choices, trained.action_space) or (
         map_space(form, played.observation_space) != map_space(form, trained.observation_space)
     ):
+        seen, due = (
+            space.spaces.get(OBSERVATION, space) if isinstance(space, spaces.Dict) else space
+            for space in (played.observation_space, trained.observation_space)
+        )
         raise UsageError(
-            f"{played_name} must have the spaces of {trained_name}. It observes {played.observation_space} and acts "
-            f"in {played.action_space}; {trained_name} has {trained.observation_space} and {trained.action_space}."
+            f"{played_name} must have the spaces of {trained_name}. It observes {seen} and acts "
+            f"in {played.action_space}; {trained_name} has {due} and {trained.action_space}."
         )
 
 

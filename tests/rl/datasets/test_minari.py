@@ -25,10 +25,10 @@ from traxel.trainer.named_arrays import leaves_by_name
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author, a link and more.
 
 
-def collect(folder, env, choose, n_episodes, data_format="hdf5", **metadata):
+def collect(folder, env, choose, n_episodes, data_format="hdf5", record_infos=False, **metadata):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MINARI_DATASETS_PATH", str(folder))
-        collector = minari.DataCollector(env, data_format=data_format)
+        collector = minari.DataCollector(env, data_format=data_format, record_infos=record_infos)
         for episode in range(n_episodes):
             observation, is_over = collector.reset(seed=episode)[0], False
             while not is_over:

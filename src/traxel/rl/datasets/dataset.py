@@ -44,6 +44,10 @@ class Dataset(abc.ABC):
         """Returns the one that it is to be scored in, or was recorded in, if that is known and installed."""
         return None
 
+    def has_masks(self) -> bool:
+        """Whether it holds action masks. They are read if its observation space is a masked one."""
+        return False
+
     def fingerprint(self) -> str:
         """Returns a digest of the data, wherever it lies. The files are read again only once one has been written."""
         try:

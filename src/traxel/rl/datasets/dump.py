@@ -11,12 +11,12 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.rl.batches import blank_observations
 from traxel.rl.datasets.minari_writing import check_destination, read_notes, write_minari
 from traxel.rl.datasets.played import Played, episodes_among, numbered
 from traxel.rl.datasets.stored_keys import stand_ins
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.transitions import StoredTransitions, Transitions, take
+from traxel.rl.spaces import map_space
 from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
 
 logger = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ class Dump(Played):
 
     def __init__(self, path: Path, network: PolicyNetwork, n_envs: int, environment: Mapping[str, Any] | None) -> None:
         check_destination(path, overwrite=True)
-        stand_ins(network.observation_space)  # A key that cannot be stored is refused now, and not at the run's end.
         super().__init__(network.distribution, n_envs)
         self._path, self._environment, self._n_envs = path, environment, n_envs
         self._spaces = network.observation_space, network.action_space
+        stand_ins(*self._spaces)  # A key that cannot be stored is refused now, and not at the run's end.
 
     def start(self, saved: NamedArrays, saved_path: str | None, episodes_go_on: bool) -> None:
         """Takes the state and the setting from the run's own checkpoint, if it has one."""
@@ -75,7 +75,8 @@ class Dump(Played):
         logger.info("Wrote %d episodes, %d steps, to %s.", *counts, path)
 
     def _pieces(self, saved_rows: Iterable[tuple[int, NamedArrays]]) -> Iterator[tuple[int, Transitions]]:
-        form = StoredTransitions(blank_observations(self._spaces[0], 1), 0, 0, 0, 0, 0)
+        observation, action = (map_space(lambda _: 0, space) for space in self._spaces)
+        form = StoredTransitions(observation, action, 0, 0, 0, 0)
         for start, rows in saved_rows:
             yield start, Transitions(*jax.tree.unflatten(jax.tree.structure(form), map(rows.get, leaves_by_name(form))))
         yield from numbered(self.pieces, self.first_held_row)

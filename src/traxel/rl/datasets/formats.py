@@ -1,9 +1,12 @@
-"""Tells which kind of dataset a path holds, and where a policy from it is scored."""
+"""Tells which kind of dataset a path holds, whether its masks are used, and where a policy from it is scored."""
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from traxel.errors import UsageError
 from traxel.rl.datasets.dataset import Dataset
@@ -11,7 +14,10 @@ from traxel.rl.datasets.dqn_replay import DQNReplayDataset, find_shards
 from traxel.rl.datasets.env_specs import NamedEnv
 from traxel.rl.datasets.minari_files import METADATA, MinariDataset
 from traxel.rl.envs.host import atari
+from traxel.rl.masks import masked_space, unmasked_space, without_key
 from traxel.settings.describe import describe
+
+logger = logging.getLogger(__name__)
 
 
 class NoDatasetError(UsageError):
@@ -31,6 +37,20 @@ def open_dataset(path: Path) -> Dataset:
     except OSError as error:
         reason = str(error.strerror)
     raise NoDatasetError(f"There is no dataset at {path}: {reason}. `traxel record` and `minari download` make one.")
+
+
+def use_masks(dataset: Dataset, action_masks: bool) -> None:
+    """Has the dataset give its masks beside its observations, if the run's setting asks for that."""
+    if action_masks:
+        if not dataset.has_masks():
+            raise UsageError(
+                f"action_masks is on, but the dataset {dataset.folder} has no 'action_mask' in its infos or "
+                "observations. Record it with its masks, or leave action_masks out."
+            )
+        seen = without_key(unmasked_space(dataset.observation_space))
+        dataset.observation_space = masked_space(seen, dataset.action_space)
+    elif isinstance(dataset.action_space, Discrete | MultiDiscrete) and dataset.has_masks():
+        logger.warning("The dataset %s has action masks. To obey them, set action_masks=True.", dataset.folder)
 
 
 def own_env(dataset: Dataset, named: Any, kwargs: dict[str, Any], saved: Mapping[str, Any]) -> NamedEnv | None:

@@ -12,8 +12,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from traxel import imports
 from traxel.errors import TraxelError, UsageError, import_extra, summarize
+from traxel.rl import masks
 from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit, n_rows_of
 from traxel.rl.datasets.env_specs import NamedEnv, env_of, is_safe_to_make
+from traxel.rl.datasets.logged_masks import checked_masks, find_masks
 from traxel.rl.datasets.stored_keys import renamed
 from traxel.rl.replay.transitions import START, Transitions
 from traxel.rl.spaces import Space, check_same_spaces, check_spaces
@@ -38,7 +40,7 @@ class MinariDataset(Dataset):
             self.shard_sizes = [self._data.total_steps + self._data.total_episodes]
             self._keys = self._metadata.get(NOTES, {}).get("keys", {})
             self.observation_space = renamed(self._data.observation_space, self._keys)
-        self.action_space = self._data.action_space
+            self.action_space = renamed(self._data.action_space, self._keys)
         if not self._data.total_steps:
             raise misfit(path / METADATA, "total_steps", "is 0, so the dataset is empty")
         check_spaces(self.observation_space, self.action_space)
@@ -46,12 +48,17 @@ class MinariDataset(Dataset):
     def environment(self, for_evaluation: bool = True) -> NamedEnv | None:
         with _blaming(self.path / METADATA):
             spec = (for_evaluation and self._spec("eval_env_spec")) or self._spec("env_spec")
-            return env_of(spec, self.observation_space)
+            return env_of(spec, masks.unmasked_space(self.observation_space))
 
     def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
         environment = types.SimpleNamespace(observation_space=observation_space, action_space=action_space)
         check_same_spaces(environment, self, f"The dataset of {self.path / METADATA}", "the environment")
         self.observation_space, self.action_space = observation_space, action_space
+
+    def has_masks(self) -> bool:
+        with _blaming(self.path, "episode 0"):
+            first = self._data[0]
+        return find_masks(first.infos, first.observations) is not None
 
     def _files(self) -> list[Path]:
         return [*self.path.glob("main_data.hdf5"), *sorted(self.path.glob("[0-9]*/part-*"))]
@@ -92,15 +99,22 @@ class MinariDataset(Dataset):
             wanted, found = n + (field == "observations"), n_rows_of(getattr(episode, field))
             if found != {wanted}:
                 raise misfit(file, f"{owner} {field}", f"have {min(found)} rows, and its {n} rewards need {wanted}")
+        seen, taken = renamed((episode.observations, episode.actions), self._keys)
+        samples = checked_values(file, f"{owner} actions", self.action_space, taken, is_action=True)
         steps = (
-            checked_values(file, f"{owner} actions", self.action_space, episode.actions, is_action=True),
+            samples,
             checked_rewards(file, f"{owner} rewards", episode.rewards),
             np.asarray(episode.terminations, bool).reshape(n),
             np.asarray(episode.truncations, bool).reshape(n),
             np.ones(n, np.int32),
         )
-        seen = renamed(episode.observations, self._keys)
-        observations = checked_values(file, f"{owner} observations", self.observation_space, seen)
+        observations = checked_values(file, f"{owner} observations", masks.unmasked_space(self.observation_space), seen)
+        if masks.is_masked(self.observation_space):
+            logged = checked_masks(file, owner, self.action_space, find_masks(episode.infos, seen), samples)
+            is_last = np.arange(n + 1) == n
+            observations = masks.at_episode_end(
+                self.action_space, masks.join(observations, logged), is_last & steps[2][-1:].any(), is_last
+            )
         return Transitions(observations, *(np.insert(column, 0, START, axis=0) for column in steps))
 
 

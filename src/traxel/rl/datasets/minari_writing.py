@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from traxel._version import __version__
 from traxel.errors import UsageError
 from traxel.output_files import check_replaceable, replacing
+from traxel.rl import masks
 from traxel.rl.batches import to_space_type
 from traxel.rl.datasets.env_specs import spec_of
 from traxel.rl.datasets.minari_files import METADATA, NOTES, import_minari
@@ -49,27 +52,35 @@ def write_minari(
     overwrite: bool,
     notes: Mapping[str, Any] | None = None,
 ) -> tuple[int, int]:
-    """Takes episodes whose actions are in the space. Returns how many episodes and steps there were."""
-    minari, (observation_space, action_space) = import_minari(), spaces
-    names = stand_ins(observation_space)
+    """Takes episodes whose actions are in the space. Returns how many episodes and steps there were.
+
+    Action masks go into the infos, where Minari's own collector puts them.
+    """
+    minari, observation_space, action_space = import_minari(), masks.unmasked_space(spaces[0]), spaces[1]
+    names = stand_ins(observation_space, action_space)
 
     def as_buffer(transitions: Transitions) -> Any:
         steps = take(transitions, slice(1, None))
         steps.truncated[-1] |= not steps.terminated[-1]
-        observations = map_space(lambda leaf, x: x.astype(leaf.dtype), observation_space, transitions.observation)
+        seen, mask = masks.split(spaces[0], transitions.observation)
+        observations = map_space(lambda leaf, x: x.astype(leaf.dtype), observation_space, seen)
         return minari.data_collector.EpisodeBuffer(
             observations=renamed(observations, names),
-            actions=to_space_type(action_space, steps.action),
+            actions=renamed(to_space_type(action_space, steps.action), names),
             rewards=steps.reward,
             terminations=steps.terminated,
             truncations=steps.truncated,
+            infos=None if mask is None else {masks.KEY: mask.astype(np.int8)},
         )
 
     check_destination(path, overwrite=overwrite)
     with replacing(path, _ENTRIES, overwrite=overwrite) as scratch:
         scratch.mkdir()
         storage = minari.dataset.minari_storage.MinariStorage.new(
-            scratch / "data", renamed(observation_space, names), action_space, spec_of(environment), jpeg_encoding=False
+            scratch / "data",
+            *renamed((observation_space, action_space), names),
+            spec_of(environment),
+            jpeg_encoding=False,
         )
         storage.update_episodes(map(as_buffer, episodes))
         name = re.sub(r"[^-\w]", "_", path.name)

@@ -1,11 +1,11 @@
 """Gathers rollouts into episodes, to be written as a dataset."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
+from traxel.models.model import Tree
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.replay.transitions import StoredTransitions, Transitions, lay_out, take
 from traxel.rl.types import Rollout, in_a_row
@@ -29,8 +29,9 @@ class Played:
     def add(self, rollout: Rollout, n_steps_each: int) -> None:
         """Takes whole rounds of `n_steps_each`, so that converting their actions compiles once."""
         rounds = np.split(rollout.action, len(rollout.action) // n_steps_each)
-        actions: Any = np.concatenate([self._to_action(in_a_row(samples)) for samples in rounds])
-        rollout = rollout._replace(action=actions.reshape(*rollout.reward.shape, *actions.shape[1:]))
+        actions = _joined([self._to_action(in_a_row(samples)) for samples in rounds])
+        actions = jax.tree.map(lambda leaf: leaf.reshape(*rollout.reward.shape, *leaf.shape[1:]), actions)
+        rollout = rollout._replace(action=actions)
         transitions, offsets, n_rows, self.tails = lay_out(rollout, self.tails, np)
         self.pieces.append(take(transitions, np.argsort(offsets)[-n_rows:]))
         self.n_rows += int(n_rows)
@@ -80,5 +81,5 @@ def episodes_among(pieces: Iterable[tuple[int, Transitions]]) -> Iterator[Transi
         yield _joined([take(*part) for part in parts])
 
 
-def _joined(pieces: list[Transitions]) -> Transitions:
+def _joined(pieces: list[Tree]) -> Tree:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

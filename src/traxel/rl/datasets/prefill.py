@@ -7,7 +7,8 @@ from pathlib import Path
 
 from traxel.errors import UsageError
 from traxel.rl.datasets.dataset import Dataset
-from traxel.rl.datasets.formats import NoDatasetError, open_dataset
+from traxel.rl.datasets.formats import NoDatasetError, open_dataset, use_masks
+from traxel.rl.masks import is_masked
 from traxel.rl.replay.transitions import Transitions
 from traxel.rl.spaces import Space
 
@@ -26,6 +27,8 @@ class Prefill:
 
     def read(self, capacity: int, observation_space: Space, action_space: Space) -> Iterator[Transitions]:
         """Skips the shards that later ones would push out of the replay."""
+        if is_masked(observation_space):
+            use_masks(self.dataset, action_masks=True)
         self.dataset.adopt_spaces(observation_space, action_space)
         sizes = self.dataset.shard_sizes
         if capacity < sum(sizes):

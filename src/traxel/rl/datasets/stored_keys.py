@@ -12,14 +12,12 @@ from traxel.rl.spaces import Space
 _UNFIT_FOR_A_NAME = re.compile(r"[/\0]|^\.?$")
 
 
-def stand_ins(space: Space) -> dict[Any, str]:
+def stand_ins(observation_space: Space, action_space: Space) -> dict[Any, str]:
     """Returns a name for each key that needs one."""
-    keys, names = list(dict.fromkeys(_keys_in(space))), dict[Any, str]()
+    keys, names = list(dict.fromkeys([*_keys_in(observation_space), *_keys_in(action_space)])), dict[Any, str]()
     for key in keys:
         if not isinstance(key, str | int):
-            raise UsageError(
-                f"A dataset's keys are text or whole numbers, but the observations have {key!r}. Rename it."
-            )
+            raise UsageError(f"A dataset's keys are text or whole numbers, but a Dict space has {key!r}. Rename it.")
         if isinstance(key, int) or _UNFIT_FOR_A_NAME.search(key):
             name = _UNFIT_FOR_A_NAME.sub("_", str(key))
             while name in keys or name in names.values():

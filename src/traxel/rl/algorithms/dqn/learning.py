@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
 from traxel.rl.algorithms.updates import learn_from_batches, mean_where
+from traxel.rl.masks import is_masked
 from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.replay.replay import Batch, Replay
 from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
@@ -74,12 +75,18 @@ class DQNLearning:
         return Learner(weights, model_state, self.optimizer.init(weights), extras)
 
     def explore(self, key: PRNGKeyArray, clocks: Clock) -> Array:
-        """Epsilon-greedy, as noise: none, or so much on a random action that it wins."""
+        """Epsilon-greedy, as noise: none, or so much on a random action that it wins.
+
+        A mask is not known yet, so then every action gets a random amount, and the allowed one with the most wins.
+        """
         chance, choice = jax.random.uniform(key, (2, *clocks.step.shape))
         rate = jnp.vectorize(lambda step: value_at(self.settings.exploration_rate, clocks._replace(step=step)))(
             clocks.step
         )
         n_actions = self.network.distribution.n_outputs
+        if is_masked(self.network.observation_space):
+            amounts = jax.random.uniform(jax.random.fold_in(key, 1), (*chance.shape, 1, n_actions), minval=1, maxval=2)
+            return jnp.where((chance < rate)[..., None, None], _OVERWHELMING * amounts, 0)
         action = jnp.where(chance < rate, (choice * n_actions).astype(jnp.int32), -1)
         return _OVERWHELMING * jax.nn.one_hot(action[..., None], n_actions)
 

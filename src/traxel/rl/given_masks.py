@@ -1,0 +1,45 @@
+"""Action masks that come in batches from outside: from a policy's caller, or from a dataset."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from traxel.errors import UsageError
+from traxel.rl import masks
+from traxel.rl.spaces import Space
+
+
+def own_masks(observations: Any) -> Any:
+    """Returns those in the key of an observation, a batch or a list of them, or None."""
+    if isinstance(observations, list) and observations:
+        found = [own_masks(each) for each in observations]
+        return None if any(each is None for each in found) else found
+    return observations.get(masks.KEY) if isinstance(observations, Mapping) else None
+
+
+def as_mask_batch(action_space: Space, given: Any, n: int) -> Any:
+    """Takes `n` masks of any form that an environment may give: listed, stacked, or as a tuple of stacked parts.
+
+    Returns uint8 [n, option]. The values of a traced mask cannot be looked at, so only its shape is checked.
+    """
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
+    xp: Any = jnp if is_traced else np
+    if getattr(given, "shape", None) == (n, masks.n_options(action_space)) and given.dtype.kind in "biuf":
+        batch = xp.asarray(given)
+    else:
+        batch = xp.stack([masks.in_one_row(action_space, row, xp) for row in _rows(given, n)])
+    if not is_traced and (is_odd := (batch != 0) & (batch != 1)).any():
+        raise masks.values_error(f"{batch[is_odd][0]:g}")
+    return (batch != 0).astype(np.uint8)
+
+
+def _rows(given: Any, n: int) -> list[Any]:
+    if isinstance(given, tuple) and given:
+        return list(zip(*(_rows(part, n) for part in given), strict=True))
+    rows = list(given) if np.iterable(given) else []
+    if len(rows) != n:
+        raise UsageError(f"A batch of {n} observations needs {n} action masks, one in each row, but has {len(rows)}.")
+    return rows
