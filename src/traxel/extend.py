@@ -1,9 +1,10 @@
-"""What it takes to add an RL algorithm. docs/extending.md is the guide, and examples/a2c.py follows it."""
+"""What it takes to add an RL algorithm. docs/extending.md is the guide, and examples/a2c.py and ddpg.py follow it."""
 
 from traxel.rl.algorithms.ppo.learning import Minibatch
 from traxel.rl.algorithms.returns import generalized_advantage
 from traxel.rl.algorithms.updates import learn_from_batches
 from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.critics import ActorAndCritics
 from traxel.rl.networks.heads import LinearHead
 from traxel.rl.networks.kinds import PolicyAndValue
 from traxel.rl.problem import Problem, Solution, optimizer_for
@@ -17,6 +18,7 @@ from traxel.trainer.schedules.scheduled import Schedulable, value_at
 from traxel.trainer.tracking.metrics import Metric
 
 __all__ = [
+    "ActorAndCritics",
     "Algorithm",
     "Batch",
     "Count",

@@ -27,6 +27,7 @@ NOT_MADE_BY_USERS = (
     "TrainedWorldModel",
 )
 FOR_TRAXEL_ALONE = {
+    "ActorAndCritics": ["spec", "frozen_towers", "infer", "seeded_towers", "is_stock", "check_batch_fits", "unroll"],
     "Controlled": ["key"],
     "History": ["from_dict", "to_dict"],
     "Metric": ["curve"],
