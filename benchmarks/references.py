@@ -29,6 +29,9 @@ REFERENCES = {
     "dqn_cartpole": Reference(500, ZOO, "CartPole-v1", "50k"),
     "dqn_acrobot": Reference(-76.6, ZOO, "Acrobot-v1", "100k"),
     "dqn_mountaincar": Reference(-100.8, ZOO, "MountainCar-v0", "120k"),
+    "sac_pendulum": Reference(-157, ZOO, "Pendulum-v1", "20k"),
+    "sac_lunarlander": Reference(260, ZOO, "LunarLanderContinuous-v2", "500k"),
+    "sac_hopper": Reference(2326, ZOO, "Hopper-v3", "1M"),
     "awr_lunarlander": Reference(193, AWR, "LunarLander-v2", "1M"),
     "awr_hopper": Reference(2673, AWR, "Hopper-v2", "1M"),
 }

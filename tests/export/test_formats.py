@@ -19,7 +19,7 @@ import traxel
 from tests.export import run_exports
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
-from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo, small_sac
 from tests.support.shops import Shop, shop_with_prices
 from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
@@ -118,6 +118,7 @@ CASES = {
     ),
     "dqn": lambda folder: plain_case(trained_policy(folder, "CartPole-v1", small_dqn, dueling=True)),
     "awr": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_awr)),
+    "sac": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_sac)),
     "classifier": classifier,
     "own network": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", model=OwnBody)),
     "memory": with_memory,

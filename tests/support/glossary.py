@@ -8,6 +8,7 @@ from traxel.rl.algorithms.awr import learning as awr
 from traxel.rl.algorithms.cloning import learning as cloning
 from traxel.rl.algorithms.dqn import learning as dqn
 from traxel.rl.algorithms.ppo import learning as ppo
+from traxel.rl.algorithms.sac import learning as sac
 from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
 from traxel.supervised.evaluation import evaluation_metric
@@ -33,6 +34,7 @@ SECTIONS = [
     ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), *OF_INFO, rl.EVALUATION_SECONDS]),
     ("PPO", "Losses and their parts are means over the epoch's minibatches.", ppo.METRICS),
     ("DQN", "Losses and Q values are means over the epoch's updates.", dqn.METRICS),
+    ("SAC", "Losses, values and entropies are means over the epoch's updates.", sac.METRICS),
     ("AWR", "", awr.METRICS),
     ("Behaviour cloning", "", cloning.METRICS),
     ("World models", "", [prediction_error("<C>", "<H>"), no_change_error("<C>", "<H>")]),

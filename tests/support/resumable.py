@@ -18,7 +18,7 @@ from examples.ppo_kl_penalty import PenalizedPPO
 from tests.support.curricula import wrapped
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
-from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo, small_sac
 from tests.support.worlds import small_simple, tiny_serialized_policy, tiny_world_model
 from traxel import world_model
 from traxel.models import MLP, NatureCNN
@@ -183,6 +183,7 @@ CASES = {
     "ppo-serialized": ppo("CartPole-v1", env_backend="gymnasium", **SERIALIZED),
     "awr-serialized": rl(small_awr, "Pendulum-v1", **SERIALIZED),
     "simple": rl(small_simple, "CartPole-v1", env_backend="gymnasium"),
+    "sac": rl(small_sac, "Pendulum-v1", n_step_return=2, priority_exponent=0.6, target_sync_updates=3),
     "awr-compiled": rl(small_awr, "Pendulum-v1"),
     "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
 }

@@ -74,6 +74,20 @@ def small_awr(env="CartPole-v1", output_dir=None, **settings):
     return rl.AWR(env, output_dir=output_dir, **defaults | settings)
 
 
+def small_sac(env="Pendulum-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), out_activation=True),
+        "n_envs": 2,
+        "n_interactions_per_epoch": 16,
+        "batch_size": 8,
+        "min_replay_size": 20,
+        "replay_capacity": 100,
+        "n_eval_episodes": 0,
+    }
+    return rl.SAC(env, output_dir=output_dir, **defaults | settings)
+
+
 def replay_of(folder):
     """The rows that the run would resume with, by name."""
     record = read_checkpoint(folder, with_side_files=True)

@@ -14,7 +14,7 @@ import pytest
 from tests.support.accelerators import PLATFORMS, Program, cpu_only_parts, record_programs
 from tests.support.envs import Numbered
 from tests.support.resumable import OFFLINE, small_cloning
-from tests.support.runs import small_awr, small_dqn, small_loop, small_ppo
+from tests.support.runs import small_awr, small_dqn, small_loop, small_ppo, small_sac
 from tests.support.worlds import small_simple
 from traxel.models import NatureCNN
 
@@ -31,6 +31,7 @@ TRAINERS = {
     "DQN with a prioritized replay": lambda: small_dqn(priority_exponent=0.6, **EVALUATING),
     "DQN with a host replay": lambda: small_dqn(replay_location="host", priority_exponent=0.6, **ON_THE_HOST),
     "AWR": lambda: small_awr(**EVALUATING),
+    "SAC": lambda: small_sac(**EVALUATING),
     "BehaviorCloning": lambda: small_cloning(Numbered, None, len_history_for_policy=2, **OFFLINE, **EVALUATING),
     "SimPLe": lambda: small_simple(n_world_model_updates=3),
 }

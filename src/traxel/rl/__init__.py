@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from traxel.rl.algorithms.cloning.trainer import BehaviorCloning
     from traxel.rl.algorithms.dqn.trainer import DQN
     from traxel.rl.algorithms.ppo.trainer import PPO
+    from traxel.rl.algorithms.sac.trainer import SAC
     from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
     from traxel.rl.evaluation.playing import Score
     from traxel.rl.policy import Policy
@@ -19,6 +20,7 @@ __all__ = [
     "AWR",
     "DQN",
     "PPO",
+    "SAC",
     "BehaviorCloning",
     "CompiledEnv",
     "EnvStep",
@@ -34,6 +36,7 @@ __getattr__ = lazy_exports(
         "AWR": "algorithms.awr.trainer",
         "DQN": "algorithms.dqn.trainer",
         "PPO": "algorithms.ppo.trainer",
+        "SAC": "algorithms.sac.trainer",
         "BehaviorCloning": "algorithms.cloning.trainer",
         "CompiledEnv": "envs.jax.compiled",
         "EnvStep": "envs.jax.compiled",

@@ -1,0 +1,93 @@
+"""The SAC trainer."""
+
+import dataclasses
+import math
+from typing import Any
+
+from traxel.errors import UsageError
+from traxel.rl.algorithms.sac.learning import METRICS, SACLearning
+from traxel.rl.algorithms.sac.settings import SACSettings
+from traxel.rl.experience.experience import Pace
+from traxel.rl.networks.critics import ActorAndCritics
+from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
+from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
+from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
+from traxel.settings import signatures
+from traxel.settings.checks import PathLike
+from traxel.settings.flat import flat_settings, flat_values, typed_as
+
+_DEFAULT_CAPACITY = 1_000_000
+_DEFAULT_EPOCH_SIZE = 1000
+_DEFAULT_IMPORTANCE_EXPONENT = 0.5
+_DEFAULT_RATE = 3e-4
+# Each optimizer, and the tower that it leaves alone if that is frozen. The temperature has none.
+_TOWERS = {"actor": "torso", "critics": "critic_torso", "temperature": ""}
+
+
+class SAC(PolicyBasedTrainer):
+    """Soft actor-critic, for actions in a bounded Box.
+
+    Its arguments are `PolicyBasedTrainer`'s, and the fields of `SACSettings`, `ReplaySettings` and `RLSettings`.
+    """
+
+    default_n_envs = 1
+
+    @typed_as(signatures.SAC)
+    @flat_settings
+    def __init__(
+        self,
+        train_env: Any = None,
+        eval_env: Any = None,
+        output_dir: PathLike | None = None,
+        *,
+        sac: SACSettings,
+        replay_settings: ReplaySettings,
+        shared: RLSettings,
+    ) -> None:
+        self._own_settings = sac
+        super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
+
+    def solve(self, problem: Problem) -> Solution:
+        given, spaces = self._own_settings, (problem.observation_space, problem.action_space)
+        network = ActorAndCritics(*spaces, problem.body, given.n_critics, given.critic_widths)
+        chosen = network, given.optimizer, given.learning_rate, given.max_gradient_norm
+        optimizers = {
+            name: optimizer_for(*chosen, default_rate=_DEFAULT_RATE, tower=tower) for name, tower in _TOWERS.items()
+        }
+        rate, widths = optimizers["actor"].learning_rate, network.arguments["critic_widths"]
+        settings = dataclasses.replace(_with_defaults(given, problem), learning_rate=rate, critic_widths=widths)
+        size = settings.n_interactions_per_round
+        replay = ReplaySpec(
+            settings.batch_size,
+            settings.gamma,
+            settings.n_step_return,
+            settings.min_replay_size,
+            settings.priority_exponent,
+            settings.importance_exponent or 0.0,
+            _DEFAULT_CAPACITY,
+        )
+        return Solution(
+            SACLearning(network, optimizers, settings).algorithm(),
+            network,
+            Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size),
+            flat_values(settings),
+            {"The learning rate": rate},
+            replay,
+            METRICS,
+        )
+
+
+def _with_defaults(given: SACSettings, problem: Problem) -> Any:
+    size = whole_multiple("n_interactions_per_round", given.n_interactions_per_round, 1, problem.n_envs, "n_envs")
+    defaults: dict[str, Any] = {"n_interactions_per_round": size, "n_updates_per_round": size}
+    if given.priority_exponent:
+        defaults["importance_exponent"] = _DEFAULT_IMPORTANCE_EXPONENT
+    n_actions = math.prod(problem.action_space.shape or ())
+    if given.entropy_weight is None:
+        defaults |= {"initial_entropy_weight": 1.0, "target_entropy": -float(n_actions)}
+    if given.target_entropy is not None and given.target_entropy >= (most := n_actions * math.log(2)):
+        raise UsageError(
+            f"target_entropy is {given.target_entropy}, and even uniform actions have only {most:.3f}, so the "
+            "entropy's weight would grow without end. Lower it."
+        )
+    return dataclasses.replace(given, **{name: x for name, x in defaults.items() if getattr(given, name) is None})
