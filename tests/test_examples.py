@@ -8,9 +8,11 @@ import sys
 
 import pytest
 
+from examples.ddpg import DDPG
 from tests.support import events
 from tests.support.runs import REPOSITORY, assert_same_run, record_of
 from traxel import load_policy
+from traxel.models import MLP
 
 EXAMPLES = REPOSITORY / "examples"
 
@@ -31,7 +33,7 @@ def traxel(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "gan.py", "ppo_kl_penalty.py"])
+@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "ddpg.py", "gan.py", "ppo_kl_penalty.py"])
 def test_each_is_short_and_imports_only_public_names(name):
     text = (EXAMPLES / name).read_text()
     modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}
@@ -49,6 +51,22 @@ def test_a2c_learns_on_two_seeds_at_once_and_resumes_exactly(traxel, tmp_path):
     assert "train/policy_loss" in events.scalars(tmp_path / "parts/seed_1/train")
     # A random paddle earns -0.6.
     assert json.loads(traxel("evaluate", "parts/seed_1", "--json", "--n_episodes=50"))["mean"] > 0.8
+
+
+@pytest.mark.slow
+def test_ddpg_resumes_exactly_with_priorities_and_loads_without_its_source(tmp_path):
+    sizes = {"model": MLP((8,), out_activation=True), "batch_size": 8, "min_replay_size": 20, "replay_capacity": 50}
+    settings = {"n_interactions_per_epoch": 16, "n_step_return": 2, "priority_exponent": 0.6, "n_eval_episodes": 0}
+    with DDPG("Pendulum-v1", output_dir=tmp_path / "whole", random_seed=0, **sizes, **settings) as ddpg:
+        ddpg.run(96)
+        ddpg.reset(tmp_path / "parts")
+        ddpg.run(48)
+        ddpg.reset()
+        ddpg.run(48)
+        observation = ddpg.replay.sample(1)["observations"][0]
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+    assert [step for step, _ in ddpg.history.get("train", "train/critic_loss")] == [32, 48, 64, 80, 96]
+    assert load_policy(tmp_path / "parts")(observation) == ddpg.policy(observation)
 
 
 @pytest.mark.slow
