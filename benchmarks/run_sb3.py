@@ -1,5 +1,6 @@
-"""Times Stable-Baselines3 or SBX, with no logging, checkpoints or evaluation. Runs in the peers' environment."""
+"""Times Stable-Baselines3, its contrib or SBX, with no logging, checkpoints or evaluation. Needs peers.txt."""
 
+import functools
 import importlib
 import sys
 
@@ -28,8 +29,12 @@ def quick_start():
 
 
 def ppo(workload, library, in_subprocesses):
-    return importlib.import_module(library).PPO(
-        "MlpPolicy",
+    if workload == "ppo-recurrent":
+        sizes = {"lstm_hidden_size": workloads.MEMORY_SIZE, "net_arch": {"pi": [64, 64], "vf": [64, 64]}}
+        make = functools.partial(importlib.import_module(library).RecurrentPPO, "MlpLstmPolicy", policy_kwargs=sizes)
+    else:
+        make = functools.partial(importlib.import_module(library).PPO, "MlpPolicy")
+    return make(
         make_vec_env(
             "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
             workloads.N_ENVS,
@@ -68,7 +73,15 @@ def dqn(workload, library):
     )
 
 
+def sac_steps_per_second(library):
+    model = importlib.import_module(library).SAC("MlpPolicy", make_vec_env("Pendulum-v1", seed=0), seed=0, device="cpu")
+    model.learn(workloads.SAC_WARM_UP_STEPS)
+    return workloads.rate_of(lambda n: model.learn(n, reset_num_timesteps=False), workloads.SAC_STEPS)
+
+
 def measure(workload, library, in_subprocesses):
+    if workload == "sac-host":
+        return sac_steps_per_second(library)
     model = (dqn(workload, library) if workload in workloads.DQN else ppo(workload, library, in_subprocesses)).learn(
         2 * workloads.WARM_UP_STEPS
     )

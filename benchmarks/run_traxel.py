@@ -20,6 +20,7 @@ def ppo(workload, folder, n_workers="0", *modes):
         random_seed=0,
         env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",
         n_envs=workloads.N_ENVS,
+        **({"memory": "lstm", "memory_size": workloads.MEMORY_SIZE} if workload == "ppo-recurrent" else {}),
         n_interactions_per_epoch=workloads.ROLLOUT,
         n_passes=workloads.N_PASSES,
         batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
@@ -50,6 +51,13 @@ def dqn(workload, folder):
     )
 
 
+def sac_steps_per_second(folder):
+    shortened = {"n_interactions_per_epoch": workloads.SAC_WARM_UP_STEPS, "n_eval_episodes": 0}
+    with rl.SAC("Pendulum-v1", output_dir=folder, random_seed=0, env_backend="gymnasium", **shortened) as trainer:
+        trainer.run(workloads.SAC_WARM_UP_STEPS)
+        return workloads.rate_of(trainer.run, workloads.SAC_STEPS)
+
+
 MODELS = {
     "atari-update": lambda: linen.Sequential([models.NatureCNN(), linen.Dense(workloads.N_ACTIONS)]),
     "lm": lambda: models.TransformerLM(**workloads.LM, dropout=0),
@@ -70,6 +78,8 @@ def updates_per_second(workload, folder):
 def measure(folder, workload, *way):
     if workload in workloads.SUPERVISED:
         return updates_per_second(workload, folder)
+    if workload == "sac-host":
+        return sac_steps_per_second(folder)
     with (dqn if workload in workloads.DQN else ppo)(workload, folder, *way) as trainer:
         trainer.run(2 * workloads.WARM_UP_STEPS)
         if workload == "predict":

@@ -11,7 +11,14 @@ ROLLOUT = N_ENVS * N_STEPS
 N_PASSES = 4
 N_MINIBATCHES = 4
 LEARNING_RATE = 3e-4
-PPO_STEPS = {"ppo-compiled": 500 * ROLLOUT, "ppo-host": 60 * ROLLOUT, "ppo-hopper": 25 * ROLLOUT}
+PPO_STEPS = {
+    "ppo-compiled": 500 * ROLLOUT,
+    "ppo-host": 60 * ROLLOUT,
+    "ppo-hopper": 25 * ROLLOUT,
+    "ppo-recurrent": 10 * ROLLOUT,
+}
+# In ppo-recurrent, policy and value each have an LSTM too.
+MEMORY_SIZE = 64
 QUICK_START_STEPS = 99_840
 
 # DQN, with a 64x64 ReLU network on CartPole and the Nature CNN on Pong. Timing starts once learning has.
@@ -24,6 +31,10 @@ PONG = "PongNoFrameskip-v4"
 WARM_UP_STEPS = 200
 TARGET_SYNC_STEPS = 500
 EXPLORATION_RATE = 0.1
+
+# SAC on Gymnasium's Pendulum at Stable-Baselines3's defaults: 256x256 networks, and an update of 256 for each step.
+SAC_STEPS = 600
+SAC_WARM_UP_STEPS = 200
 
 # Supervised updates with Adam, on shuffled batches of random data.
 SUPERVISED = {
