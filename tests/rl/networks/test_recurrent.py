@@ -53,6 +53,28 @@ def test_each_layer_computes_what_flaxs_does(layer, cell, gates):
     np.testing.assert_allclose(in_numpy(hidden, x)["output"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("layer", [GRU(3), LSTM(3)])
+def test_the_gradient_through_time_is_that_of_the_single_steps(layer):
+    generator, resets = np.random.default_rng(0), np.array([[0, 1], [0, 0], [1, 0]], bool)
+    shapes = jax.eval_shape(lambda: layer.init(jax.random.key(0), 2)), layer.initial_hidden(2), np.zeros((3, 2, 2))
+    given = jax.tree.map(lambda leaf: np.float32(generator.normal(size=leaf.shape)), shapes)
+
+    def unrolled(weights, hidden, features):
+        return sum(
+            jnp.sin(part).sum() for part in layer.unroll(weights, hidden, features.reshape(6, 2), resets).values()
+        )
+
+    def stepped(weights, hidden, features):
+        total = 0
+        for x, reset in zip(features, resets, strict=True):
+            hidden = layer.step(weights, {name: part * ~reset[:, None] for name, part in hidden.items()}, x)
+            total += sum(jnp.sin(part).sum() for part in hidden.values())
+        return total
+
+    gradients = jax.jit(lambda *x: [jax.grad(each, (0, 1, 2))(*x) for each in (unrolled, stepped)])(*given)
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-5), *gradients)
+
+
 def test_a_time_limit_is_valued_with_the_episodes_memory_and_the_next_episode_without():
     network = PolicyAndValue(SEEN, ACTIONS, BodySettings(BODY, memory="lstm", memory_size=3))
     weights, state = random_variables(network)

@@ -69,7 +69,7 @@ class HostActor:
             self.forget(done if result.is_reset is None else done | result.is_reset)
 
     def forget(self, mask: Mask) -> None:
-        if self._has_memory:
+        if self._has_memory and mask.any():
             self.carry = self._forget(self.carry, mask)
 
     def set_carry(self, carry: Tree) -> None:

@@ -1,7 +1,8 @@
 """The recurrent layers that give a policy its memory."""
 
 import abc
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from traxel.models.model import Tree
 Gates = Float[Array, "batch gates"]
 Hidden = dict[str, Float[Array, "*batch size"]]
 """A layer's state, all zeros at an episode's start. Its `output` is what the heads read."""
+Cell = Callable[[Hidden, Gates, Gates], Hidden]
 
 
 class Carry(NamedTuple):
@@ -57,14 +59,8 @@ class RecurrentLayer(abc.ABC):
         self, weights: Tree, hidden: Hidden, features: Float[Array, "rows width"], resets: Bool[Array, "time env"]
     ) -> Hidden:
         """Takes the features of [time, env] in a row, and returns the state after each step as [time, env, size]."""
-
-        def step(hidden: Hidden, given: tuple[Gates, Array]) -> tuple[Hidden, Hidden]:
-            hidden = {name: jnp.where(given[1][:, None], 0, part) for name, part in hidden.items()}
-            hidden = self.cell(hidden, given[0], hidden["output"] @ weights["recurrent_kernel"])
-            return hidden, hidden
-
         of_input = _of_input(weights, features).reshape(*resets.shape, -1)  # One large product, outside the loop.
-        return jax.lax.scan(step, hidden, (of_input, resets))[1]
+        return _scan(self.cell, weights["recurrent_kernel"], hidden, of_input, resets)
 
 
 class GRU(RecurrentLayer):
@@ -104,6 +100,53 @@ LAYERS: Mapping[str, type[RecurrentLayer]] = {"gru": GRU, "lstm": LSTM}
 
 def _of_input(weights: Tree, features: Array) -> Gates:
     return features @ weights["kernel"] + weights["bias"][None]
+
+
+def _cleared(hidden: Hidden, resets: Array) -> Hidden:
+    return {name: jnp.where(resets[..., None], 0, part) for name, part in hidden.items()}
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _scan(cell: Cell, kernel: Array, first: Hidden, of_input: Array, resets: Array) -> Hidden:
+    def step(hidden: Hidden, given: tuple[Gates, Array]) -> tuple[Hidden, Hidden]:
+        hidden = _cleared(hidden, given[1])
+        hidden = cell(hidden, given[0], hidden["output"] @ kernel)
+        return hidden, hidden
+
+    return jax.lax.scan(step, first, (of_input, resets))[1]
+
+
+def _scan_forward(cell: Cell, *arguments: Tree) -> tuple[Hidden, Tree]:
+    after = _scan(cell, *arguments)
+    return after, (*arguments, after)
+
+
+def _scan_backward(cell: Cell, saved: Tree, of_after: Hidden) -> Tree:
+    """JAX's own gradient adds up the kernel's at every step, and takes nearly twice as long on a CPU.
+
+    Here the cells are linearized all at once, and the kernel's gradient is one product after the loop.
+    """
+    kernel, first, of_input, resets, after = saved
+    before = _cleared({name: jnp.concatenate([first[name][None], after[name][:-1]]) for name in first}, resets)
+    outputs = before["output"].reshape(resets.size, -1)
+    pullbacks = jax.vmap(lambda *each: jax.vjp(cell, *each)[1])(
+        before, of_input, (outputs @ kernel).reshape(of_input.shape)
+    )
+    transposed = jax.lax.optimization_barrier(kernel.T)  # Or XLA would transpose it in every step.
+
+    def step_back(later: Hidden, given: Tree) -> tuple[Hidden, tuple[Gates, Gates]]:
+        pullback, own, reset = given
+        to_hidden, to_input, to_product = pullback(jax.tree.map(jnp.add, later, own))
+        to_hidden["output"] += to_product @ transposed
+        return _cleared(to_hidden, reset), (to_input, to_product)
+
+    to_first, (to_input, to_product) = jax.lax.scan(
+        step_back, jax.tree.map(jnp.zeros_like, first), (pullbacks, of_after, resets), reverse=True
+    )
+    return outputs.T @ to_product.reshape(resets.size, -1), to_first, to_input, None
+
+
+_scan.defvjp(_scan_forward, _scan_backward)
 
 
 def _keep_bias(size: int) -> Array:
