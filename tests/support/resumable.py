@@ -168,7 +168,7 @@ CASES = {
     "ppo-workers": ppo("CartPole-v1", n_workers=1, work_beside_workers=True, async_mode=True),
     "ppo-curriculum": ppo(wrapped, n_workers=1, work_beside_workers=True, callbacks=[Curriculum]),
     "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
-    "ppo-memory": rl(penalized_ppo, "CartPole-v1", memory="lstm", memory_size=4, n_workers=1, async_mode=True),
+    "ppo-memory": rl(penalized_ppo, "CartPole-v1", memory="lstm", memory_size=4, async_mode=True),
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),
     "ppo-bipedalwalker": ppo("BipedalWalker-v3"),

@@ -134,7 +134,7 @@ def _scan_backward(cell: Cell, saved: Tree, of_after: Hidden) -> Tree:
     )
     transposed = jax.lax.optimization_barrier(kernel.T)  # Or XLA would transpose it in every step.
 
-    def step_back(later: Hidden, given: Tree) -> tuple[Hidden, tuple[Gates, Gates]]:
+    def step_back(later: Hidden, given: Tree) -> Tree:
         pullback, own, reset = given
         to_hidden, to_input, to_product = pullback(jax.tree.map(jnp.add, later, own))
         to_hidden["output"] += to_product @ transposed

@@ -26,9 +26,9 @@ class PPOSettings(Settings):
       two_towers: Whether the value has a body of its own.
       initial_std: For Box actions, as a share of half the range. The default is 1.
       optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
-      learning_rate: A number or a schedule. The default is 0.001.
+      learning_rate: A number or a schedule. The default is 0.001, or 0.0004 with memory.
       max_gradient_norm: Gradients are scaled down to this global norm; None turns that off.
-      batch_size: The minibatch. By default a rollout is split in four.
+      batch_size: The minibatch. By default a rollout is split in four; with memory, by environments.
       n_passes: Passes over each rollout.
       gamma: The discount.
       lambda_: GAE's trade between bias (0) and variance (1).

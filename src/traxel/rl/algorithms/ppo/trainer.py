@@ -20,11 +20,13 @@ from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE
 from traxel.trainer.running.overrides import overrides
 from traxel.trainer.schedules.scheduled import Scalar
 from traxel.trainer.state import Learner
 
 _DEFAULT_N_MINIBATCHES = 4
+_DEFAULT_RATE_WITH_MEMORY = 4e-4
 _DEFAULT_STEPS_PER_ENV = 128
 
 
@@ -75,7 +77,8 @@ def solve_by_ppo(
     check_fits_in_memory(
         f"The order of n_passes = {given.n_passes:,} over {size:,} steps", 4 * given.n_passes * size, "Lower n_passes."
     )
-    optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm)
+    rate = _DEFAULT_RATE_WITH_MEMORY if network.memory else DEFAULT_LEARNING_RATE
+    optimizer = optimizer_for(network, given.optimizer, given.learning_rate, given.max_gradient_norm, default_rate=rate)
     if network.memory:
         given = dataclasses.replace(given, batch_size=_whole_columns(given.batch_size, size, problem.n_envs))
     settings = dataclasses.replace(
