@@ -123,7 +123,7 @@ class Collector(abc.ABC):
             compiled, reports = compiled_for(learner), []
             for index, key in enumerate(round_keys(self.seed, "learning", epoch, n_rounds)):
                 rollout, totals = self.collect(learner, epoch, index, clock)
-                numbers = np.array([clock.step, *totals[:3], *totals.info], np.float32)
+                numbers = np.array([clock.step, *totals[:3], *totals.info.tolist()], np.float32)
                 learner, replay, report = compiled(learner, replay, Packed.of((rollout, key, numbers, clock.factors)))
                 reports.append(report)
                 clock = clock.after(self.shape[0] * self.shape[1])

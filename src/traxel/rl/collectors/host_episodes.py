@@ -89,12 +89,12 @@ class HostEpisodes:
         return result, ended
 
     def as_if_ended(self, indices: list[int]) -> list[EndedEpisode]:
-        successes, columns = self.envs.successes(), None
-        if self.tallies or not all(math.isnan(successes[index]) for index in indices):
-            columns = tallies.in_columns(self.envs.reading, self.tallies, np.array(successes))
+        successes, columns = self.envs.successes(indices), [None] * len(indices)
+        if self.tallies or not all(map(math.isnan, successes)):
+            own = {name: tally[indices] for name, tally in self.tallies.items()}
+            columns = tallies.in_columns(self.envs.reading, own, np.array(successes))
         return [
-            EndedEpisode(i, self.raw_return[i], self.length[i], None if columns is None else columns[i])
-            for i in indices
+            EndedEpisode(i, self.raw_return[i], self.length[i], each) for i, each in zip(indices, columns, strict=True)
         ]
 
     def restart(self, mask: Mask) -> None:
@@ -107,7 +107,7 @@ class HostEpisodes:
         if self.first_statistics and not self.envs.resets_itself:
             self.first_statistics |= of_masked(self.envs.get_statistics(), mask)
         rows = self.envs.reset(mask, self.episode_seed)
-        if mask.all() or not self.envs.has_reset_steps:  # Otherwise the final observation stays for a step.
+        if not self.envs.has_reset_steps or mask.all():  # Otherwise the final observation stays for a step.
             self.observation = replace_rows(self.envs.observation_space, self.observation, mask, rows)
 
     def _check_masks(self) -> None:

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -82,8 +82,8 @@ class EnvGroup(abc.ABC):
         """Takes a batch of actions: an array, or for a Dict or Tuple space a pytree of them."""
 
     @abc.abstractmethod
-    def successes(self) -> list[float]:
-        """Returns the latest step's `info["is_success"]`, or NaN where there was none."""
+    def successes(self, indices: Iterable[int]) -> list[float]:
+        """Returns these environments' `info["is_success"]` of the latest step, or NaN where there was none."""
 
     @abc.abstractmethod
     def info_keys(self) -> set[str]:
@@ -215,8 +215,8 @@ class LocalEnvs(EnvGroup):
         extras = self._extras(each_info) if self.reading.log_info else ()
         return GroupStep(seen, reward, ends, cuts, None, self._lost_lives(each_info) if self._lives else None, extras)
 
-    def successes(self) -> list[float]:
-        return infos.as_successes(infos.of_each(self._latest_infos, SUCCESS, self.n_envs))
+    def successes(self, indices: Iterable[int]) -> list[float]:
+        return infos.as_successes(infos.value_in(self._latest_infos[index], SUCCESS) for index in indices)
 
     def info_keys(self) -> set[str]:
         return infos.keys_in(self._latest_infos)

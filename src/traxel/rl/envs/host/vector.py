@@ -4,7 +4,7 @@ import contextlib
 import copy
 import itertools
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,8 +116,8 @@ class VectorEnvs(EnvGroup):
         extras = self._extras(is_reset) if self.reading.log_info else ()
         return GroupStep(observation, reward, terminated, truncated, is_reset, extras=extras)
 
-    def successes(self) -> list[float]:
-        return infos.as_successes(self._latest_values(SUCCESS))
+    def successes(self, indices: Iterable[int]) -> list[float]:
+        return infos.as_successes(map(self._latest_values(SUCCESS).__getitem__, indices))
 
     def info_keys(self) -> set[str]:
         return infos.keys_in(self._latest_info)

@@ -55,7 +55,7 @@ def answer(envs: LocalEnvs, board: Board, rows: slice, method: str, arguments: t
         result.truncated,
     )
     board.lost_life[rows] = False if result.lost_life is None else result.lost_life
-    board.success[rows] = envs.successes()  # The trainer may cut an episode at any step.
+    board.success[rows] = envs.successes(range(envs.n_envs))  # The trainer may cut an episode at any step.
     for key, shared in board.extras.items():
         shared[rows] = result.extras[key]
     return result.lost_life is not None

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -84,8 +84,8 @@ class WorkerEnvs(EnvGroup):
         extras = {key: shared.copy() for key, shared in board.extras.items()} or ()
         return GroupStep(observation, board.reward.copy(), *flags, lost_life=lost_life, extras=extras)
 
-    def successes(self) -> list[float]:
-        return self._board.success.tolist()
+    def successes(self, indices: Iterable[int]) -> list[float]:
+        return [self._board.success[index] for index in indices]
 
     def info_keys(self) -> set[str]:
         return set().union(*self._call_all("info_keys"))
