@@ -1,6 +1,6 @@
-"""Scores PPO's memory, with every other setting at its default, on two tasks that need one.
+"""Scores PPO's memory on two tasks that need one. All but `cartpole` leave every other setting at its default.
 
-python benchmarks/memory.py [--tasks cartpole cue] [--memories gru lstm none] [--first_seed 0] [--n_seeds 5]
+python benchmarks/memory.py [--tasks cartpole cartpole-defaults cue] [--memories gru lstm none] [--first_seed 0] [--n_seeds 5]
 """
 
 import argparse
@@ -17,6 +17,7 @@ from scoring import FIRST_EPISODE_SEED, N_EPISODES
 import traxel
 from traxel import rl
 from traxel.rl.envs.jax.classic_control import CartPole
+from traxel.trainer import linear_decay
 
 N_STEPS = 100_000
 
@@ -52,7 +53,22 @@ class Cue(rl.CompiledEnv):
         return rl.EnvStep((cue, time + 1), observation, is_answer & (action == cue), is_answer)
 
 
-TASKS = {"cartpole": CartPoleWithoutVelocities, "cue": Cue}
+# The RL Zoo's for this task, but with 10 passes and not 20.
+ZOO_SETTINGS = {
+    "n_interactions_per_epoch": 256,
+    "batch_size": 256,
+    "gamma": 0.98,
+    "lambda_": 0.8,
+    "learning_rate": linear_decay(1e-3, N_STEPS),
+    "clip_epsilon": linear_decay(0.2, N_STEPS),
+    "normalize_observations": True,
+    "normalize_rewards": True,
+}
+TASKS = {
+    "cartpole": (CartPoleWithoutVelocities, ZOO_SETTINGS),
+    "cartpole-defaults": (CartPoleWithoutVelocities, {}),
+    "cue": (Cue, {}),
+}
 
 
 def scores(env, seeds, **settings):
@@ -73,7 +89,7 @@ if __name__ == "__main__":
     flags = parser.parse_args()
     common.print_table(["Task", "Memory", "Mean return", "Each seed"], [])
     for task in flags.tasks:
+        (env, settings), seeds = TASKS[task], range(flags.first_seed, flags.first_seed + flags.n_seeds)
         for memory in flags.memories:
-            seeds = range(flags.first_seed, flags.first_seed + flags.n_seeds)
-            each = scores(TASKS[task], seeds, memory=None if memory == "none" else memory)
+            each = scores(env, seeds, memory=None if memory == "none" else memory, **settings)
             print(f"| {task} | {memory} | {np.mean(each):.4g} | {', '.join(f'{x:.4g}' for x in each)} |", flush=True)
