@@ -34,6 +34,7 @@ NESTED = spaces.Dict(
     {"Pixels!": spaces.Box(0, 255, (3, 3), np.uint8), "gears": spaces.MultiDiscrete([2, 3], start=[5, -1])}
 )
 FAST = {"learning_rate": 0.05}
+GRU = {"memory": "gru", "memory_size": 4}
 
 
 class Case(NamedTuple):
@@ -97,18 +98,20 @@ def recurrent(folder):
 
 def shop_case(policy, **masks):
     seen = {"day": RNG.uniform(0, 9, (7, 1)).astype(np.float32), "stock": RNG.integers(0, 4, 7, np.int32)}
+    carry, _ = policy.step(None, seen, **masks)
+    policy(seen, **masks)
     expected = {"value": policy.value(seen, **masks)}
     if isinstance(actions := policy(seen, **masks), dict):
         prices, switch = actions["sale/prices"]
         expected |= {"action_order": actions["order"], "action_sale_prices_0": prices, "action_sale_prices_1": switch}
     else:
         expected["action"] = actions
-    return Case(policy, {f"observation_{key}": x for key, x in seen.items()} | masks, expected)
+    return Case(policy, named_leaves("observation", seen) | masks | named_leaves("carry", carry), expected)
 
 
 def with_masks(folder):
     mask = np.eye(4, dtype=bool)[np.arange(7) % 4] | (RNG.random((7, 4)) < 0.3)
-    return shop_case(trained_policy(folder, Shop, action_masks=True), action_mask=mask)
+    return shop_case(trained_policy(folder, Shop, action_masks=True, **GRU), action_mask=mask)
 
 
 CASES = {
@@ -124,7 +127,7 @@ CASES = {
     "memory": with_memory,
     "recurrent": recurrent,
     "masks": with_masks,
-    "nested actions": lambda folder: shop_case(trained_policy(folder, shop_with_prices)),
+    "nested actions": lambda folder: shop_case(trained_policy(folder, shop_with_prices, **GRU)),
 }
 
 
@@ -171,6 +174,31 @@ def test_an_export_matches_at_batch_1_and_7(cases, folder, format):
     # JAX still works in this process, whatever the exporter patched.
     fresh = traxel.load_policy(folder / "own network" / "run", OwnBody)
     np.testing.assert_allclose(fresh(*cases["own network"].inputs.values()), cases["own network"].expected["action"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "make_env"), [("masks", Shop), ("nested actions", shop_with_prices)])
+def test_onnx_plays_whole_episodes_as_the_policy_does(cases, folder, name, make_env):
+    policy, path, env = cases[name].trained, folder / name / "exported.onnx", make_env()
+    if not path.exists():
+        policy.export(path)
+    exported = run_exports.onnx(path)
+    for seed in range(5):
+        policy.reset()
+        (seen, info), is_over = env.reset(seed=seed), False
+        carry = {f"carry_hidden_{tower}_output": np.zeros((1, 4), np.float32) for tower in ("torso", "value_torso")}
+        while not is_over:
+            mask = {"action_mask": info["action_mask"][None] > 0} if "action_mask" in info else {}
+            outputs = exported(
+                {"observation_day": seen["day"][None], "observation_stock": np.int32([seen["stock"]])} | mask | carry
+            )
+            value, action = (call(seen, action_mask=info.get("action_mask")) for call in (policy.value, policy))
+            for key, expected in (named_leaves("action", action) | {"value": value}).items():
+                np.testing.assert_allclose(outputs[key][0], expected, atol=1e-5, err_msg=key)
+            carry = {key: outputs[f"next_{key}"] for key in carry}
+            seen, _, terminated, truncated, info = env.step(action)
+            is_over = terminated or truncated
+        assert all(abs(state).max() > 0.01 for state in carry.values())
 
 
 def test_safetensors_hold_weights_statistics_and_a_description(cases, folder, tmp_path):

@@ -19,6 +19,7 @@ from tests.support.curricula import wrapped
 from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo, small_sac
+from tests.support.shops import shop_with_two_orders
 from tests.support.worlds import small_simple, tiny_serialized_policy, tiny_world_model
 from traxel import world_model
 from traxel.models import MLP, NatureCNN
@@ -169,6 +170,9 @@ CASES = {
     "ppo-curriculum": ppo(wrapped, n_workers=1, work_beside_workers=True, callbacks=[Curriculum]),
     "ppo-vector": ppo(lambda: gymnasium.make_vec("CartPole-v1", 2, "sync")),
     "ppo-memory": rl(penalized_ppo, "CartPole-v1", memory="lstm", memory_size=4, async_mode=True),
+    "ppo-together": ppo(
+        shop_with_two_orders, action_masks=True, memory="gru", memory_size=4, n_workers=2, log_info=("profit",)
+    ),
     "ppo-hopper": ppo("Hopper-v5"),
     "ppo-lunarlander": ppo("LunarLander-v3", max_timestep=None),
     "ppo-bipedalwalker": ppo("BipedalWalker-v3"),

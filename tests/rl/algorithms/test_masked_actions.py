@@ -3,6 +3,7 @@
 import functools
 import shutil
 
+import gymnasium
 import h5py
 import jax
 import minari
@@ -12,10 +13,15 @@ import pytest
 import traxel
 from tests.rl.datasets.test_minari import collect
 from tests.support.resumable import SHARDS
-from tests.support.runs import replay_of, small_awr, small_dqn
+from tests.support.runs import record_of, replay_of, small_awr, small_dqn
 from tests.support.shops import Shop, shop_with_two_orders
 from traxel import UsageError, models, rl
+from traxel.rl.datasets.dump import Dump
+from traxel.rl.datasets.formats import open_dataset
 from traxel.rl.masks import MASK
+from traxel.rl.networks.base import BodySettings
+from traxel.rl.networks.kinds import PolicyAndValue
+from traxel.trainer.named_arrays import under
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author, a link and more.
 
@@ -134,3 +140,17 @@ def test_a_logged_action_that_its_mask_forbids_is_refused(folder, tmp_path):
         UsageError, match=r"episode 1's action 3 at step 2 is forbidden by its action_mask, \[1 0 0 0\]"
     ):
         small_dqn(None, dataset=tmp_path / "data", **OFFLINE)
+
+
+def test_a_record_names_an_id_that_was_registered_with_a_class(policy, tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Shop-v0", gymnasium.envs.registration.EnvSpec("Shop-v0", Shop))
+    policy.record(tmp_path / "data", "Shop-v0", n_episodes=1)
+    assert isinstance(minari.MinariDataset(tmp_path / "data/data").recover_environment().unwrapped, Shop)
+    assert open_dataset(tmp_path / "data").environment() == ("Shop-v0", {})
+
+
+def test_a_dump_with_masks_does_not_go_on_without(folder):
+    shop, saved = Shop(), under("played", record_of(folder / "run")["source"])
+    dump = Dump(folder / "data", PolicyAndValue(shop.observation_space, shop.action_space, BodySettings()), 8, None)
+    with pytest.raises(UsageError, match="cannot hold steps with masks and without"):
+        dump.start(saved, str(folder / "data"), episodes_go_on=False)

@@ -71,7 +71,7 @@ def _evaluate_group(folder: Path, group: Group, flags: argparse.Namespace) -> No
     if not results:
         raise next(iter(failures.values()))
     scores = {
-        name: {"mean return": result["mean"]} if "returns" in result else result["metrics"]
+        name: {"mean return": result["mean"]} | _own_numbers(result) if "returns" in result else result["metrics"]
         for name, result in results.items()
     }
     estimates = estimates_by_point(group, scores)
@@ -127,6 +127,12 @@ def _measure(run: SavedRun) -> dict[str, Any]:
     return run.use(lambda model: model.measure(data.eval_data, metrics, batch_size, data.n_eval_batches))._asdict()
 
 
+def _own_numbers(result: dict[str, Any]) -> dict[str, float]:
+    """Returns what the environment's `info` gave, under the tags that training logs it by."""
+    success = {} if result["success_rate"] is None else {"success_rate": result["success_rate"]}
+    return {f"env/{key}": value for key, value in {**result["info"], **success}.items()}
+
+
 def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:
     returns, n = result["returns"], len(result["returns"])
     rows = [("mean return", f"{result['mean']:.6g}")]
@@ -137,6 +143,7 @@ def _show_score(result: dict[str, Any], flags: argparse.Namespace) -> None:
             ("range", f"{min(returns):.6g} to {max(returns):.6g}"),
         ]
     rows.append(("mean length", f"{sum(result['lengths']) / n:.6g}"))
+    rows += [(name, f"{value:.6g}") for name, value in _own_numbers(result).items()]
     if result.get("n_cut"):
         rows.append(("cut short", f"{result['n_cut']:,} of {n:,}; raise --max_timestep to play them out"))
     rows += [

@@ -14,6 +14,7 @@ from traxel.errors import UsageError
 from traxel.rl.datasets.minari_writing import check_destination, read_notes, write_minari
 from traxel.rl.datasets.played import Played, episodes_among, numbered
 from traxel.rl.datasets.stored_keys import stand_ins
+from traxel.rl.masks import is_masked
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.transitions import StoredTransitions, Transitions, take
 from traxel.rl.spaces import map_space
@@ -21,6 +22,7 @@ from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
 
 logger = logging.getLogger(__name__)
 
+_HAS_MASKS = "has_masks"
 _N_ROWS = "n_cells"  # As checkpoints name it.
 
 
@@ -40,6 +42,11 @@ class Dump(Played):
     def start(self, saved: NamedArrays, saved_path: str | None, episodes_go_on: bool) -> None:
         """Takes the state and the setting from the run's own checkpoint, if it has one."""
         self.pieces, self.n_rows = [], int(saved.get(_N_ROWS, 0))
+        if self.n_rows and (_HAS_MASKS in saved) != is_masked(self._spaces[0]):
+            raise UsageError(
+                "action_masks has changed, and trajectory_dump_dir cannot hold steps with masks and without. "
+                "Set it back, or choose a new output_dir; init_checkpoint carries weights over."
+            )
         self.tails = saved["tails"] if saved and episodes_go_on else np.zeros(self._n_envs, np.int32)
         has_played_for_it = self.n_rows and saved_path and Path(saved_path).resolve() == self._path.resolve()
         notes = read_notes(self._path)
@@ -52,7 +59,8 @@ class Dump(Played):
         self._n_rows_without_notes = self.n_rows if notes == {} else 0
 
     def state(self) -> dict[str, Any]:
-        return {_N_ROWS: np.int64(self.n_rows), "tails": self.tails}
+        masks = {_HAS_MASKS: np.True_} if is_masked(self._spaces[0]) else {}
+        return {_N_ROWS: np.int64(self.n_rows), "tails": self.tails, **masks}
 
     def write(self, read_saved: Callable[[], Iterable[tuple[int, NamedArrays]]]) -> None:
         """`read_saved` yields the segments that are whole, each with its first row."""

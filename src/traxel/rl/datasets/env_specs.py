@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -33,12 +34,15 @@ def spec_of(environment: Mapping[str, Any] | None) -> EnvSpec | None:
     if atari.is_atari(environment["id"]):
         return _spec_of_game(environment["id"], kwargs)
     usual = gymnasium.registry.get(environment["id"].rpartition(":")[2])
-    if not usual or callable(usual.entry_point):
+    if not usual or not (entry_point := _as_text(usual.entry_point)):
         return None
     kwargs.pop("disable_env_checker", None)
     limit = kwargs.pop("max_episode_steps", None) or usual.max_episode_steps
     return dataclasses.replace(
-        usual, kwargs=redact(usual.kwargs | kwargs), max_episode_steps=None if limit == -1 else limit
+        usual,
+        entry_point=entry_point,
+        kwargs=redact(usual.kwargs | kwargs),
+        max_episode_steps=None if limit == -1 else limit,
     )
 
 
@@ -65,6 +69,15 @@ def env_of(spec: EnvSpec | None, observation_space: Space | None = None) -> Name
 def is_safe_to_make(spec: EnvSpec) -> bool:
     """Whether `gymnasium.make(spec)` would call nothing but what is registered here."""
     return env_of(spec) is not None and spec.entry_point == gymnasium.spec(spec.id).entry_point
+
+
+def _as_text(entry_point: Any) -> str | None:
+    """A spec is stored as JSON, so a class or function must be one that another process can import by its name."""
+    if not callable(entry_point):
+        return entry_point
+    module, name = getattr(entry_point, "__module__", None) or "__main__", getattr(entry_point, "__name__", "")
+    is_importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is entry_point
+    return f"{module}:{name}" if is_importable else None
 
 
 def _spec_of_game(env_id: str, kwargs: Mapping[str, Any]) -> EnvSpec:
