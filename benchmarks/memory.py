@@ -1,6 +1,6 @@
 """Scores PPO's memory on two tasks that need one. All but `cartpole` leave every other setting at its default.
 
-python benchmarks/memory.py [--tasks cartpole cartpole-defaults cue] [--memories gru lstm none] [--first_seed 0] [--n_seeds 5]
+python benchmarks/memory.py [--tasks cartpole cartpole-defaults cue] [--memories gru lstm none] [--n_seeds 5]
 """
 
 import argparse
