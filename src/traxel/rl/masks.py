@@ -89,6 +89,15 @@ def allows_nothing(action_space: Space, masks: Any) -> Any:
     return (counts == 0)[:, np.repeat(np.arange(len(sizes)), sizes)]
 
 
+def made_allowed(action_space: Any, actions: Any, masks: Any) -> Any:
+    """Takes NumPy's batches. Each choice that its mask forbids becomes the first option that it allows."""
+    rows, starts = np.arange(len(masks)), np.ravel(action_space.start)
+    chosen = (actions.reshape(len(masks), -1) - starts).T
+    tables = np.split(masks, np.cumsum(_sizes(action_space))[:-1], axis=1)
+    allowed = [np.where(table[rows, own], own, table.argmax(axis=1)) for table, own in zip(tables, chosen, strict=True)]
+    return (np.stack(allowed, axis=1) + starts).astype(actions.dtype).reshape(actions.shape)
+
+
 def at_episode_end(action_space: Space, observations: Any, terminated: Any, truncated: Any) -> dict[str, Any]:
     """Nothing is chosen on a final observation, so its mask may allow nothing. A value must still be defined there.
 

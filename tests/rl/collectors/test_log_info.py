@@ -116,6 +116,14 @@ def test_a_curve_begins_with_its_key_and_then_counts_episodes_without_it():
     assert curves.points("eval", [0, 0, 0], 50, history) == {"env/success_rate": 0}
 
 
+def test_episodes_that_a_new_key_has_missed_do_not_count_against_it():
+    curves = InfoCurves(Reading.of(False, ["arrival"]), {"rl": set}, True, set)
+    assert curves.points("rl", [0, 0, 32, 0, 0, 0], 32, History()) == {}
+    curves.check_all_appeared()
+    with pytest.raises(UsageError, match="in 20 training episodes"):
+        curves.points("rl", [0, 0, 3, 0, 0, 0], 23, History())
+
+
 def test_a_run_logs_them_and_is_judged_by_them(tmp_path):
     settings = {"n_eval_episodes": 2, "eval_every_n": 1, "checkpoint_highest": "success_rate"}
     stopping = EarlyStopping(lowest="position", patience=1, min_improvement=1.0)

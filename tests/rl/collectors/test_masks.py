@@ -16,13 +16,19 @@ from gymnasium.wrappers.vector import DictInfoToList
 from tests.rl.collectors.test_same_experience import ACTOR, EPISODES, CompiledTrack
 from tests.support.runs import small_ppo
 from tests.support.scripted_envs import GOAL, Offering, Track
+from tests.support.shops import ORDER, TWO_ORDERS, Shop
 from traxel import UsageError
 from traxel.rl import masks
+from traxel.rl.collectors import host_resume
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector, make_evaluator
+from traxel.rl.collectors.host_calls import CallHistory
+from traxel.rl.collectors.host_episodes import HostEpisodes
+from traxel.rl.envs.host.vector import _reset_overwrites_observation
 from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.trainer import Learner
 from traxel.trainer.distributed.devices import Devices
+from traxel.trainer.named_arrays import to_named
 from traxel.trainer.schedules.scheduled import Clock
 
 NO_LEARNER = Learner((), (), ())
@@ -174,6 +180,36 @@ def test_the_mask_of_several_choices_may_be_one_array_or_a_tuple():
     cut = masks.join((), np.uint8([[0, 0, 0, 1, 0], [0, 0, 0, 1, 0]]))
     opened_up = masks.at_episode_end(space, cut, np.array([False, False]), np.array([True, False]))
     assert opened_up[masks.MASK].tolist() == [[1, 1, 0, 1, 0], [0, 0, 0, 1, 0]]
+
+
+@pytest.mark.parametrize("space", [ORDER, TWO_ORDERS])
+def test_a_resume_takes_no_forbidden_action_while_an_environment_waits_for_its_episode(space):
+    make = functools.partial(Shop, space)
+    with opened(make, n_envs=8) as env:
+        episodes, log = HostEpisodes(env, None, False), host_resume.ActionLog(space, 100)
+        episodes.start(0, 0)
+        for _ in range(20):
+            order, day = episodes.observation[masks.MASK][:, :4].sum(axis=1, dtype=int) - 1, episodes.length
+            log.rows.append(order if space == ORDER else np.stack([order, 7 + day % 2], axis=1))
+            episodes.step(log.rows[-1])
+        log.trim(episodes.length)
+        saved = to_named(host_resume.snapshot(episodes, log, {}))
+    assert len(set(episodes.length)) > 2
+    with opened(make, n_envs=8) as env:
+        restarted, reason = host_resume.restore(HostEpisodes(env, None, False), log, CallHistory({}), 0, saved)
+    assert (restarted.any(), reason) == (False, None)
+
+
+def test_the_probe_of_a_same_step_vector_environment_takes_no_forbidden_action():
+    class Unchanging(Shop):
+        def step(self, action):
+            assert action.tolist() == [0, 7]
+            return self.reset(seed=0)[0], 0.0, False, False, {"action_mask": [1, 0, 0, 0, 1, 0]}
+
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"action_mask": [1, 0, 0, 0, 1, 0]}
+
+    assert not _reset_overwrites_observation(Unchanging(TWO_ORDERS), has_masks=True)
 
 
 def test_a_call_changes_the_mask_of_a_compiled_environment():

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.models.names import names_of
+from traxel.rl import masks
 from traxel.rl.batches import replace_rows
 from traxel.rl.collectors.collector import next_episode
 from traxel.rl.collectors.host_calls import CallHistory
@@ -165,10 +166,11 @@ def _names(statistics: dict[int, Statistics]) -> dict[int, set[str]]:
 def _replay(episodes: HostEpisodes, actions: list[Any], calls_by_age: Mapping[int, list[Call]], expected: Any) -> Mask:
     """Steps all environments together, each reset just in time for its own episode to end up last.
 
-    Returns where the final observation or the return is not the saved one.
+    Until then it takes the actions of earlier episodes, as far as its mask allows them.
+    Returns where the final observation or the return is not the saved one, or an action of its own was forbidden.
     """
     envs = episodes.envs
-    returns, has_ended_early = np.zeros(envs.n_envs), np.zeros(envs.n_envs, bool)
+    returns, has_strayed = np.zeros(envs.n_envs), np.zeros(envs.n_envs, bool)
     observation, done = episodes.observation, np.zeros(envs.n_envs, bool)
     for n_left in range(len(actions), -1, -1):
         if (to_reset := done | (episodes.length == n_left)).any():
@@ -180,11 +182,15 @@ def _replay(episodes: HostEpisodes, actions: list[Any], calls_by_age: Mapping[in
         if n_left in calls_by_age:
             envs.repeat_calls(calls_by_age[n_left])
         if n_left:
-            observation, reward, terminated, truncated, *_ = envs.step(actions[-n_left])
+            taken, is_own = actions[-n_left], episodes.length >= n_left
+            if envs.reading.action_masks:
+                taken = masks.made_allowed(envs.action_space, taken, observation[masks.MASK])
+                has_strayed |= is_own & (taken != actions[-n_left]).reshape(envs.n_envs, -1).any(axis=1)
+            observation, reward, terminated, truncated, *_ = envs.step(taken)
             returns += reward
             done = terminated | truncated
-            has_ended_early |= done & (episodes.length >= n_left)
+            has_strayed |= done & is_own
     episodes.observation = observation
     leaves = jax.tree.leaves(jax.tree.map(np.not_equal, observation, expected))
     is_changed = np.any([leaf.reshape(envs.n_envs, -1).any(axis=1) for leaf in leaves], axis=0)
-    return is_changed | has_ended_early | (returns != episodes.raw_return)
+    return is_changed | has_strayed | (returns != episodes.raw_return)

@@ -38,7 +38,7 @@ class InfoCurves:
             mode: {key: info_metric(key, reduction, mode) for key, reduction in reading.reductions.items()}
             for mode in keys_given
         }
-        self._n_episodes: dict[str, float] = collections.defaultdict(float)
+        self._n_episodes: dict[tuple[str, str], float] = collections.defaultdict(float)
         self._known: set[tuple[str, str]] = set()
 
     def metrics(self, mode: str) -> list[Metric]:
@@ -53,24 +53,25 @@ class InfoCurves:
                 self._known.update((alike, key) for alike in self._alike[mode])
                 if mean is not None:
                     points[tag] = mean
-        self._n_episodes[mode] += n_episodes
-        if self._n_episodes[mode] >= PATIENCE_IN_EPISODES:
-            self._refuse_unknown(mode)
+        for key, n_read in tallies.n_read(self._reading, totals, n_episodes).items():
+            self._n_episodes[mode, key] += n_read
+            if self._n_episodes[mode, key] >= PATIENCE_IN_EPISODES:
+                self._refuse_unknown(mode, key)
         return points
 
     def check_all_appeared(self) -> None:
         """For the end of a run, which may come sooner than a refusal."""
-        for mode, n_episodes in self._n_episodes.items():
+        for (mode, key), n_episodes in self._n_episodes.items():
             if n_episodes:
-                self._refuse_unknown(mode)
+                self._refuse_unknown(mode, key)
 
-    def _refuse_unknown(self, mode: str) -> None:
-        for key, metric in self._metrics[mode].items():
-            if (mode, key) not in self._known and (key in self._reading.log_info or metric.curve in self._followed()):
-                if key not in (given := self._keys_given[mode]()):
-                    whose = "evaluation" if mode == "eval" else "training"
-                    raise missing_key_error(key, given, f"in {self._n_episodes[mode]:,.0f} {whose} episodes")
-                self._known.add((mode, key))
+    def _refuse_unknown(self, mode: str, key: str) -> None:
+        curve = self._metrics[mode][key].curve
+        if (mode, key) not in self._known and (key in self._reading.log_info or curve in self._followed()):
+            if key not in (given := self._keys_given[mode]()):
+                whose = "evaluation" if mode == "eval" else "training"
+                raise missing_key_error(key, given, f"in {self._n_episodes[mode, key]:,.0f} {whose} episodes")
+            self._known.add((mode, key))
 
 
 def missing_key_error(key: str, given: Collection[str], where: str) -> UsageError:

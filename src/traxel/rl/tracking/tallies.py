@@ -61,11 +61,20 @@ def means(reading: Reading, totals: Any, n_episodes: float) -> dict[str, tuple[f
     An episode without the key has a sum of 0 and is no success. It has no mean, last or extreme, and is left out.
     """
     found = {}
-    rows = np.reshape(totals, (-1, 3)).tolist() or [[0, 0, 0]] * len(reading.reductions)
-    for (key, reduction), (total, n_given, n_left_out) in zip(reading.reductions.items(), rows, strict=True):
-        n = n_episodes - n_left_out if reduction == "sum" or key == SUCCESS else n_given
+    for key, (total, n_given, n_left_out) in _by_key(reading, totals).items():
+        n = n_episodes - n_left_out if reading.reductions[key] == "sum" or key == SUCCESS else n_given
         found[key] = total / n if n else None, n_given > 0
     return found
+
+
+def n_read(reading: Reading, totals: Any, n_episodes: float) -> dict[str, float]:
+    """Returns for each key how many of the episodes were read from their first step."""
+    return {key: n_episodes - n_left_out for key, (_, _, n_left_out) in _by_key(reading, totals).items()}
+
+
+def _by_key(reading: Reading, totals: Any) -> dict[str, list[float]]:
+    rows = np.reshape(totals, (-1, 3)).tolist() or [[0, 0, 0]] * len(reading.reductions)
+    return dict(zip(reading.reductions, rows, strict=True))
 
 
 def _names(reading: Reading) -> dict[str, str]:

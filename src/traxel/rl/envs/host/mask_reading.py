@@ -7,6 +7,7 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.rl import masks
+from traxel.rl.envs.host.infos import value_in
 from traxel.rl.envs.host.wrappers import layers_of
 from traxel.rl.envs.reading import FROM_INFO, FROM_METHOD, FROM_OBSERVATION
 from traxel.rl.spaces import Space
@@ -37,3 +38,13 @@ def stack_masks(action_space: Space, given: Sequence[Any], terminated: Any, trun
     if (is_odd := (stacked != 0) & (stacked != 1)).any():
         raise masks.values_error(f"{stacked[is_odd][0]:g}")
     return stacked.astype(np.uint8)
+
+
+def made_allowed(env: Any, observation: Any, info: Any, action: Any) -> Any:
+    """As `masks.made_allowed`, for one environment and what it has just given. It may give no mask by itself."""
+    method = method_of(env)
+    source = source_of(env.observation_space, method is not None)
+    holder = observation if source == FROM_OBSERVATION else info
+    if (given := method() if method and source == FROM_METHOD else value_in(holder, masks.KEY)) is None:
+        return action
+    return masks.made_allowed(env.action_space, action[None], masks.in_one_row(env.action_space, given)[None])[0]

@@ -67,7 +67,7 @@ class VectorEnvs(EnvGroup):
         self._about_to_reset: Mask | None = None
         self._remote_attributes: list[str] = []
         if isinstance(self._inner, AsyncVectorEnv):
-            _check_async(self._inner)
+            _check_async(self._inner, reading.action_masks)
             names = (*wrappers.STATISTICS_ATTRIBUTES, *wrappers.LIMIT_ATTRIBUTES)
             self._remote_attributes = [name for name in names if all(self._inner.call("has_wrapper_attr", name))]
         self._mask_source, self._has_given_mask = (
@@ -311,26 +311,30 @@ def _copying_final_observations(env: Any, asks_for_masks: bool) -> Iterator[None
         env.envs = own
 
 
-def _check_async(env: Any) -> None:
+def _check_async(env: Any, has_masks: bool) -> None:
     """What Gymnasium's workers get wrong cannot be put right from outside."""
     if env.autoreset_mode is AutoresetMode.NEXT_STEP and not env.shared_memory:
         raise UsageError(
             "An AsyncVectorEnv with shared_memory=False takes a reset for a step after each reset that it is "
             f"asked for, if its mode is NEXT_STEP. {_DISABLE_AUTORESET}"
         )
-    if env.autoreset_mode is AutoresetMode.SAME_STEP and _reset_overwrites_observation(env.env_fns[0]()):
+    if env.autoreset_mode is AutoresetMode.SAME_STEP and _reset_overwrites_observation(env.env_fns[0](), has_masks):
         raise UsageError(
             "The environment reuses its observation's array, so an AsyncVectorEnv whose mode is SAME_STEP loses "
             f"each episode's final observation. {_DISABLE_AUTORESET}"
         )
 
 
-def _reset_overwrites_observation(env: Any) -> bool:
+def _reset_overwrites_observation(env: Any, has_masks: bool) -> bool:
     with contextlib.closing(env):
-        first, actions = copy.deepcopy(env.reset(seed=0)[0]), copy.deepcopy(env.action_space)
+        observation, info = env.reset(seed=0)
+        first, actions = copy.deepcopy(observation), copy.deepcopy(env.action_space)
         actions.seed(0)
         for _ in range(_MOST_PROBING_STEPS):
-            observation, _, terminated, truncated, _ = step_results.in_new_api(env.step(actions.sample()))
+            action = actions.sample()
+            if has_masks:
+                action = mask_reading.made_allowed(env, observation, info, action)
+            observation, _, terminated, truncated, info = step_results.in_new_api(env.step(action))
             if terminated or truncated or not data_equivalence(observation, first, exact=True):
                 break
         kept = copy.deepcopy(observation)
