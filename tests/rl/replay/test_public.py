@@ -240,3 +240,14 @@ def test_what_would_be_ignored_is_refused():
         Forgetful()
     with OnPolicy() as trainer, pytest.raises(UsageError, match="OnPolicy has no replay buffer"):
         trainer.replay.sample(1)
+
+
+def test_a_buffer_without_masks_cannot_go_on_with_them(tmp_path):
+    class Offering(Counting):
+        def action_masks(self):
+            return [True, True]
+
+    with Watcher(output_dir=tmp_path) as trainer:
+        trainer.run(8)
+    with pytest.raises(UsageError, match=r"observations without masks\. Set action_masks=False again"):
+        Watcher(Offering, tmp_path, action_masks=True)

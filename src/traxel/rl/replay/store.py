@@ -9,6 +9,7 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
+from traxel.rl import masks
 from traxel.rl.batches import blank_observations
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.gaps import RowsLeft
@@ -63,6 +64,7 @@ class ReplayStore:
         is_prioritized = bool(spec.priority_exponent)
         self._keeps_positions = bool(step_window) or network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
+        self._is_masked = masks.is_masked(network.observation_space)
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
         observation = blank_observations(network.observation_space, 1)
         self.blank = Transitions(observation, action, np.zeros(1, np.float32), flag, flag, np.zeros(1, np.int32))
@@ -202,6 +204,12 @@ class ReplayStore:
     def _as_transitions(self, rows: NamedArrays) -> Transitions:
         n, blank = len(rows["reward"]), StoredTransitions(*self.blank)
         template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), blank)
+        was_masked = f"observation/{masks.MASK}" in rows
+        if was_masked != self._is_masked:
+            raise UsageError(
+                f"The saved replay buffer holds observations {'with' if was_masked else 'without'} masks. Set "
+                f"action_masks={was_masked} again, or choose a new output_dir; init_checkpoint carries weights over."
+            )
         if problems := mismatches(template, rows):
             raise UsageError(
                 f"The saved replay buffer does not fit this environment ({problems[0]}). "
