@@ -9,6 +9,7 @@ import jax
 import minari
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import traxel
 from tests.rl.datasets.test_minari import collect
@@ -18,6 +19,7 @@ from tests.support.shops import Shop, shop_with_two_orders
 from traxel import UsageError, models, rl
 from traxel.rl.datasets.dump import Dump
 from traxel.rl.datasets.formats import open_dataset
+from traxel.rl.given_masks import as_mask_batch
 from traxel.rl.masks import MASK
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.kinds import PolicyAndValue
@@ -96,6 +98,16 @@ def test_every_call_of_a_policy_obeys_the_mask(policy):
 def test_a_bad_mask_is_refused(policy, observation, mask, message):
     with pytest.raises(UsageError, match=message):
         policy(observation, action_mask=mask)
+
+
+def test_a_tuple_of_whole_masks_is_never_read_as_parts():
+    rows = np.array([[1, 1, 0], [0, 1, 0], [0, 1, 1]])
+    np.testing.assert_equal(as_mask_batch(spaces.Discrete(3), tuple(rows), 3), rows)
+    square, rows = spaces.MultiDiscrete([2, 2]), np.array([[1, 1, 0, 1], [1, 0, 1, 0]])
+    for given in (tuple(rows), tuple((row[:2], row[2:]) for row in rows)):
+        np.testing.assert_equal(as_mask_batch(square, given, 2), rows)
+    with pytest.raises(UsageError, match="one for each choice, or one for each observation"):
+        as_mask_batch(square, (rows[:, :2], rows[:, 2:]), 2)
 
 
 def test_without_the_setting_masks_are_named_or_refused(folder, caplog):

@@ -22,8 +22,8 @@ def checked_masks(file: object, owner: str, action_space: Any, logged: Any, samp
     if logged is None:
         raise misfit(file, f"{owner} {KEY}", "is missing")
     try:
-        masks = as_mask_batch(action_space, _with_tuples(logged), len(samples) + 1)
-    except UsageError as error:
+        masks = as_mask_batch(action_space, _in_rows(logged), len(samples) + 1)
+    except (UsageError, ValueError, TypeError) as error:
         raise misfit(file, f"{owner} {KEY}", f"does not fit ({str(error).rstrip('.')})") from error
     sizes = np.ravel(getattr(action_space, "nvec", masks.shape[1])).astype(np.int64)
     is_allowed = np.take_along_axis(masks[:-1], np.cumsum(sizes) - sizes + samples, axis=1).all(axis=1)
@@ -34,8 +34,8 @@ def checked_masks(file: object, owner: str, action_space: Any, logged: Any, samp
     return masks
 
 
-def _with_tuples(logged: Any) -> Any:
-    """Minari gives a tuple in the infos back as a dict of '_index_0' and so on."""
-    if not isinstance(logged, Mapping):
-        return logged
-    return tuple(_with_tuples(logged[key]) for key in sorted(logged, key=lambda key: (len(key), key)))
+def _in_rows(logged: Any) -> Any:
+    """Minari stacks each part of a tuple by itself. In the infos, it gives them as a dict of '_index_0' and so on."""
+    if isinstance(logged, Mapping):
+        logged = tuple(logged[key] for key in sorted(logged, key=lambda key: (len(key), key)))
+    return list(zip(*map(_in_rows, logged), strict=True)) if isinstance(logged, tuple) else logged
