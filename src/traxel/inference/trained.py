@@ -133,17 +133,21 @@ class Trained(abc.ABC):
                 raise UsageError(f"The weight {name} must have shape {own[name].shape}, but has {np.shape(array)}.")
         return own | {name: as_array(array).astype(own[name].dtype) for name, array in weights.items()}
 
+    def _flat(self, trees: Mapping[str, Tree]) -> dict[str, Any]:
+        """Names the arrays of an export's inputs or outputs."""
+        return {name: leaf for prefix, tree in trees.items() for name, leaf in named_leaves(prefix, tree).items()}
+
     def _exportable(self) -> Exportable:
         arguments = self._example_inputs()
-        examples = _flat(arguments)
+        examples = self._flat(arguments)
         order: list[str] = []
 
         def function(weights: NamedArrays, inputs: Mapping[str, Any]) -> dict[str, Any]:
             nested = {
-                prefix: jax.tree.unflatten(jax.tree.structure(tree), map(inputs.get, named_leaves(prefix, tree)))
+                prefix: jax.tree.unflatten(jax.tree.structure(tree), map(inputs.get, self._flat({prefix: tree})))
                 for prefix, tree in arguments.items()
             }
-            outputs = _flat(self._outputs(from_named(self._template, weights), **nested))
+            outputs = self._flat(self._outputs(from_named(self._template, weights), **nested))
             order[:] = outputs  # JAX sorts the dicts that it returns.
             return outputs
 
@@ -175,10 +179,6 @@ def _without_env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
     """An export is made to be handed on, and any argument of an environment may be private, whatever its name."""
     names = {name: text.partition("(")[0] for name in _ENV_SETTINGS if isinstance(text := settings.get(name), str)}
     return {name: value for name, value in settings.items() if not name.endswith("env_kwargs")} | names
-
-
-def _flat(trees: Mapping[str, Tree]) -> dict[str, Any]:
-    return {name: leaf for prefix, tree in trees.items() for name, leaf in named_leaves(prefix, tree).items()}
 
 
 def _read_only(arrays: NamedArrays) -> NamedArrays:

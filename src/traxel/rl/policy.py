@@ -24,7 +24,7 @@ from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, statist
 from traxel.rl.given_masks import as_mask_batch, own_masks
 from traxel.rl.networks.kinds import rebuild_network
 from traxel.rl.replay.transitions import take
-from traxel.rl.spaces import describe_space
+from traxel.rl.spaces import OBSERVATION, describe_space
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
@@ -188,6 +188,11 @@ class Policy(Trained):
         own = {"observation_space": describe_space(self.observation_space)}
         own |= {"wrapper_statistics": statistics} if statistics else {}
         return dataclasses.replace(exportable, metadata={**exportable.metadata, **own})
+
+    def _flat(self, trees: Mapping[str, Tree]) -> dict[str, Any]:
+        """A history of masked observations has the reserved keys, which are no names for users."""
+        named = super()._flat(trees).items()
+        return {name.replace(f"_{OBSERVATION}", "").replace(masks.MASK, masks.KEY): leaf for name, leaf in named}
 
     def _load(self, snapshot: Checkpoint) -> None:
         super()._load(snapshot)

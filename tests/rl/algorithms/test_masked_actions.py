@@ -1,6 +1,7 @@
 """Action masks in the replay trainers, in datasets, and in a policy's calls. The shop raises on a forbidden action."""
 
 import functools
+import json
 import shutil
 
 import gymnasium
@@ -10,6 +11,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from safetensors import safe_open
 
 import traxel
 from tests.rl.datasets.test_minari import collect
@@ -166,3 +168,12 @@ def test_a_dump_with_masks_does_not_go_on_without(folder):
     dump = Dump(folder / "data", PolicyAndValue(shop.observation_space, shop.action_space, BodySettings()), 8, None)
     with pytest.raises(UsageError, match="cannot hold steps with masks and without"):
         dump.start(saved, str(folder / "data"), episodes_go_on=False)
+
+
+def test_an_export_shows_no_reserved_key(tmp_path):
+    with small_dqn(Shop, action_masks=True, len_history_for_policy=2) as dqn:
+        dqn.policy.export(tmp_path / "a.safetensors")
+    with safe_open(tmp_path / "a.safetensors", "numpy") as file:
+        inputs = json.loads(file.metadata()["inputs"])
+        assert "__" not in str(file.metadata()) + str(file.keys())
+    assert {"carry_past_action_mask", "carry_past_day"} < inputs.keys()
