@@ -53,10 +53,11 @@ class Cue(rl.CompiledEnv):
         return rl.EnvStep((cue, time + 1), observation, is_answer & (action == cue), is_answer)
 
 
-# The RL Zoo's for this task, but with 10 passes and not 20.
+# The RL Zoo's for this task.
 ZOO_SETTINGS = {
     "n_interactions_per_epoch": 256,
     "batch_size": 256,
+    "n_passes": 20,
     "gamma": 0.98,
     "lambda_": 0.8,
     "learning_rate": linear_decay(1e-3, N_STEPS),

@@ -14,6 +14,7 @@ import traxel
 from tests.support.compiled_envs import Probe
 from tests.support.envs import Strict
 from tests.support.runs import assert_identical, record_of, small_ppo
+from tests.support.scripted_envs import Offering
 from traxel.models import MLP
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.kinds import PolicyAndValue
@@ -134,6 +135,19 @@ def test_a_bad_extra_loss_is_refused(terms, message):
         pytest.raises(traxel.UsageError, match=message),
     ):
         trainer.run(1)
+
+
+@pytest.mark.parametrize("memory", [None, pytest.param("gru", marks=pytest.mark.slow)])
+def test_an_extra_loss_gets_the_latest_observation_and_its_mask_apart(memory):
+    class Looking(traxel.rl.PPO):
+        def extra_losses(self, batch):
+            raise LookupError(batch.observation.shape[1:], batch.allowed.shape[1:])
+
+    settings = {"action_masks": True, "len_history_for_policy": 3, "memory": memory, "memory_size": memory and 2}
+    sizes = {"n_envs": 1, "n_interactions_per_epoch": 8, "n_eval_episodes": 0, "model": BODY}
+    with Looking(lambda: Offering("method"), **settings, **sizes) as trainer, pytest.raises(LookupError) as raised:
+        trainer.run(1)
+    assert raised.value.args == (trainer.observation_space.shape, (5,))
 
 
 def test_target_kl_stops_the_updates_and_drops_the_one_that_went_too_far():

@@ -57,6 +57,23 @@ def test_the_latest_mask_of_a_window_holds_and_the_body_never_sees_it():
     assert observed["normalizer"].mean.shape == (2,)
 
 
+def test_no_override_undoes_a_mask():
+    class Squashed(PolicyAndValue):
+        def apply(self, weights, state, windows, key=None):
+            outputs = super().apply(weights, state, windows, key)
+            return outputs._replace(parameters=jnp.tanh(outputs.parameters))
+
+    class Flat(PolicyAndValue):
+        def read_out(self, weights, features, allowed):
+            return jnp.zeros((1, 3)), None
+
+    observations = masks.join(np.zeros((1, 2), np.float32), np.uint8([[0, 1, 0]]))
+    for kind in Squashed, Flat:
+        network = kind(MASKED, ACTIONS, BodySettings(BODY))
+        parameters = jax.jit(network.apply)(*random_variables(network), windows=observations).parameters
+        assert (np.asarray(parameters) == np.float32(FORBIDDEN)).tolist() == [[True, False, True]]
+
+
 def test_a_dueling_network_counts_the_allowed_actions_alone():
     network = QNetwork(MASKED, ACTIONS, BodySettings(BODY), dueling=True)
     weights, state = random_variables(network)

@@ -1,6 +1,7 @@
 """A policy network, composed of an encoder, bodies, a memory and heads."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -103,6 +104,8 @@ class PolicyNetwork:
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls) and cls.__module__.startswith("traxel."):
             STOCK_KINDS[cls.kind] = cls
+        if cls.apply is not PolicyNetwork.apply:
+            cls.apply = _masking(cls.apply)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -212,13 +215,13 @@ class PolicyNetwork:
         return head.apply(weights[name], features[head.tower], *inputs)
 
     def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
-        """Returns the distribution's parameters, with the actions that are not allowed masked out, and the value."""
-        return masked(self.head("policy_head", weights, features), allowed), None
+        """Returns the distribution's parameters, which are masked afterwards, and the value."""
+        return self.head("policy_head", weights, features), None
 
     def apply(self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None) -> Outputs:
         """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
         features, new_state = self.features(weights, state, windows, key)
-        return Outputs(*self.read_out(weights, features, self.encoder.allowed(windows)), new_state)
+        return Outputs(*self._read_out_masked(weights, features, windows), new_state)
 
     def unroll(
         self,
@@ -316,7 +319,14 @@ class PolicyNetwork:
     ) -> tuple[Array, Array | None]:
         """The heads read the body's features beside the memory, which thus need hold nothing of the present."""
         joined = {tower: jnp.concatenate([features[tower], hidden[tower]["output"]], axis=1) for tower in hidden}
-        return self.read_out(weights, {**features, **joined}, self.encoder.allowed(windows))
+        return self._read_out_masked(weights, {**features, **joined}, windows)
+
+    def _read_out_masked(
+        self, weights: Tree, features: Mapping[str, Features], windows: Tree
+    ) -> tuple[Array, Array | None]:
+        allowed = self.encoder.allowed(windows)
+        parameters, value = self.read_out(weights, features, allowed)
+        return masked(parameters, allowed), value
 
     def _actor_with_cache(self, history: StepHistory) -> Actor:
         def act(weights: Tree, state: Tree, carry: Tree, observations: Tree, noise: Array) -> tuple[Action, Tree]:
@@ -353,6 +363,20 @@ class PolicyNetwork:
                 )
                 features[tower] = flatten_features(outputs).astype(jnp.float32)
         return features, new_state
+
+
+def _masking(apply: Callable[..., Outputs]) -> Any:
+    """Masks the result of a subclass's `apply`, which may have squashed or negated what its base had masked."""
+
+    @functools.wraps(apply)
+    def masking(self: PolicyNetwork, *arguments: Any, **options: Any) -> Outputs:
+        outputs = apply(self, *arguments, **options)
+        if not masks.is_masked(self.observation_space):
+            return outputs
+        windows = arguments[2] if len(arguments) > 2 else options["windows"]
+        return Outputs(masked(outputs[0], self.encoder.allowed(windows)), *outputs[1:])
+
+    return masking
 
 
 def _memory_of(tower: str) -> str:

@@ -54,7 +54,9 @@ class Encoder:
         _, mask = masks.split(self._space, windows)
         if mask is None:
             return None
-        return (mask if self._history.length == 1 else mask[:, self._history.length - 1]) != 0
+        allowed = (mask if self._history.length == 1 else mask[:, self._history.length - 1]) != 0
+        # An episode's final observation may allow nothing, and still be bootstrapped from.
+        return allowed | ~allowed.any(axis=1, keepdims=True)
 
     def _seen(self, observations: Tree) -> Tree:
         return masks.split(self._space, observations)[0]

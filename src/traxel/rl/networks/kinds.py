@@ -79,12 +79,9 @@ class QNetwork(PolicyNetwork):
 
     def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
         q = self.head("policy_head", weights, features)
-        if allowed is not None:  # An episode's final observation may allow nothing, and still be bootstrapped from.
-            allowed = allowed | (allowed.sum(axis=1, keepdims=True) == 0)
         if self.arguments["dueling"]:
             q = self.head("value_head", weights, features) + q - _mean(q, allowed)
-        q = masked(q, allowed)
-        return q, q.max(axis=1)
+        return q, masked(q, allowed).max(axis=1)
 
 
 def _mean(values: Array, allowed: Allowed) -> Array:

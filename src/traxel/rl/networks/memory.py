@@ -67,6 +67,9 @@ class ObservationHistory:
 
         return jax.lax.scan(step, carry, (observations, resets))[1]
 
+    def latest(self, windows: Tree) -> Tree:
+        return windows if self.length == 1 else jax.tree.map(lambda leaf: leaf[:, -1], windows)
+
     def map_observations(self, function: Callable[[Tree], Tree], windows: Tree) -> Tree:
         """Applies a function of a batch of observations to all those in a batch of windows."""
         if self.length == 1:

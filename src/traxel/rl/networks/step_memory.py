@@ -76,6 +76,9 @@ class StepHistory:
     def unroll(self, carry: Tree, observations: Tree, resets: Array) -> tuple[Tree, Tree]:
         raise UsageError("A SerializedPolicy reads actions too, which unroll is not given. Use in_windows and apply.")
 
+    def latest(self, windows: StepWindow) -> Array:
+        return windows.observations[:, -1]
+
     def as_steps(self, windows: StepWindow, n_real: Array | None = None) -> Steps:
         """Returns what the body takes: the actions as the environment got them, and how many steps the policy sees."""
         samples, position = windows.samples, windows.position

@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
+from traxel.rl import masks
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
@@ -69,6 +70,8 @@ class Minibatch(NamedTuple):
     Attributes:
       weights: Those that the gradient is taken of.
       distribution, parameters, value: The policy and the value that these weights give.
+      observation: Raw, and the latest alone.
+      allowed: The action mask, or None. The logits that it forbids are -1e30.
       action: As it was sampled.
       log_ratio: The log of the action's probability now, less that when it was taken.
       advantage: Before it is normalized.
@@ -81,6 +84,7 @@ class Minibatch(NamedTuple):
     parameters: Array
     value: PerSample
     observation: Tree
+    allowed: Array | None
     action: Array
     log_ratio: PerSample
     advantage: PerSample
@@ -174,6 +178,10 @@ class PPOLearning:
     def take(self, samples: Samples, indices: Array) -> Samples:
         return jax.tree.map(lambda leaf: leaf[indices], samples)
 
+    def latest(self, observations: Tree) -> Tree:
+        """Takes those of `Samples`."""
+        return self.network.history.latest(observations)
+
     def forward(self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray) -> Outputs:
         return self.network.apply(weights, model_state, batch.observation, key)
 
@@ -202,7 +210,9 @@ class PPOLearning:
             CLIP_FRACTION.tag: mean(jnp.abs(ratio - 1) > epsilon),
         }
         if self.extra_losses:
-            steps = outputs.parameters, outputs.value, batch.observation, batch.action, log_ratio, batch.advantage
+            seen, mask = masks.split(self.network.observation_space, self.latest(batch.observation))
+            allowed = None if mask is None else mask != 0
+            steps = outputs.parameters, outputs.value, seen, allowed, batch.action, log_ratio, batch.advantage
             given = weights, distribution, *valid_rows(steps, batch.valid), jax.random.fold_in(key, 1 << 16), clock
             terms = self.extra_losses(Minibatch._make(given))
             loss, metrics = sum(_checked(terms).values(), loss), metrics | dict(terms)

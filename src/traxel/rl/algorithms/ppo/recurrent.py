@@ -52,6 +52,9 @@ class RecurrentPPOLearning(PPOLearning):
         columns = Columns(jax.tree.map(lambda leaf: leaf[indices], carry), resets[:, indices])
         return super().take(samples._replace(columns=()), rows)._replace(columns=columns)
 
+    def latest(self, observations: Tree) -> Tree:
+        return observations
+
     def forward(self, weights: Tree, model_state: Tree, batch: Samples, key: PRNGKeyArray) -> Outputs:
         carry, resets = batch.columns
         observations = jax.tree.map(lambda leaf: leaf.reshape(*resets.shape, *leaf.shape[1:]), batch.observation)
