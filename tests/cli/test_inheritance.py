@@ -116,7 +116,7 @@ def test_a_shipped_decay_follows_the_budget_of_a_subclass(traxel):
         ("StubbornAwr", ["StubbornAwr.way='replaces'"], "AWR.beta has no effect: StubbornAwr gives AWR another beta."),
         ("StubbornAwr", ["StubbornAwr.way='drops'"], "AWR.beta has no effect: StubbornAwr does not pass beta on"),
         ("StubbornAwr", ["StubbornAwr.way='repeats'"], "AWR.beta has no effect: the subclass's constructor passes"),
-        ("NarrowAwr", [], "train_rl gives NarrowAwr random_seed, env_backend, monitor, dataset, which the"),
+        ("NarrowAwr", [], "train_rl gives NarrowAwr random_seed, env_backend, monitor, which the"),
         ("ForgetfulAwr", [], "ForgetfulAwr would train without the config's settings"),
         ("PinnedAwr", [], "Make env_backend a parameter of that constructor"),
         ("UnmarkedAwr", [], "Mark the class UnmarkedAwr @gin.configurable."),

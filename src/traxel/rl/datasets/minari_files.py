@@ -56,9 +56,13 @@ class MinariDataset(Dataset):
         self.observation_space, self.action_space = observation_space, action_space
 
     def has_masks(self) -> bool:
-        with _blaming(self.path, "episode 0"):
+        with _blaming(self._file_of(0), "episode 0"):
             first = self._data[0]
         return find_masks(first.infos, first.observations) is not None
+
+    def _file_of(self, episode: int) -> Path:
+        hdf5 = self.path / "main_data.hdf5"
+        return hdf5 if hdf5.exists() else self.path / str(episode)
 
     def _files(self) -> list[Path]:
         return [*self.path.glob("main_data.hdf5"), *sorted(self.path.glob("[0-9]*/part-*"))]
@@ -80,10 +84,9 @@ class MinariDataset(Dataset):
             )
 
     def read(self, shard: int) -> Iterator[Transitions]:
-        hdf5, n_rows = self.path / "main_data.hdf5", 0
-        episodes = self._data.iterate_episodes()
+        episodes, n_rows = self._data.iterate_episodes(), 0
         for index in range(self._data.total_episodes):
-            file = hdf5 if hdf5.exists() else self.path / str(index)
+            file = self._file_of(index)
             with _blaming(file, f"episode {index}"):
                 episode = next(episodes)
             transitions = self._as_transitions(episode, file, f"episode {index}'s")
