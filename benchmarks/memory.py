@@ -53,20 +53,19 @@ class Cue(rl.CompiledEnv):
         return rl.EnvStep((cue, time + 1), observation, is_answer & (action == cue), is_answer)
 
 
-# The RL Zoo's for this task.
-ZOO_SETTINGS = {
-    "n_interactions_per_epoch": 256,
+# Chosen on seeds 100 to 104. With the RL Zoo's gamma of 0.98 and epochs of 256, one seed in five ends near 240.
+CARTPOLE_SETTINGS = {
+    "n_envs": 16,
+    "n_interactions_per_epoch": 512,
     "batch_size": 256,
-    "n_passes": 20,
-    "gamma": 0.98,
-    "lambda_": 0.8,
-    "learning_rate": linear_decay(1e-3, N_STEPS),
-    "clip_epsilon": linear_decay(0.2, N_STEPS),
+    "gamma": 0.995,
+    "lambda_": 0.9,
+    "learning_rate": linear_decay(2e-3, N_STEPS),
     "normalize_observations": True,
     "normalize_rewards": True,
 }
 TASKS = {
-    "cartpole": (CartPoleWithoutVelocities, ZOO_SETTINGS),
+    "cartpole": (CartPoleWithoutVelocities, CARTPOLE_SETTINGS),
     "cartpole-defaults": (CartPoleWithoutVelocities, {}),
     "cue": (Cue, {}),
 }
