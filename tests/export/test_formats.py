@@ -168,7 +168,7 @@ def test_an_export_matches_at_batch_1_and_7(cases, folder, format):
             tuned = np.load(folder / name / "tuned.npz")
             assert tuned["losses"][1] < tuned["losses"][0]
             assert set(tuned["moved"]) >= {
-                key for key in case.trained.weights if "kernel" in key and "value" not in key
+                key for key in case.trained.weights if "kernel" in key and not key.startswith(("value", "critic"))
             }
     assert np.ptp(cases["continuous"].expected["action"]) > 0.1
     # JAX still works in this process, whatever the exporter patched.

@@ -77,7 +77,8 @@ def test_a_real_tensorboard_shows_each_step_once_after_a_kill(tmp_path, load_fas
     assert run_and_signal("loop", tmp_path / "run", 143, "training", signal.SIGKILL).returncode == -signal.SIGKILL
     (tmp_path / "run" / "model.pkl").write_bytes(b"")
     kept = (tmp_path / "run").glob("checkpoints/[0-9]*/model.pkl")  # The kill may leave a folder half pruned.
-    for record in sorted(kept, key=lambda path: int(path.parent.name))[1:]:
+    later = sorted(kept, key=lambda path: int(path.parent.name))[1:]
+    for record in [*later, tmp_path / "run/checkpoints/lowest/model.pkl"]:
         record.write_bytes(b"")
     with CASES["loop"](tmp_path / "run") as loop:
         assert loop.step <= 120  # So the event files hold steps that are now done again.
