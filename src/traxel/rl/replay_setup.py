@@ -14,7 +14,7 @@ from traxel.rl.batches import blank_observations
 from traxel.rl.collectors.collector import CollectionSettings, Collector
 from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.dump import Dump
-from traxel.rl.datasets.formats import open_dataset, own_env, use_masks
+from traxel.rl.datasets.formats import check_dataset, open_dataset, own_env, use_masks
 from traxel.rl.datasets.prefill import Prefill
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.registry import EnvSettings, open_env
@@ -70,8 +70,11 @@ class ReplaySetup:
         self, settings: ReplaySettings, envs: EnvSettings, collection: CollectionSettings, places: Sequence[Path | None]
     ) -> None:
         self._settings, self._places, self._clips_rewards = settings, places, collection.clip_rewards
-        self._prefill = Prefill(settings.prefill_dataset) if settings.prefill_dataset else None
-        self.dataset: Dataset | None = open_dataset(settings.dataset) if settings.dataset else None
+        given = {"dataset": settings.dataset, "prefill_dataset": settings.prefill_dataset}
+        sources = {name: check_dataset(name, value) for name, value in given.items() if value is not None}
+        self._source_names = {name: str(source) for name, source in sources.items()}
+        self._prefill = Prefill(sources["prefill_dataset"]) if "prefill_dataset" in sources else None
+        self.dataset: Dataset | None = open_dataset(sources["dataset"]) if "dataset" in sources else None
         if self.dataset:
             self._dataset_fingerprint = self.dataset.fingerprint()
             use_masks(self.dataset, envs.action_masks)
@@ -101,7 +104,7 @@ class ReplaySetup:
     def refuse_all(self, trainer_name: str) -> None:
         """For an algorithm that asks for no replay buffer."""
         reason = f"{trainer_name} has no ReplayAlgorithm"
-        self.refuse_idle(flat_values(self._settings), flat_values(ReplaySettings()), reason)
+        self.refuse_idle(flat_values(self._settings) | self._source_names, flat_values(ReplaySettings()), reason)
 
     def choose_env(self, train_env: Any, eval_env: Any, envs: EnvSettings) -> tuple[Any, EnvSettings]:
         """Returns the trainer's environment, which may be the one that the dataset names."""
@@ -117,7 +120,7 @@ class ReplaySetup:
         dataset, (source, settings) = self.dataset, self._spaces_from
         assert dataset
         if source is not None and (is_evaluated or not self._is_env_the_datasets):
-            with imports.named_by(dataset.folder) if self._is_env_the_datasets else contextlib.nullcontext():
+            with imports.named_by(Path(dataset.name)) if self._is_env_the_datasets else contextlib.nullcontext():
                 env = open_env(source, dataclasses.replace(settings, n_envs=None, n_workers=0), default_n_envs=1)
             if isinstance(env, EnvGroup):
                 env.close()
@@ -160,7 +163,8 @@ class ReplaySetup:
         """Returns the settings as they are recorded. A user's `Replay` shows its attributes."""
         hooks = store.binding.hooks
         shown = self._settings.replay and functools.partial(type(hooks), **vars(hooks))
-        return flat_values(self._settings) | {"replay_capacity": store.ring.capacity, "replay": shown}
+        found = {"replay_capacity": store.ring.capacity, "replay": shown}
+        return flat_values(self._settings) | self._source_names | found
 
     def make_source(
         self,
@@ -232,7 +236,7 @@ class ReplaySetup:
     def _read_shard(self, dataset: Dataset, shard: int) -> Iterator[Transitions]:
         if dataset.fingerprint() != self._dataset_fingerprint:
             raise RunError(
-                f"The dataset {dataset.folder} has changed since this trainer opened it. Put it back; or start the run "
+                f"The dataset {dataset.name} has changed since this trainer opened it. Put it back; or start the run "
                 "again, with allow_new_data=True."
             )
         return map(self._clipped, dataset.read(shard))

@@ -119,7 +119,7 @@ class PolicyBasedTrainer(Trainer):
     ) -> None:
         assert shared
         assert replay_settings
-        if train_env is None and not replay_settings.dataset and "dataset" in keywords_of(type(self)):
+        if train_env is None and replay_settings.dataset is None and "dataset" in keywords_of(type(self)):
             raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
         self._places = places = check_path("output_dir", output_dir), shared.run.resume_from
         self._replay_setup = ReplaySetup(replay_settings, shared.envs, shared.collection, places)

@@ -6,6 +6,7 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.rl.algorithms.ppo.trainer import PPO
+from traxel.rl.replay.settings import DatasetLike
 from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
@@ -21,7 +22,7 @@ def train_rl(
     n_epochs: int | None = None,
     random_seed: int | None = None,
     env_backend: str = "auto",
-    dataset: PathLike | None = None,
+    dataset: PathLike | DatasetLike | None = None,
     monitor: Monitor | None = None,
 ) -> PolicyBasedTrainer:
     """Trains until the run has `steps` or `n_epochs` in all. Returns the closed trainer, for its history.

@@ -1,6 +1,7 @@
 """What a dataset is, and the checks that every one passes on its way into a replay."""
 
 import abc
+import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,24 +22,22 @@ _BOX_TOLERANCE = 1e-4
 
 
 class Dataset(abc.ABC):
-    """Episodes in files.
+    """Logged episodes.
 
     Attributes:
+      name: What messages call it: its path, or the setting that held its arrays.
       shard_sizes: At most how many rows each shard gives. A shard is in memory whole or not at all.
       is_sharded: Whether its format has shards at all.
+      has_terminal_observations: If not, a row that is `terminated` may hold a stand-in for an observation that was
+        never logged. Its action and reward are true.
     """
 
-    path: Path
+    name: str
     observation_space: Space
     action_space: Space
     shard_sizes: list[int]
     is_sharded = False
-    _digest: tuple[object, str] = (None, "")
-
-    @property
-    def folder(self) -> Path:
-        """The folder that it was handed on as."""
-        return self.path.parent if self.path.name in ("data", "replay_logs") else self.path
+    has_terminal_observations = True
 
     def environment(self, for_evaluation: bool = True) -> NamedEnv | None:
         """Returns the one that it is to be scored in, or was recorded in, if that is known and installed."""
@@ -48,8 +47,29 @@ class Dataset(abc.ABC):
         """Whether it holds action masks. They are read if its observation space is a masked one."""
         return False
 
+    @abc.abstractmethod
     def fingerprint(self) -> str:
-        """Returns a digest of the data, wherever it lies. The files are read again only once one has been written."""
+        """Returns a digest of the data, wherever it lies."""
+
+    @abc.abstractmethod
+    def read(self, shard: int) -> Iterator[Transitions]:
+        """Yields checked pieces, whose actions are samples as a policy's distribution has them."""
+
+    @abc.abstractmethod
+    def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """Takes on an environment's spaces, or refuses them if the data is at odds with them."""
+
+
+class FolderDataset(Dataset):
+    """One whose files are read as they are needed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path.parent if path.name in ("data", "replay_logs") else path)
+        self._digest: tuple[object, str] = (None, "")
+
+    def fingerprint(self) -> str:
+        """The files are read again only once one has been written."""
         try:
             stamps = {file: (file.stat().st_size, file.stat().st_ctime_ns) for file in self._files()}
             if stamps != self._digest[0]:
@@ -67,39 +87,30 @@ class Dataset(abc.ABC):
     def _files(self) -> list[Path]:
         """Returns those that hold the steps, in a fixed order."""
 
-    @abc.abstractmethod
-    def read(self, shard: int) -> Iterator[Transitions]:
-        """Yields checked pieces, whose actions are samples as a policy's distribution has them."""
-
-    @abc.abstractmethod
-    def adopt_spaces(self, observation_space: Space, action_space: Space) -> None:
-        """Takes on an environment's spaces, or refuses them if the data is at odds with them."""
-
 
 def misfit(file: object, field: str, problem: object) -> UsageError:
     return UsageError(f"{file}: {field} {problem}. Restore the file, or record the dataset again.")
 
 
+def checked_leaf(space: Any, values: Any, is_action: bool = False) -> Any:
+    """Returns an array in a replay's type, or raises `ValueError`. A Box's bounds are held against actions only."""
+    values = conform(space, np.asarray(values))
+    is_wrong = ~np.isfinite(values)
+    if not isinstance(space, spaces.Box):
+        is_wrong |= no_choice(space, values)
+    elif is_action:
+        with np.errstate(over="ignore"):  # The values have been rounded so too.
+            low, high = space.low.astype(np.float32), space.high.astype(np.float32)
+        is_wrong |= (values < low - _BOX_TOLERANCE) | (values > high + _BOX_TOLERANCE)
+    if is_wrong.any():
+        raise ValueError(f"{values[is_wrong][0]} is among them")
+    return values
+
+
 def checked_values(file: object, field: str, space: Space, batch: Any, is_action: bool = False) -> Any:
-    """Returns a batch in a replay's types. A Box's bounds are held against actions only."""
-
-    def check(leaf: Any, values: Any) -> Any:
-        values = conform(leaf, np.asarray(values))
-        is_wrong = ~np.isfinite(values)
-        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            is_wrong |= no_choice(leaf, values)
-        elif isinstance(leaf, spaces.MultiBinary):
-            is_wrong |= (values < 0) | (values > 1)
-        elif is_action:
-            with np.errstate(over="ignore"):  # The values have been rounded so too.
-                low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
-            is_wrong |= (values < low - _BOX_TOLERANCE) | (values > high + _BOX_TOLERANCE)
-        if is_wrong.any():
-            raise ValueError(f"{values[is_wrong][0]} is among them")
-        return values
-
+    """As `checked_leaf`, for any space. Actions become samples."""
     try:
-        values = map_space(check, space, batch)
+        values = map_space(functools.partial(checked_leaf, is_action=is_action), space, batch)
     except (ValueError, TypeError, LookupError) as error:
         raise misfit(file, field, f"do not fit {space}: {error}") from error
     return distribution_for(space).to_sample(values) if is_action else values

@@ -15,7 +15,8 @@ import numpy as np
 from gymnasium import spaces
 
 from traxel.errors import UsageError, summarize
-from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit
+from traxel.rl.datasets.columns import read_npy_header
+from traxel.rl.datasets.dataset import FolderDataset, checked_rewards, checked_values, misfit
 from traxel.rl.replay.transitions import START, UNKNOWN, Transitions
 from traxel.rl.spaces import Space
 
@@ -40,16 +41,18 @@ class _Plan(NamedTuple):
     transitions: Transitions
 
 
-class DQNReplayDataset(Dataset):
+class DQNReplayDataset(FolderDataset):
     """Row i holds a frame, the action taken on it, the reward that followed, and whether that ended the episode.
 
     Zero rows come before each episode, and an episode's last frame is never stored.
     """
 
     is_sharded = True
+    has_terminal_observations = False
 
     def __init__(self, path: Path) -> None:
-        self.path, self._suffixes = path, find_shards(path)
+        super().__init__(path)
+        self._suffixes = find_shards(path)
         with self._opened("$store$_observation", self._suffixes[0]) as file:
             shape, dtype = _read_header(file)
         pixels, numbers = spaces.Box(0, 255, shape[1:], np.uint8), spaces.Box(-np.inf, np.inf, shape[1:])
@@ -209,9 +212,7 @@ class _NumbersOnlyUnpickler(pickle.Unpickler):
 
 
 def _read_header(file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, is_fortran, dtype = read(file)
+    shape, is_fortran, dtype = read_npy_header(file)
     if is_fortran or dtype.kind not in "biuf" or not shape or not math.prod(shape):
         raise ValueError(f"it holds {dtype}{list(shape)}, and no rows of numbers")
     return shape, dtype

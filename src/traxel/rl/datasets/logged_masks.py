@@ -25,13 +25,16 @@ def checked_masks(file: object, owner: str, action_space: Any, logged: Any, samp
         masks = as_mask_batch(action_space, _in_rows(logged), len(samples) + 1)
     except (UsageError, ValueError, TypeError) as error:
         raise misfit(file, f"{owner} {KEY}", f"does not fit ({str(error).rstrip('.')})") from error
-    sizes = np.ravel(getattr(action_space, "nvec", masks.shape[1])).astype(np.int64)
-    is_allowed = np.take_along_axis(masks[:-1], np.cumsum(sizes) - sizes + samples, axis=1).all(axis=1)
-    if not is_allowed.all():
-        step = is_allowed.argmin()
+    if (step := first_forbidden(action_space, masks[:-1], samples)) is not None:
         action = distribution_for(action_space).to_action(samples[step : step + 1])[0]
         raise misfit(file, f"{owner} action {action} at step {step}", f"is forbidden by its {KEY}, {masks[step]}")
     return masks
+
+
+def first_forbidden(action_space: Any, masks: Any, samples: Any) -> int | None:
+    sizes = np.ravel(getattr(action_space, "nvec", masks.shape[1])).astype(np.int64)
+    is_allowed = np.take_along_axis(masks, np.cumsum(sizes) - sizes + samples, axis=1).all(axis=1)
+    return None if is_allowed.all() else int(is_allowed.argmin())
 
 
 def _in_rows(logged: Any) -> Any:

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from traxel import imports
 from traxel.errors import TraxelError, UsageError, import_extra, summarize
 from traxel.rl import masks
-from traxel.rl.datasets.dataset import Dataset, checked_rewards, checked_values, misfit, n_rows_of
+from traxel.rl.datasets.dataset import FolderDataset, checked_rewards, checked_values, misfit, n_rows_of
 from traxel.rl.datasets.env_specs import NamedEnv, env_of, is_safe_to_make
 from traxel.rl.datasets.logged_masks import checked_masks, find_masks
 from traxel.rl.datasets.stored_keys import renamed
@@ -27,13 +27,13 @@ NOTES = "traxel"
 _FIELDS_OF_OLD_SPECS = ("apply_api_compatibility", "autoreset")
 
 
-class MinariDataset(Dataset):
+class MinariDataset(FolderDataset):
     """`path` is the folder that holds `metadata.json`."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
         minari = import_minari()
-        with _blaming(path / METADATA), imports.named_by(self.folder):
+        with _blaming(path / METADATA), imports.named_by(Path(self.name)):
             self._metadata = json.loads((path / METADATA).read_bytes())
             self._refuse_foreign_code()
             self._data = minari.MinariDataset(path)

@@ -1,5 +1,6 @@
 """Gathers rollouts into episodes, to be written as a dataset."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import jax
@@ -66,19 +67,26 @@ def episodes_among(pieces: Iterable[tuple[int, Transitions]]) -> Iterator[Transi
     """As `episodes_in`, for pieces with their first rows. An episode is cut where rows are missing between them."""
     under_way: dict[int, list[tuple[Transitions, list[int]]]] = {}  # By the position of its latest row.
     for start, piece in pieces:
-        for row, (previous_offset, is_done) in enumerate(
-            zip(piece.previous_offset.tolist(), piece.terminated | piece.truncated, strict=True)
-        ):
-            parts = under_way.pop(start + row - previous_offset, []) if previous_offset > 0 else []
+        is_done = piece.terminated | piece.truncated
+        # An episode's rows that lie together are taken at once.
+        firsts = np.flatnonzero((piece.previous_offset != 1) | np.append(True, is_done)[:-1])
+        for first, end in itertools.pairwise([*firsts.tolist(), piece.n_rows]):
+            previous_offset = int(piece.previous_offset[first])
+            parts = under_way.pop(start + first - previous_offset, []) if previous_offset > 0 else []
             if not parts or parts[-1][0] is not piece:
                 parts.append((piece, []))
-            parts[-1][1].append(row)
-            if is_done:
-                yield _joined([take(*part) for part in parts])
+            parts[-1][1].extend(range(first, end))
+            if is_done[end - 1]:
+                yield _gathered(parts)
             else:
-                under_way[start + row] = parts
+                under_way[start + end - 1] = parts
     for parts in under_way.values():
-        yield _joined([take(*part) for part in parts])
+        yield _gathered(parts)
+
+
+def _gathered(parts: list[tuple[Transitions, list[int]]]) -> Transitions:
+    taken = [take(piece, np.array(rows)) for piece, rows in parts]
+    return taken[0] if len(taken) == 1 else _joined(taken)
 
 
 def _joined(pieces: list[Tree]) -> Tree:

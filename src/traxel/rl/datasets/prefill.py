@@ -8,6 +8,7 @@ from pathlib import Path
 from traxel.errors import UsageError
 from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.formats import NoDatasetError, open_dataset, use_masks
+from traxel.rl.datasets.logged_steps import LoggedSteps
 from traxel.rl.masks import is_masked
 from traxel.rl.replay.transitions import Transitions
 from traxel.rl.spaces import Space
@@ -18,12 +19,12 @@ logger = logging.getLogger(__name__)
 class Prefill:
     """The replay is saved with the run, so a resume does not need the dataset to be there any more."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, source: Path | LoggedSteps) -> None:
+        self._source = source
 
     @functools.cached_property
     def dataset(self) -> Dataset:
-        return open_dataset(self._path)
+        return open_dataset(self._source)
 
     def read(self, capacity: int, observation_space: Space, action_space: Space) -> Iterator[Transitions]:
         """Skips the shards that later ones would push out of the replay."""
@@ -45,7 +46,7 @@ class Prefill:
             is_same = was_prefilled
         if not is_same:
             raise UsageError(
-                f"This run has a replay buffer, which prefill_dataset {self._path} did not fill and cannot fill now. "
+                f"This run has a replay buffer, which prefill_dataset {self._source} did not fill and cannot fill now. "
                 "To go on with that buffer, set prefill_dataset=None. To start from this dataset, give a new "
                 "output_dir; init_checkpoint carries weights over."
             )

@@ -1,12 +1,17 @@
 """What a user sets of a replay buffer, and what an algorithm asks of one."""
 
 import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from traxel.errors import UsageError
 from traxel.settings import checks
-from traxel.settings.checks import Count, Fraction, Natural, OptionalCount, OptionalPath, Settings
+from traxel.settings.checks import Count, Fraction, Natural, OptionalCount, Settings
 from traxel.trainer.schedules.scheduled import Schedulable
+
+DatasetLike = Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+"""A file or folder, a dict of arrays, or a list of episodes. It is checked where it is opened."""
 
 _MOST_RETURN_STEPS = 100
 
@@ -18,7 +23,7 @@ class ReplaySettings(Settings):
     Attributes:
       replay_capacity: In observations: one for each step, and one more for each episode.
       replay_location: Where the observations are: 'device', 'host', or 'auto' for the host if they are large.
-      dataset: Trains on this alone, with no collection.
+      dataset: Trains on this alone, with no collection: a path, a dict of arrays or a list of episodes.
       prefill_dataset: Fills the replay buffer before collection starts.
       n_resident_shards: How many shards of a DQN Replay dataset are in memory at once; 2 by default.
       redraw_every_n: The period, in epochs, at which others take their place; 250 by default.
@@ -27,15 +32,15 @@ class ReplaySettings(Settings):
 
     replay_capacity: OptionalCount = None
     replay_location: Annotated[str, checks.one_of(["auto", "device", "host"])] = "auto"
-    dataset: OptionalPath = None
-    prefill_dataset: OptionalPath = None
+    dataset: DatasetLike | None = None
+    prefill_dataset: DatasetLike | None = None
     n_resident_shards: OptionalCount = None
     redraw_every_n: OptionalCount = None
     replay: Any = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.dataset and self.prefill_dataset:
+        if self.dataset is not None and self.prefill_dataset is not None:
             raise UsageError("prefill_dataset is for a run that collects, and with a dataset none does. Give only one.")
 
 
