@@ -22,6 +22,36 @@ class Corridor(rl.CompiledEnv):
         return rl.EnvStep(place, place, 3.0 * (place == 5), place == 5)
 
 
+class Dashboard(Corridor):
+    """The corridor, seen through every kind of space at once."""
+
+    observation_space = spaces.Dict(
+        place=spaces.Discrete(5, start=1),
+        gauges=spaces.Tuple([spaces.Box(-jnp.inf, jnp.inf, (1,)), spaces.MultiBinary(1)]),
+        wheels=spaces.MultiDiscrete([2, 3]),
+        screen=spaces.Box(0, 255, (1, 2), jnp.uint8),
+    )
+
+    @staticmethod
+    def show(place):
+        """Takes an array of places, of any shape."""
+        column = place[..., None]
+        return {
+            "place": place,
+            "gauges": (10.0 * column, (column > 2).astype("int8")),
+            "wheels": jnp.stack([place % 2, place % 3], axis=-1),
+            "screen": jnp.stack([50 * column, 255 - 50 * column], axis=-1).astype("uint8"),
+        }
+
+    def reset(self, key):
+        place, _ = super().reset(key)
+        return place, self.show(place)
+
+    def step(self, place, action, key):
+        step = super().step(place, action, key)
+        return step._replace(observation=self.show(step.observation))
+
+
 def tiny_world_model(**options):
     return models.SerializedModel(tiny_lm(8, max_len=64), **options)
 

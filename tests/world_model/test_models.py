@@ -163,10 +163,6 @@ def train(model, inputs=None, **options):
             lambda run: train(tiny_world_model(), callbacks=SerializedModelEvaluation(context_lengths=4)),
             "do not fit the longest",
         ),
-        (
-            lambda run: train(models.MLPWorldModel(), episode_inputs(env_name=Corridor, n_steps=50)),
-            "needs Box observations",
-        ),
         (lambda run: train(tiny_world_model(), supervised.digits), "Train it on episode_inputs"),
         (lambda run: train(models.TimeSeriesModel(tiny_lm(4))), "of the observed values lie outside"),
         (lambda run: train(models.MLPWorldModel(activation_fn=abs)), "must be one of elu"),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from traxel import UsageError
-from traxel.models.world.ranges import range_of
+from traxel.models.world.fitting import range_of
 from traxel.models.world.serializer import Serializer, interleave
 
 

@@ -11,6 +11,7 @@ from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.model import Model, Tree
+from traxel.models.world.ranges import ValueRange
 from traxel.secrets import redact_text
 from traxel.settings.describe import arguments_of
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
@@ -76,6 +77,8 @@ def _stock_spec(module: Any) -> NetworkSpec | None:
 
 
 def _as_plain_tuples(value: Any) -> Any:
+    if isinstance(value, ValueRange) and value.kind is None:
+        return value[:-1]
     return tuple(map(_as_plain_tuples, value)) if isinstance(value, tuple) else value
 
 

@@ -16,6 +16,7 @@ from traxel.rl.experience.experience import Epoch, Experience, Pace
 from traxel.rl.experience.replayed import restore_replay
 from traxel.rl.replay.ring import ReplayState
 from traxel.rl.replay.store import ReplayStore
+from traxel.rl.replay.transitions import take
 from traxel.rl.tracking import reports
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
@@ -157,10 +158,9 @@ class Alternation(Experience):
         indices = np.arange(min(2 * self._pace.epoch_size, self._store.ring.capacity))
         (observations, actions, n_real), _ = jax.device_get(self._steps_at(replay, indices))
         is_step = (n_real > 1) & (indices < int(replay.size))
-        pairs, rewards = observations[is_step, -2:], hosts.fetch(replay.transitions.reward)[indices][is_step]
-        state = self._learning.model.fitted_state(
-            model.model_state, pairs, actions[is_step, -1], rewards, pairs[:, 1] - pairs[:, 0]
-        )
+        before, after = take(observations, (is_step, -2)), take(observations, (is_step, -1))
+        rewards = hosts.fetch(replay.transitions.reward)[indices][is_step]
+        state = self._learning.model.fitted_state(model.model_state, before, actions[is_step, -1], rewards, after)
         return learner._replace(
             slots=learner.slots | {"world_model": model._replace(model_state=self._devices.place(state))}
         )

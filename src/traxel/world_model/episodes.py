@@ -10,9 +10,11 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
-from traxel.models.world.ranges import Spaces, outside
-from traxel.models.world.world_model import WorldModel, has_given_range, spaces_of
-from traxel.rl.replay.transitions import Transitions
+from traxel.models.world.fitting import shares_outside
+from traxel.models.world.ranges import Spaces, fixed_entries
+from traxel.models.world.torso import has_given_range, spaces_of
+from traxel.models.world.world_model import WorldModel
+from traxel.rl.replay.transitions import Transitions, take
 from traxel.supervised.data.described import Described
 
 _MOST_CLIPPED = 0.05
@@ -27,7 +29,7 @@ class Episodes:
     """
 
     spaces: Spaces
-    observations: npt.NDArray[Any]
+    observations: Tree
     actions: npt.NDArray[Any]
     outcomes: npt.NDArray[np.float32]
     n_left: npt.NDArray[np.int64]
@@ -35,17 +37,15 @@ class Episodes:
     @classmethod
     def of(cls, spaces: Spaces, episodes: Sequence[Transitions]) -> Self:
         transitions = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
-        observations, actions = (
-            x.astype(value_range.blank().dtype) for x, value_range in zip(transitions[:2], spaces, strict=True)
-        )
+        observations, actions = spaces.observation.cast(transitions.observation), spaces.action.cast(transitions.action)
         n_left = np.concatenate([np.arange(episode.n_rows, 0, -1) for episode in episodes])
         outcomes = np.stack([transitions.reward, transitions.terminated], axis=1, dtype=np.float32)
         return cls(spaces, observations, actions, outcomes, n_left)
 
     def at(self, starts: Any, length: int) -> tuple[dict[str, Any], Any, Any]:
         """Returns the windows from these rows on, as inputs, targets, and a mask that ends with each one's episode."""
-        observations, actions, outcomes = (
-            _windows(x, length)[starts] for x in (self.observations, self.actions, self.outcomes)
+        observations, actions, outcomes = jax.tree.map(
+            lambda rows: _windows(rows, length)[starts], (self.observations, self.actions, self.outcomes)
         )
         return (
             {"observations": observations, "actions": actions},
@@ -75,25 +75,25 @@ class Windows(Described):
         if not len(steps):
             raise UsageError("No episode has a step. Give longer ones.")
         _check_chosen_ranges(module, episodes.observations)
-        changes = episodes.observations[steps] - episodes.observations[steps - 1]
-        return module.fitted_state(
-            model_state, episodes.observations, episodes.actions[steps], episodes.outcomes[steps, 0], changes
-        )
+        before, after = take(episodes.observations, steps - 1), take(episodes.observations, steps)
+        return module.fitted_state(model_state, before, episodes.actions[steps], episodes.outcomes[steps, 0], after)
 
 
-def _check_chosen_ranges(module: WorldModel, observations: npt.NDArray[Any]) -> None:
+def _check_chosen_ranges(module: WorldModel, observations: Tree) -> None:
     """The other ranges follow the data."""
     own = spaces_of(module).observation
-    shares = np.logical_or(*outside(observations, own)).mean(axis=0) * (has_given_range(module) | module.has_own_bounds)
-    if shares[worst := shares.argmax()] > (0 if own.is_discrete else _MOST_CLIPPED):
-        values = observations.reshape(-1, own.size)[:, worst]
+    shares, lowest, highest = shares_outside(observations, own)
+    is_fixed = np.array(fixed_entries(own))
+    is_refused = (shares > np.where(is_fixed, 0, _MOST_CLIPPED)) & (has_given_range(module) | module.has_own_bounds)
+    if is_refused.any():
+        worst = (shares * is_refused).argmax()
         fix = (
-            "Correct the space or the data" if own.is_discrete else "Widen observation_range, or a series' low and high"
+            "Correct the space or the data" if is_fixed[worst] else "Widen observation_range, or a series' low and high"
         )
         raise UsageError(
             f"In element {worst}, {shares[worst]:.1%} of the observed values lie outside the model's range of "
-            f"{own.low[worst]:.4g} to {own.high[worst]:.4g}: they reach from {values.min():.4g} to {values.max():.4g}. "
-            f"{fix}."
+            f"{own.low[worst]:.4g} to {own.high[worst]:.4g}: they reach from {lowest[worst]:.4g} to "
+            f"{highest[worst]:.4g}. {fix}."
         )
 
 

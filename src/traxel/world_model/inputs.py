@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from traxel.errors import UsageError
-from traxel.models.world.ranges import Spaces, ValueRange
+from traxel.models.world.ranges import Spaces, as_spaces
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.formats import open_dataset
@@ -89,7 +89,7 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
         if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
             raise UsageError(f"Series {number} must be two or more finite numbers. Give a list of such series.")
         episodes.append(Transitions(values, *[np.zeros(len(values), np.int32)] * 5))
-    return _as_inputs(Spaces(ValueRange.of(Box(-np.inf, np.inf, ())), ValueRange.of(Discrete(1))), episodes, cutting)
+    return _as_inputs(as_spaces(Box(-np.inf, np.inf, ()), Discrete(1)), episodes, cutting)
 
 
 @typed_as(signatures.sine_inputs)
@@ -151,7 +151,7 @@ def _cut(episode: Transitions, n_parts: int, window: int) -> list[Transitions]:
 
 def _read(path: Path) -> tuple[Spaces, list[Transitions]]:
     dataset = open_dataset(path)
-    spaces = Spaces(ValueRange.of(dataset.observation_space), ValueRange.of(dataset.action_space))
+    spaces = as_spaces(dataset.observation_space, dataset.action_space)
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
     actions = np.asarray(
         distribution_for(dataset.action_space).to_action(
@@ -165,11 +165,9 @@ def _read(path: Path) -> tuple[Spaces, list[Transitions]]:
 def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spaces, list[Transitions]]:
     env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
     try:
-        spaces, distribution = (
-            Spaces(ValueRange.of(env.observation_space), ValueRange.of(env.action_space)),
-            distribution_for(env.action_space),
-        )
-        n_bytes = n_steps * (8 * spaces.observation.size + 4 * spaces.action.size)
+        spaces, distribution = as_spaces(env.observation_space, env.action_space), distribution_for(env.action_space)
+        seen, acted = (sum(leaf.nbytes for leaf in jax.tree.leaves(each.blank())) for each in spaces)
+        n_bytes = n_steps * (2 * seen + acted)
         check_fits_in_memory(f"Playing n_steps={n_steps:,}", n_bytes, "Lower n_steps.")
         collector = make_collector(
             env, _untrained(distribution), Devices(1), (n_steps, 1), CollectionSettings(max_resume_steps=0)

@@ -9,8 +9,8 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.inference.world_models import read_world_model
-from traxel.models import MLPWorldModel
-from traxel.models.world.ranges import ValueRange
+from traxel.models.model import Tree
+from traxel.models.world.ranges import Range, ValueRange
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.seeds import derive_key
 from traxel.settings import checks
@@ -26,7 +26,7 @@ from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagin
 class Prediction(NamedTuple):
     """Each is [batch, horizon, ...]. `terminations` are probabilities."""
 
-    observations: npt.NDArray[Any]
+    observations: Tree
     rewards: npt.NDArray[np.float32]
     terminations: npt.NDArray[np.float32]
 
@@ -65,7 +65,7 @@ class TrainedWorldModel(TrainedModel):
         observations = _checked("observations", observations, seen, 2)
         if (actions is None) == (horizon is None) or (actions is None and self._module.predicts_outcomes):
             raise UsageError("predict takes actions; or, for a time series, a horizon in their place.")
-        n, n_context = observations.shape[:2]
+        n, n_context = jax.tree.leaves(observations)[0].shape[:2]
         if actions is None:
             actions = acted.blank(n, n_context - 1 + checks.check_count("horizon", horizon))
         actions = _checked("actions", actions, acted, 2)
@@ -73,8 +73,8 @@ class TrainedWorldModel(TrainedModel):
             raise UsageError(
                 f"This context needs {n} rows of {n_context} or more actions, but they have shape {actions.shape}."
             )
-        if checks.number(0)("temperature", temperature) and isinstance(self._module, MLPWorldModel):
-            raise UsageError("temperature would be ignored, because MLPWorldModel has no noise. Leave it out.")
+        if checks.number(0)("temperature", temperature) and not self._module.has_noise:
+            raise UsageError("temperature would be ignored, because this world model has no noise. Leave it out.")
         key = derive_key(checks.check_natural("seed", seed), "prediction")
         return Prediction(
             *jax.device_get(self._imagine(self._variables(), observations, actions, key, float(temperature)))
@@ -89,10 +89,11 @@ class TrainedWorldModel(TrainedModel):
     ) -> CompiledEnv:
         """Returns a compiled environment whose episodes start from a random one of these observations."""
         seen, acted = self._module.spaces
-        starts = jnp.asarray(_checked("first_observations", first_observations, seen, 1))
+        starts = jax.tree.map(jnp.asarray, _checked("first_observations", first_observations, seen, 1))
 
         def draw_start(key: Any) -> Any:
-            return as_context(self._module, jax.random.choice(key, starts, (1, 1)), acted.blank(1, 1))
+            start = jax.tree.map(lambda leaf: jax.random.choice(key, leaf, (1, 1)), starts)  # One key, so one row.
+            return as_context(self._module, start, acted.blank(1, 1))
 
         return SimulatedEnv(self._module, self._variables(), draw_start, reward_fn, done_fn, max_episode_steps)
 
@@ -103,7 +104,7 @@ class TrainedWorldModel(TrainedModel):
         return {"params": self._network[0], **self._network[1]}
 
     def _imagine_purely(self, variables: Any, observations: Any, actions: Any, key: Any, temperature: Any) -> Any:
-        n_context = observations.shape[1]
+        n_context = jax.tree.leaves(observations)[0].shape[1]
         context = as_context(self._module, observations, jnp.roll(actions[:, :n_context], 1, axis=1))
         imagined = imagine_along(
             self._module, variables, context, actions[:, n_context - 1 :], as_key(key), temperature
@@ -116,7 +117,15 @@ def load_world_model(path: PathLike, *, step: int | str = "latest") -> TrainedWo
     return TrainedWorldModel(read_world_model(path, step))
 
 
-def _checked(name: str, values: Any, value_range: ValueRange, n_leading_axes: int) -> npt.NDArray[Any]:
+def _checked(name: str, values: Tree, value_range: Range, n_leading_axes: int) -> Tree:
+    leaves = zip(value_range.flatten(values), value_range.leaves, strict=True)
+    arrays = [_checked_array(name, *pair, n_leading_axes) for pair in leaves]
+    if len(shapes := {array.shape[:n_leading_axes] for array in arrays}) > 1:
+        raise UsageError(f"The parts of {name} must be equally long, but lead with the shapes {sorted(shapes)}.")
+    return value_range.unflatten(arrays)
+
+
+def _checked_array(name: str, values: Any, value_range: ValueRange, n_leading_axes: int) -> npt.NDArray[Any]:
     array = to_numbers(f"The {name}", values)
     if array.ndim < n_leading_axes or array.shape[n_leading_axes:] != value_range.shape or not array.size:
         axes = ", ".join(map(str, (*("batch", "time")[:n_leading_axes], *value_range.shape)))
@@ -124,9 +133,9 @@ def _checked(name: str, values: Any, value_range: ValueRange, n_leading_axes: in
     flat = array.reshape(-1, value_range.size)
     is_wrong = (
         (flat < value_range.low) | (flat > value_range.high) | (flat != flat.round())
-        if value_range.is_discrete
+        if value_range.has_fixed_bounds
         else ~np.isfinite(flat)
     )
     if is_wrong.any():
         raise UsageError(f"{name} must lie in {value_range.space()}, but {flat[is_wrong][0]} is among them.")
-    return array.astype(value_range.blank().dtype)
+    return value_range.cast(array)

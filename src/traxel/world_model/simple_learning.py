@@ -127,10 +127,7 @@ class SimPLeLearning:
         actions = self.distribution.to_action(samples.reshape(-1, *samples.shape[2:])).reshape(
             *samples.shape[:2], *self.model.spaces.action.shape
         )
-        parts = (
-            x.astype(value_range.blank().dtype)
-            for x, value_range in zip((observations, actions), self.model.spaces, strict=True)
-        )
+        parts = (value_range.cast(x) for x, value_range in zip((observations, actions), self.model.spaces, strict=True))
         return Steps(*parts, jnp.minimum(position + 1, samples.shape[1])), is_whole  # type: ignore[call-arg]
 
     def model_loss(
@@ -140,10 +137,10 @@ class SimPLeLearning:
         steps, is_whole = self.steps_at(replay, indices)
         observations, actions, n_real = steps.from_the_start()
         outputs = self.predict(weights, state, {"observations": observations, "actions": actions}, key)
-        is_last = jax.nn.one_hot(n_real - 1, observations.shape[1]) * (is_whole & (n_real > 1))[:, None]
+        is_last = jax.nn.one_hot(n_real - 1, steps.length) * (is_whole & (n_real > 1))[:, None]
         outcomes = jnp.stack(take([replay.transitions.reward, replay.transitions.terminated], indices), axis=1)
         total, weight = weighted_total(
-            "loss", world_model_loss, outputs, outcomes[:, None].repeat(observations.shape[1], axis=1), is_last
+            "loss", world_model_loss, outputs, outcomes[:, None].repeat(steps.length, axis=1), is_last
         )
         return total / jnp.maximum(weight, 1)
 

@@ -11,6 +11,7 @@ from traxel.errors import UsageError, summarize
 from traxel.models.model import Tree
 from traxel.models.world.world_model import Imagined, Steps, WorldModel
 from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
+from traxel.rl.replay.transitions import take
 
 Rule = Callable[[Array, Array], Array]
 """Maps batches of the previous and the new observations to a reward or a termination for each."""
@@ -18,20 +19,21 @@ Rule = Callable[[Array, Array], Array]
 
 def check_rule(name: str, rule: Rule | None, observations: Any) -> None:
     wanted = f"{name} must map two batches of observations to a value for each row, by JAX operations"
+    n = len(jax.tree.leaves(observations)[0])
     try:
         shape = rule and jax.eval_shape(lambda x: jnp.asarray(rule(x, x)), observations).shape
     except Exception as error:
         raise UsageError(f"{wanted}, but fails ({summarize(error)}).") from error
-    if shape not in (None, (), observations.shape[:1]):
-        raise UsageError(f"{wanted}, but gives shape {shape} for {observations.shape}.")
+    if shape not in (None, (), (n,)):
+        raise UsageError(f"{wanted}, but gives shape {shape} for {jax.tree.map(jnp.shape, observations)}.")
 
 
-def as_context(model: WorldModel, observations: Array, actions: Array) -> Steps:
+def as_context(model: WorldModel, observations: Tree, actions: Array) -> Steps:
     """Takes [batch, time, ...], each action beside the observation that it led to, and fits that to the window."""
     assert model.window
-    n, length = observations.shape[:2]
+    (n, length), window = actions.shape[:2], model.window
     parts = (
-        jnp.concatenate([each.blank(n, model.window), x.astype(each.blank().dtype)], axis=1)[:, -model.window :]
+        jax.tree.map(lambda *both: jnp.concatenate(both, axis=1)[:, -window:], each.blank(n, window), each.cast(x))
         for x, each in zip((observations, actions), model.spaces, strict=True)
     )
     return Steps(*parts, jnp.full(n, min(length, model.window)))  # type: ignore[call-arg]
@@ -75,15 +77,15 @@ class SimulatedEnv(CompiledEnv):
 
     def reset(self, key: PRNGKeyArray) -> tuple[Steps, Array]:
         past = self._draw_start(key)
-        return past, past.observations[0, -1]
+        return past, take(past.latest, 0)
 
     def step(self, state: Steps, action: Array, key: PRNGKeyArray) -> EnvStep:
         model_key, termination_key = jax.random.split(key)
-        observation, reward, logit = self._model.imagine(self._variables, state, action[None], model_key, 1.0)
-        previous, terminated = state.observations[:, -1], logit > jax.random.logistic(termination_key)
+        observation, reward, logit, _ = self._model.imagine(self._variables, state, action[None], model_key, 1.0)
+        previous, terminated = state.latest, logit > jax.random.logistic(termination_key)
         return EnvStep(
             state.followed_by(action[None], observation),
-            observation[0],
+            take(observation, 0),
             self._reward_fn(previous, observation) if self._reward_fn else reward,
             self._done_fn(previous, observation) if self._done_fn else terminated,
         )

@@ -69,8 +69,8 @@ def test_a_dump_holds_the_actions_that_were_played(folder):
     ("make", "settings", "message"),
     [
         (small_dqn, {}, "DQN needs Discrete actions"),
-        (small_simple, {}, "A world model takes Box, Discrete and MultiDiscrete values, and not Dict"),
-        (small_ppo, {"model": tiny_serialized_policy()}, "Box, Discrete and MultiDiscrete values, and not Dict"),
+        (small_simple, {}, "A world model takes actions that are one array, and not Dict"),
+        (small_ppo, {"model": tiny_serialized_policy()}, "actions that are one array, and not Dict"),
         (small_ppo, {"action_masks": True}, "action_masks is for Discrete and MultiDiscrete actions"),
     ],
 )

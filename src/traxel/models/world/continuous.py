@@ -1,34 +1,24 @@
 """A small world model of numbers, and its torso as a policy's body."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from flax import linen
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from traxel.errors import UsageError
 from traxel.models.mlp import MLP
 from traxel.models.model import Tree
 from traxel.models.network import Activation, Sizes
-from traxel.models.world.serializer import MAX_BINS, Serializer
-from traxel.models.world.world_model import (
-    EXCEEDS,
-    FITTED,
-    Imagined,
-    OptionalSpaces,
-    Ranges,
-    Steps,
-    WorldModel,
-    declare_ranges,
-    serializers_of,
-    spaces_of,
-)
+from traxel.models.world.changes import n_features
+from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_ranges
+from traxel.models.world.world_model import Imagined, Steps, WorldModel, at_time, for_each_step
 from traxel.settings.checks import Count, Flag
 
 
-class ScaledMLP(MLP):
+class ScaledMLP(MLP, Torso):
     """An `MLP` over observations whose ranges are scaled to -1..1. The trainer fills in `spaces`."""
+
+    architecture: ClassVar[type] = MLP
 
     out_activation: Flag = True
     observation_range: Ranges = None
@@ -42,12 +32,9 @@ class ScaledMLP(MLP):
     def __call__(self, inputs: Tree, train: bool = False) -> Float[Array, "batch width"]:
         return super().__call__(self.serializers()[0].features(inputs), train)
 
-    def serializers(self) -> list[Serializer]:
-        return serializers_of(self, MAX_BINS, 1)
-
 
 class MLPWorldModel(WorldModel):
-    """Predicts how a Box observation changes, from the latest one and the action alone, and without noise.
+    """Predicts the next observation from the latest one and the action alone.
 
     Attributes:
       layer_widths, activation_fn: The torso's, which sees only an observation.
@@ -59,58 +46,42 @@ class MLPWorldModel(WorldModel):
     head_width: Count = 64
 
     def setup(self) -> None:
-        observation = spaces_of(self).observation
-        if observation.is_discrete:
-            raise UsageError(
-                f"MLPWorldModel needs Box observations, and these are {observation.space()}. Use SerializedModel."
-            )
+        self.declare_scales()
         self.torso = self.body()
-        self.head = MLP((self.head_width, observation.size), "silu")
+        self.head = MLP((self.head_width, n_features(self.spaces.observation)), "silu")
         self.outcome_head = MLP((self.head_width, 2), "relu")
-        self.variable(FITTED, "reward", jnp.arange, 2.0)
-        self.variable(FITTED, "change", jnp.ones, observation.size)
+
+    @property
+    def default_window(self) -> int:
+        return 2
 
     @linen.nowrap
     def body(self) -> ScaledMLP:
-        own = {name: getattr(self, name) for name in ("observation_range", "action_range", "spaces")}
-        return ScaledMLP(self.layer_widths, self.activation_fn, kernel_init="orthogonal", **own, parent=None)
+        return ScaledMLP(
+            self.layer_widths, self.activation_fn, kernel_init="orthogonal", **self.torso_arguments, parent=None
+        )
 
     def __call__(self, inputs: Any, train: bool = False) -> dict[str, Array]:
         observations, actions = self._steps_in(inputs)
-        before, action, after = (
-            x.reshape(-1, *x.shape[2:]) for x in (observations[:, :-1], actions[:, 1:], observations[:, 1:])
-        )
-        situation = self._situation(before, action)
-        change = (after.astype(jnp.float32) - before).reshape(after.shape[0], -1) / self.get_variable(FITTED, "change")[
-            None
-        ]
-        outputs = {
-            "observation_loss": jnp.square(self.head(situation) - change).mean(axis=1),
-            **self._judge(situation, after),
-        }
-        # Nothing is predicted of the first step.
-        return {
-            name: jnp.pad(
-                x.reshape(observations.shape[0], -1), [(0, 0), (1, 0)], constant_values=name == "reward_scale"
-            )
-            for name, x in outputs.items()
-        }
+        before, after = at_time(observations, slice(-1)), at_time(observations, slice(1, None))
+        return for_each_step(self._score, before, actions[:, 1:], after)
 
     @linen.nowrap
     def imagine(self, variables: Tree, past: Steps, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
-        return self.apply(variables, past.observations[:, -1], action, method="_follow")  # type: ignore[return-value]
+        return self.apply(variables, past.latest, action, key, temperature, method="_follow")  # type: ignore[return-value]
 
-    def _follow(self, before: Array, action: Array) -> Imagined:
+    def _score(self, before: Tree, action: Array, after: Tree) -> dict[str, Array]:
         situation = self._situation(before, action)
-        after = before + (self.head(situation) * self.get_variable(FITTED, "change")[None]).reshape(before.shape)
-        space, unbounded = self.spaces.observation, np.array([[-np.inf], [np.inf]])
-        bounds = jnp.where(self.torso.get_variable(FITTED, EXCEEDS), unbounded, np.array([space.low, space.high]))
-        after = jnp.clip(after, *bounds.reshape(2, 1, *space.shape))
-        outcomes = self._judge(situation, after)
-        return Imagined(after, outcomes["reward"], outcomes["termination_logit"])
+        loss = self.changes().loss(self.head(situation), before, after)
+        return {"observation_loss": loss, **self._judge(situation, after)}
 
-    def _situation(self, observation: Array, action: Array) -> Array:
+    def _follow(self, before: Tree, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
+        situation = self._situation(before, action)
+        after = self.changes().follow(self.head(situation), before, key, temperature)
+        return Imagined.of(after, self._judge(situation, after))
+
+    def _situation(self, observation: Tree, action: Array) -> Array:
         return jnp.concatenate([self.torso(observation), self.torso.serializers()[1].features(action)], axis=1)
 
-    def _judge(self, situation: Array, after: Array) -> dict[str, Array]:
+    def _judge(self, situation: Array, after: Tree) -> dict[str, Array]:
         return self.scaled_outcomes(self.outcome_head([situation, self.torso.serializers()[0].features(after)]))

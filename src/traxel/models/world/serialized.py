@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,17 +17,9 @@ from traxel.models.language_model import Embedding
 from traxel.models.model import Tree
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
 from traxel.models.world.ranges import check_spaces
-from traxel.models.world.serializer import Serializer, interleave
-from traxel.models.world.world_model import (
-    FITTED,
-    Imagined,
-    OptionalSpaces,
-    Ranges,
-    Steps,
-    WorldModel,
-    declare_ranges,
-    serializers_of,
-)
+from traxel.models.world.serializer import interleave, serializer_for
+from traxel.models.world.torso import FITTED, OptionalSpaces, Ranges, Torso, declare_ranges, serializers_of
+from traxel.models.world.world_model import Imagined, Steps, WorldModel
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
 from traxel.settings.describe import arguments_of
@@ -39,13 +31,16 @@ _N_SMOOTH_STRETCHES = 10
 _OWN_SHARE = 0.15  # Choices share the symbols, and must be told apart.
 
 
-class SerializedPolicy(TransformerDecoder):
+class SerializedPolicy(TransformerDecoder, Torso):
     """A policy's body that reads the latest observations and actions as symbols. It takes `Steps`.
 
     Attributes:
       precision, observation_range, action_range: As in `SerializedModel`.
       spaces: The trainer fills these in.
     """
+
+    architecture: ClassVar[type] = TransformerDecoder
+    reads_actions: ClassVar[bool] = True
 
     vocab_size: Count = 64
     dropout: Fraction = 0.0
@@ -56,6 +51,10 @@ class SerializedPolicy(TransformerDecoder):
 
     def setup(self) -> None:
         declare_ranges(self)
+
+    @property
+    def history_length(self) -> int:
+        return 4
 
     def __call__(self, inputs: Steps, train: bool = False) -> Features:
         tokens, n_tokens = self.tokens(inputs)
@@ -71,10 +70,10 @@ class SerializedPolicy(TransformerDecoder):
         marks = _MARK_SIZE * jax.random.normal(key, (self.n_tokens(2) - self.n_tokens(1), self.d_model))
         return super()._first_positions(key) + marks[np.arange(self.max_len) % len(marks)]
 
-    def serializers(self) -> list[Serializer]:
+    def serializers(self) -> list[Any]:
         return serializers_of(self, self.vocab_size, self.precision)
 
-    def symbols(self, observations: Array, actions: Array) -> tuple[Array, Array]:
+    def symbols(self, observations: Tree, actions: Array) -> tuple[Array, Array]:
         for_observations, for_actions = self.serializers()
         return for_observations.serialize(observations), for_actions.serialize(actions)
 
@@ -86,7 +85,7 @@ class SerializedPolicy(TransformerDecoder):
     @linen.nowrap
     def n_tokens(self, n_steps: Any) -> Any:
         for_observation, for_action = (
-            Serializer(x, self.vocab_size, self.precision).representation_length for x in self.spaces
+            serializer_for(x, self.vocab_size, self.precision).representation_length for x in self.spaces
         )
         return 1 + n_steps * (for_observation + for_action) - for_action
 
@@ -98,7 +97,7 @@ class SerializedPolicy(TransformerDecoder):
         return hidden, cache._replace(length=n_tokens)
 
     def read_step(
-        self, layers: Tree, n_before: Int[Array, " batch"], action: Array, observation: Array
+        self, layers: Tree, n_before: Int[Array, " batch"], action: Array, observation: Tree
     ) -> tuple[Features, Tree]:
         """Adds one step to the layers of a cache that holds `n_before`."""
         observed, acted = self.symbols(observation, action)
@@ -139,8 +138,21 @@ class SerializedModel(WorldModel):
 
     @linen.nowrap
     def body(self) -> SerializedPolicy:
-        own = {name: getattr(self, name) for name in ("precision", "observation_range", "action_range", "spaces")}
-        return SerializedPolicy(**arguments_of(self.seq_model), **own, parent=None)
+        sizes = arguments_of(self.seq_model)
+        return SerializedPolicy(**sizes, precision=self.precision, **self.torso_arguments, parent=None)
+
+    @property
+    def history_length(self) -> int:
+        assert self.window
+        return self.window - self.window % 2
+
+    @property
+    def has_noise(self) -> bool:
+        return True
+
+    @property
+    def needs_context(self) -> bool:
+        return False
 
     def __call__(self, inputs: Any, train: bool = False) -> dict[str, Array]:
         symbols, actions = self.torso.symbols(*self._steps_in(inputs))
@@ -170,9 +182,7 @@ class SerializedModel(WorldModel):
         """Reads the past in one pass, and then each new symbol alone."""
         call: Any = functools.partial(self.apply, variables)
         serializer, _ = call(method=lambda model: model.torso.serializers())
-        hidden, cache = call(
-            past.followed_by(action, past.observations[:, -1]), method=lambda model, steps: model.torso.read(steps)
-        )
+        hidden, cache = call(past.followed_by(action, past.latest), method=lambda model, steps: model.torso.read(steps))
         cache = cache._replace(length=cache.length - serializer.representation_length)
 
         def draw(carried: tuple[Features, Cache], inputs: tuple[PRNGKeyArray, Array]) -> tuple[Tree, Array]:
@@ -186,9 +196,10 @@ class SerializedModel(WorldModel):
         chances = jax.random.split(key, serializer.representation_length), serializer.n_options
         (features, _), symbols = jax.lax.scan(draw, (pick(hidden, cache.length - 1), cache), chances)
         if not self.predicts_outcomes:
-            return Imagined(serializer.deserialize(symbols.T), jnp.zeros(len(action)), jnp.full(len(action), -jnp.inf))
-        outcomes = call(method=lambda model: model.scaled_outcomes(model.outcome_head(features)))
-        return Imagined(serializer.deserialize(symbols.T), outcomes["reward"], outcomes["termination_logit"])
+            outcomes = {"reward": jnp.zeros(len(action)), "termination_logit": jnp.full(len(action), -jnp.inf)}
+        else:
+            outcomes = call(method=lambda model: model.scaled_outcomes(model.outcome_head(features)))
+        return Imagined.of(serializer.deserialize(symbols.T), outcomes)
 
 
 class TimeSeriesModel(SerializedModel):
@@ -210,8 +221,8 @@ class TimeSeriesModel(SerializedModel):
         return False
 
     @property
-    def has_own_bounds(self) -> bool:
-        return True
+    def has_own_bounds(self) -> Any:
+        return np.ones(1, bool)
 
     @linen.nowrap
     def _steps_in(self, inputs: Any) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Values to symbols, and back."""
 
 import copy
+import itertools
 from typing import Any, Self
 
 import jax
@@ -9,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
-from traxel.models.world.ranges import ValueRange, check_ranges
+from traxel.models.model import Tree
+from traxel.models.world.ranges import NestedRange, Range, ValueRange, as_range, by_leaf, check_ranges, narrowed
 from traxel.settings import checks
 
 MAX_BINS = 2**20
@@ -20,7 +22,7 @@ class Serializer:
     """Writes each element of a Box as `precision` digits, the most significant first, and each choice as one symbol.
 
     Args:
-      space: A Box, Discrete or MultiDiscrete.
+      space: A Box, Discrete, MultiDiscrete or MultiBinary.
       vocab_size: The digits' base.
       precision: Digits for each element of a Box.
       ranges: In place of the Box's bounds: (low, high), or a list with that or None for each element.
@@ -32,7 +34,8 @@ class Serializer:
     """
 
     def __init__(self, space: Any, vocab_size: int, precision: int = 2, ranges: Any = None) -> None:
-        self.value_range = value_range = ValueRange.of(space).narrowed("ranges", check_ranges("ranges", ranges))
+        value_range: ValueRange = narrowed(as_range(space), "ranges", check_ranges("ranges", ranges))
+        self.value_range = value_range
         self._base = checks.whole_number(2)("vocab_size", vocab_size)
         self._n_digits = 1 if value_range.is_discrete else checks.check_count("precision", precision)
         self._low: Any = np.array(value_range.low, np.float32)
@@ -49,7 +52,12 @@ class Serializer:
         if not value_range.is_discrete and self._base ** min(self._n_digits, MAX_BINS.bit_length()) > MAX_BINS:
             raise UsageError(f"vocab_size ** precision is more than {MAX_BINS:,} bins, the limit. Lower either.")
 
-    def within(self, fitted: Float[Array, "2 size"], is_replaced: Any = False) -> Self:
+    @property
+    def parts(self) -> list[Self]:
+        """As a `NestedSerializer`'s."""
+        return [self]
+
+    def within(self, fitted: Float[Array, "2 entries"], is_replaced: Any = False) -> Self:
         """Returns a copy with these lowest and highest values for bounds that are infinite, or `is_replaced`."""
         bounded: Self = copy.copy(self)
         own = np.stack([self._low, self._high])
@@ -82,6 +90,7 @@ class Serializer:
                 axis=-1
             )
             values = self._low + (bins + 0.5) / self._base**self._n_digits * self._span()
+            values = self.value_range.cast(jnp.round(values)) if self.value_range.is_image else values
             return values.reshape(*batch_shape, *self.value_range.shape)
 
     def features(self, values: Any) -> Float[Array, "*batch features"]:
@@ -89,10 +98,9 @@ class Serializer:
         with jax.numpy_rank_promotion("allow"):
             if not self.value_range.is_discrete:
                 return 2 * self._shares(values) - 1
-        choices = jnp.moveaxis(self.serialize(values), -1, 0)
-        return jnp.concatenate(
-            [jax.nn.one_hot(x, int(n)) for x, n in zip(choices, self.n_options, strict=True)], axis=-1
-        )
+            n_options = self.n_options.astype(int)
+            options = np.concatenate([np.arange(n) for n in n_options])
+            return (jnp.repeat(self.serialize(values), n_options, axis=-1) == options).astype(jnp.float32)
 
     def _flat(self, values: Any) -> Array:
         values, shape = jnp.asarray(values), self.value_range.shape
@@ -112,6 +120,40 @@ class Serializer:
 
     def _places(self) -> Any:
         return self._base ** np.arange(self._n_digits - 1, -1, -1, dtype=np.int32)
+
+
+class NestedSerializer:
+    """Writes the leaves of a Dict or Tuple one after another. Its `parts` are their serializers."""
+
+    def __init__(self, value_range: NestedRange, vocab_size: int, precision: int) -> None:
+        self.value_range = value_range
+        self.parts = [Serializer(leaf, vocab_size, precision) for leaf in value_range.leaves]
+        self.representation_length = sum(part.representation_length for part in self.parts)
+        self.significance_map = np.concatenate([part.significance_map for part in self.parts])
+        self.n_options = np.concatenate([part.n_options for part in self.parts])
+
+    def within(self, fitted: Float[Array, "2 entries"], is_replaced: Any = False) -> Self:
+        bounded: Self = copy.copy(self)
+        per_leaf = (by_leaf(self.value_range, x) for x in jnp.broadcast_arrays(fitted, is_replaced))
+        bounded.parts = list(map(Serializer.within, self.parts, *per_leaf))
+        return bounded
+
+    def serialize(self, values: Tree) -> Int[Array, "*batch length"]:
+        return jnp.concatenate(list(map(Serializer.serialize, self.parts, self.value_range.flatten(values))), axis=-1)
+
+    def deserialize(self, symbols: Int[Array, "*batch length"]) -> Tree:
+        ends = itertools.accumulate((part.representation_length for part in self.parts), initial=0)
+        pieces = (symbols[..., start:end] for start, end in itertools.pairwise(ends))
+        return self.value_range.unflatten(map(Serializer.deserialize, self.parts, pieces))
+
+    def features(self, values: Tree) -> Float[Array, "*batch features"]:
+        return jnp.concatenate(list(map(Serializer.features, self.parts, self.value_range.flatten(values))), axis=-1)
+
+
+def serializer_for(value_range: Range, vocab_size: int, precision: int) -> Serializer | NestedSerializer:
+    if isinstance(value_range, NestedRange):
+        return NestedSerializer(value_range, vocab_size, precision)
+    return Serializer(value_range, vocab_size, precision)
 
 
 def interleave(

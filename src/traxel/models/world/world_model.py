@@ -1,8 +1,8 @@
-"""What every world model offers, and what its torso is."""
+"""What every world model offers."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
-from traxel.models.network import ACTIVATIONS, StockNetwork
-from traxel.models.world.ranges import Spaces, bounds_exceeded, check_ranges, check_spaces, range_of
-from traxel.models.world.serializer import Serializer
+from traxel.models.network import StockNetwork
+from traxel.models.world import fitting
+from traxel.models.world.changes import Changes, has_choices
+from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
+from traxel.models.world.torso import EXCEEDS, FITTED, OptionalSpaces, Ranges, check_activations, spaces_of
 from traxel.settings.checks import OptionalCount
-from traxel.settings.describe import arguments_of
-
-FITTED = "fitted"
-"""The collection of model state that is fitted to data once: ranges and scales."""
-
-EXCEEDS = "observation_exceeds"
-"""In a torso's fitted state: the bounds of the observation space that the data does not keep to."""
-
-Ranges = Annotated[Any, check_ranges]
-OptionalSpaces = Annotated[Any, check_spaces]
 
 
 class Steps(NamedTuple):
@@ -34,35 +26,57 @@ class Steps(NamedTuple):
     Each action is the one that led to the observation beside it, so the first that counts is never read.
     """
 
-    observations: Any
+    observations: Tree
     actions: Any
     n_real: Int[Array, " batch"]
 
+    @property
+    def length(self) -> int:
+        return self.actions.shape[1]
+
+    @property
+    def latest(self) -> Tree:
+        """The last observation of each row."""
+        return at_time(self.observations, -1)
+
     def from_the_start(self) -> Self:
         """Moves the steps that count to the front."""
-        length = self.observations.shape[1]
-        times = jnp.minimum(jnp.arange(length)[None] + length - self.n_real[:, None], length - 1)
-        observations, actions = (jax.vmap(lambda row, at: row[at])(jnp.asarray(x), times) for x in self[:2])
+        times = jnp.minimum(jnp.arange(self.length)[None] + self.length - self.n_real[:, None], self.length - 1)
+        observations, actions = jax.tree.map(
+            lambda x: jax.vmap(lambda row, at: row[at])(jnp.asarray(x), times), self[:2]
+        )
         return self._replace(observations=observations, actions=actions)
 
-    def followed_by(self, action: Any, observation: Any) -> Self:
-        observations, actions = (
-            jnp.concatenate([past[:, 1:], new[:, None].astype(past.dtype)], axis=1)
-            for past, new in [(self.observations, observation), (self.actions, action)]
+    def followed_by(self, action: Any, observation: Tree) -> Self:
+        observations, actions = jax.tree.map(
+            lambda past, new: jnp.concatenate([past[:, 1:], new[:, None].astype(past.dtype)], axis=1),
+            self[:2],
+            (observation, action),
         )
-        return type(self)(observations, actions, jnp.minimum(self.n_real + 1, observations.shape[1]))
+        return type(self)(observations, actions, jnp.minimum(self.n_real + 1, self.length))
 
 
 class Imagined(NamedTuple):
-    observation: Array
+    """`disagreement` is zero unless the model `has_disagreement`."""
+
+    observation: Tree
     reward: Float[Array, " batch"]
     termination_logit: Float[Array, " batch"]
+    disagreement: Float[Array, " batch"]
+
+    @classmethod
+    def of(cls, observation: Tree, outcomes: Mapping[str, Array]) -> Self:
+        """Takes what `scaled_outcomes` returns, with a disagreement if there is one."""
+        reward = outcomes["reward"]
+        return cls(
+            observation, reward, outcomes["termination_logit"], outcomes.get("disagreement", jnp.zeros_like(reward))
+        )
 
 
 class WorldModel(StockNetwork):
     """Maps {"observations", "actions"}, as in `Steps`, to what `world_model_loss` takes.
 
-    Its `torso` can be the body of a policy.
+    Its `torso` holds the ranges, and can be the body of a policy.
 
     Attributes:
       observation_range, action_range: As a `Serializer`'s `ranges`. Elements without one are fitted to data, if
@@ -78,7 +92,7 @@ class WorldModel(StockNetwork):
 
     @linen.nowrap
     def body(self) -> Any:
-        """Returns the `torso`, as a module of its own."""
+        """Returns the `torso` as a module of its own, a `Torso`; or None if it cannot be a policy's body."""
         raise NotImplementedError
 
     @linen.nowrap
@@ -87,40 +101,91 @@ class WorldModel(StockNetwork):
         raise NotImplementedError
 
     @property
+    def default_window(self) -> int:
+        """For a trainer that cuts the sequences itself."""
+        return 4
+
+    @property
+    def history_length(self) -> int:
+        """How many observations its `body` should see."""
+        return self.body().history_length
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether the temperature does anything."""
+        return has_choices(self.spaces.observation)
+
+    @property
+    def has_disagreement(self) -> bool:
+        return False
+
+    @property
+    def needs_context(self) -> bool:
+        """Whether it can only go on from an observation, and not make up an episode's first."""
+        return True
+
+    @property
     def predicts_outcomes(self) -> bool:
         return True
 
     @property
-    def has_own_bounds(self) -> bool:
-        """Whether those of its observation space hold whatever the data, as choices and a user's ranges do."""
-        return self.spaces.observation.is_discrete
+    def has_own_bounds(self) -> Any:
+        """Whether each entry of its observation space's bounds holds whatever the data."""
+        return np.array(fixed_entries(self.spaces.observation))
+
+    @property
+    def torso_arguments(self) -> dict[str, Any]:
+        """The fields that it shares with every `Torso`."""
+        return {"observation_range": self.observation_range, "action_range": self.action_range, "spaces": self.spaces}
 
     @linen.nowrap
     def suited_to(self, spaces: Any, window: int) -> Self:
-        given = check_spaces("spaces", spaces)
-        check_activations(self.body())
+        given = as_spaces(*spaces)
         if self.spaces is not None and (problem := misfit(self.spaces, given)):
             raise UsageError(f"{type(self).__name__} does not fit the data: it {problem}. Give it other data.")
         if self.window not in (None, window):
             raise UsageError(
                 f"{type(self).__name__}.window is {self.window}, and the data's is {window}. Leave it out."
             )
-        return self.clone(spaces=self.spaces or given, window=window)
+        suited = self.clone(spaces=self.spaces or given, window=window)
+        if body := suited.body():
+            check_activations(body)
+        return suited
 
     @linen.nowrap
-    def fitted_state(self, state: Tree, observations: Any, actions: Any, rewards: Any, changes: Any) -> Tree:
-        """Takes NumPy arrays. `changes` are the differences between observations in a row."""
-        ranges = {
-            "observation": range_of(observations, self.spaces.observation),
-            "action": range_of(actions, self.spaces.action),
-            EXCEEDS: bounds_exceeded(observations, self.spaces.observation) & (not self.has_own_bounds),
-        }
-        sizes = np.sqrt(np.mean(np.square(np.reshape(changes, (len(changes), -1)), dtype=np.float64), axis=0))
-        scales = {
+    def blank_inputs(self, n: int = 1) -> dict[str, Tree]:
+        seen, acted = self.spaces
+        return {"observations": seen.blank(n, self.window), "actions": acted.blank(n, self.window)}
+
+    @linen.nowrap
+    def fitted_state(
+        self, state: Tree, observations: Tree, actions: Any, rewards: Any, next_observations: Tree
+    ) -> Tree:
+        """Takes transitions as NumPy arrays, and fills in those of the statistics that the model has declared."""
+        seen, acted = self.spaces
+        both = jax.tree.map(lambda *parts: np.concatenate(parts), observations, next_observations)
+        statistics = {
+            "observation": fitting.range_of(both, seen),
+            "action": fitting.range_of(actions, acted),
+            EXCEEDS: fitting.bounds_exceeded(both, seen) & ~self.has_own_bounds[None],
+            "observation_moments": fitting.moments_of(both, seen),
             "reward": np.array([rewards.mean(), rewards.std() if np.ptp(rewards) else 1], np.float32),
-            "change": np.float32(np.where(sizes > 0, sizes, 1)),
+            "change": fitting.usual_change(observations, next_observations, seen),
         }
-        return state | {FITTED: {name: ({"torso": ranges} | scales)[name] for name in state[FITTED]}}
+        return state | {FITTED: jax.tree.map_with_path(lambda path, _: statistics[path[-1].key], state[FITTED])}
+
+    @linen.nowrap
+    def reward_scale(self, variables: Tree) -> Float[Array, ""]:
+        """The standard deviation of the rewards that it was fitted to."""
+        return variables[FITTED]["reward"][1]
+
+    def declare_scales(self) -> None:
+        """For the `setup` of a model that uses `scaled_outcomes` and `changes`."""
+        self.variable(FITTED, "reward", jnp.arange, 2.0)
+        self.variable(FITTED, "change", jnp.ones, len(spaces_of(self).observation.low))
+
+    def changes(self) -> Changes:
+        return Changes.of(self.spaces.observation, self.get_variable(FITTED, "change"), self.torso.fitted(EXCEEDS))
 
     def scaled_outcomes(self, outputs: Float[Array, "*batch 2"]) -> dict[str, Array]:
         mean, scale = jnp.asarray(self.get_variable(FITTED, "reward"))
@@ -131,7 +196,7 @@ class WorldModel(StockNetwork):
         }
 
     @linen.nowrap
-    def _steps_in(self, inputs: Any) -> tuple[Array, Array]:
+    def _steps_in(self, inputs: Any) -> tuple[Tree, Array]:
         if not isinstance(inputs, Mapping) or set(inputs) != {"observations", "actions"}:
             raise UsageError(
                 f"{type(self).__name__} takes a dict of observations and actions. Train it on episode_inputs."
@@ -139,52 +204,30 @@ class WorldModel(StockNetwork):
         return inputs["observations"], inputs["actions"]
 
 
-def misfit(own: Spaces, other: Any) -> str | None:
+def at_time(tree: Tree, time: int | slice) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[:, time], tree)
+
+
+def for_each_step(predict: Callable[..., Mapping[str, Array]], *steps: Tree) -> dict[str, Array]:
+    """Calls `predict` on all steps but a window's first as one batch, and returns its values as [batch, time].
+
+    Each of `steps` is [batch, time - 1, ...]. Nothing is predicted of the first step.
+    """
+    n, n_steps = jax.tree.leaves(steps)[0].shape[:2]
+    outputs = predict(*jax.tree.map(lambda leaf: leaf.reshape(n * n_steps, *leaf.shape[2:]), steps))
+    return {
+        name: jnp.pad(values.reshape(n, n_steps), [(0, 0), (1, 0)], constant_values=name == "reward_scale")
+        for name, values in outputs.items()
+    }
+
+
+def misfit(own: Spaces, other: Spaces) -> str | None:
     """Shows both sides if they differ. The bounds of a Box observation may."""
-    forms = [(s.observation if s.observation.is_discrete else s.observation.shape, s.action) for s in (own, other)]
-    if forms[0] == forms[1]:
+    if (_form(own.observation), own.action) == (_form(other.observation), other.action):
         return None
     (observed, acted), (seen, taken) = ([value_range.space() for value_range in each] for each in (own, other))
     return f"observes {observed} and acts in {acted}, but here they are {seen} and {taken}"
 
 
-def check_activations(torso: Any) -> None:
-    """A world model is rebuilt from its arguments, since its export could only be called whole."""
-    if any(map(callable, arguments_of(torso).values())):
-        raise UsageError(f"The activation of a world model's torso must be one of {', '.join(ACTIVATIONS)}. Name one.")
-
-
-def spaces_of(module: Any) -> Spaces:
-    """Returns them with the module's ranges in place of their bounds."""
-    if module.spaces is None:
-        raise UsageError(
-            f"{type(module).__name__} knows no spaces. Train it on episode_inputs, or as a policy's model."
-        )
-    observation, action = module.spaces
-    return Spaces(
-        observation.narrowed("observation_range", module.observation_range),
-        action.narrowed("action_range", module.action_range),
-    )
-
-
-def has_given_range(module: Any) -> Any:
-    """Returns whether `observation_range` sets each element's bounds."""
-    ranges = module.observation_range or [None]
-    return np.broadcast_to([pair is not None for pair in ranges], module.spaces.observation.size)
-
-
-def declare_ranges(torso: linen.Module) -> None:
-    spaces = spaces_of(torso)
-    for name, value_range in spaces._asdict().items():
-        torso.variable(FITTED, name, lambda size=value_range.size: jnp.ones((2, size)).at[0].set(-1))
-    torso.variable(FITTED, EXCEEDS, jnp.zeros, (2, spaces.observation.size), bool)
-
-
-def serializers_of(torso: Any, vocab_size: int, precision: int) -> list[Serializer]:
-    """Returns those of observations and of actions, for a torso that is bound to its variables."""
-    for_observations, for_actions = (Serializer(value_range, vocab_size, precision) for value_range in spaces_of(torso))
-    follows_data = jnp.where(has_given_range(torso)[None], False, torso.get_variable(FITTED, EXCEEDS))
-    return [
-        for_observations.within(torso.get_variable(FITTED, "observation"), follows_data),
-        for_actions.within(torso.get_variable(FITTED, "action")),
-    ]
+def _form(value_range: Range) -> Any:
+    return value_range.unflatten(leaf if leaf.is_discrete else (leaf.shape, leaf.kind) for leaf in value_range.leaves)

@@ -12,12 +12,13 @@ from gymnasium.spaces import Box, MultiBinary
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import rebuild_module
-from traxel.models import FrameStackMLP, MultiInputCNN, NatureCNN, ScaledMLP, SerializedPolicy
+from traxel.models import FrameStackMLP, MultiInputCNN, NatureCNN
 from traxel.models.images import layout_of
 from traxel.models.names import names_of
 from traxel.models.nature_cnn import LEAST_LARGE_SIDE, cnn_for
-from traxel.models.world.ranges import check_spaces
-from traxel.models.world.world_model import check_activations, misfit, spaces_of
+from traxel.models.world.ranges import as_spaces
+from traxel.models.world.torso import Torso, check_activations, spaces_of
+from traxel.models.world.world_model import misfit
 from traxel.rl import masks
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.features import Encoder, RawEncoder, StepEncoder
@@ -26,7 +27,6 @@ from traxel.rl.networks.step_memory import StepHistory
 from traxel.rl.spaces import Space, map_space
 from traxel.trainer.checkpoints.finding import find_weights
 
-_DEFAULT_SERIALIZED_WINDOW = 4
 _LEAST_SIDE_WITH_CHANNELS = 5
 _LEAST_SIDE_OF_GREY = 8
 
@@ -70,17 +70,18 @@ def former_default(observation_space: Space, own_runs: Sequence[Path | None], in
 def fit_body(module: Any, spaces: tuple[Space, Space], distribution: Distribution, settings: Any) -> FittedBody:
     """Takes `BodySettings`. The torso of a world model reads raw observations, and must know their ranges."""
     space, length, should_normalize = spaces[0], settings.len_history_for_policy, settings.normalize_observations
-    if not isinstance(module, SerializedPolicy | ScaledMLP):
+    if not isinstance(module, Torso):
         history = ObservationHistory(space, length or (module.n_frames if isinstance(module, FrameStackMLP) else 1))
         return FittedBody(module, history, Encoder(space, history, should_normalize))
     has_world_model = bool(settings.init_policy_from_world_model_output_dir)
     module = _suited(module, masks.unmasked_space(space), spaces[1], should_normalize, has_world_model)
-    if isinstance(module, ScaledMLP):
-        history = ObservationHistory(space, length or 1)
+    length = length or module.history_length
+    if not module.reads_actions:
+        history = ObservationHistory(space, length)
         return FittedBody(module, history, RawEncoder(space, history))
     if masks.is_masked(space):
         raise UsageError("A SerializedPolicy cannot take action masks. Use another model, or leave action_masks out.")
-    steps = StepHistory(space, distribution, module, length or _DEFAULT_SERIALIZED_WINDOW)
+    steps = StepHistory(space, distribution, module, length)
     return FittedBody(module, steps, StepEncoder(space, steps))
 
 
@@ -104,7 +105,7 @@ def _is_image(space: Space) -> bool:
 def _suited(
     module: Any, observation_space: Space, action_space: Space, should_normalize: bool, has_world_model: bool
 ) -> Any:
-    name, spaces = type(module).__name__, check_spaces("spaces", (observation_space, action_space))
+    name, spaces = type(module).__name__, as_spaces(observation_space, action_space)
     check_activations(module)
     if should_normalize:
         raise UsageError(f"normalize_observations would be ignored: {name} scales them by its ranges. Leave it out.")
@@ -116,7 +117,7 @@ def _suited(
         return module
     module = module.clone(spaces=spaces)
     for kind, value_range in spaces_of(module)._asdict().items():
-        if not value_range.is_bounded and (kind == "observation" or not isinstance(module, ScaledMLP)):
+        if not value_range.is_bounded and (kind == "observation" or module.reads_actions):
             raise UsageError(
                 f"{value_range.space()} is unbounded, and there is no data to fit a range to. Set {name}.{kind}_range."
             )

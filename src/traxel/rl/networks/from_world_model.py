@@ -9,9 +9,9 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.inference.network_specs import rebuild_module
 from traxel.inference.world_models import read_world_model
-from traxel.models import MLP, SerializedPolicy, TransformerDecoder
+from traxel.models import SerializedPolicy
 from traxel.models.adapters import instantiate
-from traxel.models.world.world_model import FITTED
+from traxel.models.world.torso import FITTED
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -49,8 +49,7 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
         return given
     else:
         world_model = rebuild_module(read_world_model(path).network_spec["network"])
-        stored = world_model.body().clone(dropout=0)  # It would make learning differ from acting.
-        window = world_model.window - world_model.window % 2 if isinstance(stored, SerializedPolicy) else 1
+        stored, window = _without_dropout(world_model.body()), world_model.history_length
     model = stored if own is None else _completed(own, stored)
     return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
 
@@ -91,15 +90,20 @@ def _own_record(own_runs: Sequence[Path | None]) -> Checkpoint | None:
     return None
 
 
+def _without_dropout(body: Any) -> Any:
+    """It would make learning differ from acting."""
+    return body.clone(dropout=0) if "dropout" in arguments_of(body) else body
+
+
 def _completed(own: Any, stored: Any) -> Any:
-    """Takes a plain `TransformerDecoder` or `MLP` for the architecture alone."""
-    kind = TransformerDecoder if isinstance(stored, SerializedPolicy) else MLP
+    """Takes a plain network, such as an `MLP`, for the architecture alone."""
+    kind = stored.architecture or type(stored)
     if not isinstance(own, kind):
         raise UsageError(
             f"The world model's torso is a {kind.__name__}, and model is a {type(own).__name__}. Leave it out."
         )
     arguments = arguments_of(stored) | {name: value for name, value in arguments_of(own).items() if value is not None}
-    if own.dropout == kind.dropout:
+    if "dropout" in arguments and own.dropout == kind.dropout:
         arguments["dropout"] = stored.dropout
     for name in _MUST_MATCH:
         if arguments.get(name) != getattr(stored, name, None):

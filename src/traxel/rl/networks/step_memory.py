@@ -15,11 +15,11 @@ from jaxtyping import Array, Float, Int
 from traxel.errors import UsageError
 from traxel.models import SerializedPolicy
 from traxel.models.model import Tree
-from traxel.models.world.world_model import Steps
+from traxel.models.world.world_model import Steps, at_time
 from traxel.rl.batches import batch_dtype
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.memory import StepWindow
-from traxel.rl.spaces import Space
+from traxel.rl.spaces import Space, map_space
 from traxel.rl.types import Rollout
 
 _N_CACHES = 2
@@ -35,7 +35,7 @@ class StepMemory(NamedTuple):
       caches: Keys and values, [env, cache, ...].
     """
 
-    observations: Array
+    observations: Tree
     samples: Array
     n_seen: Int[Array, " env"]
     last_sample: Array
@@ -50,7 +50,7 @@ class StepHistory:
     def __init__(self, space: Space, distribution: Distribution, body: SerializedPolicy, length: int) -> None:
         if length % _N_CACHES:
             raise UsageError(f"len_history_for_policy is {length}, but a serialized policy needs an even number.")
-        self._shape, self._dtype = space.shape or (), batch_dtype(space)
+        self._space = space
         self._distribution, self._body, self.length = distribution, body, length
         self._half, self._blank_sample = length // _N_CACHES, distribution.blank_sample()
         self._cache_shapes = jax.eval_shape(lambda: body.start(1, body.n_tokens(length)))
@@ -58,7 +58,7 @@ class StepHistory:
     def initial_carry(self, n_envs: int) -> StepMemory:
         blank, cache = self._blank_sample, self._cache_shapes
         carry: Any = (
-            np.zeros((n_envs, self.length, *self._shape), self._dtype),
+            map_space(lambda leaf: np.zeros((n_envs, self.length, *leaf.shape), batch_dtype(leaf)), self._space),
             np.zeros((n_envs, self.length, *blank.shape[1:]), blank.dtype),
             np.zeros(n_envs, np.int32),
             blank.repeat(n_envs, axis=0),
@@ -66,7 +66,7 @@ class StepHistory:
         )
         return StepMemory(*carry)
 
-    def look(self, carry: StepMemory, observations: Array) -> tuple[StepWindow, StepMemory]:
+    def look(self, carry: StepMemory, observations: Tree) -> tuple[StepWindow, StepMemory]:
         """Leaves the caches behind."""
         seen, samples, _ = Steps(*carry[:3]).followed_by(carry.last_sample, observations)
         return StepWindow(seen, samples, carry.n_seen), carry._replace(
@@ -76,8 +76,8 @@ class StepHistory:
     def unroll(self, carry: Tree, observations: Tree, resets: Array) -> tuple[Tree, Tree]:
         raise UsageError("A SerializedPolicy reads actions too, which unroll is not given. Use in_windows and apply.")
 
-    def latest(self, windows: StepWindow) -> Array:
-        return windows.observations[:, -1]
+    def latest(self, windows: StepWindow) -> Tree:
+        return at_time(windows.observations, -1)
 
     def as_steps(self, windows: StepWindow, n_real: Array | None = None) -> Steps:
         """Returns what the body takes: the actions as the environment got them, and how many steps the policy sees."""
@@ -88,7 +88,7 @@ class StepHistory:
         return Steps(windows.observations, actions.reshape(*samples.shape[:2], *actions.shape[1:]), n_real)
 
     def read(
-        self, variables: Tree, carry: StepMemory, observations: Array
+        self, variables: Tree, carry: StepMemory, observations: Tree
     ) -> tuple[Float[Array, "env width"], StepMemory]:
         """As `look`, through the caches. Returns the body's features."""
         n_before, action = self._n_before(carry.n_seen), self._distribution.to_action(carry.last_sample)

@@ -1,0 +1,79 @@
+"""What holds for every world model, on observations of every kind."""
+
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import traxel
+from tests.support.networks import tiny_lm
+from tests.support.runs import small_awr, small_ppo
+from tests.support.worlds import Dashboard
+from traxel import UsageError, models, supervised, world_model
+from traxel.inference.network_specs import rebuild_module, spec_of
+from traxel.trainer.named_arrays import to_named, under
+
+MODELS = {
+    "mlp": lambda: models.MLPWorldModel((16,), head_width=32),
+    "serialized": lambda: models.SerializedModel(tiny_lm(16, max_len=32), precision=1),
+}
+QUICK = {"mlp"}
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in MODELS]
+)
+def run(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    inputs = world_model.episode_inputs(env_name=Dashboard, n_steps=600, window=2, batch_size=32)
+    options = {"loss_fn": world_model.world_model_loss, "lr_schedule_fn": 0.01, "eval_frequency": 500, "random_seed": 0}
+    supervised.train(folder, MODELS[request.param](), inputs, steps=500, **options)
+    return folder
+
+
+def test_it_predicts_every_part_of_a_nested_observation(run):
+    model = traxel.load_world_model(run)
+    prediction = model.predict(Dashboard.show(np.array([[3]])), [[0, 1, 1, 1]])
+    seen, due = prediction.observations, Dashboard.show(np.array([[2, 3, 4, 5]]))
+    assert model.observation_space == Dashboard.observation_space
+    assert seen["screen"].dtype == np.uint8
+    for name in ("place", "wheels"):
+        np.testing.assert_array_equal(seen[name], due[name])
+    np.testing.assert_array_equal(seen["gauges"][1], due["gauges"][1])
+    np.testing.assert_allclose(seen["gauges"][0], due["gauges"][0], atol=4)  # Places lie 10 apart here,
+    np.testing.assert_allclose(seen["screen"].astype(int), due["screen"], atol=20)  # and 50 here.
+    np.testing.assert_allclose(prediction.rewards, [[0, 0, 0, 3]], atol=0.5)
+    np.testing.assert_allclose(prediction.terminations, [[0, 0, 0, 1]], atol=0.2)
+    with pytest.raises(UsageError, match=r"must be a dict with the keys \['gauges', 'place', 'screen', 'wheels'\]"):
+        model.predict({"place": [[3]]}, [[0]])
+
+
+def test_it_is_an_environment(run):
+    env = traxel.load_world_model(run).as_env(Dashboard.show(np.array([2, 3])), max_episode_steps=5)
+    keys = jax.random.split(jax.random.key(0), 16)
+    states, first = jax.jit(jax.vmap(env.reset))(keys)
+    step = jax.jit(jax.vmap(env.step))(states, np.ones(16, np.int32), keys)
+    np.testing.assert_array_equal(first["gauges"][0][:, 0], 10 * first["place"])
+    assert set(first["place"].tolist()) == {2, 3}
+    assert np.mean(step.observation["place"] == first["place"] + 1) > 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [small_ppo, small_awr])
+def test_its_torso_starts_a_policy(run, make):
+    with make(Dashboard, model=None, init_policy_from_world_model_output_dir=run) as trainer:
+        first = to_named(trainer.state.weights["torso"])
+        trainer.run(32)
+        trained = to_named(trainer.state.weights["torso"])
+    np.testing.assert_equal(first, under("torso", traxel.load_world_model(run).weights))
+    assert any((first[name] != trained[name]).any() for name in first)
+
+
+def test_an_image_space_takes_little_room_in_a_checkpoint():
+    model = models.MLPWorldModel().suited_to((spaces.Box(0, 255, (84, 84, 4), np.uint8), spaces.Discrete(2)), 2)
+    spec, shapes = spec_of(model, None), jax.eval_shape(model.init, jax.random.key(0), model.blank_inputs())
+    assert len(pickle.dumps(spec)) < 1000
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes["fitted"])) < 20
+    assert rebuild_module(spec).spaces.observation.space() == spaces.Box(0, 255, (84, 84, 4), np.uint8)
