@@ -17,6 +17,7 @@ from traxel.trainer.named_arrays import to_named, under
 
 MODELS = {
     "mlp": lambda: models.MLPWorldModel((16,), head_width=32),
+    "ensemble": lambda: models.MLPWorldModel((16,), head_width=32, n_members=2, n_head_layers=1),
     "serialized": lambda: models.SerializedModel(tiny_lm(16, max_len=32), precision=1),
 }
 QUICK = {"mlp"}

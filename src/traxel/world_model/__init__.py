@@ -3,7 +3,7 @@
 from traxel.world_model.evaluation import SerializedModelEvaluation
 from traxel.world_model.inputs import episode_inputs, series_inputs, sine_inputs
 from traxel.world_model.loading import Prediction, TrainedWorldModel
-from traxel.world_model.losses import observation_loss, reward_loss, termination_loss, world_model_loss
+from traxel.world_model.losses import disagreement, observation_loss, reward_loss, termination_loss, world_model_loss
 from traxel.world_model.simple import SimPLe
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "SerializedModelEvaluation",
     "SimPLe",
     "TrainedWorldModel",
+    "disagreement",
     "episode_inputs",
     "observation_loss",
     "reward_loss",

@@ -23,12 +23,20 @@ from traxel.world_model.losses import world_model_loss
 from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagine_along
 
 
-class Prediction(NamedTuple):
-    """Each is [batch, horizon, ...]. `terminations` are probabilities."""
-
+class _PredictedSteps(NamedTuple):
     observations: Tree
     rewards: npt.NDArray[np.float32]
     terminations: npt.NDArray[np.float32]
+
+
+class Prediction(_PredictedSteps):
+    """Each is [batch, horizon, ...]. `terminations` are probabilities.
+
+    Attributes:
+      disagreements: An ensemble's, or None. It is no item of the tuple, which unpacks alike for every model.
+    """
+
+    disagreements: npt.NDArray[np.float32] | None = None
 
 
 class TrainedWorldModel(TrainedModel):
@@ -58,7 +66,7 @@ class TrainedWorldModel(TrainedModel):
           observations: [batch, C, ...].
           actions: [batch, C - 1 + H, ...]: the one after each observation, and then those for the predicted ones.
           horizon: H, for a time series, which has no actions.
-          temperature: 0 takes the likeliest symbols, and 1 samples.
+          temperature: 0 takes the likeliest, or an ensemble's mean, and 1 samples.
           seed: For sampling.
         """
         seen, acted = self._module.spaces
@@ -76,9 +84,12 @@ class TrainedWorldModel(TrainedModel):
         if checks.number(0)("temperature", temperature) and not self._module.has_noise:
             raise UsageError("temperature would be ignored, because this world model has no noise. Leave it out.")
         key = derive_key(checks.check_natural("seed", seed), "prediction")
-        return Prediction(
-            *jax.device_get(self._imagine(self._variables(), observations, actions, key, float(temperature)))
+        *steps, disagreements = jax.device_get(
+            self._imagine(self._variables(), observations, actions, key, float(temperature))
         )
+        prediction = Prediction(*steps)
+        prediction.disagreements = disagreements if self._module.has_disagreement else None
+        return prediction
 
     def as_env(
         self,
@@ -109,7 +120,7 @@ class TrainedWorldModel(TrainedModel):
         imagined = imagine_along(
             self._module, variables, context, actions[:, n_context - 1 :], as_key(key), temperature
         )
-        return imagined.observation, imagined.reward, jax.nn.sigmoid(imagined.termination_logit)
+        return imagined.observation, imagined.reward, jax.nn.sigmoid(imagined.termination_logit), imagined.disagreement
 
 
 def load_world_model(path: PathLike, *, step: int | str = "latest") -> TrainedWorldModel:

@@ -28,16 +28,29 @@ def observation_loss(outputs: Outputs, targets: Targets) -> PerStep:
 
 def reward_loss(outputs: Outputs, targets: Targets) -> PerStep:
     """The squared error, in standard deviations of the reward."""
-    return jnp.square((_part(outputs, "reward") - targets[..., 0]) / outputs["reward_scale"])
+    errors = (_by_member(outputs, "reward") - targets[..., :1]) / _by_member(outputs, "reward_scale")
+    return jnp.square(errors).mean(axis=2)
 
 
 def termination_loss(outputs: Outputs, targets: Targets) -> PerStep:
-    return binary_cross_entropy(_part(outputs, "termination_logit"), targets[..., 1])
+    logits = _by_member(outputs, "termination_logit")
+    return binary_cross_entropy(logits, jnp.broadcast_to(targets[..., 1:], logits.shape)).mean(axis=2)
+
+
+def disagreement(outputs: Outputs, targets: Targets) -> PerStep:
+    """The standard deviation between an ensemble's members, in units of the usual change. It is no part of the loss."""
+    if isinstance(outputs, Mapping) and "disagreement" not in outputs:
+        raise UsageError("Only an ensemble has a disagreement. Set n_members to 2 or more, or leave this metric out.")
+    return _part(outputs, "disagreement")
 
 
 # A window does not hold the step that led to its first observation.
-for _metric in (observation_loss, reward_loss, termination_loss):
+for _metric in (observation_loss, reward_loss, termination_loss, disagreement):
     _metric.reweigh = lambda weights: weights.at[:, 0].set(0)  # type: ignore[attr-defined]
+
+
+def _by_member(outputs: Outputs, name: str) -> Float[Array, "batch time members"]:
+    return jnp.atleast_3d(_part(outputs, name))
 
 
 def _part(outputs: Outputs, name: str) -> PerStep:

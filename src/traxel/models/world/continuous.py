@@ -10,9 +10,12 @@ from traxel.models.mlp import MLP
 from traxel.models.model import Tree
 from traxel.models.network import Activation, Sizes
 from traxel.models.world.changes import n_features
-from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_ranges
+from traxel.models.world.ensemble import Forecast, StackedMLP
+from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_moments, declare_ranges, standardized
 from traxel.models.world.world_model import Imagined, Steps, WorldModel, at_time, for_each_step
-from traxel.settings.checks import Count, Flag
+from traxel.settings.checks import Count, Flag, OptionalCount
+
+_N_ENSEMBLE_LAYERS = 3
 
 
 class ScaledMLP(MLP, Torso):
@@ -38,18 +41,36 @@ class MLPWorldModel(WorldModel):
 
     Attributes:
       layer_widths, activation_fn: The torso's, which sees only an observation.
-      head_width: The hidden layer of each head.
+      head_width, n_head_layers: The hidden layers of each head. The default is 1 layer, or in an ensemble 3.
+      n_members: Above 1, it is an ensemble. Each member has heads of its own, and predicts a variance too.
     """
 
     layer_widths: Sizes = (64, 64)
     activation_fn: Activation = "tanh"
     head_width: Count = 64
+    n_members: Count = 1
+    n_head_layers: OptionalCount = None
 
     def setup(self) -> None:
         self.declare_scales()
         self.torso = self.body()
-        self.head = MLP((self.head_width, n_features(self.spaces.observation)), "silu")
-        self.outcome_head = MLP((self.head_width, 2), "relu")
+        hidden = (self.head_width,) * (self.n_head_layers or (_N_ENSEMBLE_LAYERS if self.has_disagreement else 1))
+        n_outputs = n_features(self.spaces.observation)
+        if self.has_disagreement:
+            declare_moments(self)
+            self.head: linen.Module = StackedMLP(self.n_members, (*hidden, 2 * n_outputs))
+            self.outcome_head: linen.Module = StackedMLP(self.n_members, (*hidden[:2], 2))
+        else:
+            self.head = MLP((*hidden, n_outputs), "silu")
+            self.outcome_head = MLP((*hidden[:2], 2), "relu")
+
+    @property
+    def has_disagreement(self) -> bool:
+        return self.n_members > 1
+
+    @property
+    def has_noise(self) -> bool:
+        return self.has_disagreement or super().has_noise
 
     @property
     def default_window(self) -> int:
@@ -72,16 +93,32 @@ class MLPWorldModel(WorldModel):
 
     def _score(self, before: Tree, action: Array, after: Tree) -> dict[str, Array]:
         situation = self._situation(before, action)
-        loss = self.changes().loss(self.head(situation), before, after)
-        return {"observation_loss": loss, **self._judge(situation, after)}
+        forecast = self._forecast(situation)
+        return {"observation_loss": forecast.loss(before, after), **self._judge(situation, forecast, after)}
 
     def _follow(self, before: Tree, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
         situation = self._situation(before, action)
-        after = self.changes().follow(self.head(situation), before, key, temperature)
-        return Imagined.of(after, self._judge(situation, after))
+        forecast = self._forecast(situation)
+        after = forecast.follow(before, key, temperature)
+        return Imagined.of(after, self._judge(situation, forecast, after))
 
     def _situation(self, observation: Tree, action: Array) -> Array:
-        return jnp.concatenate([self.torso(observation), self.torso.serializers()[1].features(action)], axis=1)
+        parts = [self.torso(observation), self.torso.serializers()[1].features(action)]
+        if self.has_disagreement:  # Members that saw only the torso's bounded features would agree far from the data.
+            parts.append(self._features(observation))
+        return jnp.concatenate(parts, axis=1)
 
-    def _judge(self, situation: Array, after: Tree) -> dict[str, Array]:
-        return self.scaled_outcomes(self.outcome_head([situation, self.torso.serializers()[0].features(after)]))
+    def _features(self, observation: Tree) -> Array:
+        if self.has_disagreement:
+            return standardized(self, observation)
+        return self.torso.serializers()[0].features(observation)
+
+    def _forecast(self, situation: Array) -> Forecast:
+        outputs = self.head(situation)
+        if self.has_disagreement:
+            return Forecast(self.changes(), *jnp.split(outputs, 2, axis=2))
+        return Forecast(self.changes(), outputs[:, None])
+
+    def _judge(self, situation: Array, forecast: Forecast, after: Tree) -> dict[str, Array]:
+        outcomes = self.scaled_outcomes(self.outcome_head(jnp.concatenate([situation, self._features(after)], axis=1)))
+        return outcomes | ({"disagreement": forecast.disagreement()} if self.has_disagreement else {})

@@ -59,6 +59,8 @@ class Serializer:
 
     def within(self, fitted: Float[Array, "2 entries"], is_replaced: Any = False) -> Self:
         """Returns a copy with these lowest and highest values for bounds that are infinite, or `is_replaced`."""
+        if self.value_range.has_fixed_bounds:
+            return self
         bounded: Self = copy.copy(self)
         own = np.stack([self._low, self._high])
         bounds = jnp.where(jnp.where(np.isfinite(own), is_replaced, True), fitted, own)

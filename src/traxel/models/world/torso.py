@@ -5,8 +5,10 @@ from typing import Annotated, Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from flax import linen
+from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
+from traxel.models.model import Tree
 from traxel.models.network import ACTIVATIONS
 from traxel.models.world.ranges import Spaces, check_ranges, check_spaces, given_entries, narrowed
 from traxel.models.world.serializer import MAX_BINS, serializer_for
@@ -17,6 +19,8 @@ FITTED = "fitted"
 
 EXCEEDS = "observation_exceeds"
 """In a torso's fitted state: the bounds of the observation space that the data does not keep to."""
+
+MOMENTS = "observation_moments"
 
 Ranges = Annotated[Any, check_ranges]
 OptionalSpaces = Annotated[Any, check_spaces]
@@ -47,6 +51,20 @@ class Torso:
     def serializers(self) -> list[Any]:
         """Returns those of observations and of actions, whose `features` scale them. It must be bound."""
         return serializers_of(self, MAX_BINS, 1)
+
+
+def declare_moments(module: Any) -> None:
+    module.variable(FITTED, MOMENTS, lambda n: jnp.ones((2, n)).at[0].set(0), len(spaces_of(module).observation.low))
+
+
+def standardized(module: Any, observations: Tree) -> Float[Array, "*batch features"]:
+    """As a serializer's `features`, but each number in standard deviations from its mean. See `declare_moments`."""
+    seen, (mean, deviation) = module.spaces.observation, module.get_variable(FITTED, MOMENTS)
+    return (
+        serializer_for(seen, MAX_BINS, 1)
+        .within(jnp.stack([mean - deviation, mean + deviation]), True)
+        .features(observations)
+    )
 
 
 def check_activations(torso: Any) -> None:

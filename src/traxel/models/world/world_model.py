@@ -16,7 +16,7 @@ from traxel.models.network import StockNetwork
 from traxel.models.world import fitting
 from traxel.models.world.changes import Changes, has_choices
 from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
-from traxel.models.world.torso import EXCEEDS, FITTED, OptionalSpaces, Ranges, check_activations, spaces_of
+from traxel.models.world.torso import EXCEEDS, FITTED, MOMENTS, OptionalSpaces, Ranges, check_activations, spaces_of
 from traxel.settings.checks import OptionalCount
 
 
@@ -66,11 +66,11 @@ class Imagined(NamedTuple):
 
     @classmethod
     def of(cls, observation: Tree, outcomes: Mapping[str, Array]) -> Self:
-        """Takes what `scaled_outcomes` returns, with a disagreement if there is one."""
-        reward = outcomes["reward"]
-        return cls(
-            observation, reward, outcomes["termination_logit"], outcomes.get("disagreement", jnp.zeros_like(reward))
+        """Takes what `scaled_outcomes` returns, with a disagreement if there is one. Of members it takes the mean."""
+        reward, logit = (
+            x.reshape(len(x), -1).mean(axis=1) for x in (outcomes["reward"], outcomes["termination_logit"])
         )
+        return cls(observation, reward, logit, outcomes.get("disagreement", jnp.zeros_like(reward)))
 
 
 class WorldModel(StockNetwork):
@@ -168,7 +168,7 @@ class WorldModel(StockNetwork):
             "observation": fitting.range_of(both, seen),
             "action": fitting.range_of(actions, acted),
             EXCEEDS: fitting.bounds_exceeded(both, seen) & ~self.has_own_bounds[None],
-            "observation_moments": fitting.moments_of(both, seen),
+            MOMENTS: fitting.moments_of(both, seen),
             "reward": np.array([rewards.mean(), rewards.std() if np.ptp(rewards) else 1], np.float32),
             "change": fitting.usual_change(observations, next_observations, seen),
         }
@@ -216,9 +216,13 @@ def for_each_step(predict: Callable[..., Mapping[str, Array]], *steps: Tree) -> 
     n, n_steps = jax.tree.leaves(steps)[0].shape[:2]
     outputs = predict(*jax.tree.map(lambda leaf: leaf.reshape(n * n_steps, *leaf.shape[2:]), steps))
     return {
-        name: jnp.pad(values.reshape(n, n_steps), [(0, 0), (1, 0)], constant_values=name == "reward_scale")
+        name: _after_first(values.reshape(n, n_steps, *values.shape[1:]), name == "reward_scale")
         for name, values in outputs.items()
     }
+
+
+def _after_first(values: Array, first: float) -> Array:
+    return jnp.pad(values, [(0, 0), (1, 0), *[(0, 0)] * (values.ndim - 2)], constant_values=first)
 
 
 def misfit(own: Spaces, other: Spaces) -> str | None:
