@@ -193,7 +193,7 @@ class ReplaySetup:
             prefill = read_prefill if self._prefill else None
             experience = ReplayedExperience(algorithm, store, collector, devices, pace, prefill, dump is not None)
         fingerprints = {"dataset": self._dataset_fingerprint} if self.dataset else {}
-        source = ReplaySource(collector, experience, dump, fingerprints, self._prefill)
+        source = ReplaySource(collector, experience, dump, fingerprints, self._prefill, problem.action_space)
         return source
 
     def _capacity_for_dataset(self, dataset: Dataset, pace: Pace) -> tuple[int, str]:

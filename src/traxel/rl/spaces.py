@@ -11,6 +11,7 @@ from traxel.errors import UsageError
 Space = spaces.Space[Any]
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_NESTING = 16
+_LARGEST = np.finfo(np.float32).max
 OBSERVATION = "__observation__"
 """The reserved key of an observation that has an action mask beside it. No message shows it."""
 
@@ -61,6 +62,23 @@ def check_same_spaces(trained: Any, played: Any, played_name: str, trained_name:
             f"{played_name} must have the spaces of {trained_name}. It observes {seen} and acts "
             f"in {played.action_space}; {trained_name} has {due} and {trained.action_space}."
         )
+
+
+def lies_within(inner: Any, outer: Any) -> bool:
+    """Whether every action of one space is an action of the other."""
+    if type(inner) is not type(outer) or inner.shape != outer.shape:
+        return False
+    if isinstance(inner, spaces.Dict):
+        return inner.keys() == outer.keys() and all(lies_within(inner[key], outer[key]) for key in inner)
+    if isinstance(inner, spaces.Box):
+        # A policy acts in float32, which may lie just outside a float64 bound.
+        low, high = (np.clip(bound, -_LARGEST, _LARGEST).astype(np.float32) for bound in (outer.low, outer.high))
+        return outer.dtype.kind == "f" and bool((low <= inner.low).all() and (inner.high <= high).all())
+    if isinstance(inner, spaces.Discrete | spaces.MultiDiscrete):
+        size = "n" if isinstance(inner, spaces.Discrete) else "nvec"
+        inner_end, outer_end = (space.start + getattr(space, size) for space in (inner, outer))
+        return bool(np.all(outer.start <= inner.start) and np.all(inner_end <= outer_end))
+    return bool(inner == outer)
 
 
 def map_space(function: Callable[..., Any], space: Space, *values: Any) -> Any:

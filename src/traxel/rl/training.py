@@ -35,7 +35,7 @@ def train_rl(
       n_epochs: The total of epochs.
       random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
       env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
-      dataset: Trains on this with no collection; the environment is then only for evaluation.
+      dataset: A path, a dict of arrays or a list of episodes to train on. The environment is then only for evaluation.
       monitor: Is told how the run goes.
     """
     if env_name is None and dataset is None:

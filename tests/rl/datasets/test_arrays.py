@@ -7,10 +7,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from traxel import UsageError
+import traxel
+from tests.support.envs import Fork
+from tests.support.runs import assert_same_run, record_of, replay_of, small_dqn
+from traxel import UsageError, models, rl
+from traxel.cli.main import main
 from traxel.rl.datasets.formats import check_dataset, open_dataset, use_masks
 from traxel.rl.datasets.played import episodes_in
 from traxel.rl.masks import MASK, OBSERVATION
+from traxel.rl.spaces import lies_within
 
 FLOATS = spaces.Box(-np.inf, np.inf, ())
 
@@ -140,6 +145,16 @@ def test_the_copy_is_untouched_by_later_changes_and_any_other_value_has_another_
     assert len({open_dataset(each).fingerprint() for each in others}) == 6
 
 
+def test_what_may_be_a_fault_and_cannot_be_told_is_warned_of(caplog):
+    for columns in (log(), log(next_observations=NEXT)):
+        open_dataset(columns)
+    assert not caplog.text
+    open_dataset(log(timeouts=None))
+    assert "has neither timeouts nor next_observations" in caplog.text
+    open_dataset(log(next_observations=np.roll(log()["observations"], -1)))
+    assert "is the next episode's first observation" in caplog.text
+
+
 def cyclic():
     parts = {}
     parts["again"] = parts
@@ -165,7 +180,9 @@ def cyclic():
         (log(observations=np.zeros(8)), "observations has 8 rows, and rewards has 7"),
         ([*as_list(log()), log(actions=np.zeros(8))], "Episode 3 of dataset: actions has 8 rows"),
         ([log(observations=np.zeros(9))], "observations has 9 rows"),
-        ([*as_list(log()), log()], "marks an end at step 1 of episode 3"),
+        ([*as_list(log()), log()], r"marks an end at step \[1\] of episode 3"),
+        (as_list(log(rewards=[0, 0, 0, np.nan, 0, 0, 0])), r"rewards\[1\] of episode 1 holds nan"),
+        (with_finals(log(next_observations=[*NEXT[:6], np.inf])), r"observations\[-1\] of episode 2 holds inf"),
         (as_list(log()) + as_list(log(next_observations=NEXT)), "next_observations is missing in episode 0"),
         (log(terminals=np.zeros(7), timeouts=None), "neither terminals nor timeouts marks the end"),
         (log(timeouts=None, next_observations=NEXT), r"next_observations\[4\] differs from observations\[5\]"),
@@ -298,3 +315,91 @@ def test_action_masks_go_with_the_observations(is_own_key):
     only_the_taken[5] = [1, 0, 0, 0]
     with pytest.raises(UsageError, match=r"actions\[5\] is forbidden by .*action_masks?\[5\]"):
         next(masked(only_the_taken).read(0))
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "is_within"),
+    [
+        (spaces.Box(-0.1, 0.1), spaces.Box(-0.1, 0.1, dtype=np.float64), True),
+        (spaces.Box(-1, 1.5), spaces.Box(-1, 1), False),
+        (spaces.Box(-1, 1), spaces.Box(-1, 1, (2,)), False),
+        (spaces.Discrete(2), spaces.Discrete(3), True),
+        (spaces.Discrete(2), spaces.Discrete(3, start=1), False),
+        (spaces.MultiDiscrete([2, 4]), spaces.MultiDiscrete([3, 3]), False),
+        (spaces.Dict(a=spaces.Discrete(2)), spaces.Dict(a=spaces.Discrete(3)), True),
+        (spaces.Dict(a=spaces.Discrete(2)), spaces.Dict(b=spaces.Discrete(3)), False),
+    ],
+)
+def test_which_actions_lie_within_others(inner, outer, is_within):
+    assert lies_within(inner, outer) is is_within
+
+
+FORK = {
+    "observations": [0, 0, 1, 0, 1, 0, 1],
+    "actions": [0, 1, 0, 1, 1, 1, 0],
+    "rewards": [1, 0, 4, 0, -2, 0, 99],
+    "terminals": [1, 0, 1, 0, 1, 0, 0],
+    "timeouts": [0, 0, 0, 0, 0, 0, 1],
+}
+"""Every step of `Fork`. What followed the last is unknown, so its false reward must teach nothing."""
+
+
+def test_a_run_resumes_on_the_same_values_in_any_form_and_records_none_of_them(tmp_path):
+    def train(folder, dataset, steps):
+        with small_dqn(None, tmp_path / folder, dataset=dataset) as trainer:
+            trainer.run(steps)
+        return trainer
+
+    train("whole", FORK, 32)
+    assert train("halves", FORK, 16).settings["dataset"].startswith("arrays of 6 steps with fingerprint ")
+    with pytest.raises(UsageError, match="dataset differs"):
+        train("halves", FORK | {"rewards": [2, *FORK["rewards"][1:]]}, 16)
+    train("halves", hdf5(FORK, tmp_path), 16)
+    assert_same_run(tmp_path / "whole", tmp_path / "halves", with_history=False)
+    assert record_of(tmp_path / "whole")["settings"]["dataset"].startswith("arrays of 6 steps")
+
+
+def test_what_a_replay_gives_prefills_another(tmp_path):
+    with small_dqn(Fork, prefill_dataset=FORK) as first:
+        logged = first.replay.transitions()
+    assert logged["rewards"].tolist() == [1, 0, 4, 0, -2, 0]
+    with small_dqn(Fork, tmp_path, prefill_dataset=logged) as second:
+        second.save()
+    assert replay_of(tmp_path)["observation"].tolist() == [0, 0, 0, 1, 1, 0, 1, 1, 0, 1]
+    small_dqn(Fork, tmp_path, prefill_dataset=FORK).close()
+    with pytest.raises(UsageError, match=r"prefill_dataset arrays of 6 steps .* did not fill"):
+        small_dqn(Fork, tmp_path, prefill_dataset=FORK | {"rewards": np.zeros(7)})
+
+
+@pytest.mark.slow
+def test_q_learning_on_a_file_from_gin_finds_the_true_values(tmp_path):
+    bindings = {
+        "train_rl.dataset": repr(str(npz(FORK, tmp_path))),
+        "train_rl.trainer_class": "@DQN",
+        "train_rl.steps": 4000,
+        "train_rl.random_seed": 0,
+        "DQN.gamma": 0.5,
+        "DQN.cql_weight": 0,
+        "DQN.learning_rate": 3e-3,
+    }
+    flags = [f"--config={name}={value}" for name, value in bindings.items()]
+    assert not main(["train-rl", f"--output_dir={tmp_path / 'run'}", *flags])
+    policy = traxel.load_policy(tmp_path / "run")
+    np.testing.assert_allclose(policy.value(np.array([0, 1])), [2, 4], atol=0.1)
+    assert policy.evaluate(Fork, n_episodes=1).mean == 4
+
+
+@pytest.mark.slow
+def test_a_policy_keeps_to_the_logged_range_in_the_real_environment(tmp_path, caplog):
+    columns = log(observations=np.zeros((7, 3)), actions=np.linspace(0.5, 1.5, 7))
+    settings = {"model": models.MLP((8,)), "n_interactions_per_epoch": 1, "random_seed": 0, "output_dir": tmp_path}
+    with rl.BehaviorCloning(dataset=columns, **settings) as trainer:
+        trainer.run(1)
+    policy = traxel.load_policy(tmp_path)
+    with pytest.raises(UsageError, match="has had only a dataset"):
+        policy.evaluate()
+    policy.record(tmp_path / "played", "Pendulum-v1", n_episodes=1, temperature=5.0)
+    torques = 2 * rows_of(tmp_path / "played").action[1:]
+    np.testing.assert_allclose([torques.min(), torques.max()], [0.5, 4 / 3], atol=1e-6)
+    rl.BehaviorCloning("Pendulum-v1", dataset=columns, **settings).close()
+    assert "The action space changed from Box(0.5, 1.3333334" in caplog.text

@@ -101,9 +101,9 @@ class ArrayDataset(Dataset):
         except UsageError as error:
             raise UsageError(f"{self.name}: {name} does not fit {self.action_space}. {error}") from error
         if (place := first_forbidden(self.action_space, given[steps - 1], samples[steps])) is not None:
-            step = self._steps.logged_at[steps[place]]
+            step = self._steps.place_of(steps[place])
             raise UsageError(
-                f"{self.name}: actions[{step}] is forbidden by {name}[{step}], {given[steps[place] - 1]}. "
+                f"{self.name}: actions{step} is forbidden by {name}{step}, {given[steps[place] - 1]}. "
                 "Give each step the mask under which its action was chosen."
             )
         return given

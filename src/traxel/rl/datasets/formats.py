@@ -73,13 +73,13 @@ def use_masks(dataset: Dataset, action_masks: bool) -> None:
     if action_masks:
         if not dataset.has_masks():
             raise UsageError(
-                f"action_masks is on, but the dataset {dataset.name} has no 'action_mask' in its infos or "
+                f"action_masks is on, but {dataset.name} has no 'action_mask' in its infos or "
                 "observations, nor an array 'action_masks'. Record it with its masks, or leave action_masks out."
             )
         seen = without_key(unmasked_space(dataset.observation_space))
         dataset.observation_space = masked_space(seen, dataset.action_space)
     elif dataset.has_masks() and isinstance(dataset.action_space, Discrete | MultiDiscrete):
-        logger.warning("The dataset %s has action masks. To obey them, set action_masks=True.", dataset.name)
+        logger.warning("%s has action masks. To obey them, set action_masks=True.", dataset.name)
 
 
 def own_env(dataset: Dataset, named: Any, kwargs: dict[str, Any], saved: Mapping[str, Any]) -> NamedEnv | None:

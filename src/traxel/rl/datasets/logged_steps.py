@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,11 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.rl.datasets.columns import MASKS, NEXT, OBSERVATIONS, Columns, check_size, field_of, read_columns, read_file
 from traxel.rl.replay.transitions import START, Transitions, take
+
+logger = logging.getLogger(__name__)
+
+Place = Callable[[int], str]
+"""Gives what follows an array's name in a message: '[7]', or '[2] of episode 1'."""
 
 _FLAGS = ("terminals", "timeouts")
 
@@ -27,12 +33,14 @@ class LoggedSteps:
       name: What messages call it.
       rows: One episode after another. The observations and actions are `Columns`.
       logged_at: For each row, the index in the log of the step that led to it.
+      place: Tells a user where the step with such an index is.
       has_terminal_observations: Whether there is no stand-in.
     """
 
     name: str
     rows: Transitions
     logged_at: Any
+    place: Place
     has_terminal_observations: bool
 
     @classmethod
@@ -52,23 +60,27 @@ class LoggedSteps:
         _check_alike(name, steps)
         check_size(name, (column for episode in steps for column in episode.values()))
         ends = np.cumsum([len(episode["rewards"]) for episode in steps]) - 1
-        columns = _in_own_types(name, _joined(steps))
+        place = functools.partial(_place_in_list, ends)
+        columns = _in_own_types(name, _joined(steps), place)
         is_end = columns["terminals"] | columns["timeouts"]
         is_end[ends] = False
         if is_end.any():
             raise UsageError(
-                f"{name}: terminals or timeouts marks an end at {_place_in_list(ends, is_end.argmax())}, which goes "
+                f"{name}: terminals or timeouts marks an end at step {place(is_end.argmax())}, which goes "
                 "on after it. Give each episode a dict of its own, or give one dict for all."
             )
         if _has_next(columns):
-            return cls._with_next(name, columns, ends)
+            return cls._with_next(name, place, columns, ends)
         has_final = np.array([bool(final) for final in finals])
-        return cls._laid_out(name, columns, ends, has_final, _in_own_types(name, _joined([x for x in finals if x])))
+        known = _joined([final for final in finals if final])
+        known = _in_own_types(name, known, lambda index: f"[-1] of episode {np.flatnonzero(has_final)[index]}")
+        return cls._laid_out(name, place, columns, ends, has_final, known)
 
     @classmethod
     def _of_steps(cls, name: str, columns: Columns) -> Self:
         _check_shapes(name, columns, may_have_final=False)
-        columns = _in_own_types(name, _with_timeouts(columns))
+        has_timeouts, place = "timeouts" in columns, "[{}]".format
+        columns = _in_own_types(name, _with_timeouts(columns), place)
         is_end = columns["terminals"] | columns["timeouts"]
         if not is_end.any() and not _has_next(columns):
             raise UsageError(
@@ -77,28 +89,35 @@ class LoggedSteps:
             )
         ends = np.append(np.flatnonzero(is_end[:-1]), len(is_end) - 1)
         if _has_next(columns):
-            return cls._with_next(name, columns, ends)
-        return cls._laid_out(name, columns, ends, np.zeros(len(ends), bool), {})
+            return cls._with_next(name, place, columns, ends)
+        if not has_timeouts:
+            logger.warning(
+                "%s has neither timeouts nor next_observations, so each episode is taken to last until a terminal "
+                "step. If a time limit cut any, mark that in timeouts.",
+                name,
+            )
+        return cls._laid_out(name, place, columns, ends, np.zeros(len(ends), bool), {})
 
     @classmethod
-    def _with_next(cls, name: str, columns: Columns, ends: Any) -> Self:
+    def _with_next(cls, name: str, place: Place, columns: Columns, ends: Any) -> Self:
         finals = {}
         for part, seen in _seen_in(columns).items():
             after = columns[NEXT + part]
             is_break = (after[:-1] != seen[1:]).any(axis=tuple(range(1, seen.ndim)))
             is_break[ends[:-1]] = False
             if is_break.any():
-                step = is_break.argmax()
+                step = int(is_break.argmax())
                 raise UsageError(
-                    f"{name}: {NEXT}{part}[{step}] differs from {part}[{step + 1}], but no episode ends there; that "
-                    f"is so at {is_break.sum():,} of {len(seen):,} steps. Put each episode's steps in order, and mark "
-                    "in timeouts where it was cut. For shuffled transitions, mark every step so."
+                    f"{name}: {NEXT}{part}{place(step)} differs from {part}{place(step + 1)}, but no episode ends "
+                    f"there; that is so at {is_break.sum():,} of {len(seen):,} steps. Put each episode's steps in "
+                    "order, and mark in timeouts where it was cut. For shuffled transitions, mark every step so."
                 )
             finals[part] = after[ends]
-        return cls._laid_out(name, columns, ends, np.ones(len(ends), bool), finals)
+        _warn_of_resets(name, _seen_in(columns), ends, finals)
+        return cls._laid_out(name, place, columns, ends, np.ones(len(ends), bool), finals)
 
     @classmethod
-    def _laid_out(cls, name: str, columns: Columns, ends: Any, has_final: Any, finals: Columns) -> Self:
+    def _laid_out(cls, name: str, place: Place, columns: Columns, ends: Any, has_final: Any, finals: Columns) -> Self:
         """`ends` are the episodes' last steps, and `finals` what followed those with `has_final`."""
         is_terminal = columns["terminals"][ends]
         firsts = np.append(0, ends[:-1] + 1)
@@ -123,7 +142,10 @@ class LoggedSteps:
         rewards = np.where(is_step, columns["rewards"][led_by], 0).astype(np.float32)
         previous_offset = np.where(is_step, 1, START).astype(np.int32)
         rows = Transitions(observations, actions, rewards, terminated, is_last & ~terminated, previous_offset)
-        return cls(name, rows, led_by, not (is_terminal & ~has_final).any())
+        return cls(name, rows, led_by, place, not (is_terminal & ~has_final).any())
+
+    def place_of(self, row: int) -> str:
+        return self.place(self.logged_at[row])
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -193,7 +215,7 @@ def _check_alike(name: str, episodes: Sequence[Columns]) -> None:
             )
 
 
-def _in_own_types(owner: str, columns: Columns) -> Columns:
+def _in_own_types(owner: str, columns: Columns, place: Place) -> Columns:
     """Floats become float32, as a replay holds them, and flags become booleans."""
     converted = {}
     for name, column in columns.items():
@@ -209,8 +231,21 @@ def _in_own_types(owner: str, columns: Columns) -> Columns:
             continue
         if is_wrong.any():
             first = np.unravel_index(is_wrong.argmax(), column.shape)
-            raise UsageError(f"{owner}: {name}[{first[0]}] holds {column[first]}, where {due} is due. Correct it.")
+            raise UsageError(
+                f"{owner}: {name}{place(int(first[0]))} holds {column[first]}, where {due} is due. Correct it."
+            )
     return converted
+
+
+def _warn_of_resets(owner: str, seen: Columns, ends: Any, finals: Columns) -> None:
+    """One long episode that was logged in parts looks the same, so this is no error."""
+    is_reset = all((finals[name][:-1] == column[ends[:-1] + 1]).all() for name, column in seen.items())
+    if len(ends) > 1 and is_reset and any((finals[name] != column[ends]).any() for name, column in seen.items()):
+        logger.warning(
+            "%s: each episode's last next_observations is the next episode's first observation. If an environment "
+            "that resets itself gave those, log its final observations, or leave next_observations out.",
+            owner,
+        )
 
 
 def _with_timeouts(columns: Columns) -> Columns:
@@ -221,7 +256,7 @@ def _with_timeouts(columns: Columns) -> Columns:
 
 def _place_in_list(ends: Any, step: Any) -> str:
     episode = np.searchsorted(ends, step)
-    return f"step {step - np.append(0, ends + 1)[episode]} of episode {episode}"
+    return f"[{step - np.append(0, ends + 1)[episode]}] of episode {episode}"
 
 
 def _has_next(columns: Columns) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import types
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
@@ -21,7 +22,7 @@ from traxel.rl.evaluation.video_files import video_file
 from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalizing_by, statistics_of
 from traxel.rl.masks import is_masked
 from traxel.rl.networks.exported import LoadedNetwork
-from traxel.rl.spaces import build_space, check_same_spaces
+from traxel.rl.spaces import build_space, check_same_spaces, lies_within
 from traxel.rl.tracking import tallies
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalPath, Settings
@@ -134,10 +135,22 @@ def as_in_training(
     The environment is closed at the end.
     """
     with contextlib.nullcontext() if isinstance(env, CompiledEnv) else contextlib.closing(env):
-        check_same_spaces(network, env, "The environment", "the policy")
+        _check_spaces(env, network, checkpoint)
         check_can_normalize(env, "The environment", statistics_of(checkpoint))
         with normalizing_by(env, statistics_of(checkpoint)):
             yield step_cap_for(env, settings.max_timestep or checkpoint.settings["max_timestep_eval"])
+
+
+def _check_spaces(env: CompiledEnv | EnvGroup, network: LoadedNetwork, checkpoint: Checkpoint) -> None:
+    """A policy that has had only a dataset may know only some of an environment's actions."""
+    is_narrower = _had_no_env(checkpoint) and lies_within(network.action_space, env.action_space)
+    action_space = env.action_space if is_narrower else network.action_space
+    trained = types.SimpleNamespace(observation_space=network.observation_space, action_space=action_space)
+    check_same_spaces(trained, env, "The environment", "the policy")
+
+
+def _had_no_env(checkpoint: Checkpoint) -> bool:
+    return checkpoint.settings["env_name"] is None and checkpoint.settings.get("eval_env") is None
 
 
 def check_return(index: int, raw_return: float) -> None:
@@ -159,9 +172,13 @@ def choose_env(env: Any, checkpoint: Checkpoint, settings: PlaySettings) -> tupl
     kwargs, spec = settings.env_kwargs or {}, checkpoint.network_spec
     if env is None:
         if spec["environment"] is None:
+            reason = (
+                "The run has had only a dataset, which names no environment."
+                if _had_no_env(checkpoint)
+                else "The run's environment was made by code of your own, so a checkpoint cannot name it."
+            )
             raise UsageError(
-                "The run's environment was made by code of your own, so a checkpoint cannot name it. "
-                "Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
+                f"{reason} Pass it as `env`, or on the command line give an id: --env_name=my_module:MyEnv-v0."
             )
         env = spec["environment"]["id"]
         path = checkpoint.reading.path

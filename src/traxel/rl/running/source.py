@@ -14,6 +14,7 @@ from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.evaluation.wrapper_statistics import statistics_of
 from traxel.rl.experience.experience import Experience
 from traxel.rl.experience.stored import StoredExperience
+from traxel.rl.spaces import Space, build_space
 from traxel.settings.describe import is_described_by
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -137,9 +138,10 @@ class ReplaySource(RLSource):
         dump: Dump | None,
         fingerprints: Mapping[str, str],
         prefill: Prefill | None,
+        action_space: Space,
     ) -> None:
         super().__init__(collector, experience, dump)
-        self._fingerprints, self._prefill = fingerprints, prefill
+        self._fingerprints, self._prefill, self._action_space = fingerprints, prefill, action_space
         self.prefill_fingerprint: str | None = None
 
     def fingerprints(self) -> Mapping[str, str]:
@@ -152,7 +154,13 @@ class ReplaySource(RLSource):
             if self._prefill:
                 self._prefill.check_filled(self.prefill_fingerprint, bool(resumed.settings["prefill_dataset"]))
         learner = super().start(start)
-        if resumed and isinstance(self.experience, StoredExperience) and not self.experience.is_as_saved:
+        if resumed and (old_space := build_space(resumed.network_spec["action_space"])) != self._action_space:
+            # As when the space followed from logged arrays, and is now an environment's.
+            logger.warning(
+                "The action space changed from %s to %s, so the same weights choose other actions.",
+                *(old_space, self._action_space),
+            )
+        elif resumed and isinstance(self.experience, StoredExperience) and not self.experience.is_as_saved:
             # The oldest checkpoints have no fingerprint, but only a checksum of what was in memory.
             is_chosen_alike = all(resumed.settings[name] == start.values[name] for name in _CHOOSE_WHAT_IS_IN_MEMORY)
             if is_chosen_alike and not start.values["allow_new_data"]:
