@@ -287,8 +287,9 @@ def test_an_environments_spaces_are_adopted_and_the_data_is_held_against_them(ca
     assert open_dataset(floats).action_space == spaces.Box(0, 2, (1,))
     assert "give them an integer type" in caplog.text
     pair = spaces.Tuple([FLOATS, spaces.Discrete(7)])
-    parts = rows_of(log(observations={0: NEXT, 1: np.arange(7)}), pair, spaces.Discrete(3)).observation
-    assert parts[1].tolist() == [0, 1, 1, 2, 3, 4, 5, 6]
+    for pairs in ({0: NEXT, 1: np.arange(7)}, list(zip(NEXT, range(7), strict=True))):
+        parts = rows_of(log(observations=pairs), pair, spaces.Discrete(3)).observation
+        assert parts[1].tolist() == [0, 1, 1, 2, 3, 4, 5, 6]
     for env_spaces, message in [
         ((FLOATS, spaces.Discrete(2)), r"actions do not fit Discrete\(2\): 2 is among them"),
         ((FLOATS, spaces.Box(-1, 1, (1,))), "actions do not fit Box.*2.0 is among them"),

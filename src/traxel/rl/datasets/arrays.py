@@ -75,6 +75,9 @@ class ArrayDataset(Dataset):
             if isinstance(part, spaces.Dict):
                 return {key: fit(f"{name}/{key}", child) for key, child in part.items()}
             if isinstance(part, spaces.Tuple):
+                if name in left and left[name].shape[1:2] == (len(part),):  # Each row was logged as a tuple.
+                    whole = left.pop(name)
+                    left.update({f"{name}/{index}": whole[:, index] for index in range(len(part))})
                 return tuple(fit(f"{name}/{index}", child) for index, child in enumerate(part))
             if name not in left:
                 raise UsageError(

@@ -33,6 +33,7 @@ _OTHER_NAMES = {
     NEXT + MASKS: (),
 }
 _LEAST_LIKENESS = 0.85
+_BYTES_THAT_ALWAYS_FIT = 1 << 20
 _N_COPIES = 2  # As it is read, and as it is laid out.
 
 
@@ -71,7 +72,8 @@ def read_file(path: Path) -> Columns:
 
 def check_size(owner: str, columns: Iterable[Any]) -> None:
     n_bytes = sum(math.prod(column.shape) * column.dtype.itemsize for column in columns)
-    check_fits_in_memory(f"Reading {owner}", _N_COPIES * n_bytes, "Give a part of the data.")
+    if n_bytes > _BYTES_THAT_ALWAYS_FIT:  # Asking for each of many short episodes would double their time.
+        check_fits_in_memory(f"Reading {owner}", _N_COPIES * n_bytes, "Give a part of the data.")
 
 
 def _check_names(owner: str, names: frozenset[str]) -> None:
