@@ -9,12 +9,16 @@ from traxel.rl.algorithms.cloning import learning as cloning
 from traxel.rl.algorithms.dqn import learning as dqn
 from traxel.rl.algorithms.ppo import learning as ppo
 from traxel.rl.algorithms.sac import learning as sac
+from traxel.rl.phases import imagination
 from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
 from traxel.supervised.evaluation import evaluation_metric
+from traxel.trainer import Metric
 from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, control_factor
+from traxel.world_model.algorithms import learning, phases
+from traxel.world_model.algorithms.mbpo import simulation as mbpo
+from traxel.world_model.algorithms.simple import simulation as simple
 from traxel.world_model.evaluation import no_change_error, prediction_error
-from traxel.world_model.simple_learning import simple_metrics
 
 PAGE = REPOSITORY / "docs" / "tensorboard.md"
 HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
@@ -38,7 +42,18 @@ SECTIONS = [
     ("AWR", "", awr.METRICS),
     ("Behaviour cloning", "", cloning.METRICS),
     ("World models", "", [prediction_error("<C>", "<H>"), no_change_error("<C>", "<H>")]),
-    ("SimPLe", "It has PPO's tags too, over all simulated epochs.", simple_metrics([])),
+    (
+        "Start in imagination",
+        "These go by the imagined step.",
+        [imagination.imagined(Metric("<tag>")), *imagination.OF_ENSEMBLES.values()],
+    ),
+    ("SimPLe and MBPO", "These go by their phases' own counters.", [phases.LOSS, *learning.OF_SIMULATION]),
+    (
+        "SimPLe",
+        "It has PPO's tags too, over all simulated epochs.",
+        [*phases.ModelMetrics.in_folder(simple.FOLDER), *simple.METRICS],
+    ),
+    ("MBPO", "It has SAC's tags too.", [*phases.ModelMetrics.in_folder(mbpo.FOLDER), mbpo.HORIZON]),
 ]
 
 

@@ -20,7 +20,14 @@ from tests.support.envs import Numbered
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo, small_sac
 from tests.support.shops import shop_with_two_orders
-from tests.support.worlds import small_simple, tiny_serialized_policy, tiny_world_model
+from tests.support.worlds import (
+    imagining,
+    small_mbpo,
+    small_simple,
+    tiny_serialized_policy,
+    tiny_world_model,
+    train_tiny_ensemble,
+)
 from traxel import world_model
 from traxel.models import MLP, NatureCNN
 from traxel.rl import BehaviorCloning
@@ -139,6 +146,14 @@ def dqn(env, **own):
     return rl(small_dqn, env, **options | own)
 
 
+def dqn_from_imagination(env, folder, **settings):
+    model_run = Path(folder).parent / "world_model"
+    if not Path(folder).exists():
+        train_tiny_ensemble(model_run, env)
+    options = {"exploration_rate": linear_decay(1, 150), "priority_exponent": 0.6, "imagined_replay_steps": 150}
+    return imagining(small_dqn, env, model_run, folder, 96, **options | settings)
+
+
 def small_cloning(env, folder, **settings):
     return BehaviorCloning(env, output_dir=folder, random_seed=0, n_interactions_per_epoch=16, batch_size=8, **settings)
 
@@ -187,6 +202,8 @@ CASES = {
     "ppo-serialized": ppo("CartPole-v1", env_backend="gymnasium", **SERIALIZED),
     "awr-serialized": rl(small_awr, "Pendulum-v1", **SERIALIZED),
     "simple": rl(small_simple, "CartPole-v1", env_backend="gymnasium"),
+    "mbpo": rl(small_mbpo, "Pendulum-v1", n_updates_per_round=1, simulated_horizon=linear_decay(1, 150, 4)),
+    "dqn-imagined": rl(dqn_from_imagination, "CartPole-v1", env_backend="gymnasium", n_step_return=2),
     "sac": rl(small_sac, "Pendulum-v1", n_step_return=2, priority_exponent=0.6, target_sync_updates=3),
     "awr-compiled": rl(small_awr, "Pendulum-v1"),
     "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
@@ -194,13 +211,16 @@ CASES = {
 
 
 class Saboteur(Monitor):
-    """Signals this process at a step, or in the first save from there on, just before it commits."""
+    """Signals this process at a step, or in the first save from there on, just before it commits.
+
+    If `when` names a phase, the step is that phase's.
+    """
 
     def __init__(self, signals, step, when):
         self.signals, self.step, self.when = signals, step, when
 
     def on_progress(self, trainer):
-        if trainer.step == self.step and self.when == "training":
+        if (trainer.phase_steps | {"training": trainer.step}).get(self.when) == self.step:
             self.strike()
         if trainer.step == self.step and self.when == "saving":
             replace = Path.replace

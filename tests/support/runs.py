@@ -114,7 +114,7 @@ def assert_identical(first, second):
 
 
 def assert_same_run(first, second, *, with_history=True):
-    sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source"]
+    sections = ["step", "epoch", "weights", "model_state", "slots", "extras", "source", "components", "phase_steps"]
     records = [read_checkpoint(folder, with_side_files=True) for folder in (first, second)]
     assert not any(record.reading.is_fallback for record in records)
     for section in [*sections, "history", "best_checkpoints"] if with_history else sections:

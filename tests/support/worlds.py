@@ -1,11 +1,15 @@
 """A world that a tiny model can learn exactly."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
+import pytest
 from gymnasium import spaces
 
 from tests.support.networks import tiny_lm
-from traxel import models, rl, world_model
+from traxel import models, rl, supervised, world_model
+from traxel.trainer import Monitor
 
 
 class Corridor(rl.CompiledEnv):
@@ -77,3 +81,59 @@ def small_simple(env="CartPole-v1", output_dir=None, **settings):
         "n_eval_episodes": 0,
     }
     return world_model.SimPLe(env, output_dir=output_dir, **defaults | settings)
+
+
+def tiny_ensemble():
+    return models.MLPWorldModel((8,), head_width=16, n_members=2, n_head_layers=1)
+
+
+def small_mbpo(env="Pendulum-v1", output_dir=None, **settings):
+    defaults = {
+        "random_seed": 0,
+        "model": models.MLP((8,), out_activation=True),
+        "world_model": tiny_ensemble(),
+        "n_interactions_per_epoch": 16,
+        "n_world_model_updates": 3,
+        "world_model_batch_size": 8,
+        "n_simulated_steps": 100,
+        "batch_size": 8,
+        "min_replay_size": 16,
+        "replay_capacity": 100,
+        "n_eval_episodes": 0,
+    }
+    return world_model.MBPO(env, output_dir=output_dir, **defaults | settings)
+
+
+def train_tiny_ensemble(folder, env):
+    """It has hardly learned anything."""
+    inputs = world_model.episode_inputs(env_name=env, n_steps=100, window=2, batch_size=8, eval_fraction=0)
+    supervised.train(folder, tiny_ensemble(), inputs, loss_fn=world_model.world_model_loss, steps=5, random_seed=0)
+    return folder
+
+
+def imagining(make, env, model_run, output_dir=None, n_imagined_steps=16, **settings):
+    """The policy keeps the small network that `make` gives it."""
+    start = {"init_policy_from_world_model_output_dir": model_run, "world_model_towers": "none"}
+    return make(env, output_dir, n_imagined_steps=n_imagined_steps, **start | settings)
+
+
+class CutError(Exception):
+    pass
+
+
+class Cutter(Monitor):
+    """While it is `cutting`, it saves after the next epoch or part of a phase, and then fails."""
+
+    _is_on = False
+
+    @contextlib.contextmanager
+    def cutting(self):
+        self._is_on = True
+        with pytest.raises(CutError):
+            yield
+        self._is_on = False
+
+    def on_progress(self, trainer):
+        if self._is_on:
+            trainer.save()
+            raise CutError

@@ -15,7 +15,7 @@ from tests.support.accelerators import PLATFORMS, Program, cpu_only_parts, recor
 from tests.support.envs import Numbered
 from tests.support.resumable import OFFLINE, small_cloning
 from tests.support.runs import small_awr, small_dqn, small_loop, small_ppo, small_sac
-from tests.support.worlds import small_simple
+from tests.support.worlds import small_mbpo, small_simple
 from traxel.models import NatureCNN
 
 EVALUATING = {"n_eval_episodes": 1, "max_timestep_eval": 2}
@@ -34,6 +34,7 @@ TRAINERS = {
     "SAC": lambda: small_sac(**EVALUATING),
     "BehaviorCloning": lambda: small_cloning(Numbered, None, len_history_for_policy=2, **OFFLINE, **EVALUATING),
     "SimPLe": lambda: small_simple(n_world_model_updates=3),
+    "MBPO": small_mbpo,
 }
 
 

@@ -18,6 +18,8 @@ QUICK = ("loop", "dqn-compiled", "ppo-host")
 SMOKE = ("dqn-compiled",)
 # Beside two kills. A signal takes one path in all trainers, but for workers and for the parts of an epoch.
 ALSO_TERMINATED = (*QUICK, "ppo-workers", "simple")
+# Kills before those, each at a step of a phase.
+IN_PHASES = {"dqn-imagined": {"imagined": 64}, "mbpo": {"world_model": 3, "simulated": 200}}
 # A kill in mid-save may be reported from here. Any other warning would be a claim that the resume is not exact.
 RECOVERY = "traxel.trainer.checkpoints"
 
@@ -39,6 +41,8 @@ def run_and_signal(case, folder, step, when, *signals):
 @pytest.mark.parametrize("case", [pytest.param(case, marks=marks_for(case)) for case in CASES])
 def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, caplog):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    for phase, step in IN_PHASES.get(case, {}).items():
+        assert run_and_signal(case, broken, step, phase, signal.SIGKILL).returncode == -signal.SIGKILL
     assert run_and_signal(case, broken, 80, "saving", signal.SIGKILL).returncode == -signal.SIGKILL
     assert 0 < record_of(broken)["step"] < 96
 

@@ -3,23 +3,7 @@ import pytest
 import traxel
 from tests.support import events
 from tests.support.runs import assert_same_run
-from tests.support.worlds import Corridor, small_simple, tiny_world_model
-from traxel.trainer import Monitor
-
-
-class CutError(Exception):
-    pass
-
-
-class Cutter(Monitor):
-    """Saves after every part of an epoch, and then fails."""
-
-    is_on = True
-
-    def on_progress(self, trainer):
-        if self.is_on:
-            trainer.save()
-            raise CutError
+from tests.support.worlds import Corridor, Cutter, small_simple, tiny_world_model
 
 
 @pytest.mark.slow
@@ -27,11 +11,10 @@ def test_a_run_resumes_exactly_from_every_part_of_every_phase(tmp_path):
     cutter, steps = Cutter(), []
     with small_simple(output_dir=tmp_path / "broken", monitor=cutter, normalize_rewards=True) as trainer:
         while trainer.step < 48:
-            with pytest.raises(CutError):
+            with cutter.cutting():
                 trainer.run_until(48)
             trainer.reset(tmp_path / "broken")
             steps.append(trainer.step)
-        cutter.is_on = False
         trainer.reset(tmp_path / "whole")
         trainer.run_until(48)
     assert steps == [16] * 5 + [32] * 5 + [48]  # Two parts for the model, two for the policy, and one of play.
@@ -40,6 +23,8 @@ def test_a_run_resumes_exactly_from_every_part_of_every_phase(tmp_path):
     assert curves == events.curves(tmp_path / "whole")
     assert curves["simple", "simple/n_simulated_steps"] == [(16, 0), (32, 16), (48, 32)]
     assert curves["simple", "simple/n_world_model_updates"] == [(16, 0), (32, 150), (48, 300)]
+    assert [step for step, _ in curves["world_model", "world_model/loss"]] == [100, 150, 250, 300]
+    assert [step for step, _ in curves["simulated", "simulated/reward"]] == [8, 16, 24, 32]
 
 
 @pytest.mark.slow

@@ -12,16 +12,19 @@ from traxel.trainer.named_arrays import under
 
 
 def read_world_model(path: PathLike, step: int | str = "latest") -> Checkpoint:
-    """Returns it as a supervised run's record, even if it is the one that SimPLe keeps among its slots."""
+    """Returns it as a supervised run's record, even if it is a component of a run of SimPLe or MBPO."""
     checkpoint = find_weights(path, step)
     refuse_custom(checkpoint, path)
     if spec := checkpoint.network_spec.get("world_model"):
         if step != "latest" or checkpoint.is_snapshot:
             raise UsageError(
-                "SimPLe's world model is only in its checkpoints. Give the run, or one under checkpoints/."
+                f"{checkpoint.settings['trainer']}'s world model is only in its checkpoints. "
+                "Give the run, or one under checkpoints/."
             )
         checkpoint = read_checkpoint(path, with_side_files=True)
-        arrays = {section: under(f"world_model/{section}", checkpoint.slots) for section in ("weights", "model_state")}
+        if not (component := under("world_model", checkpoint.components)):
+            raise UsageError(f"The run in {path} has not saved a world model yet. Let it train.")
+        arrays = {section: under(section, component) for section in ("weights", "model_state")}
         return checkpoint.replace(**arrays, network_spec=spec)
     name = checkpoint.network_spec["network"].get("name", "network of your own")
     if checkpoint.network_spec["kind"] != "model" or not issubclass(STOCK_NETWORKS.get(name, object), WorldModel):

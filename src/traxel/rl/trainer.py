@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import logging
-import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,23 +15,18 @@ from traxel.errors import UsageError
 from traxel.rl.collectors.collector import CollectionSettings, Collector
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.dump import Dump
+from traxel.rl.env_setup import EnvSetup
 from traxel.rl.envs.host.group import EnvGroup
-from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.reading import can_be_masked
 from traxel.rl.envs.registry import (
     DEFAULT_N_ENVS,
     EnvSettings,
-    info_keys,
     is_gymnasium_id,
-    is_ready_made,
-    is_same_env,
-    open_env,
     stored_env,
+    time_limit,
 )
-from traxel.rl.envs.video import VideoEnv
-from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, Evaluation, EvaluationSettings, StopAtReturn
-from traxel.rl.evaluation.wrapper_statistics import check_can_normalize, normalized_shape
+from traxel.rl.evaluation.periodic import USUAL_STEP_CAP, EvaluationSettings, StopAtReturn
 from traxel.rl.experience.experience import FusedCall
 from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.live_policy import LivePolicy, Training
@@ -40,6 +34,9 @@ from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.bodies import former_default
 from traxel.rl.networks.from_world_model import copy_world_model, with_world_models_body
+from traxel.rl.phases.imagination_setup import set_up_imagination
+from traxel.rl.phases.phase import Phase
+from traxel.rl.phases.settings import ImaginationSettings
 from traxel.rl.policy import Policy
 from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, whole_multiple
 from traxel.rl.replay.reader import ReplayReader
@@ -48,8 +45,7 @@ from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay_setup import ReplaySetup, check_batch_size
 from traxel.rl.running.source import RLSource
 from traxel.rl.running.stepping import EpochStepping
-from traxel.rl.spaces import Space, check_same_spaces
-from traxel.rl.tracking.info_curves import InfoCurves, missing_key_error
+from traxel.rl.spaces import Space
 from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
 from traxel.seeds import KeyData, derive_seed
@@ -84,6 +80,14 @@ class RLSettings(Settings):
     collection: CollectionSettings
     evaluation: EvaluationSettings
     run: RunSettings
+    imagination: ImaginationSettings = dataclasses.field(default_factory=ImaginationSettings)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.envs.work_beside_workers and not self.envs.n_workers:
+            raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
+        if self.evaluation.eval_video_steps and not self.run.should_write_summaries:
+            raise UsageError("eval_video_steps would be ignored, since should_write_summaries is False. Set it to 0.")
 
 
 class PolicyBasedTrainer(Trainer):
@@ -103,6 +107,7 @@ class PolicyBasedTrainer(Trainer):
     """
 
     default_n_envs = DEFAULT_N_ENVS
+    _learns_a_world_model = False
 
     observation_space: Space
     action_space: Space
@@ -122,19 +127,20 @@ class PolicyBasedTrainer(Trainer):
         if train_env is None and replay_settings.dataset is None and "dataset" in keywords_of(type(self)):
             raise UsageError(f"{type(self).__name__} needs an environment to collect in, or a dataset. Give one.")
         self._places = places = check_path("output_dir", output_dir), shared.run.resume_from
+        self._imagination = set_up_imagination(shared.imagination, shared.body, replay_settings, places)
+        if not (self._imagination or self._learns_a_world_model):
+            shared.imagination.simulation.refuse_all(
+                f"n_imagined_steps is 0, so {type(self).__name__} imagines nothing"
+            )
         self._replay_setup = ReplaySetup(replay_settings, shared.envs, shared.collection, places)
         train_env, envs = self._replay_setup.choose_env(train_env, eval_env, shared.envs)
         shared = dataclasses.replace(shared, envs=envs)
-        if shared.envs.work_beside_workers and not shared.envs.n_workers:
-            raise UsageError("work_beside_workers would be ignored, because n_workers is 0. Raise that.")
         if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id(train_env):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
         self._train_env, self._eval_env = train_env, eval_env
-        self._body = with_world_models_body(shared.body, places)
-        self._env_groups: list[EnvGroup] = []
+        self._body = with_world_models_body(shared.body, places, is_imagined=bool(self._imagination))
         self._store: ReplayStore | None = None
-        self._replay_values: dict[str, Any] = {}
         super().__init__(output_dir, **flat_values(shared.run))
         if self._collector:
             is_compiled = self.settings["env_backend"] == "compiled"
@@ -148,13 +154,12 @@ class PolicyBasedTrainer(Trainer):
     @functools.cached_property
     def policy(self) -> Policy:
         """As `load_policy` gives one, but it always has the present weights. Using it never changes training."""
-        if self._run.why_unusable == NOT_STARTED:
-            raise UsageError("There is no policy before the run has started. Use it after reset, or in a step hook.")
-        env, settings = self._played
+        self._require_started("There is no policy", "Use it after reset, or in a step hook.")
+        env, settings = self._envs.played
 
         def envs_in_use() -> tuple[list[EnvGroup], list[EnvGroup]]:
-            groups = [] if self._is_closed else self._env_groups
-            return [group for group in groups if group is self._stepped_env], groups
+            groups = [] if self._is_closed else self._envs.groups
+            return [group for group in groups if group is self._envs.collecting], groups
 
         training = Training(
             lambda: (self.learner, self._source.statistics(), self.step),
@@ -168,19 +173,16 @@ class PolicyBasedTrainer(Trainer):
     @functools.cached_property
     def replay(self) -> ReplayReader:
         """Reads the replay buffer as it is at each call: its `size`, `transitions()` and `sample(n)`."""
-        if self._run.why_unusable == NOT_STARTED:
-            raise UsageError("There is no replay before the run has started. Use it after reset, or in a step hook.")
+        self._require_started("There is no replay", "Use it after reset, or in a step hook.")
         if self._store is None:
             raise UsageError(f"{type(self).__name__} has no replay buffer. trajectory_dump_dir records its play.")
-        return ReplayReader(self._store, self._solution.network, self.devices, lambda: Clock(float(self.step)))
+        return self._read_replay(self._store)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls a method of every training environment, wherever it runs, and returns their answers in order."""
-        if self._run.why_unusable == NOT_STARTED:
-            raise UsageError(
-                "call_envs cannot be called before the run has started. Call it in a step hook; a resume repeats the "
-                "earlier calls by itself."
-            )
+        self._require_started(
+            "call_envs cannot be called", "Call it in a step hook; a resume repeats the earlier calls by itself."
+        )
         self._run.require_usable()
         if self._collector is None:
             raise UsageError("A run on a dataset has no training environments to call. Leave call_envs out.")
@@ -207,71 +209,44 @@ class PolicyBasedTrainer(Trainer):
         return scores | self._info_curves.points(EVAL, info, self._shared.evaluation.n_eval_episodes, self.history)
 
     def next_fused_call(self, clock: Clock) -> FusedCall | None:
-        """Returns what the next `train_step` is going to call, if that is one pure function."""
-        return self._source.experience.next_fused_call(self.learner, self.epoch, clock)
+        """Returns what the next `train_step` is going to call, if that is one pure function and all of an epoch."""
+        source = self._source
+        return None if source.phases else source.experience.next_fused_call(self.learner, self.epoch, clock)
 
     def _build_spec(self) -> TrainerSpec:
-        shared, train_env, eval_env = self._shared, self._train_env, self._eval_env
-        env, problem = self._pose_problem(train_env)
-        if problem.body.model is None:
-            model = former_default(problem.observation_space, self._places, shared.run.init_checkpoint)
-            problem = dataclasses.replace(problem, body=dataclasses.replace(problem.body, model=model))
-        self._problem = problem
-        self.observation_space = unmasked_space(self._problem.observation_space)
-        self.action_space = self._problem.action_space
-        self._solution = solution = self._problem.check(self.solve(self._problem))
-        own = of_training(check_declared(self, self.declared_metrics))
-        self._declared = DeclaredMetrics([*solution.metrics, *own])
-        network, pace, n_envs = solution.network, solution.pace, self._problem.n_envs
-        network.split_batch = self.devices.split_batch
-        self._collector: Collector | None = None
-        self._dump: Dump | None = None
-        if env is not None:
-            actor, shape = solution.algorithm.actor, (pace.round_size // n_envs, n_envs)
-            is_on_policy = solution.replay is None
-            keeps_resets = isinstance(solution.algorithm, Algorithm) and solution.algorithm.takes_reset_steps
-            self._collector = make_collector(
-                env, actor, self.devices, shape, shared.collection, is_on_policy, keeps_resets
-            )
-            if path := shared.collection.trajectory_dump_dir:
-                self._dump = Dump(path, network, n_envs, stored_env(train_env, shared.envs))
-        self._source = self._make_source(solution)
-        evaluation = shared.evaluation
-        played = train_env if eval_env is None else eval_env, shared.envs.for_evaluation(eval_env, train_env)
-        self._stepped_env, self._played = env, played
-        self._evaluation = self._make_evaluation(*played) if self._should_evaluate(train_env, eval_env) else None
-        self._info_curves = info = self._make_info_curves(env, eval_env is None or is_same_env(eval_env, train_env))
-        self._source.final_check = info.check_all_appeared
-        self._source.could_use_masks = can_be_masked(self.action_space) and not shared.envs.action_masks
-        self._stepping = EpochStepping(
-            self, self._callbacks, self._source, self._declared, pace, n_envs, evaluation.eval_every_n, info
+        shared = self._shared
+        self._envs = EnvSetup(self._train_env, self._eval_env, shared.envs, self._resources, self._monitor.worker_setup)
+        self._problem = problem = self._pose_problem()
+        self.observation_space, self.action_space = unmasked_space(problem.observation_space), problem.action_space
+        self._solution = solution = problem.check(self.solve(problem))
+        solution.network.split_batch = self.devices.split_batch
+        self._collector = self._make_collector()
+        self._source = source = self._make_source()
+        source.phases = self._make_phases()
+        self._evaluation = self._envs.make_evaluation(
+            shared.evaluation,
+            problem,
+            solution.algorithm.actor,
+            self.devices,
+            source.statistics(),
+            shared.collection.clip_rewards,
         )
-        environments: dict[str, Any] = {
-            "environment": stored_env(*played),
-            "train_environment": stored_env(train_env, shared.envs),
-        }
-        if log_info := shared.envs.reading.log_info:
-            environments["log_info"] = list(log_info.items())
-        backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
-        target, has_world_model = evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
+        self._info_curves = info = self._envs.make_info_curves(self._evaluation, self._followed_curves)
+        source.final_check = info.check_all_appeared
+        source.could_use_masks = can_be_masked(self.action_space) and not shared.envs.action_masks
+        declared = DeclaredMetrics([*solution.metrics, *of_training(check_declared(self, self.declared_metrics))])
+        self._stepping = EpochStepping(
+            self, self._callbacks, source, declared, solution.pace, problem.n_envs, shared.evaluation.eval_every_n, info
+        )
+        target, has_world_model = shared.evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
         scores = [*self._evaluation.metrics, *info.metrics(EVAL)] if self._evaluation else []
+        of_phases, stored_envs = [metric for phase in source.phases for metric in phase.metrics], self._envs.stored()
         return TrainerSpec(
             self._stepping,
-            settings={
-                "env_name": train_env,
-                "eval_env": eval_env,
-                **flat_values(shared.envs, shared.collection, evaluation),
-                "env_backend": backend or shared.envs.env_backend,
-                "n_envs": n_envs,
-                "n_hosts": self.devices.n_hosts,
-                "n_interactions_per_epoch": None if pace.n_trajectories else pace.epoch_size,
-                **flat_values(network.settings),
-                **solution.settings,
-                **self._replay_values,
-            },
-            source=self._source,
+            settings=self._recorded_settings(),
+            source=source,
             vital_settings=solution.vital_settings,
-            network_spec=lambda: self._describe_network() | environments,
+            network_spec=lambda: self._describe_network() | stored_envs,
             metrics=[
                 *(OF_COLLECTING if self._collector else ()),
                 *info.metrics("rl"),
@@ -279,131 +254,98 @@ class PolicyBasedTrainer(Trainer):
                 EVALUATION_SECONDS,
                 EPOCH_SECONDS,
             ],
-            step_metrics=[metric for metric in solution.metrics if self._declared[metric.tag].mode == metric.mode],
+            step_metrics=[*of_phases, *(each for each in solution.metrics if declared[each.tag].mode == each.mode)],
             eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
-            callbacks=[] if target is None else [StopAtReturn(target, min(evaluation.eval_temperatures))],
-            warm_start=functools.partial(copy_world_model, network=network) if has_world_model else None,
+            callbacks=[] if target is None else [StopAtReturn(target, min(shared.evaluation.eval_temperatures))],
+            warm_start=functools.partial(copy_world_model, network=solution.network) if has_world_model else None,
         )
 
-    def _pose_problem(self, train_env: Any) -> tuple[CompiledEnv | EnvGroup | None, Problem]:
-        """Also returns the environment to collect in, if there is to be any collecting."""
-        settings, n_hosts = self._shared.envs, self.devices.n_hosts
-        if self._replay_setup.dataset:
-            spaces = self._replay_setup.spaces_of_dataset(bool(self._shared.evaluation.n_eval_episodes))
-            epoch_size = self._shared.collection.n_interactions_per_epoch
-            return None, Problem(*spaces, self._body, settings.n_envs or self.default_n_envs, epoch_size, True)
-        n_envs = whole_multiple("n_envs", settings.n_envs, self.default_n_envs, n_hosts, "the hosts")
-        share = dataclasses.replace(settings, n_envs=settings.n_envs and n_envs // n_hosts)
-        env = self._open_env(train_env, share, n_envs // n_hosts)
-        if isinstance(env, EnvGroup):
-            n_envs = env.n_envs * n_hosts
-        return env, Problem(
-            env.observation_space,
-            env.action_space,
-            self._body,
-            n_envs,
-            self._shared.collection.n_interactions_per_epoch,
-        )
+    def _pose_problem(self) -> Problem:
+        """Opens the environments that collect, if there is to be any collecting."""
+        shared, n_hosts, is_offline = self._shared, self.devices.n_hosts, self._replay_setup.dataset is not None
+        if is_offline:
+            n_envs = shared.envs.n_envs or self.default_n_envs
+            spaces = self._replay_setup.spaces_of_dataset(bool(shared.evaluation.n_eval_episodes))
+        else:
+            n_envs = whole_multiple("n_envs", shared.envs.n_envs, self.default_n_envs, n_hosts, "the hosts")
+            env = self._envs.open_for_collecting(n_envs // n_hosts)
+            n_envs = env.n_envs * n_hosts if isinstance(env, EnvGroup) else n_envs
+            spaces = env.observation_space, env.action_space
+        body = self._body
+        if body.model is None:
+            body = dataclasses.replace(body, model=former_default(spaces[0], self._places, shared.run.init_checkpoint))
+        return Problem(*spaces, body, n_envs, shared.collection.n_interactions_per_epoch, is_offline)
 
-    def _make_source(self, solution: Solution) -> RLSource:
+    def _make_collector(self) -> Collector | None:
+        env, (algorithm, _, pace, *_), n_envs = self._envs.collecting, self._solution, self._problem.n_envs
+        if env is None:
+            return None
+        is_on_policy = isinstance(algorithm, Algorithm)
+        keeps_reset_steps = isinstance(algorithm, Algorithm) and algorithm.takes_reset_steps
+        shape, settings = (pace.round_size // n_envs, n_envs), self._shared.collection
+        return make_collector(env, algorithm.actor, self.devices, shape, settings, is_on_policy, keeps_reset_steps)
+
+    def _make_source(self) -> RLSource:
+        setup, solution, collector, dump = self._replay_setup, self._solution, self._collector, None
         check_asks_for_its_replay(solution)
-        setup, collector, dump = self._replay_setup, self._collector, self._dump
+        if collector and (path := self._shared.collection.trajectory_dump_dir):
+            dump = Dump(path, solution.network, self._problem.n_envs, stored_env(self._train_env, self._shared.envs))
         if isinstance(solution.algorithm, Algorithm):
             setup.refuse_all(type(self).__name__)
             assert collector
             experience = FreshExperience(solution.algorithm, collector, solution.pace, dump is not None)
             return RLSource(collector, experience, dump)
         self._store = setup.make_store(self._problem, solution, self.devices)
-        self._replay_values = setup.values(self._store)
         return setup.make_source(self._problem, solution, self._store, self.devices, collector, dump)
 
+    def _make_phases(self) -> list[Phase]:
+        if self._imagination is None:
+            return []
+        env, collector, collection = self._envs.collecting, self._collector, self._shared.collection
+        assert env is not None
+        assert collector
+        solution, n_envs = self._solution_in_imagination()
+        return [self._imagination.make_phase(solution, n_envs, self._store, collector, collection, time_limit(env))]
+
+    def _solution_in_imagination(self) -> tuple[Solution, int]:
+        """Also returns the number of environments that it was built for."""
+        return self._solution, self._problem.n_envs
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        """Returns them with their defaults filled in."""
+        shared, solution, env = self._shared, self._solution, self._envs.collecting
+        backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
+        return {
+            "env_name": self._train_env,
+            "eval_env": self._eval_env,
+            **flat_values(shared.envs, shared.collection, shared.evaluation, shared.imagination),
+            "env_backend": backend or shared.envs.env_backend,
+            "n_envs": self._problem.n_envs,
+            "n_hosts": self.devices.n_hosts,
+            "n_interactions_per_epoch": None if solution.pace.n_trajectories else solution.pace.epoch_size,
+            **flat_values(solution.network.settings),
+            **solution.settings,
+            **(self._replay_setup.values(self._store) if self._store else {}),
+        }
+
     def _check_shapes(self, shapes: Learner) -> None:
-        solution = self._solution
-        if solution.replay and not isinstance(solution.algorithm, Algorithm):
-            check_batch_size(solution.network, solution.replay, shapes, self.devices)
-
-    def _make_info_curves(self, train_env: CompiledEnv | EnvGroup | None, is_one_env: bool) -> InfoCurves:
-        both = {"rl": train_env, EVAL: self._evaluation.env if self._evaluation else None}
-        envs, reading = {mode: env for mode, env in both.items() if env is not None}, self._shared.envs.reading
-        if reading.log_info and not envs:
-            raise UsageError("log_info would be ignored, since this run plays no environment. Leave it out.")
-        for key, reduction in reading.log_info.items():
-            logger.info("info[%r] is logged as its %s over each episode.", key, reduction)
-        for env in envs.values() if reading.log_info else ():
-            if isinstance(env, CompiledEnv) and (
-                missing := sorted(reading.log_info.keys() - (given := info_keys(env)))
-            ):
-                raise missing_key_error(missing[0], given, "when it was traced")
-
-        def followed() -> set[Curve]:
-            stoppers = [each for each in self._callbacks.named.values() if isinstance(each, EarlyStopping)]
-            return {*self._score_curves.best.by_label.values(), *(stopper.curve for stopper in stoppers)}
-
-        return InfoCurves(
-            reading, {mode: functools.partial(info_keys, env) for mode, env in envs.items()}, is_one_env, followed
-        )
+        if replay := self._solution.replay:
+            check_batch_size(self._solution.network, replay, shapes, self.devices)
 
     def _describe_network(self) -> dict[str, Any]:
-        return self._solution.network.spec()
+        return self._solution.network.spec() | (self._imagination.network_spec() if self._imagination else {})
 
-    def _open_env(self, env: Any, settings: EnvSettings, default_n_envs: int) -> CompiledEnv | EnvGroup:
-        opened = open_env(env, settings, default_n_envs, self._monitor.worker_setup)
-        if isinstance(opened, EnvGroup):
-            self._resources.callback(opened.close)
-            if any(opened.identities & group.identities for group in self._env_groups):
-                raise UsageError(
-                    "Evaluation would play the very environment that training is using. Make the factory return a "
-                    "new one each time, pass another as eval_env, or set n_eval_episodes=0."
-                )
-            self._env_groups.append(opened)
-        return opened
+    def _followed_curves(self) -> set[Curve]:
+        stoppers = [each for each in self._callbacks.named.values() if isinstance(each, EarlyStopping)]
+        return {*self._score_curves.best.by_label.values(), *(stopper.curve for stopper in stoppers)}
 
-    def _should_evaluate(self, train_env: Any, eval_env: Any) -> bool:
-        settings = self._shared.evaluation
-        if not settings.n_eval_episodes:
-            if eval_env is not None:
-                raise UsageError("eval_env would be ignored, because n_eval_episodes is 0. Raise that.")
-            return False
-        if train_env is None and eval_env is None:
-            logger.warning("The dataset names no environment that is installed, so there is no evaluation. Give one.")
-            return False
-        if self._collector and is_ready_made(train_env) and (eval_env is None or eval_env is train_env):
-            why = "Evaluation needs environments of its own, and none can be made from a ready-made train_env."
-            unasked = EvaluationSettings(), EvaluationSettings(max_timestep_eval=USUAL_STEP_CAP)
-            if eval_env is not None or settings not in unasked:
-                raise UsageError(f"{why} Pass another as eval_env.")
-            logger.warning("%s It is off: pass eval_env to turn it on, or n_eval_episodes=0 to confirm.", why)
-            return False
-        return True
+    def _read_replay(self, store: ReplayStore) -> ReplayReader:
+        return ReplayReader(store, self._solution.network, self.devices, self._clock)
 
-    def _make_evaluation(self, env: Any, env_settings: EnvSettings) -> Evaluation:
-        settings, video_env = self._shared.evaluation, None
-        n_rounds = math.ceil(settings.n_eval_episodes / self._problem.n_envs)
-        opened = self._open_env(env, env_settings, math.ceil(settings.n_eval_episodes / n_rounds))
-        check_same_spaces(self._problem, opened, "eval_env", "train_env" if self._collector else "the dataset")
-        check_can_normalize(opened, "eval_env", self._source.statistics())
-        if (
-            self._collector
-            and normalized_shape(opened) is not None
-            and OBSERVATION_MEAN not in self._source.statistics()
-        ):
-            raise UsageError("eval_env has a NormalizeObservation wrapper, and train_env has none. Wrap them alike.")
-        if settings.eval_video_steps:
-            if not self._shared.run.should_write_summaries:
-                raise UsageError(
-                    "eval_video_steps would be ignored, since should_write_summaries is False. Set it to 0."
-                )
-            video_env = VideoEnv(env, env_settings)
-            self._resources.callback(video_env.close)
-        return Evaluation(
-            opened,
-            video_env,
-            self._solution.algorithm.actor,
-            self.devices,
-            settings,
-            self._shared.collection.clip_rewards,
-        )
+    def _require_started(self, refusal: str, fix: str) -> None:
+        if self._run.why_unusable == NOT_STARTED:
+            raise UsageError(f"{refusal} before the run has started. {fix}")
 
 
 def _with_saved_step_cap(settings: EvaluationSettings, places: Sequence[Path | None]) -> EvaluationSettings:

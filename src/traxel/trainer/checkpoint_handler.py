@@ -75,7 +75,11 @@ class CheckpointHandler:
     def checkpoint(self) -> Checkpoint:
         """Returns a copy on the host, which later training cannot change."""
         return self._checkpoint_of(self._arrays(Learner._fields)).replace(
-            source=to_named(self.source_state()), callbacks=self._states.take(), stop_reason=self._trainer.stop_reason
+            source=to_named(self.source_state()),
+            components=to_named(dict(self._spec.source.components())),
+            phase_steps=self._spec.source.phase_steps(),
+            callbacks=self._states.take(),
+            stop_reason=self._trainer.stop_reason,
         )
 
     def for_inference(self) -> Checkpoint:

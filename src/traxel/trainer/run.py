@@ -135,10 +135,12 @@ def _arrays_that_score(learner: Learner) -> list[object]:
 def _open_summaries(path: Path | None, should_write: bool, start: StartingPoint, resume_from: Path | None) -> Summaries:
     own = start.own
     owes_curves = should_write and (start.is_new_branch or bool(own and own.owes_curves))
+    logged = None if owes_curves else own
     return Summaries(
         path.resolve() if path and should_write and hosts.is_chief() else None,
         History.from_dict(start.checkpoint.history if start.checkpoint else {}),
-        start_step=own.step + 1 if own and not owes_curves else 0,
+        start_step=logged.step + 1 if logged else 0,
+        phase_start_steps={name: step + 1 for name, step in logged.phase_steps.items()} if logged else {},
         owes_curves=owes_curves,
         origin=resume_from if owes_curves else None,
     )

@@ -34,6 +34,14 @@ class Source:
     def state(self) -> dict[str, Tree]:
         return {}
 
+    def components(self) -> Mapping[str, Learner]:
+        """Returns the networks that the run keeps beside its learner, such as a world model, by name."""
+        return {}
+
+    def phase_steps(self) -> dict[str, int]:
+        """Returns the counter of each phase: work that moves no step. Its name is that of its curves' folder."""
+        return {}
+
     def logs(self) -> Mapping[str, Log]:
         """Returns the state that is saved bit by bit."""
         return {}

@@ -221,6 +221,8 @@ class Trainer(abc.ABC):
         measured = callbacks.run("measure", self.measure, derive_key(self.random_seed, "evaluation", self.step))
         if not measured and self._spec.why_no_evaluation and (callbacks.hook or not self._train_loop):
             raise UsageError(self._spec.why_no_evaluation)
+        if self._spec.stepping.pretraining.is_under_way:  # Step 0 is its end, so no curve has a place for this.
+            return {tag: value for tag, value in measured.items() if isinstance(value, float)}
         scores: dict[str, float] = {}
         for mode, values in self._score_curves.by_mode(measured).items():
             scores |= {name_of((mode, tag)): number for tag, number in self._log_values(mode, values).items()}
@@ -298,7 +300,7 @@ class Trainer(abc.ABC):
             self._callbacks,
             spec.stepping,
             self._watches,
-            clock=lambda: self._controls.clock(self.step, run.summaries.history),
+            clock=self._clock,
             evaluated_step=max((point[0] for point in points if point), default=None),
             is_warm_start=bool(self.settings["init_checkpoint"] or spec.warm_start),
             runs_user_code=bool(self._callbacks.named) or not is_stock,
@@ -349,6 +351,11 @@ class Trainer(abc.ABC):
     def is_in_mid_epoch(self) -> bool:
         """Whether an epoch has begun and not ended, as when a budget or a checkpoint falls inside one."""
         return self._spec.stepping.is_in_mid_epoch
+
+    @property
+    def phase_steps(self) -> dict[str, int]:
+        """The counters of work that moves no step, such as `imagined`. Each has a folder of curves by its name."""
+        return self._spec.source.phase_steps()
 
     @property
     def best_checkpoints(self) -> dict[str, BestScore]:
@@ -416,6 +423,9 @@ class Trainer(abc.ABC):
         run.summaries.hold_notes(Notes(mode, provenance.values, provenance.bindings, provenance.owners, self.changes))
         hosts.wait_for_all()  # No host may open the folder again before the chief has written.
 
+    def _clock(self) -> Clock:
+        return self._controls.clock(self._spec.stepping.pretraining.n_done + self.step, self._run.summaries.history)
+
     def _log_values(self, mode: str, values: Mapping[str, Any]) -> dict[str, float]:
         """Returns the numbers among the values, which may make this step the best."""
         numbers = self._run.summaries.write_media(mode, self.step, values)
@@ -427,7 +437,7 @@ class Trainer(abc.ABC):
         self._run.summaries.log(mode, self.step, numbers)
         scores = {(mode, tag): number for tag, number in numbers.items()}
         # A checkpoint of the start would bind the folder to its settings, so that keeps only its weights.
-        is_start = self._train_loop is not None and not self.step
+        is_start = self._train_loop is not None and not (self.step or self._spec.stepping.pretraining.n_done)
         self._run.note_scores(self.step, scores, self.learner, self._handler.for_inference, is_start)
 
     def _in_train_loop(self, train_epoch: Callable[[], Any]) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.models import MLPWorldModel
 from traxel.models.world.world_model import WorldModel
+from traxel.rl.envs.simulated import as_context
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback
@@ -16,7 +17,7 @@ from traxel.trainer.running.timetable import check_steps, includes
 from traxel.trainer.tracking.metrics import Metric
 from traxel.world_model.episodes import Windows
 from traxel.world_model.pictures import draw_trajectories
-from traxel.world_model.simulation import as_context, imagine_along
+from traxel.world_model.simulation import imagine_along
 
 FOLDER = "srl_eval"
 

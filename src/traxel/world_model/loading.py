@@ -12,6 +12,7 @@ from traxel.inference.world_models import read_world_model
 from traxel.models.model import Tree
 from traxel.models.world.ranges import Range, ValueRange
 from traxel.rl.envs.jax.compiled import CompiledEnv
+from traxel.rl.envs.simulated import Rule, SimulatedEnv, SimulationSettings, as_context, starting_among
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
@@ -20,7 +21,7 @@ from traxel.supervised.trained.model import TrainedModel
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
 from traxel.world_model.losses import world_model_loss
-from traxel.world_model.simulation import Rule, SimulatedEnv, as_context, imagine_along
+from traxel.world_model.simulation import imagine_along
 
 
 class _PredictedSteps(NamedTuple):
@@ -97,16 +98,19 @@ class TrainedWorldModel(TrainedModel):
         max_episode_steps: int,
         reward_fn: Rule | None = None,
         done_fn: Rule | None = None,
+        *,
+        max_disagreement: float | str | None = "auto",
+        disagreement_penalty: float = 0.0,
     ) -> CompiledEnv:
-        """Returns a compiled environment whose episodes start from a random one of these observations."""
-        seen, acted = self._module.spaces
-        starts = jax.tree.map(jnp.asarray, _checked("first_observations", first_observations, seen, 1))
+        """Returns a compiled environment whose episodes start from a random one of these observations.
 
-        def draw_start(key: Any) -> Any:
-            start = jax.tree.map(lambda leaf: jax.random.choice(key, leaf, (1, 1)), starts)  # One key, so one row.
-            return as_context(self._module, start, acted.blank(1, 1))
-
-        return SimulatedEnv(self._module, self._variables(), draw_start, reward_fn, done_fn, max_episode_steps)
+        The other arguments are the fields of `SimulationSettings`. An ensemble's `info` has its `disagreement`.
+        """
+        settings = SimulationSettings(reward_fn, done_fn, max_disagreement, disagreement_penalty)
+        settings.check_fits(self._module)
+        starts = _checked("first_observations", first_observations, self._module.spaces.observation, 1)
+        draw_start = starting_among(self._module, jax.tree.map(jnp.asarray, starts))
+        return SimulatedEnv(self._module, self._variables(), draw_start, settings, max_episode_steps)
 
     def _stock_loss(self) -> Any:
         return world_model_loss

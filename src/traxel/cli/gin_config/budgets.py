@@ -38,6 +38,12 @@ def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, A
     budgets = [binding for binding in config.bindings if binding.key in _BUDGETS]
     planned = [b.value for b in budgets if b.source is Source.TRAXEL and _is_count(b.value)]
     budget: Any = copy.deepcopy(budgets[-1].value) if planned else None  # gin looks up a macro when it is copied.
+    if type(budget) not in (int, float):
+        return {}
+    # Schedules count imagined steps too.
+    imagined = [b for b in config.bindings if b.key[2] == "n_imagined_steps"]
+    planned = [steps + _last_count([b for b in imagined if b.source is Source.TRAXEL]) for steps in planned]
+    budget += _last_count(imagined)
     if not _is_count(budget) or budget == planned[-1]:
         return {}
     spanning = {
@@ -54,6 +60,11 @@ def _as_recorded(recorded: Mapping[str, str], lengths: list[Binding]) -> dict[Ke
         with contextlib.suppress(KeyError, SyntaxError):  # The run had another schedule, or a macro for the length.
             values[binding.key] = ast.literal_eval(recorded[binding.name])
     return values
+
+
+def _last_count(bindings: list[Binding]) -> Any:
+    value = copy.deepcopy(bindings[-1].value) if bindings else 0
+    return value if _is_count(value) else 0
 
 
 def _is_count(value: Any) -> bool:

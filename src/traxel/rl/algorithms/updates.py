@@ -36,7 +36,7 @@ def learn_from_batches(
     replay: Replay,
     key: PRNGKeyArray,
     clock: Clock,
-    n_updates: int = 1,
+    n_updates: int | Array = 1,
 ) -> tuple[Tree, Replay, Metrics]:
     """The usual `learn` of a `ReplayAlgorithm`: some updates, each on a batch of its own, once the replay is ready.
 

@@ -90,6 +90,10 @@ class Collector(abc.ABC):
         """Plays one round. Those of an epoch come in order."""
 
     @abc.abstractmethod
+    def first_observations(self, seed: int, n: int) -> Tree:
+        """Returns those of n resets, on the host. It takes no step, and comes before `start` or `resume`."""
+
+    @abc.abstractmethod
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         """Returns each environment's answer, or its attribute of that name. What a call changes is part of `state`."""
 

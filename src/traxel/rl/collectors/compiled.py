@@ -74,13 +74,17 @@ class Play(NamedTuple):
 
 
 class Player:
-    """The pure functions that collection and evaluation share."""
+    """The pure functions that collection and evaluation share. `step_cap` may be traced."""
 
-    def __init__(self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | None, clip_rewards: bool) -> None:
+    def __init__(
+        self, env: CompiledEnv, actor: Actor, n_envs: int, step_cap: int | Array | None, clip_rewards: bool
+    ) -> None:
         self._env, self._actor, self._n_envs, self._clip_rewards = env, actor, n_envs, clip_rewards
-        limits = (env.max_episode_steps, step_cap, _LONGEST_EPISODE)
         self._reading, self._has_masks = adapted.reading_of(env), masks.is_masked(env.observation_space)
-        self._max_length = min(int(limit) for limit in limits if limit)
+        limit = min(int(env.max_episode_steps or _LONGEST_EPISODE), _LONGEST_EPISODE)
+        self._max_length = (
+            jnp.minimum(step_cap, limit) if isinstance(step_cap, Array) else min(step_cap or limit, limit)
+        )
 
     def with_parameters(self, values: Parameters) -> "Player":
         if not values:
@@ -201,6 +205,10 @@ class CompiledCollector(Collector):
     def state(self) -> Tree:
         play = self.play._replace(faults=())
         return play._asdict() | parameters.to_saved(self.parameters) if self.parameters else play
+
+    def first_observations(self, seed: int, n: int) -> Tree:
+        keys = jax.random.split(as_key(derive_key(seed, "first observations")), n)
+        return jax.device_get(jax.jit(lambda keys: reset_batch(self._env, keys)[1])(keys))
 
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         """One object stands for all the environments, so it is called once."""

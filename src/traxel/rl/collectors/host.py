@@ -115,6 +115,13 @@ class HostCollector(Collector):
         own = {"carry": self._actor.carry, "previous": self._previous}
         return host_resume.snapshot(self._episodes, self._log, states) | self._calls.state() | own
 
+    def first_observations(self, seed: int, n: int) -> Tree:
+        batches, self._has_started = [], True
+        for episode in range(math.ceil(n / self._n_envs)):
+            self._episodes.start(derive_seed(seed, "first observations"), episode)
+            batches.append(self._episodes.observation)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:n], *batches)
+
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         call = calls.new_call(name, args, kwargs)
         outcomes = self._episodes.envs.call(call)

@@ -55,6 +55,9 @@ class SpreadCollector(Collector):
             lambda *x: sum(x), *all_totals
         )
 
+    def first_observations(self, seed: int, n: int) -> Tree:
+        return hosts.gather(self._own.first_observations(seed, n))[0]
+
     def call_envs(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
         """Every host raises if one fails, so that they stay in step."""
         try:

@@ -49,11 +49,7 @@ class Experience(abc.ABC):
 
     @abc.abstractmethod
     def run_epoch(self, learner: Learner, epoch: int, clock: Clock) -> Epoch:
-        """Uses up the learner that it is given. It may do only a part of the epoch, and then reports no steps."""
-
-    @property
-    def is_in_mid_epoch(self) -> bool:
-        return False
+        """Uses up the learner that it is given."""
 
     def next_fused_call(self, learner: Learner, epoch: int, clock: Clock) -> FusedCall | None:
         """Returns what `run_epoch` is going to call, if the epoch is one pure function."""

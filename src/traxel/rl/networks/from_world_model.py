@@ -11,7 +11,7 @@ from traxel.inference.network_specs import rebuild_module
 from traxel.inference.world_models import read_world_model
 from traxel.models import SerializedPolicy
 from traxel.models.adapters import instantiate
-from traxel.models.world.torso import FITTED
+from traxel.models.world.torso import FITTED, Torso
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -28,7 +28,9 @@ _SETTING = "init_policy_from_world_model_output_dir"
 _MUST_MATCH = ("vocab_size", "precision", "n_heads", "ff_activation", "activation_fn", "out_activation")
 
 
-def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None]) -> BodySettings:
+def with_world_models_body(
+    given: BodySettings, own_runs: Sequence[Path | None], is_imagined: bool = False
+) -> BodySettings:
     """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint."""
     path = given.init_policy_from_world_model_output_dir
     if given.freeze_world_model_towers and (path is None or given.world_model_towers == "none"):
@@ -36,6 +38,8 @@ def with_world_models_body(given: BodySettings, own_runs: Sequence[Path | None])
     if path is None:
         if given.world_model_towers != BodySettings.world_model_towers:
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
+        return given
+    if is_imagined and given.world_model_towers == "none" and given.model is not None:
         return given
     own = None if given.model is None else instantiate("model", given.model)
     if checkpoint := _own_record(own_runs):
@@ -58,6 +62,8 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     """Every tower gets the fitted ranges, which belong to the serializers."""
     path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
     assert path is not None
+    if not isinstance(network.settings.model, Torso):  # The policy only imagines in the model.
+        return learner
     checkpoint: Checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
     torso, ranges = under("torso", checkpoint.weights), under(f"{FITTED}/torso", checkpoint.model_state)
     if problems := mismatches(to_named(learner.weights["torso"]), torso):

@@ -13,7 +13,7 @@ from traxel.rl.networks.memory import StepWindow
 from traxel.rl.quick_random import quick_bits
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.transitions import START, Transitions, lay_out, take
-from traxel.rl.types import Rollout
+from traxel.rl.types import Rollout, select_rows
 
 Indices = Int[Array, " batch"]
 _N_TRIES = 4
@@ -94,6 +94,16 @@ class Ring:
         )
         return replay, indices, transitions.observation
 
+    def keep_latest(self, replay: ReplayState, size: Array) -> ReplayState:
+        """Clears all older rows."""
+        indices = jnp.arange(self.capacity)
+        is_kept = self.indices_at(replay, indices) < size
+        rows = replay.transitions, replay.next_offset
+        transitions, next_offset = select_rows(is_kept, rows, jax.tree.map(jnp.zeros_like, rows))
+        dropped = jnp.where(is_kept, jnp.iinfo(jnp.int32).max, indices)
+        priorities = replay.priorities and replay.priorities.updated(dropped, jnp.zeros(self.capacity))
+        return replay._replace(transitions=transitions, next_offset=next_offset, size=size, priorities=priorities)
+
     def draw_uniformly(self, replay: ReplayState, key: PRNGKeyArray, n: int) -> Indices:
         """An episode's first row is no transition, so each draw has a few tries."""
         shares = quick_bits(key, _N_TRIES * n).reshape(_N_TRIES, n)
@@ -132,11 +142,13 @@ class Ring:
             previous, is_there = self._step_back(replay, chain[0])
             chain, is_whole = [previous, *chain], is_whole & is_there
         rows = indices if self.history_length == 1 else jnp.stack(chain, axis=1)
-        transitions = replay.transitions
-        observations = self.read_from_host(rows) if self.read_from_host else take(transitions.observation, rows)
+        transitions, observations = replay.transitions, self.observations_at(replay, rows)
         if self.keeps_positions:
             return StepWindow(observations, transitions.action[rows], transitions.position[indices]), is_whole
         return observations, is_whole
+
+    def observations_at(self, replay: ReplayState, indices: Array) -> Tree:
+        return self.read_from_host(indices) if self.read_from_host else take(replay.transitions.observation, indices)
 
     def previous(self, replay: ReplayState, indices: Indices) -> Indices:
         return self._step_back(replay, indices)[0]

@@ -54,15 +54,11 @@ class ReplayStore:
         n_envs: int,
         spec: ReplaySpec,
         hooks: Replay | None = None,
-        step_window: int | None = None,
         fix: str = "Lower replay_capacity.",
     ) -> None:
-        """Refuses a replay buffer that is too large, and then says `fix`.
-
-        `step_window` makes the windows `StepWindow`s of that length, and not those of the network.
-        """
+        """Refuses a replay buffer that is too large, and then says `fix`."""
         is_prioritized = bool(spec.priority_exponent)
-        self._keeps_positions = bool(step_window) or network.history.needs_positions
+        self._keeps_positions = network.history.needs_positions
         self._devices, self._n_envs, self._is_prioritized = devices, n_envs, is_prioritized
         self._is_masked = masks.is_masked(network.observation_space)
         flag, action = np.zeros(1, bool), network.distribution.blank_sample()
@@ -75,22 +71,19 @@ class ReplayStore:
             location == "auto" and capacity * observation_bytes > _MOST_AUTO_DEVICE_BYTES
         )
         self.n_bytes = capacity * (row_bytes + 4 + 5 * is_prioritized)
-        if not (self.is_on_host or step_window):
+        if not self.is_on_host:
             fix += " With replay_location='host' it needs less."
         check_replay_fits(capacity, self.n_bytes, None if self.is_on_host else devices, fix)
         if self.is_on_host:
             _check_cpu_backend()
-        self.ring = Ring(
-            capacity,
-            step_window or network.history.length,
-            self._read_from_host if self.is_on_host else None,
-            self._keeps_positions,
-        )
+        read_from_host = self._read_from_host if self.is_on_host else None
+        self.ring = Ring(capacity, network.history.length, read_from_host, self._keeps_positions)
         self.binding = Binding(hooks or Replay(), self.ring, spec)
         self._initial_state = devices.jit(lambda replay: self.binding.bind(replay).initial_state())
         self._host_observations: Tree = None
         self._piece_rows = min(math.ceil(_PIECE_BYTES / row_bytes), _MOST_PIECE_ROWS, capacity)
         self._take = devices.jit(take)
+        self._keep_latest = devices.jit(self.ring.keep_latest, donate_argnums=0)
 
     def fill(self, pieces: Iterable[Transitions], first_row: int = 0) -> None:
         """Replaces the contents by the latest of these rows that fit. No episode in them goes on."""
@@ -168,6 +161,19 @@ class ReplayStore:
         own = restored({"own": self.replay.own}, saved, self.ring.capacity, move)["own"]
         self.replay = self.replay._replace(own=self._devices.place(own))
 
+    def end_episodes(self) -> None:
+        """The next rows begin new ones."""
+        self.replay = self.replay._replace(tails=self._devices.place(np.zeros(self._n_envs, np.int32)))
+
+    def drop_rows_before(self, row: int) -> None:
+        """Takes a number from `span`. Their memory is cleared, as a resume would find it."""
+        span = self.span()
+        if row <= span.start:
+            return
+        self.replay = self._keep_latest(self.replay, np.int32(span.stop - row))
+        for observations in jax.tree.leaves(self._host_observations):
+            observations[np.arange(span.start, row) % self.ring.capacity] = 0
+
     def keep_on_host(self, indices: Any, observations: Tree) -> None:
         """Takes what `Ring.add` returned."""
         indices = np.asarray(indices)
@@ -203,6 +209,8 @@ class ReplayStore:
 
     def _as_transitions(self, rows: NamedArrays) -> Transitions:
         n, blank = len(rows["reward"]), StoredTransitions(*self.blank)
+        # SimPLe's rows once held positions for its world model.
+        rows = {name: column for name, column in rows.items() if name != "position" or self._keeps_positions}
         template = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((n, *leaf.shape[1:]), leaf.dtype), blank)
         was_masked = f"observation/{masks.MASK}" in rows
         if was_masked != self._is_masked:
@@ -221,7 +229,12 @@ class ReplayStore:
         shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((*indices.shape, *x.shape[1:]), x.dtype), self.blank.observation
         )
-        return jax.pure_callback(lambda indices: take(self._host_observations, np.asarray(indices)), shapes, indices)
+        return jax.pure_callback(
+            lambda indices: take(self._host_observations, np.asarray(indices)),
+            shapes,
+            indices,
+            vmap_method="expand_dims",
+        )
 
 
 def _with_positions(pieces: Iterable[Transitions]) -> Iterator[Transitions]:

@@ -1,7 +1,7 @@
-"""Where an RL run's data stands: its environments in mid-episode, its replay buffer and its record of play."""
+"""Where an RL run stands beside its learner: environments in mid-episode, replay buffer, record of play, phases."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.evaluation.wrapper_statistics import statistics_of
 from traxel.rl.experience.experience import Experience
 from traxel.rl.experience.stored import StoredExperience
+from traxel.rl.phases.phase import Phase, other_phases_error
 from traxel.rl.spaces import Space, build_space
 from traxel.settings.describe import is_described_by
 from traxel.trainer.checkpoints.finding import find_weights
@@ -35,12 +36,14 @@ class RLSource(Source):
     """A run on a dataset has no collector.
 
     Attributes:
+      phases: In the order in which they run.
       could_use_masks: Whether its actions could be masked and are not, until it has said so.
       final_check: May refuse the run once it has ended.
     """
 
     def __init__(self, collector: Collector | None, experience: Experience, dump: Dump | None) -> None:
         self.collector, self.experience, self.dump = collector, experience, dump
+        self.phases: Sequence[Phase] = ()
         self._first_statistics: Statistics = {}
         self.could_use_masks = False
         self.final_check: Callable[[], None] = lambda: None
@@ -58,6 +61,7 @@ class RLSource(Source):
         # Weights mean nothing without the statistics that their inputs were normalized by.
         origin = start.restored or (start.init_checkpoint and self.statistics() and find_weights(start.init_checkpoint))
         self._first_statistics = statistics_of(origin) if origin else {}
+        self._start_phases(start)
         episodes_go_on = self._start_collector(start)
         self.note_statistics()
         if self.collector and self.could_use_masks:
@@ -74,7 +78,14 @@ class RLSource(Source):
 
     def state(self) -> dict[str, Tree]:
         parts = {"collector": self.collector, "replay": self.experience, "played": self.dump}
-        return {name: part.state() for name, part in parts.items() if part}
+        phases = {"phases": {phase.name: phase.state() for phase in self.phases}} if self.phases else {}
+        return {name: part.state() for name, part in parts.items() if part} | phases
+
+    def components(self) -> Mapping[str, Learner]:
+        return {name: learner for phase in self.phases for name, learner in phase.components().items()}
+
+    def phase_steps(self) -> dict[str, int]:
+        return {phase.name: phase.step for phase in self.phases}
 
     def logs(self) -> Mapping[str, Log]:
         return {**self.experience.logs(), **({"played": self.dump} if self.dump else {})}
@@ -93,6 +104,14 @@ class RLSource(Source):
         if self.dump and hosts.is_chief():
             self.dump.write(lambda: saved_rows("played"))
         self.final_check()
+
+    def _start_phases(self, start: Start) -> None:
+        resumed = start.resumed
+        if resumed and resumed.phase_steps.keys() != self.phase_steps().keys():
+            raise other_phases_error(resumed)
+        for phase in self.phases:
+            phase.step = resumed.phase_steps[phase.name] if resumed else 0
+            phase.start(start, under(f"phases/{phase.name}", resumed.source) if resumed else {})
 
     def _start_collector(self, start: Start) -> bool:
         """Returns whether every environment is in the episode where the checkpoint left it."""

@@ -1,20 +1,21 @@
 """How an RL trainer's steps are counted and reported."""
 
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
 from traxel.rl.experience.experience import Epoch, Pace
+from traxel.rl.phases.phase import Phase
 from traxel.rl.running.source import RLSource
 from traxel.rl.tracking import reports
 from traxel.rl.tracking.info_curves import InfoCurves
 from traxel.rl.tracking.metrics import AVG_RETURN, STEPS_PER_SECOND
 from traxel.trainer.callbacks.callback_list import CallbackList
-from traxel.trainer.running.stepping import Reporting, Stepping, Trainable
+from traxel.trainer.running.stepping import Pretraining, Reporting, Stepping, Trainable
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
-from traxel.trainer.tracking.metrics import DeclaredMetrics
+from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
 from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, TIMING
 
 
@@ -27,7 +28,7 @@ class _UnreadEpoch(NamedTuple):
 
 
 class EpochStepping(Stepping):
-    """A train step is one epoch, or a part of one. Its report is read while the device works on the next."""
+    """A train step is one epoch, whose report is read while the device works on the next. Phases come between."""
 
     def __init__(
         self,
@@ -53,8 +54,12 @@ class EpochStepping(Stepping):
         self._taken, self._unread, self._timed_since = [], None, None
 
     @property
-    def is_in_mid_epoch(self) -> bool:
-        return self._source.experience.is_in_mid_epoch
+    def is_phase_due(self) -> bool:
+        return any(phase.is_due for phase in self._source.phases)
+
+    @property
+    def pretraining(self) -> Pretraining:
+        return next(filter(None, (phase.pretraining for phase in self._source.phases)), Pretraining())
 
     def run_epoch(self, clock: Clock) -> None:
         """What the trainer's `train_step` does."""
@@ -64,17 +69,29 @@ class EpochStepping(Stepping):
         self._source.note_statistics()
 
     def advance(self, clock: Clock) -> None:
+        if phase := next((phase for phase in self._source.phases if phase.is_due), None):
+            self._take_part(phase, clock)
+        else:
+            self._take_epoch(clock)
+
+    def _take_part(self, phase: Phase, clock: Clock) -> None:
+        self.flush_metrics()  # A phase must not learn from play that was not finite.
+        if not phase.pretraining:  # The others are a part of what the next epoch costs.
+            self._timed_since = self._timed_since or time.perf_counter()
+        self._trainer.learner, points = phase.run_part(self._trainer.learner, clock)
+        self._reporting.summaries.log(phase.name, phase.step, points)
+
+    def _take_epoch(self, clock: Clock) -> None:
         trainer, callbacks, collector = self._trainer, self._callbacks, self._source.collector
-        if not self.is_in_mid_epoch:
-            callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
+        for phase in self._source.phases:
+            trainer.learner = phase.before_epoch(trainer.learner)
+        callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
         self._timed_since = self._timed_since or time.perf_counter()
         self._train_step(trainer.epoch, clock)
         taken, self._taken = self._taken, []
         if len(taken) != 1:
             raise UsageError(f"{type(trainer).__name__}.train_step must call super().train_step once, and only there.")
         _, n_steps, parts = taken[0]
-        if not n_steps:
-            return
         self._read_report(is_next_under_way=True)
         timings, check = (collector.take_timings(), collector.deferred_check()) if collector else ({}, None)
         self._unread = _UnreadEpoch(trainer.step, trainer.step + n_steps, parts, timings, check)
@@ -84,6 +101,8 @@ class EpochStepping(Stepping):
             reports.curves(parts[-1], self._declared) | self._info_curves
         ):
             self.flush_metrics()  # The best checkpoint needs this epoch's weights.
+        for phase in self._source.phases:
+            self._log_of_phase(phase.after_epoch(trainer.step))
         for mode, metrics in self._reporting.totals.points().items():
             self._reporting.log(mode, metrics)
         self._reporting.totals.clear()
@@ -107,6 +126,13 @@ class EpochStepping(Stepping):
     def is_evaluation_due(self, ended_epoch: int | None) -> bool:
         return bool(ended_epoch and self._eval_every_n and ended_epoch % self._eval_every_n == 0)
 
+    def _log_of_phase(self, points: Mapping[Metric, Any]) -> None:
+        if points:
+            self.flush_metrics()  # It blames the environment for what follows from its faults.
+        for metric, value in points.items():
+            metric.check(value, self._trainer.step, "Try a lower learning rate.")
+            self._reporting.log(metric.mode, {metric.tag: float(value)})
+
     def _read_report(self, is_next_under_way: bool) -> None:
         if self._unread is None:
             return
@@ -120,7 +146,7 @@ class EpochStepping(Stepping):
         now = time.perf_counter()
         seconds = now - (self._timed_since or now)
         # An evaluation or a pause that follows is no part of the next epoch.
-        is_under_way = is_next_under_way or self.is_in_mid_epoch or self._callbacks.hook == "train_step"
+        is_under_way = is_next_under_way or self._callbacks.hook == "train_step"
         self._timed_since = now if is_under_way else None
         points = reports.scalars(report, self._declared)
         if AVG_RETURN.tag in points.get(AVG_RETURN.mode, ()):

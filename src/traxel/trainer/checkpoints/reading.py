@@ -13,6 +13,7 @@ from traxel.settings.checks import PathLike, path_or_url
 from traxel.trainer.checkpoints import history_log
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint, Segment, SideFile
 from traxel.trainer.checkpoints.format.encoding import DamagedFileError, checksum_of, decode
+from traxel.trainer.checkpoints.format.migrations import migrated
 from traxel.trainer.checkpoints.format.validation import checked
 from traxel.trainer.named_arrays import NamedArrays
 from traxel.trainer.storage import layout
@@ -165,7 +166,8 @@ def _read(storage: Storage, name: str, with_side_files: bool) -> Checkpoint:
         )
     side_files = checkpoint.side_files if with_side_files else {}
     sections = {section: _read_named(*_place_of(checkpoint), file)[section] for section, file in side_files.items()}
-    return checkpoint.replace(**sections, side_files={})
+    checkpoint = checkpoint.replace(**sections, side_files={})
+    return migrated(checkpoint) if with_side_files else checkpoint
 
 
 def _with_logs(checkpoint: Checkpoint, with_side_files: bool) -> Checkpoint:

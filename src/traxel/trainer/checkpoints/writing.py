@@ -15,7 +15,7 @@ from traxel.trainer.storage.background import failed_save
 SIDE_FILE_BYTES = 1 << 20
 """A section that inference does not need gets a file of its own from this size on."""
 
-_TRAINING_ONLY_SECTIONS = ("slots", "extras", "source")
+_TRAINING_ONLY_SECTIONS = ("slots", "extras", "source", "components")
 
 SideFiles = dict[str, tuple[str, bytes]]
 

@@ -47,6 +47,18 @@ class Reporting(NamedTuple):
     chosen: Set[Curve]
 
 
+class Pretraining(NamedTuple):
+    """A phase before step 0, which no budget counts. Schedules run through it, and on from there.
+
+    Attributes:
+      n_done, n_planned: Its steps so far, and in all.
+    """
+
+    is_under_way: bool = False
+    n_done: int = 0
+    n_planned: int = 0
+
+
 class Stepping(abc.ABC):
     """Moves the counters round `train_step`, calls the step hooks, and logs what the steps report."""
 
@@ -60,8 +72,17 @@ class Stepping(abc.ABC):
         self._reporting = reporting
 
     @property
-    @abc.abstractmethod
-    def is_in_mid_epoch(self) -> bool: ...
+    def is_in_mid_epoch(self) -> bool:
+        return False
+
+    @property
+    def is_phase_due(self) -> bool:
+        """Whether `advance` will do a part of a phase: work between epochs, which moves no step."""
+        return False
+
+    @property
+    def pretraining(self) -> Pretraining:
+        return Pretraining()
 
     @abc.abstractmethod
     def advance(self, clock: Clock) -> None:

@@ -66,6 +66,7 @@ class TrainLoop:
 
     A step is the update, its evaluation and then its save, so that a checkpoint holds all that was logged at its step.
     The save of an epoch's last step waits for `train_epoch` to return, so that it also holds what an override did.
+    Phases run between the calls of `train_epoch`, in parts that can each be saved.
 
     Attributes:
       on_turn: Where trainers take turns, it is called before each of this one's.
@@ -76,7 +77,7 @@ class TrainLoop:
         self.trainer, self.clock = parts.trainer, parts.clock
         self.on_turn: Callable[[], None] = _do_nothing
         self.is_in_step = False
-        self._parts, self._budget, self._one_epoch, self._ends_run = parts, budget, one_epoch, one_epoch is None
+        self._parts, self._budget, self._one_epoch = parts, budget, one_epoch
         self._run, self._checkpoints, self._callbacks = parts.run, parts.run.checkpoints, parts.callbacks
         self._end_step_alone: Callable[[], None] = _do_nothing
         self._request: SaveRequest | None = None
@@ -86,7 +87,7 @@ class TrainLoop:
     @property
     def is_over(self) -> bool:
         is_spent = self._budget.is_spent(self.trainer.step, self.trainer.epoch) and not self._is_in_one_epoch
-        return bool(self.trainer.stop_reason) or is_spent
+        return bool(self.trainer.stop_reason) or (is_spent and not self._is_pretraining)
 
     @property
     def can_be_interrupted(self) -> bool:
@@ -107,8 +108,10 @@ class TrainLoop:
             provenance.refuse_untrained_changes(step)
             return
         final_step = min(self._parts.stepping.final_step(self._budget), self._budget.steps or sys.maxsize)
+        _, n_done, n_planned = self._parts.stepping.pretraining
+        is_begun = final_step == provenance.budget_step
         for watch in self._parts.watches:
-            watch.check(step, final_step, provenance.bindings, is_begun=final_step == provenance.budget_step)
+            watch.check(n_done + step, n_planned + final_step, provenance.bindings, is_begun)
         provenance.budget_step = final_step
 
     @contextlib.contextmanager
@@ -140,7 +143,8 @@ class TrainLoop:
 
     def begin(self) -> None:
         self._agree_on_stopping()
-        if self._parts.is_warm_start and not self.trainer.step and self._evaluated_step is None and not self.is_over:
+        is_at_step_zero = not (self.trainer.step or self._is_pretraining)
+        if self._parts.is_warm_start and is_at_step_zero and self._evaluated_step is None and not self.is_over:
             self._run.owes_ending = True
             self._conclude_step(should_evaluate=True)
         if self._checkpoints.needs_repair:
@@ -148,7 +152,10 @@ class TrainLoop:
         self._save_what_is_left()
 
     def take_epoch(self) -> None:
-        """Leaves the epoch's last step for the caller to end."""
+        """Takes an epoch, or a part of a phase that is due first. It leaves the last step for the caller to end."""
+        if self._parts.stepping.is_phase_due:
+            self._take_step()
+            return
         self._is_in_one_epoch = not self._ends_run
         (self._one_epoch or self.trainer.train_epoch)()
         self._is_in_one_epoch = False
@@ -222,14 +229,17 @@ class TrainLoop:
 
     def _take_step(self) -> None:
         trainer, run, stepping = self.trainer, self._run, self._parts.stepping
-        previous_step, previous_epoch = trainer.step, trainer.epoch
+        previous_step, previous_epoch, pretraining = trainer.step, trainer.epoch, stepping.pretraining
         run.has_unsaved_work = run.owes_ending = self._has_unended_step = self.is_in_step = True
         run.trained = None
         stepping.advance(self.clock())
         run.trained = trainer.learner
         self._agree_on_stopping()
         ended_epoch = trainer.epoch if trainer.epoch > previous_epoch else None
-        self._conclude_step(stepping.is_evaluation_due(ended_epoch))
+        ends_pretraining = pretraining.is_under_way and not self._is_pretraining
+        self._conclude_step(ends_pretraining or stepping.is_evaluation_due(ended_epoch))
+        # From its first save on, the run needs nothing of what it began from.
+        self._checkpoints.plan.is_requested |= ends_pretraining or (pretraining.is_under_way and not pretraining.n_done)
         is_kept = stepping.is_kept(trainer.step)
         self._checkpoints.note_step(previous_step, trainer.step, ended_epoch, is_kept, self.can_be_interrupted)
 
@@ -238,7 +248,7 @@ class TrainLoop:
         self.is_in_step = True
         if should_evaluate or self._is_last:
             self._parts.stepping.flush_metrics(ends_run=self._is_last)
-            if self._evaluated_step != self.trainer.step:
+            if self._evaluated_step != self.trainer.step and not self._is_pretraining:
                 self._evaluated_step = self.trainer.step
                 self.trainer.evaluate()
                 self._agree_on_stopping()
@@ -258,6 +268,14 @@ class TrainLoop:
         if self._parts.runs_user_code and hosts.any_says(bool(trainer.stop_reason))[0]:
             self._run.owes_ending |= not trainer.stop_reason
             trainer.stop_reason = next(filter(None, hosts.gather(trainer.stop_reason)))
+
+    @property
+    def _ends_run(self) -> bool:
+        return self._one_epoch is None
+
+    @property
+    def _is_pretraining(self) -> bool:
+        return self._parts.stepping.pretraining.is_under_way
 
     @property
     def _is_last(self) -> bool:

@@ -11,7 +11,7 @@ from traxel.models.model import Tree
 from traxel.models.names import names_of
 from traxel.models.world.world_model import EXCEEDS
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
-from traxel.trainer.named_arrays import NamedArrays, from_named, leaves_by_name, list_some, mismatches
+from traxel.trainer.named_arrays import NamedArrays, from_named, leaves_by_name, list_some, mismatches, under
 from traxel.trainer.state import Learner
 
 
@@ -37,6 +37,19 @@ def restore_learner(
             )
     base = initialize() if mismatches(shapes.extras, stored["extras"]) else shapes
     return Learner(*(from_named(tree, stored[section]) for section, tree in base._asdict().items()))
+
+
+def restore_component(checkpoint: Checkpoint, name: str, shapes: Learner) -> Learner:
+    """The same for one of the networks that a run keeps beside its learner."""
+    sections = under(name, checkpoint.components)
+    stored = {section: upgraded(tree, under(section, sections)) for section, tree in shapes._asdict().items()}
+    if problems := [line for section, tree in shapes._asdict().items() for line in mismatches(tree, stored[section])]:
+        raise UsageError(
+            f"This {checkpoint.settings['trainer']} run has another {name} than these settings build, so it cannot "
+            f"resume, and nothing was changed:{list_some(problems)}\n"
+            "Go back to its settings, or choose a new output_dir; init_checkpoint carries the policy over."
+        )
+    return Learner(*(from_named(tree, stored[section]) for section, tree in shapes._asdict().items()))
 
 
 def upgraded(template: Tree, stored: NamedArrays) -> NamedArrays:

@@ -46,6 +46,7 @@ class Summaries:
       start_step: The first step that this start will log.
       owes_curves: Whether the history comes from another folder, and is not in this one's event files yet.
       origin: For a new branch, the run or kept checkpoint that its history comes from.
+      phase_start_steps: The same as `start_step` for each phase's subfolder, whose curves go by its own counter.
 
     Attributes:
       has_written: Whether any file was made or changed.
@@ -58,11 +59,13 @@ class Summaries:
         start_step: int,
         owes_curves: bool = False,
         origin: Path | None = None,
+        phase_start_steps: Mapping[str, int] | None = None,
     ) -> None:
         self.history, self.owes_curves = history, owes_curves
         self._notes: Notes | None = None
         self.has_written = False
         self._folder, self._start_step = folder, start_step
+        self._phase_start_steps = phase_start_steps or {}
         self._origin = origin and _run_of(origin)
         self._has_rewound = False
         self._writers: dict[str, RunWriter] = {}
@@ -86,8 +89,8 @@ class Summaries:
             raise RunError(redact_text(f"Cannot read the summaries in {self._folder}: {error.strerror}.")) from error
         for name in names:
             self.writer(name)
-        for writer in list(self._writers.values()):
-            writer.rewind(self._start_step)
+        for name, writer in list(self._writers.items()):
+            writer.rewind(self._start_step_of(name))
         self._has_rewound = True
 
     def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
@@ -152,6 +155,9 @@ class Summaries:
             for writer in writers.values():
                 closing.callback(writer.release)
 
+    def _start_step_of(self, name: str) -> int:
+        return self._phase_start_steps.get(name, self._start_step)
+
     def _open(self, name: str) -> RunWriter:
         if self._folder is None:
             return RunWriter(None, name)
@@ -164,7 +170,7 @@ class Summaries:
         self.has_written = True
         writer = RunWriter(self._folder, name)
         if self._has_rewound:
-            writer.rewind(self._start_step)
+            writer.rewind(self._start_step_of(name))
         if self._start_step == 0 and (tags := self.history.metrics_for_mode(name)):
             points = [(step, tag, value) for tag in tags for step, value in self.history.get(name, tag)]
             writer.inherit(points, self._origin and self._origin / name)

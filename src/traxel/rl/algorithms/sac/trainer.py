@@ -48,38 +48,49 @@ class SAC(PolicyBasedTrainer):
         super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
 
     def solve(self, problem: Problem) -> Solution:
-        given, spaces = self._own_settings, (problem.observation_space, problem.action_space)
-        network = ActorAndCritics(*spaces, problem.body, given.n_critics, given.critic_widths)
-        chosen = network, given.optimizer, given.learning_rate, given.max_gradient_norm
-        optimizers = {
-            name: optimizer_for(*chosen, default_rate=_DEFAULT_RATE, tower=tower) for name, tower in _TOWERS.items()
-        }
-        rate, widths = optimizers["actor"].learning_rate, network.arguments["critic_widths"]
-        settings = dataclasses.replace(_with_defaults(given, problem), learning_rate=rate, critic_widths=widths)
-        size = settings.n_interactions_per_round
-        replay = ReplaySpec(
-            settings.batch_size,
-            settings.gamma,
-            settings.n_step_return,
-            settings.min_replay_size,
-            settings.priority_exponent,
-            settings.importance_exponent or 0.0,
-            _DEFAULT_CAPACITY,
-        )
-        return Solution(
-            SACLearning(network, optimizers, settings).algorithm(),
-            network,
-            Pace(size, problem.epoch_size(_DEFAULT_EPOCH_SIZE, size) // size),
-            flat_values(settings),
-            {"The learning rate": rate},
-            replay,
-            METRICS,
-        )
+        return sac_solution(problem, sac_learning_for(problem, self._own_settings))
 
 
-def _with_defaults(given: SACSettings, problem: Problem) -> Any:
+def sac_learning_for(problem: Problem, given: SACSettings, default_updates_per_step: int = 1) -> SACLearning:
+    spaces = problem.observation_space, problem.action_space
+    network = ActorAndCritics(*spaces, problem.body, given.n_critics, given.critic_widths)
+    chosen = network, given.optimizer, given.learning_rate, given.max_gradient_norm
+    optimizers = {
+        name: optimizer_for(*chosen, default_rate=_DEFAULT_RATE, tower=tower) for name, tower in _TOWERS.items()
+    }
+    settings = dataclasses.replace(
+        _with_defaults(given, problem, default_updates_per_step),
+        learning_rate=optimizers["actor"].learning_rate,
+        critic_widths=network.arguments["critic_widths"],
+    )
+    return SACLearning(network, optimizers, settings)
+
+
+def sac_solution(problem: Problem, learning: SACLearning, default_epoch_size: int = _DEFAULT_EPOCH_SIZE) -> Solution:
+    settings, size = learning.settings, learning.settings.n_interactions_per_round
+    replay = ReplaySpec(
+        settings.batch_size,
+        settings.gamma,
+        settings.n_step_return,
+        settings.min_replay_size,
+        settings.priority_exponent,
+        settings.importance_exponent or 0.0,
+        _DEFAULT_CAPACITY,
+    )
+    return Solution(
+        learning.algorithm(),
+        learning.network,
+        Pace(size, problem.epoch_size(default_epoch_size, size) // size),
+        flat_values(settings),
+        {"The learning rate": settings.learning_rate},
+        replay,
+        METRICS,
+    )
+
+
+def _with_defaults(given: SACSettings, problem: Problem, updates_per_step: int) -> Any:
     size = whole_multiple("n_interactions_per_round", given.n_interactions_per_round, 1, problem.n_envs, "n_envs")
-    defaults: dict[str, Any] = {"n_interactions_per_round": size, "n_updates_per_round": size}
+    defaults: dict[str, Any] = {"n_interactions_per_round": size, "n_updates_per_round": updates_per_step * size}
     if given.priority_exponent:
         defaults["importance_exponent"] = _DEFAULT_IMPORTANCE_EXPONENT
     n_actions = math.prod(problem.action_space.shape or ())

@@ -93,6 +93,8 @@ class Checkpoint:
     slots: NamedArrays = field(default_factory=dict)
     extras: NamedArrays = field(default_factory=dict)
     source: NamedArrays = field(default_factory=dict)
+    components: NamedArrays = field(default_factory=dict)
+    phase_steps: dict[str, int] = field(default_factory=dict)
     logs: dict[str, list[Segment]] = field(default_factory=dict)
     logged_curves: list[list[str]] = field(default_factory=list)
     callbacks: dict[str, Any] = field(default_factory=dict)

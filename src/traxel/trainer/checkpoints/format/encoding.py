@@ -14,7 +14,7 @@ from traxel.errors import UsageError, summarize
 from traxel.trainer.checkpoints.format.unpickling import unpickle
 
 FORMAT_VERSION = 1
-ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source")
+ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source", "components")
 
 _FORMAT = "traxel"
 _MARKER = b"\nTRAXEL-SHA256:"

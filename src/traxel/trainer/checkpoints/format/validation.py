@@ -29,7 +29,7 @@ _OF_A_SNAPSHOT: dict[Any, Any] = {
     "weights": {str: np.ndarray},
     "model_state": {str: np.ndarray},
     "history": {str: {str: _CURVE}},
-    "side_files": {re.compile("slots|extras|source"): _SIDE_FILE},
+    "side_files": {re.compile("slots|extras|source|components"): _SIDE_FILE},
 }
 _OF_A_CHECKPOINT = _OF_A_SNAPSHOT | {
     "logs": {str: [{"name": _SEGMENT_NAME, "sha256": str, "start": int, "end": int}]},
@@ -45,10 +45,12 @@ _IF_PRESENT = {
     "best": _BEST,
     "budget_step": (int, type(None)),
     "callbacks": dict,
+    "components": {str: np.ndarray},
     "fingerprints": {str: str},
     "is_plain_jax": bool,
     "logged_curves": [[str]],
     "losses": [{"step": int, "log": str, "n_rows": int}],
+    "phase_steps": {str: int},
     "stop_reason": _TEXT_OR_NONE,
 }
 
@@ -58,7 +60,7 @@ def checked(stored: dict[str, Any], name: str) -> Checkpoint:
     form = _OF_A_SNAPSHOT if stored.get("is_snapshot") else _OF_A_CHECKPOINT
     problem = _misfit(stored, form | {key: part for key, part in _IF_PRESENT.items() if key in stored}, "")
     if not (problem or stored.get("is_snapshot")):
-        inline = [section for section in ARRAY_SECTIONS if section not in stored["side_files"]]
+        inline = [section for section in ARRAY_SECTIONS if section not in (*stored["side_files"], *_IF_PRESENT)]
         problem = _misfit(stored, {section: {str: np.ndarray} for section in inline}, "")
     if problem:
         raise UsageError(f"{name} is not a checkpoint as Traxel writes them, so it is left alone: {problem}.")

@@ -1,0 +1,147 @@
+"""A world model as an environment."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from traxel.errors import UsageError, summarize
+from traxel.models.model import Tree
+from traxel.models.world.world_model import Steps, WorldModel
+from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
+from traxel.rl.envs.reading import Reading
+from traxel.rl.replay.transitions import take
+from traxel.settings import checks
+from traxel.settings.checks import NonNegative, OptionalFunction, Settings
+from traxel.trainer.state import Learner
+
+Rule = Callable[[Tree, Tree], Array]
+"""Maps batches of the previous and the new observations to a reward or a termination for each."""
+
+DrawStart = Callable[[PRNGKeyArray], Steps]
+"""Gives the steps of one real episode so far."""
+
+DISAGREEMENT, CUT = "disagreement", "is_cut"
+READING = Reading(log_info={DISAGREEMENT: "mean", CUT: "last"})
+"""Asks for the keys of a step's `info`."""
+
+# Members that differ by as much as a usual step changes know no more than a guess of no change does.
+_AUTO_MAX_DISAGREEMENT = 1.0
+
+
+def _check_max_disagreement(name: str, value: Any) -> Any:
+    check = checks.one_of(["auto"]) if isinstance(value, str) else checks.optional_limit
+    return check(name, value)
+
+
+@dataclasses.dataclass(frozen=True)
+class SimulationSettings(Settings):
+    """How a world model's predictions become rewards and endings.
+
+    Attributes:
+      reward_fn, done_fn: JAX functions of (previous observations, observations) that replace the model's heads.
+      max_disagreement: An ensemble's episode is truncated after a step at which its members disagree by more. 'auto'
+        is 1, the size of a usual step's change, and None never cuts.
+      disagreement_penalty: Each reward is lowered by this times the disagreement, in standard deviations of the reward.
+    """
+
+    reward_fn: OptionalFunction = None
+    done_fn: OptionalFunction = None
+    max_disagreement: Annotated[float | str | None, _check_max_disagreement] = "auto"
+    disagreement_penalty: NonNegative = 0.0
+
+    def check_fits(self, model: WorldModel) -> None:
+        for name in ("reward_fn", "done_fn"):
+            _check_rule(name, getattr(self, name), model.spaces.observation.blank(2))
+        if not model.has_disagreement and (self.disagreement_penalty or isinstance(self.max_disagreement, float)):
+            name = "disagreement_penalty" if self.disagreement_penalty else "max_disagreement"
+            raise UsageError(
+                f"{name} would be ignored, because this world model is no ensemble. Leave it out, or train an "
+                "MLPWorldModel(n_members=5)."
+            )
+
+    def refuse_all(self, reason: str) -> None:
+        for field in dataclasses.fields(self):
+            if getattr(self, field.name) != field.default:
+                raise UsageError(f"{reason}, and {field.name} would be ignored. Leave it out.")
+
+    @property
+    def disagreement_limit(self) -> float | None:
+        return _AUTO_MAX_DISAGREEMENT if isinstance(self.max_disagreement, str) else self.max_disagreement
+
+
+class SimulatedEnv(CompiledEnv):
+    """Its `variables` and the arrays of `draw_start` may be traced, so that new ones need no new program."""
+
+    def __init__(
+        self,
+        model: WorldModel,
+        variables: Tree,
+        draw_start: DrawStart,
+        settings: SimulationSettings,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        self._model, self._settings = model, settings
+        self.variables, self.draw_start, self.max_episode_steps = variables, draw_start, max_episode_steps
+        self.observation_space, self.action_space = (value_range.space() for value_range in model.spaces)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Steps, Tree]:
+        past = self.draw_start(key)
+        return past, take(past.latest, 0)
+
+    def step(self, state: Steps, action: Array, key: PRNGKeyArray) -> EnvStep:
+        model, settings, (model_key, termination_key) = self._model, self._settings, jax.random.split(key)
+        observation, reward, logit, disagreement = model.imagine(self.variables, state, action[None], model_key, 1.0)
+        terminated = logit > jax.random.logistic(termination_key)
+        if settings.reward_fn:
+            reward = settings.reward_fn(state.latest, observation)
+        if settings.done_fn:
+            terminated = settings.done_fn(state.latest, observation)
+        if settings.disagreement_penalty:
+            reward -= settings.disagreement_penalty * model.reward_scale(self.variables) * disagreement
+        # A termination would be a prize where rewards are negative, and a truncation is bootstrapped.
+        is_cut = disagreement > (settings.disagreement_limit or jnp.inf)
+        info = {DISAGREEMENT: disagreement, CUT: is_cut & ~jnp.asarray(terminated, bool)}
+        return EnvStep(
+            state.followed_by(action[None], observation), take(observation, 0), reward, terminated, is_cut, info
+        )
+
+
+def variables_of(model: Learner) -> Tree:
+    return {"params": model.weights, **model.model_state}
+
+
+def as_context(model: WorldModel, observations: Tree, actions: Array) -> Steps:
+    """Takes [batch, time, ...], each action beside the observation that it led to, and fits that to the window."""
+    assert model.window
+    (n, length), window = actions.shape[:2], model.window
+    parts = (
+        jax.tree.map(lambda *both: jnp.concatenate(both, axis=1)[:, -window:], each.blank(n, window), each.cast(x))
+        for x, each in zip((observations, actions), model.spaces, strict=True)
+    )
+    return Steps(*parts, jnp.full(n, min(length, model.window)))  # type: ignore[call-arg]
+
+
+def starting_among(model: WorldModel, first_observations: Tree) -> DrawStart:
+    """Returns a function that picks one of a batch. It is a pytree, whose leaves are the batch's."""
+    return jax.tree_util.Partial(functools.partial(_pick_start, model), first_observations)
+
+
+def _pick_start(model: WorldModel, first_observations: Tree, key: PRNGKeyArray) -> Steps:
+    start = jax.tree.map(lambda leaf: jax.random.choice(key, leaf, (1, 1)), first_observations)  # One key, so one row.
+    return as_context(model, start, model.spaces.action.blank(1, 1))
+
+
+def _check_rule(name: str, rule: Rule | None, observations: Tree) -> None:
+    wanted = f"{name} must map two batches of observations to a value for each row, by JAX operations"
+    n = len(jax.tree.leaves(observations)[0])
+    try:
+        shape = rule and jax.eval_shape(lambda x: jnp.asarray(rule(x, x)), observations).shape
+    except Exception as error:
+        raise UsageError(f"{wanted}, but fails ({summarize(error)}).") from error
+    if shape not in (None, (), (n,)):
+        raise UsageError(f"{wanted}, but gives shape {shape} for {jax.tree.map(jnp.shape, observations)}.")

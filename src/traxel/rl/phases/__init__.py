@@ -1,0 +1,1 @@
+"""Work between the epochs of real play, with counters of its own."""
