@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import traxel
+from examples.gru_world_model import GRUWorldModel
 from tests.support.networks import tiny_lm
 from tests.support.runs import small_awr, small_ppo
 from tests.support.worlds import Dashboard
@@ -18,6 +19,8 @@ from traxel.trainer.named_arrays import to_named, under
 MODELS = {
     "mlp": lambda: models.MLPWorldModel((16,), head_width=32),
     "ensemble": lambda: models.MLPWorldModel((16,), head_width=32, n_members=2, n_head_layers=1),
+    "own": lambda: GRUWorldModel(32),
+    "rnn": lambda: models.SerializedModel(models.RNNLM(16, 32, 1, "gru", 0), precision=1),
     "serialized": lambda: models.SerializedModel(tiny_lm(16, max_len=32), precision=1),
 }
 QUICK = {"mlp"}
@@ -64,6 +67,10 @@ def test_it_is_an_environment(run):
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [small_ppo, small_awr])
 def test_its_torso_starts_a_policy(run, make):
+    if run.name.startswith("rnn"):
+        with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
+            make(Dashboard, model=None, init_policy_from_world_model_output_dir=run)
+        return
     with make(Dashboard, model=None, init_policy_from_world_model_output_dir=run) as trainer:
         first = to_named(trainer.state.weights["torso"])
         trainer.run(32)

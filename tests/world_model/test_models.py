@@ -155,7 +155,8 @@ def train(model, inputs=None, **options):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda run: episode_inputs("data", "CartPole-v1"), "either a dataset, or an env_name"),
+        (lambda run: episode_inputs(), "needs a dataset or an env_name"),
+        (lambda run: episode_inputs("data", n_steps=5), "n_steps would be ignored"),
         (lambda run: series_inputs([range(50)], eval_fraction=1), "eval_fraction=1.0, none of the data is left"),
         (lambda run: episode_inputs(env_name=Corridor, n_steps=1e15), "n_steps=1,000,000,000,000,000 takes"),
         (lambda run: series_inputs([[1, 2], [np.nan, 1]]), "Series 1 must be"),

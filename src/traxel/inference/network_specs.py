@@ -1,4 +1,4 @@
-"""What a checkpoint holds to rebuild its network: a stock one's arguments, or else a JAX export."""
+"""What a checkpoint holds to rebuild its network: a stock one's arguments, a JAX export, or for a world model both."""
 
 import logging
 from typing import Any
@@ -9,9 +9,13 @@ import jax.numpy as jnp
 from traxel import models
 from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
+from traxel.inference.batching import with_vmap_rule
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.model import Model, Tree
+from traxel.models.world.own import OwnTorso, OwnWorldModel
+from traxel.models.world.own_network import OwnNetwork
 from traxel.models.world.ranges import ValueRange
+from traxel.models.world.world_model import WorldModel
 from traxel.secrets import redact_text
 from traxel.settings.describe import arguments_of
 from traxel.trainer.named_arrays import from_named, leaves_by_name, without_keys
@@ -21,6 +25,8 @@ logger = logging.getLogger(__name__)
 NetworkSpec = dict[str, Any]
 
 STOCK_NETWORKS = {name: getattr(models, name) for name in models.__all__ if name != "Model"}
+KNOWN_NETWORKS = STOCK_NETWORKS | {kind.__name__: kind for kind in (OwnTorso, OwnWorldModel)}
+"""With those that Traxel itself puts round a user's network."""
 
 
 class NeedsModelError(UsageError):
@@ -31,6 +37,10 @@ def spec_of(module: Any, inputs: Tree) -> NetworkSpec:
     """Takes what `instantiate` returns, and a batch of one input or its shapes."""
     if stock := _stock_spec(module):
         return stock
+    if type(module) in KNOWN_NETWORKS.values():
+        for name, value in arguments_of(module).items():
+            if isinstance(value, OwnNetwork):
+                return _spec_around(module, name, value.stored or spec_of(value.module, module.network_inputs(inputs)))
     try:
         return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
     except Exception as error:  # Whatever the reason, it is none to stop training.
@@ -49,6 +59,8 @@ def is_stock(spec: NetworkSpec) -> bool:
 
 def rebuild_module(spec: NetworkSpec, model: Any = None) -> Any:
     """Returns the caller's `model` if there is one, or else the spec's network, which may not train."""
+    if "own_argument" in spec:
+        return _rebuild_around(spec, model)
     if model is not None:
         return instantiate("model", model)
     if is_stock(spec):
@@ -70,10 +82,29 @@ def needs_model(reason: str) -> NeedsModelError:
 
 
 def _stock_spec(module: Any) -> NetworkSpec | None:
+    if isinstance(module, OwnNetwork):
+        return _stock_spec(module.module)
     if type(module) not in STOCK_NETWORKS.values():
         return None
     arguments = {name: _stock_spec(value) or _as_plain_tuples(value) for name, value in arguments_of(module).items()}
-    return None if any(map(callable, arguments.values())) else {"name": type(module).__name__, "arguments": arguments}
+    is_plain = not any(callable(value) or isinstance(value, OwnNetwork) for value in arguments.values())
+    return {"name": type(module).__name__, "arguments": arguments} if is_plain else None
+
+
+def _spec_around(module: Any, own_argument: str, own_spec: NetworkSpec) -> NetworkSpec:
+    """A world model is called in several ways, so only the user's network inside it is exported."""
+    arguments = {name: _as_plain_tuples(x) for name, x in arguments_of(module).items() if name != own_argument}
+    return own_spec | {"name": type(module).__name__, "arguments": arguments, "own_argument": own_argument}
+
+
+def _rebuild_around(spec: NetworkSpec, model: Any) -> Any:
+    """`model` is the user's network, or the stock world model that they had put round it."""
+    own_spec = {key: entry for key, entry in spec.items() if key not in ("name", "arguments", "own_argument")}
+    module = rebuild_module(own_spec, model)
+    if isinstance(module, WorldModel):
+        return module.clone(spaces=spec["arguments"]["spaces"], window=spec["arguments"]["window"])
+    network = OwnNetwork(with_vmap_rule(module), own_spec) if model is None else OwnNetwork(module)
+    return _stock_network(spec | {"arguments": spec["arguments"] | {spec["own_argument"]: network}})
 
 
 def _as_plain_tuples(value: Any) -> Any:
@@ -83,10 +114,10 @@ def _as_plain_tuples(value: Any) -> Any:
 
 
 def _stock_network(spec: NetworkSpec) -> Any:
-    if spec["name"] not in STOCK_NETWORKS:
+    if spec["name"] not in KNOWN_NETWORKS:
         raise UsageError(f"This Traxel has no network {spec['name']!r}. Upgrade it.")
     arguments = {name: _stock_network(x) if isinstance(x, dict) else x for name, x in spec["arguments"].items()}
-    return STOCK_NETWORKS[spec["name"]](**arguments)
+    return KNOWN_NETWORKS[spec["name"]](**arguments)
 
 
 def _export(model: Model, inputs: Tree) -> bytes:

@@ -1,7 +1,7 @@
 """Finds the world model in a run."""
 
 from traxel.errors import UsageError
-from traxel.inference.network_specs import STOCK_NETWORKS
+from traxel.inference.network_specs import KNOWN_NETWORKS
 from traxel.inference.run_kinds import refuse_custom
 from traxel.models.world.world_model import WorldModel
 from traxel.settings.checks import PathLike
@@ -27,7 +27,7 @@ def read_world_model(path: PathLike, step: int | str = "latest") -> Checkpoint:
         arrays = {section: under(section, component) for section in ("weights", "model_state")}
         return checkpoint.replace(**arrays, network_spec=spec)
     name = checkpoint.network_spec["network"].get("name", "network of your own")
-    if checkpoint.network_spec["kind"] != "model" or not issubclass(STOCK_NETWORKS.get(name, object), WorldModel):
+    if checkpoint.network_spec["kind"] != "model" or not issubclass(KNOWN_NETWORKS.get(name, object), WorldModel):
         what = "a policy" if checkpoint.network_spec["kind"] == "policy" else f"a {name}"
-        raise UsageError(f"{path} holds {what}, and no world model. Give a run of SerializedModel or MLPWorldModel.")
+        raise UsageError(f"{path} holds {what}, and no world model. Give a run that trained one on episode_inputs.")
     return checkpoint

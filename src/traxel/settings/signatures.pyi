@@ -826,7 +826,7 @@ def Trainer(
     allow_new_data: bool = False,
 ) -> None: ...
 def episode_inputs(
-    dataset: str | os.PathLike[str] | None = None,
+    dataset: str | os.PathLike[str] | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     env_name: Any = None,
     n_steps: int | None = None,
     env_kwargs: Any = None,

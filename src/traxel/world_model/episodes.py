@@ -1,7 +1,7 @@
 """Episodes in the host's memory, and windows of them for a `Loop`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -11,6 +11,8 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.models.world.fitting import shares_outside
+from traxel.models.world.own import as_world_model
+from traxel.models.world.own_network import OwnNetwork
 from traxel.models.world.ranges import Spaces, fixed_entries
 from traxel.models.world.torso import has_given_range, spaces_of
 from traxel.models.world.world_model import WorldModel
@@ -66,7 +68,9 @@ class Windows(Described):
         return made
 
     def completed(self, module: Any) -> Any:
-        return module.suited_to(self.episodes.spaces, self[2].shape[1]) if isinstance(module, WorldModel) else module
+        if not isinstance(module, WorldModel) and _is_for_own_loss(module, take(self[0], slice(1))):
+            return module
+        return as_world_model(module).suited_to(self.episodes.spaces, self[2].shape[1])
 
     def fitted(self, module: Any, model_state: Tree) -> Tree:
         if not isinstance(module, WorldModel):
@@ -77,6 +81,17 @@ class Windows(Described):
         _check_chosen_ranges(module, episodes.observations)
         before, after = take(episodes.observations, steps - 1), take(episodes.observations, steps)
         return module.fitted_state(model_state, before, episodes.actions[steps], episodes.outcomes[steps, 0], after)
+
+
+def _is_for_own_loss(module: Any, inputs: Tree) -> bool:
+    """A network that takes the raw arrays, and predicts no 'change', is trained as it is."""
+    if not isinstance(inputs["observations"], np.ndarray):
+        return False
+    try:
+        outputs = OwnNetwork(module).output_shapes(inputs)
+    except UsageError:
+        return False
+    return not isinstance(outputs, Mapping) or "change" not in outputs
 
 
 def _check_chosen_ranges(module: WorldModel, observations: Tree) -> None:

@@ -5,7 +5,6 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import jax
@@ -22,6 +21,7 @@ from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.rl.networks.distributions import Distribution, distribution_for
+from traxel.rl.replay.settings import DatasetLike
 from traxel.rl.replay.transitions import Transitions, take
 from traxel.rl.types import Action, Actor
 from traxel.settings import checks, signatures
@@ -61,20 +61,23 @@ class WindowSettings(Settings):
 @typed_as(signatures.episode_inputs)
 @flat_settings
 def episode_inputs(
-    dataset: PathLike | None = None,
+    dataset: PathLike | DatasetLike | None = None,
     env_name: Any = None,
     n_steps: int | None = None,
     env_kwargs: Any = None,
     *,
     cutting: WindowSettings,
 ) -> Inputs:
-    """Takes a dataset as offline RL does; or plays `n_steps` (10,000) with an untrained policy in an environment."""
-    if (dataset is None) == (env_name is None) or (dataset is not None and (n_steps, env_kwargs) != (None, None)):
-        raise UsageError(
-            "episode_inputs takes either a dataset, or an env_name with n_steps and env_kwargs. Set the others to None."
-        )
+    """Takes a dataset as offline RL does; or plays `n_steps` (10,000) with an untrained policy in an environment.
+
+    Beside a dataset, the environment only gives the spaces, which bare arrays do not say.
+    """
+    if env_name is None and (dataset is None or env_kwargs is not None):
+        raise UsageError("episode_inputs needs a dataset or an env_name, and env_kwargs needs an env_name. Give one.")
     if dataset is not None:
-        return _as_inputs(*_read(checks.local_path("dataset", dataset)), cutting)
+        if n_steps is not None:
+            raise UsageError("n_steps would be ignored, because nothing is played beside a dataset. Set it to None.")
+        return _as_inputs(*_read(dataset, env_name, env_kwargs), cutting)
     n_steps = checks.check_count("n_steps", _DEFAULT_N_STEPS if n_steps is None else n_steps)
     return _as_inputs(*_play(env_name, env_kwargs, n_steps, cutting.seed), cutting)
 
@@ -149,8 +152,13 @@ def _cut(episode: Transitions, n_parts: int, window: int) -> list[Transitions]:
     return [take(episode, slice(start, end + 1)) for start, end in itertools.pairwise(ends)]
 
 
-def _read(path: Path) -> tuple[Spaces, list[Transitions]]:
-    dataset = open_dataset(path)
+def _read(source: Any, env_name: Any, env_kwargs: Any) -> tuple[Spaces, list[Transitions]]:
+    dataset = open_dataset(source)
+    if env_name is not None:
+        env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
+        if isinstance(env, EnvGroup):
+            env.close()
+        dataset.adopt_spaces(env.observation_space, env.action_space)
     spaces = as_spaces(dataset.observation_space, dataset.action_space)
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
     actions = np.asarray(

@@ -47,8 +47,8 @@ class TrainedWorldModel(TrainedModel):
       observation_space, action_space: Gymnasium's.
     """
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__(checkpoint)
+    def __init__(self, checkpoint: Checkpoint, model: Any = None) -> None:
+        super().__init__(checkpoint, model)
         self.observation_space, self.action_space = (value_range.space() for value_range in self._module.spaces)
         self._imagine = jax.jit(self._imagine_purely)
 
@@ -127,9 +127,9 @@ class TrainedWorldModel(TrainedModel):
         return imagined.observation, imagined.reward, jax.nn.sigmoid(imagined.termination_logit), imagined.disagreement
 
 
-def load_world_model(path: PathLike, *, step: int | str = "latest") -> TrainedWorldModel:
+def load_world_model(path: PathLike, model: Any = None, *, step: int | str = "latest") -> TrainedWorldModel:
     """Returns the world model of a supervised run, or of SimPLe's. The arguments are those of `load_model`."""
-    return TrainedWorldModel(read_world_model(path, step))
+    return TrainedWorldModel(read_world_model(path, step), model)
 
 
 def _checked(name: str, values: Tree, value_range: Range, n_leading_axes: int) -> Tree:

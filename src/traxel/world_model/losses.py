@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
+from traxel.models.world.protocol import PROTOCOL
 from traxel.supervised import binary_cross_entropy
 
 Outputs = Mapping[str, Array]
@@ -55,5 +56,6 @@ def _by_member(outputs: Outputs, name: str) -> Float[Array, "batch time members"
 
 def _part(outputs: Outputs, name: str) -> PerStep:
     if not isinstance(outputs, Mapping) or name not in outputs:
-        raise UsageError(f"The model gives no {name}. This loss is for SerializedModel and MLPWorldModel.")
+        given = f"the keys {list(outputs)}" if isinstance(outputs, Mapping) else "no dict"
+        raise UsageError(f"The model gives {given}, and this loss needs a world model's {name}. {PROTOCOL}")
     return outputs[name]

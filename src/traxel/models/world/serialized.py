@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,11 @@ from traxel.models.adapters import instantiate
 from traxel.models.language_model import Embedding
 from traxel.models.model import Tree
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
+from traxel.models.world.own_network import OwnNetwork
 from traxel.models.world.ranges import check_spaces
-from traxel.models.world.serializer import interleave, serializer_for
-from traxel.models.world.torso import FITTED, OptionalSpaces, Ranges, Torso, declare_ranges, serializers_of
+from traxel.models.world.serializer import interleave
+from traxel.models.world.symbols import LogitsTorso, SymbolTorso, check_is_causal, count_tokens, vocab_size_of
+from traxel.models.world.torso import FITTED, OptionalSpaces, Ranges, declare_ranges, spaces_of
 from traxel.models.world.world_model import Imagined, Steps, WorldModel
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
@@ -31,7 +33,7 @@ _N_SMOOTH_STRETCHES = 10
 _OWN_SHARE = 0.15  # Choices share the symbols, and must be told apart.
 
 
-class SerializedPolicy(TransformerDecoder, Torso):
+class SerializedPolicy(TransformerDecoder, SymbolTorso):
     """A policy's body that reads the latest observations and actions as symbols. It takes `Steps`.
 
     Attributes:
@@ -70,32 +72,6 @@ class SerializedPolicy(TransformerDecoder, Torso):
         marks = _MARK_SIZE * jax.random.normal(key, (self.n_tokens(2) - self.n_tokens(1), self.d_model))
         return super()._first_positions(key) + marks[np.arange(self.max_len) % len(marks)]
 
-    def serializers(self) -> list[Any]:
-        return serializers_of(self, self.vocab_size, self.precision)
-
-    def symbols(self, observations: Tree, actions: Array) -> tuple[Array, Array]:
-        for_observations, for_actions = self.serializers()
-        return for_observations.serialize(observations), for_actions.serialize(actions)
-
-    def tokens(self, steps: Steps) -> tuple[Int[Array, "batch tokens"], Int[Array, " batch"]]:
-        """Also returns how many of each row count."""
-        observations, actions = self.symbols(*steps.from_the_start()[:2])
-        return interleave(actions, observations), self.n_tokens(steps.n_real)
-
-    @linen.nowrap
-    def n_tokens(self, n_steps: Any) -> Any:
-        for_observation, for_action = (
-            serializer_for(x, self.vocab_size, self.precision).representation_length for x in self.spaces
-        )
-        return 1 + n_steps * (for_observation + for_action) - for_action
-
-    def read(self, steps: Steps) -> tuple[Float[Array, "batch tokens d_model"], Cache]:
-        """Fills a cache with the steps."""
-        tokens, n_tokens = self.tokens(steps)
-        hidden, cache = self.extend(tokens, self.start(*tokens.shape))
-        assert cache
-        return hidden, cache._replace(length=n_tokens)
-
     def read_step(
         self, layers: Tree, n_before: Int[Array, " batch"], action: Array, observation: Tree
     ) -> tuple[Features, Tree]:
@@ -110,17 +86,17 @@ class SerializedPolicy(TransformerDecoder, Torso):
         return pick(hidden, jnp.where(is_first, observed.shape[1], as_later.shape[1] - 1)), cache.layers
 
 
-def _check_language_model(name: str, value: Any) -> TransformerLM:
-    if not isinstance(model := instantiate(name, value), TransformerLM):
-        raise UsageError(f"{name} must be a TransformerLM, but is a {type(model).__name__}. In gin: @TransformerLM.")
-    return model
+def _check_language_model(name: str, value: Any) -> TransformerLM | OwnNetwork:
+    model = value if isinstance(value, OwnNetwork) else instantiate(name, value)
+    return model if isinstance(model, TransformerLM | OwnNetwork) else OwnNetwork(model)
 
 
 class SerializedModel(WorldModel):
     """Predicts each observation symbol by symbol, and from its last symbol the reward and the termination.
 
     Attributes:
-      seq_model: The `TransformerLM`, whose `vocab_size` is the digits' base.
+      seq_model: A language model, whose vocabulary is the digits' base. Only a `TransformerLM` has a cache, and a
+        torso for a policy.
       precision: Digits for each element of a Box.
       significance_decay: Each digit counts this much less in the loss than the one before it.
     """
@@ -130,16 +106,40 @@ class SerializedModel(WorldModel):
     significance_decay: Fraction = 0.7
 
     def setup(self) -> None:
-        self.torso = self.body()
-        self.head = linen.Dense(self.seq_model.vocab_size, kernel_init=_smooth_columns)
+        if isinstance(self.seq_model, OwnNetwork):
+            vocab_size = vocab_size_of(self.seq_model, self._blank_tokens(self.window or 2))
+            self.torso: Any = LogitsTorso(self.seq_model, vocab_size, self.precision, **self.torso_arguments)
+            self.head: Any = lambda logits: logits
+        else:
+            self.torso = self.body()
+            self.head = linen.Dense(self.seq_model.vocab_size, kernel_init=_smooth_columns)
         if self.predicts_outcomes:
             self.outcome_head = linen.Dense(2)
             self.variable(FITTED, "reward", jnp.arange, 2.0)
 
     @linen.nowrap
-    def body(self) -> SerializedPolicy:
+    def body(self) -> SerializedPolicy | None:
+        if isinstance(self.seq_model, OwnNetwork):
+            return None
         sizes = arguments_of(self.seq_model)
         return SerializedPolicy(**sizes, precision=self.precision, **self.torso_arguments, parent=None)
+
+    @linen.nowrap
+    def suited_to(self, spaces: Any, window: int) -> Self:
+        suited = super().suited_to(spaces, window)
+        if isinstance(self.seq_model, OwnNetwork) and self.window is None:
+            tokens = suited.network_inputs(suited.blank_inputs())
+            vocab_size_of(self.seq_model, tokens)
+            check_is_causal(self.seq_model, tokens.shape[1])
+        return suited
+
+    @linen.nowrap
+    def network_inputs(self, inputs: Tree) -> Tree:
+        return self._blank_tokens(self._steps_in(inputs)[1].shape[1])
+
+    @linen.nowrap
+    def _blank_tokens(self, n_steps: int) -> Any:
+        return np.zeros((1, count_tokens(spaces_of(self), self.precision, n_steps)), np.int32)
 
     @property
     def history_length(self) -> int:

@@ -26,10 +26,10 @@ Ranges = Annotated[Any, check_ranges]
 OptionalSpaces = Annotated[Any, check_spaces]
 
 
-class Torso:
-    """A mixin for a linen module that takes raw observations, and calls `declare_ranges` in its `setup`.
+class Torso(linen.Module):
+    """A network that takes raw observations, and calls `declare_ranges` in its `setup`.
 
-    The module has the fields `observation_range`, `action_range` and `spaces`.
+    A subclass has the fields `observation_range`, `action_range` and `spaces`, after its own.
 
     Attributes:
       architecture: The plain network that a policy's `model` may be, to give this torso's sizes alone.
@@ -46,7 +46,7 @@ class Torso:
         return 1
 
     def fitted(self, name: str) -> Any:
-        return self.get_variable(FITTED, name)  # type: ignore[attr-defined]
+        return self.get_variable(FITTED, name)
 
     def serializers(self) -> list[Any]:
         """Returns those of observations and of actions, whose `features` scale them. It must be bound."""

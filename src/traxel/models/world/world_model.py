@@ -19,6 +19,10 @@ from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
 from traxel.models.world.torso import EXCEEDS, FITTED, MOMENTS, OptionalSpaces, Ranges, check_activations, spaces_of
 from traxel.settings.checks import OptionalCount
 
+OF_THE_SAME_SPACES = (
+    "Use a model of this environment. Bare arrays do not say their spaces: beside those, give episode_inputs env_name."
+)
+
 
 class Steps(NamedTuple):
     """The latest steps of a batch of episodes, [batch, time, ...], of which only the last `n_real` count.
@@ -142,13 +146,13 @@ class WorldModel(StockNetwork):
     def suited_to(self, spaces: Any, window: int) -> Self:
         given = as_spaces(*spaces)
         if self.spaces is not None and (problem := misfit(self.spaces, given)):
-            raise UsageError(f"{type(self).__name__} does not fit the data: it {problem}. Give it other data.")
+            raise UsageError(f"{type(self).__name__} does not fit the data: it {problem}. {OF_THE_SAME_SPACES}")
         if self.window not in (None, window):
             raise UsageError(
                 f"{type(self).__name__}.window is {self.window}, and the data's is {window}. Leave it out."
             )
         suited = self.clone(spaces=self.spaces or given, window=window)
-        if body := suited.body():
+        if (body := suited.body()) is not None:
             check_activations(body)
         return suited
 
@@ -226,11 +230,17 @@ def _after_first(values: Array, first: float) -> Array:
 
 
 def misfit(own: Spaces, other: Spaces) -> str | None:
-    """Shows both sides if they differ. The bounds of a Box observation may."""
-    if (_form(own.observation), own.action) == (_form(other.observation), other.action):
+    """Shows both sides if they differ. The bounds of a Box may, as long as the other has all the model's actions."""
+    if list(map(_form, own)) == list(map(_form, other)) and _lies_within(own.action, other.action):
         return None
     (observed, acted), (seen, taken) = ([value_range.space() for value_range in each] for each in (own, other))
     return f"observes {observed} and acts in {acted}, but here they are {seen} and {taken}"
+
+
+def _lies_within(inner: Range, outer: Range) -> bool:
+    """Bounds that were inferred from logged values do, of the environment's."""
+    (low, high), (lowest, highest) = (np.array([each.low, each.high], np.float32) for each in (inner, outer))
+    return bool((low >= lowest).all() and (high <= highest).all())
 
 
 def _form(value_range: Range) -> Any:

@@ -18,7 +18,7 @@ from traxel.models.names import names_of
 from traxel.models.nature_cnn import LEAST_LARGE_SIDE, cnn_for
 from traxel.models.world.ranges import as_spaces
 from traxel.models.world.torso import Torso, check_activations, spaces_of
-from traxel.models.world.world_model import misfit
+from traxel.models.world.world_model import OF_THE_SAME_SPACES, misfit
 from traxel.rl import masks
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.networks.features import Encoder, RawEncoder, StepEncoder
@@ -111,9 +111,7 @@ def _suited(
         raise UsageError(f"normalize_observations would be ignored: {name} scales them by its ranges. Leave it out.")
     if module.spaces is not None:
         if problem := misfit(module.spaces, spaces):
-            raise UsageError(
-                f"The {'world model' if has_world_model else name} {problem}. Use one of this environment."
-            )
+            raise UsageError(f"The {'world model' if has_world_model else name} {problem}. {OF_THE_SAME_SPACES}")
         return module
     module = module.clone(spaces=spaces)
     for kind, value_range in spaces_of(module)._asdict().items():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.inference.network_specs import rebuild_module
+from traxel.inference.network_specs import NeedsModelError, rebuild_module
 from traxel.inference.world_models import read_world_model
 from traxel.models import SerializedPolicy
 from traxel.models.adapters import instantiate
@@ -28,10 +28,17 @@ _SETTING = "init_policy_from_world_model_output_dir"
 _MUST_MATCH = ("vocab_size", "precision", "n_heads", "ff_activation", "activation_fn", "out_activation")
 
 
+class _OwnBody(BodySettings):
+    """Those of a policy that takes nothing from its world model's torso, not even the ranges."""
+
+
 def with_world_models_body(
     given: BodySettings, own_runs: Sequence[Path | None], is_imagined: bool = False
 ) -> BodySettings:
-    """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint."""
+    """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint.
+
+    A policy that `is_imagined` trains inside the model, and so has a use for it even with a body of its own.
+    """
     path = given.init_policy_from_world_model_output_dir
     if given.freeze_world_model_towers and (path is None or given.world_model_towers == "none"):
         raise UsageError(f"freeze_world_model_towers would be ignored, since no body is copied. See {_SETTING}.")
@@ -39,12 +46,14 @@ def with_world_models_body(
         if given.world_model_towers != BodySettings.world_model_towers:
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
         return given
-    if is_imagined and given.world_model_towers == "none" and given.model is not None:
-        return given
     own = None if given.model is None else instantiate("model", given.model)
-    if checkpoint := _own_record(own_runs):
-        if not checkpoint.settings[_SETTING]:
-            raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
+    checkpoint = _own_record(own_runs)
+    if checkpoint and not checkpoint.settings[_SETTING]:
+        raise UsageError(f"{_SETTING} only starts a new run, and this one began without. Choose a new output_dir.")
+    towers = checkpoint.settings["world_model_towers"] if checkpoint else given.world_model_towers
+    if is_imagined and own is not None and towers == "none":
+        return _with_own_body(given)
+    if checkpoint:
         network, window = checkpoint.network_spec["network"], checkpoint.network_spec["len_history_for_policy"]
         stored = rebuild_module(network.get("body", network))
     elif holds_trax_checkpoint(path):
@@ -52,8 +61,14 @@ def with_world_models_body(
             raise UsageError(f"{path} is Trax's, and does not say its architecture. Make model a SerializedPolicy.")
         return given
     else:
-        world_model = rebuild_module(read_world_model(path).network_spec["network"])
-        stored, window = _without_dropout(world_model.body()), world_model.history_length
+        stored, window = _torso_in(path)
+    if not isinstance(stored, Torso):
+        if is_imagined:
+            return _with_own_body(given)
+        raise UsageError(
+            f"The world model in {path} has no torso that a policy's body could start from. Set n_imagined_steps, to "
+            "train the policy inside it; or let a network of your own return 'features'."
+        )
     model = stored if own is None else _completed(own, stored)
     return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
 
@@ -62,7 +77,7 @@ def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     """Every tower gets the fitted ranges, which belong to the serializers."""
     path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
     assert path is not None
-    if not isinstance(network.settings.model, Torso):  # The policy only imagines in the model.
+    if isinstance(network.settings, _OwnBody):
         return learner
     checkpoint: Checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
     torso, ranges = under("torso", checkpoint.weights), under(f"{FITTED}/torso", checkpoint.model_state)
@@ -96,9 +111,27 @@ def _own_record(own_runs: Sequence[Path | None]) -> Checkpoint | None:
     return None
 
 
-def _without_dropout(body: Any) -> Any:
-    """It would make learning differ from acting."""
-    return body.clone(dropout=0) if "dropout" in arguments_of(body) else body
+def _torso_in(path: Path) -> tuple[Any, int | None]:
+    """Returns it without dropout, which would make learning differ from acting, and the history that it should see."""
+    try:
+        world_model = rebuild_module(read_world_model(path).network_spec["network"])
+    except NeedsModelError as error:
+        raise UsageError(
+            f"A policy cannot start from the world model in {path}, which opens only with its source. Train one that "
+            "JAX can export; or load it with load_world_model(path, model), and train in its as_env."
+        ) from error
+    if (body := world_model.body()) is None:
+        return None, None
+    return body.clone(dropout=0) if "dropout" in arguments_of(body) else body, world_model.history_length
+
+
+def _with_own_body(given: BodySettings) -> BodySettings:
+    if given.world_model_towers in ("policy", "value") or given.freeze_world_model_towers:
+        raise UsageError(
+            "world_model_towers and freeze_world_model_towers would be ignored, since no body is copied from this "
+            "world model. Leave them out."
+        )
+    return dataclasses.replace(_OwnBody(**arguments_of(given)), world_model_towers="none")
 
 
 def _completed(own: Any, stored: Any) -> Any:

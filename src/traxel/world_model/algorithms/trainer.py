@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from traxel.errors import UsageError
 from traxel.models.adapters import instantiate
+from traxel.models.world.own import as_world_model
 from traxel.models.world.world_model import WorldModel
 from traxel.rl import masks
 from traxel.rl.phases.phase import Phase
@@ -58,7 +59,7 @@ class ModelBasedTrainer(PolicyBasedTrainer):
             raise UsageError(f"{name}'s world model predicts no action masks. Leave action_masks out, or use PPO.")
         if problem.body.memory:
             raise UsageError(f"memory is for PPO: {name}'s rollouts start with nothing to recall. Leave it out.")
-        module = default if given.world_model is None else instantiate("world_model", given.world_model)
+        module = default if given.world_model is None else as_world_model(instantiate("world_model", given.world_model))
         window = given.window or module.default_window
         self._module = module.suited_to((problem.observation_space, problem.action_space), window)
         self._shared.imagination.simulation.check_fits(self._module)

@@ -1,0 +1,43 @@
+"""World models of episodes that the user has logged as arrays."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tests.support.runs import small_ppo
+from traxel import UsageError, models, supervised, world_model
+
+
+def logged(n_elements, actions):
+    observations = np.linspace(-0.1, 0.1, 21 * n_elements, dtype=np.float32).reshape(21, n_elements)
+    steps = {"rewards": np.arange(20.0), "terminals": np.arange(20) % 5 == 4, "actions": actions}
+    return steps | {"observations": observations[:-1], "next_observations": observations[1:]}
+
+
+def test_arrays_and_their_file_give_the_logged_steps(tmp_path):
+    arrays = logged(3, np.linspace(-0.5, 0.25, 20)[:, None])
+    np.savez(tmp_path / "log.npz", **arrays)
+    for dataset in (arrays, tmp_path / "log.npz"):
+        inputs, targets, mask = world_model.episode_inputs(dataset, window=2, eval_fraction=0).train_data
+        rows = np.flatnonzero(mask[:, 1])
+        rows = rows[np.argsort(targets[rows, 1, 0])]
+        np.testing.assert_array_equal(inputs["observations"][rows, 1], arrays["next_observations"])
+        np.testing.assert_allclose(inputs["actions"][rows, 1], arrays["actions"], atol=1e-6)
+        np.testing.assert_array_equal(targets[rows, 1, 1], arrays["terminals"])
+
+
+def start_a_policy(folder, env, inputs):
+    supervised.train(folder, models.MLPWorldModel((4,)), inputs, loss_fn=world_model.world_model_loss, steps=1)
+    with small_ppo(env, model=None, init_policy_from_world_model_output_dir=folder) as ppo:
+        return ppo._solution.network.settings.model.spaces.action.space()
+
+
+@pytest.mark.slow
+def test_inferred_spaces_fit_the_environment_or_ask_for_its_name(tmp_path):
+    narrow = world_model.episode_inputs(logged(3, np.linspace(-0.5, 0.25, 20)[:, None]), window=2)
+    assert start_a_policy(tmp_path / "narrow", "Pendulum-v1", narrow) == spaces.Box(-0.5, 0.25)
+    never_right = logged(2, np.arange(20) % 2)
+    with pytest.raises(UsageError, match=r"acts in Discrete\(2\), .* give episode_inputs env_name"):
+        start_a_policy(tmp_path / "bare", "MountainCar-v0", world_model.episode_inputs(never_right, window=2))
+    told = world_model.episode_inputs(never_right, "MountainCar-v0", window=2)
+    assert start_a_policy(tmp_path / "told", "MountainCar-v0", told) == spaces.Discrete(3)
