@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import pytest
 
-from traxel.rl.envs.jax.classic_control import find_port
+from traxel.rl.envs.jax.ports import find_port
 
 IDS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"]
 pytestmark = pytest.mark.smoke

@@ -161,7 +161,7 @@ class SavedRun:
 
 def _is_stock_env(env_id: str) -> bool:
     entry_point = getattr(gymnasium.registry.get(env_id), "entry_point", None)
-    return is_atari(env_id) or is_gymnax(env_id) or str(entry_point).startswith("gymnasium.")
+    return is_atari(env_id) or is_gymnax(env_id) or str(entry_point).startswith(("gymnasium.", "traxel."))
 
 
 def _id_or_class(name: str) -> Any:

@@ -13,14 +13,14 @@ from gymnasium.vector import VectorEnv
 from traxel.errors import UsageError, install_hint, suggest, summarize
 from traxel.imports import import_env_module
 from traxel.rl.envs.arguments import check_env_kwargs, fail_to_make, with_secrets
-from traxel.rl.envs.host import atari
+from traxel.rl.envs.host import atari, catch
 from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.host.workers import WorkerEnvs
 from traxel.rl.envs.jax import adapted, compiled
-from traxel.rl.envs.jax.classic_control import PORT_NAMES, find_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
 from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
+from traxel.rl.envs.jax.ports import PORT_NAMES, find_port
 from traxel.rl.envs.reading import LogInfo, Reading, check_log_info
 from traxel.rl.masks import unmasked_space
 from traxel.rl.spaces import check_spaces
@@ -38,6 +38,8 @@ MAX_N_WORKERS = 1 << 10
 _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
 _NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
 _NOTHING_ELSE = Reading()
+
+gymnasium.register(catch.ENV_ID, catch.ENTRY_POINT)
 
 
 @dataclasses.dataclass(frozen=True)

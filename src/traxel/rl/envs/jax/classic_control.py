@@ -1,7 +1,6 @@
 """JAX ports of Gymnasium's classic-control environments. Each state is Gymnasium's `state` vector."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
-from traxel.rl.envs.jax.originals import is_original
 
 
 def _box(high: list[float], low: list[float] | None = None) -> spaces.Box:
@@ -155,29 +153,3 @@ class Pendulum(CompiledEnv):
     @staticmethod
     def _observe(state: Array) -> Array:
         return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
-
-
-_PORTS: dict[str, type[CompiledEnv]] = {
-    "gymnasium.envs.classic_control.acrobot:AcrobotEnv": Acrobot,
-    "gymnasium.envs.classic_control.cartpole:CartPoleEnv": CartPole,
-    "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv": MountainCarContinuous,
-    "gymnasium.envs.classic_control.mountain_car:MountainCarEnv": MountainCar,
-    "gymnasium.envs.classic_control.pendulum:PendulumEnv": Pendulum,
-}
-PORT_NAMES = ", ".join(port.__name__ for port in _PORTS.values())
-
-
-def is_port(env: CompiledEnv) -> bool:
-    return type(env) in _PORTS.values()
-
-
-def find_port(env: Any) -> CompiledEnv | None:
-    """Goes by entry point and not by id, so that an id registered anew never gets the wrong port."""
-    spec = env.spec
-    if spec.entry_point not in _PORTS or spec.kwargs or spec.additional_wrappers:
-        return None
-    if not is_original(type(env.unwrapped), spec.entry_point):
-        return None
-    port = _PORTS[spec.entry_point]()
-    port.max_episode_steps = spec.max_episode_steps
-    return port

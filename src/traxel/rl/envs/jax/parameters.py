@@ -20,8 +20,8 @@ from traxel.errors import RunError, UsageError, summarize
 from traxel.models.model import Tree
 from traxel.rl.envs import calls, plain_data
 from traxel.rl.envs.jax.adapted import AdaptedEnv, as_made
-from traxel.rl.envs.jax.classic_control import is_port
 from traxel.rl.envs.jax.compiled import CompiledEnv, trace_step
+from traxel.rl.envs.jax.ports import is_port
 from traxel.secrets import redact_text
 from traxel.trainer.named_arrays import NamedArrays
 
