@@ -18,7 +18,7 @@ from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, control_factor
 from traxel.world_model.algorithms import learning, phases
 from traxel.world_model.algorithms.mbpo import simulation as mbpo
 from traxel.world_model.algorithms.simple import simulation as simple
-from traxel.world_model.evaluation import no_change_error, prediction_error
+from traxel.world_model.error_table import disagreement, no_change_error, prediction_error
 
 PAGE = REPOSITORY / "docs" / "tensorboard.md"
 HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
@@ -41,7 +41,11 @@ SECTIONS = [
     ("SAC", "Losses, values and entropies are means over the epoch's updates.", sac.METRICS),
     ("AWR", "", awr.METRICS),
     ("Behaviour cloning", "", cloning.METRICS),
-    ("World models", "", [prediction_error("<C>", "<H>"), no_change_error("<C>", "<H>")]),
+    (
+        "World models",
+        "Each array of a Dict or Tuple observation has both errors too, with `/<path>` after the tag.",
+        [metric("<C>", "<H>") for metric in (prediction_error, no_change_error, disagreement)],
+    ),
     (
         "Start in imagination",
         "These go by the imagined step.",

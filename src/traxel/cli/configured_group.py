@@ -113,7 +113,7 @@ class ConfiguredGroup(GroupTraining):
             self._unwritten_config = None
 
     def _on_ended(self, name: str, trainer: Trainer) -> None:
-        self._metrics[name] = dict(terminal.headline_metrics(trainer))
+        self._metrics[name] = terminal.final_scores(trainer)
 
     def _on_all_ended(self) -> None:
         terminal.show_group_summary(self._folder, self.group, self._metrics, time.monotonic() - self._start_time)

@@ -12,12 +12,13 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from traxel.cli.printing import show, show_table
+from traxel.cli.printing import show, show_table, show_text
 from traxel.results.groups import Group, estimates_by_point
 from traxel.rl import PolicyBasedTrainer
 from traxel.supervised import Loop
 from traxel.trainer import History, Trainer
 from traxel.trainer.tracking.curves import EVAL, LOSS, RETURN, Curve, evaluated_curves, kind_of
+from traxel.world_model.error_table import ErrorTable
 
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LINES = 5.0
@@ -91,10 +92,22 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     if trainer.settings["should_write_summaries"]:
         rows.append(("curves", f"tensorboard --logdir {shlex.quote(str(trainer.output_dir))}"))
     show_table(rows, f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
+    step, errors = ErrorTable.last_in(trainer.history)
+    show_errors(errors, step)
+
+
+def show_errors(errors: ErrorTable, step: int) -> None:
+    if errors:
+        show_text("")
+        show_table(errors.cells(), f"Mean squared error at step {step:,}. A ratio below 1 beats predicting no change.")
+
+
+def final_scores(trainer: Trainer) -> dict[str, float]:
+    return dict(headline_metrics(trainer)) | ErrorTable.last_in(trainer.history)[1].scores()
 
 
 def show_group_summary(folder: Path, group: Group, scores: Mapping[str, Mapping[str, float]], seconds: float) -> None:
-    """Takes the `headline_metrics` of the runs that have ended, by folder."""
+    """Takes the `final_scores` of the runs that have ended, by folder."""
     seeds = f"{group.first_seed} to {group.first_seed + group.n_seeds - 1}"
     title = f"Finished seeds {seeds} in {_duration(seconds)}. `traxel plot` draws {folder}."
     show_estimates(estimates_by_point(group, scores), title)

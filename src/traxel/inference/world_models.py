@@ -11,6 +11,12 @@ from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.named_arrays import under
 
 
+def is_world_model(checkpoint: Checkpoint) -> bool:
+    """Whether the run's own network is one."""
+    spec = checkpoint.network_spec
+    return spec["kind"] == "model" and issubclass(KNOWN_NETWORKS.get(spec["network"].get("name"), object), WorldModel)
+
+
 def read_world_model(path: PathLike, step: int | str = "latest") -> Checkpoint:
     """Returns it as a supervised run's record, even if it is a component of a run of SimPLe or MBPO."""
     checkpoint = find_weights(path, step)
@@ -26,8 +32,8 @@ def read_world_model(path: PathLike, step: int | str = "latest") -> Checkpoint:
             raise UsageError(f"The run in {path} has not saved a world model yet. Let it train.")
         arrays = {section: under(section, component) for section in ("weights", "model_state")}
         return checkpoint.replace(**arrays, network_spec=spec)
-    name = checkpoint.network_spec["network"].get("name", "network of your own")
-    if checkpoint.network_spec["kind"] != "model" or not issubclass(KNOWN_NETWORKS.get(name, object), WorldModel):
+    if not is_world_model(checkpoint):
+        name = checkpoint.network_spec["network"].get("name", "network of your own")
         what = "a policy" if checkpoint.network_spec["kind"] == "policy" else f"a {name}"
         raise UsageError(f"{path} holds {what}, and no world model. Give a run that trained one on episode_inputs.")
     return checkpoint

@@ -10,6 +10,7 @@ from traxel.models.rnn import RNNLM
 from traxel.models.transformer import TransformerDecoder, TransformerLM
 from traxel.models.wide_resnet import WideResnet
 from traxel.models.world.continuous import MLPWorldModel, ScaledMLP
+from traxel.models.world.pixels import PixelEncoder, PixelWorldModel
 from traxel.models.world.serialized import SerializedModel, SerializedPolicy, TimeSeriesModel
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "Model",
     "MultiInputCNN",
     "NatureCNN",
+    "PixelEncoder",
+    "PixelWorldModel",
     "ScaledMLP",
     "SerializedModel",
     "SerializedPolicy",

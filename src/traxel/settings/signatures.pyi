@@ -870,7 +870,7 @@ def train(
     inputs: Any = None,
     optimizer: Any = ...,
     lr_schedule_fn: Any = None,
-    loss_fn: Callable[..., Any] = ...,
+    loss_fn: Callable[..., Any] | None = None,
     metrics: Any = None,
     steps: int = 1000,
     *,

@@ -17,6 +17,7 @@ from traxel.seeds import KeyData
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.data.sources.column_order import in_order
@@ -176,6 +177,11 @@ class Loop(Trainer):
                 EPOCH_SECONDS,
             ],
             eval_curves=curves,
+            default_callbacks=[
+                callback
+                for task in self.eval_tasks
+                for callback in description_of(task.labeled_data).default_callbacks(self.model, task)
+            ],
             why_no_evaluation=None if curves else "There is nothing to evaluate. Give the loop an EvalTask.",
         )
 

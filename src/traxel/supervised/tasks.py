@@ -10,7 +10,8 @@ import optax
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
-from traxel.supervised.metrics import MetricFn, bare, cross_entropy
+from traxel.supervised.data.described import description_of
+from traxel.supervised.metrics import MetricFn, bare
 from traxel.trainer.schedules.scheduled import OptionalSchedulable
 from traxel.trainer.storage import layout
 from traxel.trainer.tracking.summaries import is_subfolder
@@ -77,7 +78,8 @@ class TrainTask(UpdateSettings):
 
     Attributes:
       labeled_data: A `Pipeline`, or its bare source.
-      loss_fn: Maps (outputs, targets) to a loss for each example or token.
+      loss_fn: Maps (outputs, targets) to a loss for each example or token. The default is `cross_entropy`, and
+        for a world model's data `world_model_loss`.
       optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
       learning_rate: A number, or a schedule over updates. The default is 0.001.
       batch_size: Examples in one update, over all devices.
@@ -85,11 +87,16 @@ class TrainTask(UpdateSettings):
     """
 
     labeled_data: Any
-    loss_fn: Annotated[MetricFn, _check_loss] = cross_entropy
+    loss_fn: Annotated[Any, checks.optional(_check_loss)] = None
     optimizer: Any = optax.adam
     learning_rate: OptionalSchedulable = None
     batch_size: Count = 32
     export_prefix: Prefix = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.loss_fn is None:
+            object.__setattr__(self, "loss_fn", description_of(self.labeled_data).default_loss())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,9 +11,10 @@ from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.constructors import check_takes, keywords_of
 from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_as
+from traxel.supervised.data.described import description_of
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
-from traxel.supervised.metrics import MetricFn, cross_entropy, default_metrics
+from traxel.supervised.metrics import MetricFn
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
 from traxel.supervised.timetable import TaskTimetable
 from traxel.trainer.callbacks.monitor import Monitor
@@ -32,7 +33,7 @@ def train(
     inputs: Any = None,
     optimizer: Any = optax.adam,
     lr_schedule_fn: Any = None,
-    loss_fn: MetricFn = cross_entropy,
+    loss_fn: MetricFn | None = None,
     metrics: Any = None,
     steps: int = 1000,
     *,
@@ -54,7 +55,7 @@ def train(
       optimizer: As in `TrainTask`.
       lr_schedule_fn: A number, a schedule, or a function of no arguments that returns either.
       loss_fn: As in `TrainTask`.
-      metrics: As in `EvalTask`. By default the loss, and with `cross_entropy` the accuracy too.
+      metrics: As in `EvalTask`. By default the loss, with a classifier's accuracy or the parts of a world model's loss.
       steps: The total of updates.
       trainer_class: `Loop` or a subclass, which gets the model and the tasks; or another subclass of `Trainer`,
         which gets `output_dir`. Either gets the settings that are given here, and keeps its own defaults for the rest.
@@ -106,7 +107,7 @@ def _tasks(
     inputs: Any,
     optimizer: Any,
     lr_schedule_fn: Any,
-    loss_fn: MetricFn,
+    loss_fn: MetricFn | None,
     metrics: Any,
     update: UpdateSettings,
 ) -> tuple[list[TrainTask], list[EvalTask]]:
@@ -120,7 +121,7 @@ def _tasks(
     tasks = [TrainTask(data.train_data, loss_fn, optimizer, rate, data.batch_size, **flat_values(update))]
     eval_tasks = []
     if data.eval_data is not None:
-        chosen = default_metrics(loss_fn) if metrics is None else metrics
+        chosen = description_of(data.eval_data).default_metrics(tasks[0].loss_fn) if metrics is None else metrics
         eval_tasks = [
             EvalTask(data.eval_data, chosen, data.eval_batch_size or EvalTask.batch_size, data.n_eval_batches)
         ]

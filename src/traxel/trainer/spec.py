@@ -68,6 +68,7 @@ class TrainerSpec:
       eval_curves: What its `measure` returns.
       why_no_evaluation: The error for a call of `evaluate` that has nothing to measure.
       callbacks: Those that its settings stand for.
+      default_callbacks: Each runs unless the user, or one before it, has one of its class. They keep no state.
       warm_start: Gives a new run its weights, in place of an `init_checkpoint`.
     """
 
@@ -82,4 +83,5 @@ class TrainerSpec:
     eval_curves: Sequence[Curve] = ()
     why_no_evaluation: str | None = None
     callbacks: Sequence[TrainingStepCallback] = ()
+    default_callbacks: Sequence[TrainingStepCallback] = ()
     warm_start: WarmStart | None = None

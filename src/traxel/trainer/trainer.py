@@ -117,12 +117,14 @@ class Trainer(abc.ABC):
         try:
             self._spec = spec = self._build_spec()
             self._callbacks.add_users(run.callbacks)
+            defaults = self._callbacks.add_defaults(spec.default_callbacks)
             self._callbacks.add([*spec.callbacks, MonitorCallback(self._monitor)])
             users = self._callbacks.named
             self._arguments = Arguments(self, spec.settings, spec.defaults, run, users.values())
             self.settings: dict[str, Any] = describe(self._arguments.values)
             declared = check_declared(self, self.declared_metrics)
-            declared += [metric for each in users.values() for metric in check_declared(each, each.declared_metrics)]
+            for each in [*users.values(), *defaults]:
+                declared += check_declared(each, each.declared_metrics)
             self._score_curves = ScoreCurves(spec.eval_curves, declared, run.saving)
             self.eval_curves = self._score_curves.curves
             self._controls = Controls(self._arguments.values, vars(self), self.eval_curves)

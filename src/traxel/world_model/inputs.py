@@ -33,7 +33,8 @@ from traxel.supervised.data.batch import to_numbers
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
-from traxel.world_model.episodes import Episodes, Windows
+from traxel.world_model.defaults import WorldModelData
+from traxel.world_model.episodes import Episodes
 
 logger = logging.getLogger(__name__)
 
@@ -129,7 +130,7 @@ def _as_inputs(spaces: Spaces, episodes: Sequence[Transitions], cutting: WindowS
         *(f"{n_steps:,}", f"{len(training + held_out):,}", unit, f"{len(held_out):,}"),
     )
     train_data, eval_data = (
-        Windows.of(Episodes.of(spaces, part), cutting.window) if part else None for part in (training, held_out)
+        WorldModelData.of(Episodes.of(spaces, part), cutting.window) if part else None for part in (training, held_out)
     )
     return Inputs(train_data, eval_data, cutting.batch_size)
 

@@ -1,5 +1,6 @@
 """A trained world model, loaded for use."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +17,17 @@ from traxel.rl.envs.simulated import Rule, SimulatedEnv, SimulationSettings, as_
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
+from traxel.supervised.data.described import description_of
 from traxel.supervised.trained.model import TrainedModel
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
+from traxel.world_model.episodes import Windows
+from traxel.world_model.error_table import ErrorTable
+from traxel.world_model.evaluation import recorded_settings
 from traxel.world_model.losses import world_model_loss
+from traxel.world_model.open_loop import OpenLoop, OpenLoopSettings
 from traxel.world_model.simulation import imagine_along
 
 
@@ -111,6 +118,41 @@ class TrainedWorldModel(TrainedModel):
         starts = _checked("first_observations", first_observations, self._module.spaces.observation, 1)
         draw_start = starting_among(self._module, jax.tree.map(jnp.asarray, starts))
         return SimulatedEnv(self._module, self._variables(), draw_start, settings, max_episode_steps)
+
+    def prediction_errors(
+        self,
+        inputs: Any,
+        *,
+        context_lengths: Any = None,
+        horizon_lengths: Any = None,
+        n_sequences: int | None = None,
+        temperature: float | None = None,
+    ) -> ErrorTable:
+        """Returns the error at each horizon beside that of predicting no change, as rows that print as a table.
+
+        Args:
+          inputs: What `episode_inputs` or `series_inputs` returns, for its held-out episodes; or its `train_data`.
+          context_lengths, horizon_lengths, n_sequences, temperature: As in `SerializedModelEvaluation`. By default
+            they are those of the run's own `srl_eval`, as far as these episodes reach.
+        """
+        data = description_of(inputs.eval_data if isinstance(inputs, Inputs) else inputs)
+        if not isinstance(data, Windows):
+            raise UsageError(
+                "A world model is measured on the held-out episodes of episode_inputs or series_inputs, and these "
+                "inputs have none. Give those, with an eval_fraction above 0."
+            )
+        model, episodes = self._module, data.episodes
+        model.suited_to(episodes.spaces, model.window)  # It refuses other spaces.
+        own = recorded_settings(self.settings) or OpenLoopSettings.default(model, episodes)
+        given = {
+            "context_lengths": context_lengths,
+            "horizon_lengths": horizon_lengths,
+            "n_sequences": n_sequences,
+            "temperature": temperature,
+        }
+        settings = dataclasses.replace(own.within(episodes), **{name: x for name, x in given.items() if x is not None})
+        open_loop = OpenLoop(model, episodes, settings)
+        return open_loop.run(self._variables(), self.settings["random_seed"], self.training_step)[0]
 
     def _stock_loss(self) -> Any:
         return world_model_loss

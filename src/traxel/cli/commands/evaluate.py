@@ -11,16 +11,20 @@ from traxel.cli.commands.saved_run import SavedRun
 from traxel.cli.gin_config import effects
 from traxel.cli.gin_config.errors import in_plain_words
 from traxel.cli.printing import keeping_stdout_clean, show_json, show_table, show_text
-from traxel.cli.terminal import show_estimates
+from traxel.cli.terminal import show_errors, show_estimates
 from traxel.errors import RunError, TraxelError, UsageError
+from traxel.inference.world_models import is_world_model
 from traxel.results.groups import Group, estimates_by_point, read_group
 from traxel.rl.evaluation.playing import PlaySettings, VideoSettings
 from traxel.settings.checks import path_or_url
 from traxel.supervised import EvalTask, Inputs
-from traxel.supervised.metrics import default_metrics
+from traxel.supervised.data.described import description_of
+from traxel.world_model import TrainedWorldModel
+from traxel.world_model.error_table import ErrorTable
 
 _PLAY_FLAGS = [field.name for group in (PlaySettings, VideoSettings) for field in dataclasses.fields(group)]
 _DATA_FLAGS = ["config_file", "config"]
+_ERRORS = "prediction_errors"
 
 
 def run_evaluate(flags: argparse.Namespace) -> None:
@@ -30,12 +34,13 @@ def run_evaluate(flags: argparse.Namespace) -> None:
         return
     result = _evaluate(place, flags)
     if flags.json:
-        show_json(result)
+        show_json(_as_plain(result))
     elif "returns" in result:
         _show_score(result, flags)
     else:
         rows = [(name, f"{value:.6g}") for name, value in result["metrics"].items()]
         show_table(rows, f"{flags.run} at step {result['step']:,}, on {result['n_examples']:,} examples")
+        show_errors(result.get(_ERRORS, ErrorTable()), result["step"])
 
 
 def run_record(flags: argparse.Namespace) -> None:
@@ -70,13 +75,10 @@ def _evaluate_group(folder: Path, group: Group, flags: argparse.Namespace) -> No
             failures[name] = error
     if not results:
         raise next(iter(failures.values()))
-    scores = {
-        name: {"mean return": result["mean"]} | _own_numbers(result) if "returns" in result else result["metrics"]
-        for name, result in results.items()
-    }
+    scores = {name: _scores_in(result) for name, result in results.items()}
     estimates = estimates_by_point(group, scores)
     if flags.json:
-        show_json({"members": results, "points": estimates})
+        show_json({"members": {name: _as_plain(result) for name, result in results.items()}, "points": estimates})
     else:
         rows = [
             (name, f"{results[name]['step']:,}", metric, f"{value:.6g}")
@@ -89,6 +91,18 @@ def _evaluate_group(folder: Path, group: Group, flags: argparse.Namespace) -> No
     if failures:
         listed = "".join(f"\n  {name}: {error}" for name, error in failures.items())
         raise RunError(f"{len(failures)} of the runs could not be scored, and are left out:{listed}")
+
+
+def _scores_in(result: dict[str, Any]) -> dict[str, float]:
+    if "returns" in result:
+        return {"mean return": result["mean"]} | _own_numbers(result)
+    return result["metrics"] | result.get(_ERRORS, ErrorTable()).scores()
+
+
+def _as_plain(result: dict[str, Any]) -> dict[str, Any]:
+    if _ERRORS not in result:
+        return result
+    return result | {_ERRORS: [row._asdict() | {"ratio": row.ratio} for row in result[_ERRORS]]}
 
 
 def _is_given(value: Any) -> bool:
@@ -122,9 +136,13 @@ def _measure(run: SavedRun) -> dict[str, Any]:
         )
     loss_fn, metrics = run.bound("loss_fn"), run.bound("metrics")
     if metrics is None and loss_fn is not None:
-        metrics = default_metrics(loss_fn)
-    batch_size = data.eval_batch_size or EvalTask.batch_size
-    return run.use(lambda model: model.measure(data.eval_data, metrics, batch_size, data.n_eval_batches))._asdict()
+        metrics = description_of(data.eval_data).default_metrics(loss_fn)
+    arguments = data.eval_data, metrics, data.eval_batch_size or EvalTask.batch_size, data.n_eval_batches
+    if not is_world_model(run.checkpoint):
+        return run.use(lambda model: model.measure(*arguments))._asdict()
+    model = TrainedWorldModel(run.checkpoint)
+    errors = model.prediction_errors(data)
+    return model.measure(*arguments)._asdict() | {_ERRORS: errors}
 
 
 def _own_numbers(result: dict[str, Any]) -> dict[str, float]:

@@ -166,9 +166,14 @@ class WorldModel(StockNetwork):
         self, state: Tree, observations: Tree, actions: Any, rewards: Any, next_observations: Tree
     ) -> Tree:
         """Takes transitions as NumPy arrays, and fills in those of the statistics that the model has declared."""
+        statistics = self.statistics(observations, actions, rewards, next_observations)
+        return state | {FITTED: jax.tree.map_with_path(lambda path, _: statistics[path[-1].key], state[FITTED])}
+
+    @linen.nowrap
+    def statistics(self, observations: Tree, actions: Any, rewards: Any, next_observations: Tree) -> dict[str, Any]:
         seen, acted = self.spaces
         both = jax.tree.map(lambda *parts: np.concatenate(parts), observations, next_observations)
-        statistics = {
+        return {
             "observation": fitting.range_of(both, seen),
             "action": fitting.range_of(actions, acted),
             EXCEEDS: fitting.bounds_exceeded(both, seen) & ~self.has_own_bounds[None],
@@ -176,7 +181,6 @@ class WorldModel(StockNetwork):
             "reward": np.array([rewards.mean(), rewards.std() if np.ptp(rewards) else 1], np.float32),
             "change": fitting.usual_change(observations, next_observations, seen),
         }
-        return state | {FITTED: jax.tree.map_with_path(lambda path, _: statistics[path[-1].key], state[FITTED])}
 
     @linen.nowrap
     def reward_scale(self, variables: Tree) -> Float[Array, ""]:

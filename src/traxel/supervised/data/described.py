@@ -1,12 +1,16 @@
 """Arrays that know more about their data than the numbers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from traxel.models.model import Tree
+from traxel.supervised.data.pipeline import Pipeline
+from traxel.supervised.metrics import MetricFn, cross_entropy, default_metrics
+from traxel.trainer.callbacks.callback import TrainingStepCallback
 
 
 class Described(tuple[Any, ...]):
-    """Plain `(inputs, targets[, weights])`, which can also fill in what a model leaves to its data.
+    """Plain `(inputs, targets[, weights])`, which can also fill in what a model or a run leaves to its data.
 
     Attributes:
       codec: What turned text into these tokens, if they are.
@@ -20,3 +24,19 @@ class Described(tuple[Any, ...]):
     def fitted(self, module: Any, model_state: Tree) -> Tree:
         """Returns the state that a new run starts from."""
         return model_state
+
+    def default_loss(self) -> MetricFn:
+        return cross_entropy
+
+    def default_metrics(self, loss_fn: MetricFn) -> dict[str, MetricFn]:
+        return default_metrics(loss_fn)
+
+    def default_callbacks(self, module: Any, eval_task: Any) -> Sequence[TrainingStepCallback]:
+        """Returns those of a run that is evaluated on this data, which is that of `eval_task`."""
+        return ()
+
+
+def description_of(labeled_data: Any) -> Described:
+    """Takes a `Pipeline`, or its bare source."""
+    source = labeled_data.source if isinstance(labeled_data, Pipeline) else labeled_data
+    return source if isinstance(source, Described) else Described()

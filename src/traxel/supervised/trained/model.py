@@ -21,12 +21,13 @@ from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
+from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
 from traxel.supervised.data.text.codecs import codec_from_plain
 from traxel.supervised.evaluation import Evaluation, Measurement
-from traxel.supervised.metrics import default_metrics, stock_loss_from_plain, stock_loss_to_plain
+from traxel.supervised.metrics import stock_loss_from_plain, stock_loss_to_plain
 from traxel.supervised.model_check import ModelCheck, check_vocabulary
 from traxel.supervised.tasks import EvalTask
 from traxel.supervised.trained.sampling import Sampler, SampleSettings
@@ -88,7 +89,7 @@ class TrainedModel(Trained):
     def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
         """As `evaluate`, with the number of examples."""
         if metrics is None:
-            metrics = default_metrics(self._stock_loss())
+            metrics = description_of(labeled_data).default_metrics(self._stock_loss())
         devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
         evaluation = Evaluation.open("the evaluation data", self._model, task, devices, self._columns)
         if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:

@@ -39,6 +39,19 @@ class CallbackList:
             counts[kind] += 1
         self.add(self.named.values())
 
+    def add_defaults(self, defaults: Iterable[TrainingStepCallback]) -> list[TrainingStepCallback]:
+        """Returns those that it added: each of a class that the list did not have.
+
+        They go first, so that the user's see what they log.
+        """
+        added: list[TrainingStepCallback] = []
+        for default in defaults:
+            if not any(isinstance(each, type(default)) for each in [*self._all, *added]):
+                default.loop = self._trainer
+                added.append(default)
+        self._all[:0] = added
+        return added
+
     def add(self, callbacks: Iterable[TrainingStepCallback]) -> None:
         for callback in callbacks:
             callback.loop = self._trainer

@@ -11,7 +11,7 @@ import numpy as np
 
 from traxel.models.model import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
-from traxel.supervised.data.described import Described
+from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.order import Order
 from traxel.supervised.data.pipeline import Pipeline
 
@@ -35,7 +35,7 @@ class Examples(abc.ABC):
 
     def __init__(self, name: str, pipeline: Pipeline) -> None:
         self.name, self.pipeline = name, pipeline
-        self.description = pipeline.source if isinstance(pipeline.source, Described) else Described()
+        self.description = description_of(pipeline)
         self._checks: list[Callable[[Batch, Origin], None]] = []
 
     @property
