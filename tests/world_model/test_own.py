@@ -152,6 +152,13 @@ def test_a_policy_imagines_in_one_without_a_torso_and_resumes_without_it(tmp_pat
     assert ppo.state.weights["torso"].keys() == {"dense_0", "dense_1"}
 
 
+@pytest.mark.slow
+def test_simple_trains_a_networks_own_state_too(tmp_path):
+    with small_simple(Corridor, tmp_path, world_model=InNNX, n_world_model_updates=3) as simple:
+        simple.run(32)
+    assert traxel.load_world_model(tmp_path).model_state["state/torso/network/norm/mean"].any()
+
+
 def test_a_network_that_jax_cannot_export_loads_with_its_source(tmp_path):
     def on_the_host(scale, inputs):
         return silent(inputs) | {"reward": scale + jax.pure_callback(np.cos, *[inputs["actions"][..., 0]] * 2)}

@@ -49,9 +49,9 @@ class ModelLearning:
         return Learner(weights, state, self.optimizer.init(weights))
 
     def predict(self, weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray | None = None) -> Tree:
-        """It trains if given a key."""
+        """Returns the outputs and the model state. It trains if given a key."""
         some_key = jax.random.key(0) if key is None else key
-        return as_model(self.module).apply(weights, state, inputs, some_key, key is not None)[0]
+        return as_model(self.module).apply(weights, state, inputs, some_key, key is not None)
 
     def steps_at(self, replay: ReplayState, indices: Indices) -> Steps:
         """Returns the model's windows that end in these rows."""
@@ -67,15 +67,16 @@ class ModelLearning:
 
     def loss(
         self, weights: Tree, state: Tree, replay: ReplayState, indices: Indices, key: PRNGKeyArray | None
-    ) -> Scalar:
-        """The mean over these rows, each predicted from those before it. It trains if given a key."""
+    ) -> tuple[Scalar, Tree]:
+        """The mean over these rows, each predicted from those before it, and the new state. It trains if given a key."""
         steps = self.steps_at(replay, indices).from_the_start()
-        outputs = self.predict(weights, state, {"observations": steps.observations, "actions": steps.actions}, key)
+        inputs = {"observations": steps.observations, "actions": steps.actions}
+        outputs, state = self.predict(weights, state, inputs, key)
         is_last = jax.nn.one_hot(steps.n_real - 1, steps.length) * (steps.n_real > 1)[:, None]
         outcomes = jnp.stack(take([replay.transitions.reward, replay.transitions.terminated], indices), axis=1)
         targets = outcomes[:, None].repeat(steps.length, axis=1)
         total, weight = weighted_total("loss", world_model_loss, outputs, targets, is_last)
-        return total / jnp.maximum(weight, 1)
+        return total / jnp.maximum(weight, 1), state
 
     def train(
         self, model: Learner, replay: ReplayState, key: PRNGKeyArray, clock: Clock, n_updates: Array
@@ -84,13 +85,13 @@ class ModelLearning:
 
         def update(model: Learner, key: PRNGKeyArray) -> tuple[Learner, Metrics]:
             indices, dropout_key = self.ring.draw_uniformly(replay, key, self.batch_size), jax.random.fold_in(key, 1)
-            weights, slots, _, metrics = self.optimizer.update(
+            weights, slots, state, metrics = self.optimizer.update(
                 model.weights,
                 model.slots,
                 clock,
-                lambda weights: (self.loss(weights, model.model_state, replay, indices, dropout_key), None),
+                lambda weights: self.loss(weights, model.model_state, replay, indices, dropout_key),
             )
-            return model._replace(weights=weights, slots=slots), {"loss": metrics["loss"]}
+            return model._replace(weights=weights, model_state=state, slots=slots), {"loss": metrics["loss"]}
 
         model, metrics = repeat(update, model, key, n_updates)
         return model, metrics["loss"]

@@ -161,6 +161,5 @@ class ModelTraining(RecurringPhase):
 
     def _loss_on_new_play_purely(self, model: Learner, replay: ReplayState) -> Scalar:
         ages = jnp.arange(0, self._epoch_size, math.ceil(self._epoch_size / _MOST_NEW_TRANSITIONS))
-        return self.learning.loss(
-            model.weights, model.model_state, replay, self._store.ring.indices_at(replay, ages), None
-        )
+        indices = self._store.ring.indices_at(replay, ages)
+        return self.learning.loss(model.weights, model.model_state, replay, indices, None)[0]
