@@ -64,7 +64,11 @@ class ModelBasedTrainer(PolicyBasedTrainer):
         self._module = module.suited_to((problem.observation_space, problem.action_space), window)
         self._shared.imagination.simulation.check_fits(self._module)
         self._model_optimizer = Optimizer(
-            given.world_model_optimizer, given.world_model_learning_rate, DEFAULT_LEARNING_RATE, _MAX_GRADIENT_NORM
+            given.world_model_optimizer,
+            given.world_model_learning_rate,
+            DEFAULT_LEARNING_RATE,
+            _MAX_GRADIENT_NORM,
+            is_looped=True,
         )
         chosen = {"world_model": self._module, "window": window}
         return flat_values(given) | chosen | {"world_model_learning_rate": self._model_optimizer.learning_rate}
