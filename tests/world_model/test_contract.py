@@ -79,6 +79,14 @@ def test_its_torso_starts_a_policy(run, make):
     assert any((first[name] != trained[name]).any() for name in first)
 
 
+def test_a_model_of_bytes_fits_bytes_however_it_stored_them_and_not_floats():
+    image, actions = spaces.Box(0, 255, (2, 2), np.uint8), spaces.Discrete(2)
+    as_first_released = ((2, 2), (0.0,) * 4, (255.0,) * 4, False)
+    assert models.MLPWorldModel(spaces=(as_first_released, actions)).suited_to((image, actions), 2).window == 2
+    with pytest.raises(UsageError, match=r"observes Box\(0, 255.* here they are Box\(0.0, 1.0"):
+        models.MLPWorldModel(spaces=(image, actions)).suited_to((spaces.Box(0, 1, (2, 2)), actions), 2)
+
+
 def test_an_image_space_takes_little_room_in_a_checkpoint():
     model = models.MLPWorldModel().suited_to((spaces.Box(0, 255, (84, 84, 4), np.uint8), spaces.Discrete(2)), 2)
     spec, shapes = spec_of(model, None), jax.eval_shape(model.init, jax.random.key(0), model.blank_inputs())

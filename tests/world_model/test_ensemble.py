@@ -35,6 +35,7 @@ def trained(tmp_path_factory):
     return traxel.load_world_model(folder), inputs.eval_data
 
 
+@pytest.mark.slow
 def test_samples_are_as_noisy_as_the_world_and_the_temperature_scales_that(trained):
     starts, actions = np.zeros((1000, 1, 2)), np.full((1000, 1), 0.5)
     cold, warm, hot = (trained[0].predict(starts, actions, temperature=t).observations[:, 0] for t in (0, 0.5, 1))
@@ -44,12 +45,14 @@ def test_samples_are_as_noisy_as_the_world_and_the_temperature_scales_that(train
     np.testing.assert_allclose(warm - cold, (hot - cold) / 2, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_learns_rewards_and_ends(trained):
     _, rewards, terminations = trained[0].predict([[[0, 0]], [[1, 0]], [[1, 0]]], [[1], [-1], [1]])
     np.testing.assert_allclose(rewards[:, 0], [0, -1, -1], atol=0.25)
     np.testing.assert_allclose(terminations[:, 0], [0, 0, 1], atol=0.1)
 
 
+@pytest.mark.slow
 def test_members_disagree_far_more_off_the_data_than_on_it(trained):
     model, held_out = trained
     starts, actions = np.random.default_rng(0).uniform(-1, 1, (1000, 1, 2)), np.zeros((1000, 1))

@@ -15,7 +15,7 @@ from traxel.models.model import Tree
 from traxel.models.network import StockNetwork
 from traxel.models.world import fitting
 from traxel.models.world.changes import Changes, has_choices
-from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
+from traxel.models.world.ranges import Range, Spaces, ValueRange, as_spaces, fixed_entries
 from traxel.models.world.torso import EXCEEDS, FITTED, MOMENTS, OptionalSpaces, Ranges, check_activations, spaces_of
 from traxel.settings.checks import OptionalCount
 
@@ -248,4 +248,9 @@ def _lies_within(inner: Range, outer: Range) -> bool:
 
 
 def _form(value_range: Range) -> Any:
-    return value_range.unflatten(leaf if leaf.is_discrete else (leaf.shape, leaf.kind) for leaf in value_range.leaves)
+    return value_range.unflatten(x if x.is_discrete else (x.shape, _holds_bytes(x)) for x in value_range.leaves)
+
+
+def _holds_bytes(leaf: ValueRange) -> bool:
+    """The first release stored an image as a Box like any other."""
+    return leaf.is_image or (len(leaf.shape) >= 2 and {*leaf.low} == {0} and {*leaf.high} == {255})

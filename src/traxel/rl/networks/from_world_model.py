@@ -11,6 +11,7 @@ from traxel.inference.network_specs import NeedsModelError, rebuild_module
 from traxel.inference.world_models import read_world_model
 from traxel.models import SerializedPolicy
 from traxel.models.adapters import instantiate
+from traxel.models.world.own import OwnTorso
 from traxel.models.world.torso import FITTED, Torso
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of
@@ -138,8 +139,10 @@ def _completed(own: Any, stored: Any) -> Any:
     """Takes a plain network, such as an `MLP`, for the architecture alone."""
     kind = stored.architecture or type(stored)
     if not isinstance(own, kind):
+        torso = "your own network" if isinstance(stored, OwnTorso) else f"a {kind.__name__}"
         raise UsageError(
-            f"The world model's torso is a {kind.__name__}, and model is a {type(own).__name__}. Leave it out."
+            f"The world model's torso is {torso}, and model is a {type(own).__name__}. Leave it out; or to keep it, "
+            "set n_imagined_steps and world_model_towers='none'."
         )
     arguments = arguments_of(stored) | {name: value for name, value in arguments_of(own).items() if value is not None}
     if "dropout" in arguments and own.dropout == kind.dropout:

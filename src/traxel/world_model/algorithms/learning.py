@@ -68,7 +68,7 @@ class ModelLearning:
     def loss(
         self, weights: Tree, state: Tree, replay: ReplayState, indices: Indices, key: PRNGKeyArray | None
     ) -> tuple[Scalar, Tree]:
-        """The mean over these rows, each predicted from those before it, and the new state. It trains if given a key."""
+        """The mean over these rows, each predicted from those before it, and the state. It trains if given a key."""
         steps = self.steps_at(replay, indices).from_the_start()
         inputs = {"observations": steps.observations, "actions": steps.actions}
         outputs, state = self.predict(weights, state, inputs, key)
