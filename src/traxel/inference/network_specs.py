@@ -12,7 +12,7 @@ from traxel.export.tracing import any_batch, export_for_every_platform, with_sym
 from traxel.inference.batching import with_vmap_rule
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.model import Model, Tree
-from traxel.models.world.own import OwnTorso, OwnWorldModel
+from traxel.models.world.own import OwnTorso, OwnWorldModel, features_alone
 from traxel.models.world.own_network import OwnNetwork
 from traxel.models.world.ranges import ValueRange
 from traxel.models.world.world_model import WorldModel
@@ -40,7 +40,7 @@ def spec_of(module: Any, inputs: Tree) -> NetworkSpec:
     if type(module) in KNOWN_NETWORKS.values():
         for name, value in arguments_of(module).items():
             if isinstance(value, OwnNetwork):
-                return _spec_around(module, name, value.stored or spec_of(value.module, module.network_inputs(inputs)))
+                return _spec_around(module, name, value.stored or _own_spec(module, value, inputs))
     try:
         return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
     except Exception as error:  # Whatever the reason, it is none to stop training.
@@ -91,6 +91,19 @@ def _stock_spec(module: Any) -> NetworkSpec | None:
     return {"name": type(module).__name__, "arguments": arguments} if is_plain else None
 
 
+def _own_spec(owner: Any, network: OwnNetwork, inputs: Tree) -> NetworkSpec:
+    own_inputs = owner.network_inputs(inputs)
+    spec = spec_of(network.module, own_inputs)
+    if spec["export"] and isinstance(owner, OwnWorldModel) and "features" in owner.outputs:
+        spec["encoder"] = spec_of(features_alone(network.module), own_inputs)
+    return spec
+
+
+def _from_own_spec(spec: NetworkSpec) -> OwnNetwork:
+    encoder = _from_own_spec(spec["encoder"]) if "encoder" in spec else None
+    return OwnNetwork(with_vmap_rule(rebuild_module(spec)), spec, encoder)
+
+
 def _spec_around(module: Any, own_argument: str, own_spec: NetworkSpec) -> NetworkSpec:
     """A world model is called in several ways, so only the user's network inside it is exported."""
     arguments = {name: _as_plain_tuples(x) for name, x in arguments_of(module).items() if name != own_argument}
@@ -100,10 +113,10 @@ def _spec_around(module: Any, own_argument: str, own_spec: NetworkSpec) -> Netwo
 def _rebuild_around(spec: NetworkSpec, model: Any) -> Any:
     """`model` is the user's network, or the stock world model that they had put round it."""
     own_spec = {key: entry for key, entry in spec.items() if key not in ("name", "arguments", "own_argument")}
-    module = rebuild_module(own_spec, model)
+    module = None if model is None else instantiate("model", model)
     if isinstance(module, WorldModel):
         return module.clone(spaces=spec["arguments"]["spaces"], window=spec["arguments"]["window"])
-    network = OwnNetwork(with_vmap_rule(module), own_spec) if model is None else OwnNetwork(module)
+    network = _from_own_spec(own_spec) if module is None else OwnNetwork(module)
     return _stock_network(spec | {"arguments": spec["arguments"] | {spec["own_argument"]: network}})
 
 

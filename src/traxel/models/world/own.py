@@ -8,7 +8,8 @@ import numpy as np
 from flax import linen
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from traxel.models.model import Tree
+from traxel.models.adapters import as_model
+from traxel.models.model import Model, Tree
 from traxel.models.network import StockNetwork
 from traxel.models.world.changes import n_features
 from traxel.models.world.ensemble import Forecast
@@ -22,6 +23,16 @@ from traxel.settings.checks import Count
 def as_world_model(module: Any) -> WorldModel:
     """Takes what `instantiate` returns. `suited_to` holds a user's network to the protocol."""
     return module if isinstance(module, WorldModel) else OwnWorldModel(OwnNetwork(module))
+
+
+def features_alone(module: Any) -> Model:
+    model = as_model(module)
+
+    def apply(*arguments: Any) -> tuple[Tree, Tree]:
+        outputs, state = model.apply(*arguments)
+        return {"features": outputs["features"]}, state
+
+    return Model(model.init, apply)
 
 
 class OwnTorso(StockNetwork, Torso):
@@ -81,7 +92,9 @@ class OwnWorldModel(WorldModel):
 
     @linen.nowrap
     def body(self) -> OwnTorso | None:
-        return self._unbound_torso() if "features" in self.outputs else None
+        if "features" not in self.outputs:
+            return None
+        return self._unbound_torso().clone(network=self.network.encoder or self.network)
 
     @linen.nowrap
     def network_inputs(self, inputs: Tree) -> Tree:

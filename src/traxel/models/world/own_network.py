@@ -25,10 +25,12 @@ class OwnNetwork:
 
     Attributes:
       stored: The export that `module` was rebuilt from, if it was.
+      encoder: For an export, another that gives only the `features`. The gradient of an export runs all of it.
     """
 
     module: Any
     stored: dict[str, Any] | None = None
+    encoder: "OwnNetwork | None" = None
 
     def call_in(self, owner: linen.Module, inputs: Tree, train: bool) -> Tree:
         """Keeps its arrays among those of `owner`, whose method is compact. An export's have the same names."""
