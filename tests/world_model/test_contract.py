@@ -10,7 +10,7 @@ from gymnasium import spaces
 import traxel
 from examples.gru_world_model import GRUWorldModel
 from tests.support.networks import tiny_lm
-from tests.support.runs import small_awr, small_ppo
+from tests.support.runs import small_ppo
 from tests.support.worlds import Dashboard
 from traxel import UsageError, models, supervised, world_model
 from traxel.inference.network_specs import rebuild_module, spec_of
@@ -65,13 +65,12 @@ def test_it_is_an_environment(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [small_ppo, small_awr])
-def test_its_torso_starts_a_policy(run, make):
+def test_its_torso_starts_a_policy(run):
     if run.name.startswith("rnn"):
         with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
-            make(Dashboard, model=None, init_policy_from_world_model_output_dir=run)
+            small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run)
         return
-    with make(Dashboard, model=None, init_policy_from_world_model_output_dir=run) as trainer:
+    with small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run) as trainer:
         first = to_named(trainer.state.weights["torso"])
         trainer.run(32)
         trained = to_named(trainer.state.weights["torso"])

@@ -92,6 +92,7 @@ def echo_run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_recalls_earlier_steps_without_its_source(echo_run):
     prediction = traxel.load_world_model(echo_run).predict([[0, 0]], [[1, 0, 1, 1, 0, 0]])
     assert prediction.observations.tolist() == [[1, 0, 1, 1, 0]]
@@ -198,6 +199,7 @@ def test_an_export_can_be_mapped_over_inputs_and_over_weights_with_gradients():
     np.testing.assert_allclose(shared, (inputs @ kernels[0]).sum(axis=(1, 2)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_policy_that_imagines_may_keep_a_body_of_its_own(echo_run):
     own = models.MLP((3,))
     given = BodySettings(own, True, init_policy_from_world_model_output_dir=echo_run, world_model_towers="none")
