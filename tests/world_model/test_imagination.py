@@ -70,7 +70,8 @@ def test_imagined_steps_have_their_own_curves_and_move_schedules_but_no_budget(c
 
 def test_imagined_transitions_leave_the_replay_buffer_evenly(cartpole_run):
     """Every imagined episode is one step, and so two rows. Its reward is 7, where the real one is 1."""
-    options = {"imagined_replay_steps": 64, "imagined_horizon": 1, "reward_fn": lambda before, after: 7.0}
+    options = {"imagined_replay_steps": 64, "imagined_horizon": 1}
+    options |= {"reward_fn": lambda before, after: 7.0, "disagreement_penalty": 0}
     with imagining(small_dqn, "CartPole-v1", cartpole_run, None, 32, replay_capacity=200, **options) as dqn:
         counts = []
         for step in range(0, 81, 16):
@@ -132,8 +133,8 @@ class Doubter(WorldModel):
 @pytest.mark.parametrize(
     ("settings", "rewards", "cuts"),
     [
-        ({}, [10, 10, 10], [False, False, True]),
-        ({"max_disagreement": 0.95}, [10, 10, 10], [False, True, True]),
+        ({}, [8.2, 8, 7.8], [False, False, True]),
+        ({"max_disagreement": 0.95, "disagreement_penalty": 0}, [10, 10, 10], [False, True, True]),
         ({"max_disagreement": None, "disagreement_penalty": 3}, [4.6, 4, 3.4], [False] * 3),
     ],
 )

@@ -37,7 +37,8 @@ def test_a_policy_learns_from_simulated_steps_and_a_learned_termination(tmp_path
 
 
 def test_rollouts_follow_the_horizon_and_the_given_rules_and_updates_wait_for_them(tmp_path):
-    rules = {"done_fn": lambda before, after: False, "reward_fn": lambda before, after: 7.0, "max_disagreement": None}
+    rules = {"done_fn": lambda before, after: False, "reward_fn": lambda before, after: 7.0}
+    rules |= {"max_disagreement": None, "disagreement_penalty": 0}
     with small_mbpo(output_dir=tmp_path, simulated_horizon=linear_decay(1, 32, 5), gamma=0.5, **rules) as mbpo:
         mbpo.run(48)
         simulated, real = mbpo.state.learner.extras["simulated"], mbpo.replay.transitions()

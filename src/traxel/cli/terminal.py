@@ -15,6 +15,8 @@ from rich.table import Column
 from traxel.cli.printing import show, show_table, show_text
 from traxel.results.groups import Group, estimates_by_point
 from traxel.rl import PolicyBasedTrainer
+from traxel.rl.phases.imagination import IMAGINED, imagined
+from traxel.rl.tracking.metrics import AVG_RETURN
 from traxel.supervised import Loop
 from traxel.trainer import History, Trainer
 from traxel.trainer.tracking.curves import EVAL, LOSS, RETURN, Curve, evaluated_curves, kind_of
@@ -61,13 +63,17 @@ class ProgressDisplay:
 
     def update(self) -> None:
         now, step = time.monotonic(), self._trainer.step
-        self._first = self._first or (step, now)
-        if now < self._next_showing and step < self._final_step:
+        n_imagined = None if step else self._trainer.phase_steps.get(IMAGINED)
+        if n_imagined is None:
+            self._first = self._first or (step, now)
+        if now < self._next_showing and (step < self._final_step or n_imagined):
             return
         self._next_showing = now + (_SECONDS_BETWEEN_REDRAWS if self._bar else _SECONDS_BETWEEN_LINES)
         self._final_step = max(self._final_step, step)  # It is a guess if epochs vary in length.
         parts = [f"{step:,}/{self._final_step:,}"]
-        if step > self._first[0]:
+        if n_imagined:
+            parts.append(f"imagined {n_imagined:,}/{self._trainer.settings['n_imagined_steps']:,}")
+        elif self._first and step > self._first[0]:
             rate = (step - self._first[0]) / (now - self._first[1])
             parts += [f"{rate:,.0f} steps/s", f"{_duration((self._final_step - step) / rate)} left"]
         status = "  ".join(parts + [f"{name} {value:.4g}" for name, value in headline_metrics(self._trainer)])
@@ -86,6 +92,8 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     for label, best in trainer.best_checkpoints.items():
         place = f"{trainer.output_dir}/checkpoints/{label}"
         rows.append((label, f"{best['metric']} {best['value']:.4g} at step {best['step']:,}, in {place}"))
+    if n_imagined := trainer.phase_steps.get(IMAGINED):
+        rows.append(("imagined steps", f"{n_imagined:,}, before step 0"))
     if trainer.stop_reason:
         rows.append(("stopped", trainer.stop_reason))
     rows.append(("folder", str(trainer.output_dir)))
@@ -139,7 +147,9 @@ def _own_curves(history: History) -> dict[str, Curve]:
 
 
 def _stock_curves(history: History) -> dict[str, Curve]:
-    curves = {"return": ("rl", "rl/avg_return")}
+    curves = {"return": AVG_RETURN.curve}
+    if not history.latest(*AVG_RETURN.curve):
+        curves["imagined return"] = imagined(AVG_RETURN).curve
     for folder in history.modes:
         if kind_of(folder) == "train":
             curves[f"{folder.removesuffix('train')}loss"] = folder, LOSS

@@ -107,7 +107,7 @@ class TrainedWorldModel(TrainedModel):
         done_fn: Rule | None = None,
         *,
         max_disagreement: float | str | None = "auto",
-        disagreement_penalty: float = 0.0,
+        disagreement_penalty: float | None = None,
     ) -> CompiledEnv:
         """Returns a compiled environment whose episodes start from a random one of these observations.
 

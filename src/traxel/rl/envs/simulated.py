@@ -16,7 +16,7 @@ from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
 from traxel.rl.envs.reading import Reading
 from traxel.rl.replay.transitions import take
 from traxel.settings import checks
-from traxel.settings.checks import NonNegative, OptionalFunction, Settings
+from traxel.settings.checks import OptionalFunction, Settings
 from traxel.trainer.state import Learner
 
 Rule = Callable[[Tree, Tree], Array]
@@ -31,6 +31,7 @@ READING = Reading(log_info={DISAGREEMENT: "mean", CUT: "last"})
 
 # Members that differ by as much as a usual step changes know no more than a guess of no change does.
 _AUTO_MAX_DISAGREEMENT = 1.0
+_DEFAULT_PENALTY = 1.0
 
 
 def _check_max_disagreement(name: str, value: Any) -> Any:
@@ -47,12 +48,13 @@ class SimulationSettings(Settings):
       max_disagreement: An ensemble's episode is truncated after a step at which its members disagree by more. 'auto'
         is 1, the size of a usual step's change, and None never cuts.
       disagreement_penalty: Each reward is lowered by this times the disagreement, in standard deviations of the reward.
+        For an ensemble the default is 1.
     """
 
     reward_fn: OptionalFunction = None
     done_fn: OptionalFunction = None
     max_disagreement: Annotated[float | str | None, _check_max_disagreement] = "auto"
-    disagreement_penalty: NonNegative = 0.0
+    disagreement_penalty: Annotated[float | None, checks.optional(checks.number(0))] = None
 
     def check_fits(self, model: WorldModel) -> None:
         for name in ("reward_fn", "done_fn"):
@@ -68,6 +70,10 @@ class SimulationSettings(Settings):
         for field in dataclasses.fields(self):
             if getattr(self, field.name) != field.default:
                 raise UsageError(f"{reason}, and {field.name} would be ignored. Leave it out.")
+
+    @property
+    def penalty(self) -> float:
+        return _DEFAULT_PENALTY if self.disagreement_penalty is None else self.disagreement_penalty
 
     @property
     def disagreement_limit(self) -> float | None:
@@ -101,8 +107,8 @@ class SimulatedEnv(CompiledEnv):
             reward = settings.reward_fn(state.latest, observation)
         if settings.done_fn:
             terminated = settings.done_fn(state.latest, observation)
-        if settings.disagreement_penalty:
-            reward -= settings.disagreement_penalty * model.reward_scale(self.variables) * disagreement
+        if model.has_disagreement:
+            reward -= settings.penalty * model.reward_scale(self.variables) * disagreement
         # A termination would be a prize where rewards are negative, and a truncation is bootstrapped.
         is_cut = disagreement > (settings.disagreement_limit or jnp.inf)
         info = {DISAGREEMENT: disagreement, CUT: is_cut & ~jnp.asarray(terminated, bool)}

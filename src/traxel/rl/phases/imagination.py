@@ -29,22 +29,22 @@ from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
 
 logger = logging.getLogger(__name__)
 
-NAME = "imagined"
+IMAGINED = "imagined"
 _DEFAULT_N_STARTS = 256
 _DEFAULT_REPLAY_STEPS = 10_000
 
 OF_ENSEMBLES = {
     DISAGREEMENT: Metric(
-        f"{NAME}/disagreement", "The ensemble's mean disagreement in the imagined episodes that ended.", NAME
+        f"{IMAGINED}/disagreement", "The ensemble's mean disagreement in the imagined episodes that ended.", IMAGINED
     ),
-    CUT: Metric(f"{NAME}/cut_rate", "The share of imagined episodes that max_disagreement ended.", NAME),
+    CUT: Metric(f"{IMAGINED}/cut_rate", "The share of imagined episodes that max_disagreement ended.", IMAGINED),
 }
 
 
 def imagined(metric: Metric) -> Metric:
     """Declares the curve that a metric of training has in imagination."""
     return dataclasses.replace(
-        metric, tag=f"{NAME}/{metric.tag}", mode=NAME, description=f"What {metric.tag} is to real training."
+        metric, tag=f"{IMAGINED}/{metric.tag}", mode=IMAGINED, description=f"What {metric.tag} is to real training."
     )
 
 
@@ -63,7 +63,7 @@ class Imagination(Phase):
       of_algorithm: Declares what the algorithm returns.
     """
 
-    name = NAME
+    name = IMAGINED
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Imagination(Phase):
         self.metrics = [*map(imagined, of_training), *self._of_ensemble.values()]
 
     def start(self, start: Start, saved: NamedArrays) -> None:
-        resumed, seed = start.resumed, derive_seed(start.seed, NAME)
+        resumed, seed = start.resumed, derive_seed(start.seed, IMAGINED)
         self._epoch, self._has_switched = int(saved.get("epoch", 0)), bool(saved.get("has_switched", False))
         self._imagined_rows = range(*saved.get("rows", (0, 0)))
         if resumed and self._has_switched:
@@ -166,7 +166,7 @@ class Imagination(Phase):
 
     def _points(self, report: reports.Report) -> dict[str, float]:
         by_mode = reports.scalars(report, self._declared).values()
-        points = {f"{NAME}/{tag}": value for scalars in by_mode for tag, value in scalars.items()}
+        points = {f"{IMAGINED}/{tag}": value for scalars in by_mode for tag, value in scalars.items()}
         means = tallies.means(READING, *reports.info_totals(report))
         of_ensemble = {metric.tag: means[key][0] for key, metric in self._of_ensemble.items()}
         return points | {tag: value for tag, value in of_ensemble.items() if value is not None}

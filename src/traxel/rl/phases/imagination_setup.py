@@ -14,7 +14,7 @@ from traxel.rl.experience.fresh import FreshExperience
 from traxel.rl.experience.replayed import ReplayedExperience
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.phases.given_model import COMPONENT, GivenModel
-from traxel.rl.phases.imagination import NAME, Imagination
+from traxel.rl.phases.imagination import IMAGINED, Imagination
 from traxel.rl.phases.phase import other_phases_error
 from traxel.rl.phases.settings import ImaginationSettings
 from traxel.rl.problem import Solution
@@ -96,7 +96,7 @@ def set_up_imagination(
             )
         return None
     saved = saved_checkpoint(*places)
-    if saved and (NAME in saved.phase_steps) != bool(n_steps):
+    if saved and (IMAGINED in saved.phase_steps) != bool(n_steps):
         raise other_phases_error(saved)
     if not n_steps:
         return None
