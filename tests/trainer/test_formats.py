@@ -120,21 +120,6 @@ def test_a_stored_run_loads_and_goes_on(stored, caplog, name):
 
 
 @pytest.mark.slow
-def test_simple_that_was_stored_between_two_simulated_epochs_goes_on_from_there(stored):
-    folder, expected = stored("simple_in_mid_epoch")
-    inputs, own = expected["inputs"], {"normalize_rewards": True, "learning_rate": 0.05, "n_world_model_updates": 3}
-    np.testing.assert_allclose(load_value(folder)(inputs), expected["outputs"], atol=1e-5)
-    prediction = traxel.load_world_model(folder).predict([inputs[:1]], [[1]])
-    np.testing.assert_allclose(prediction.observations, expected["prediction"], atol=1e-6)
-    with small_simple("CartPole-v1", folder, **own) as trainer:
-        assert trainer.phase_steps == {"world_model": 6, "simulated": 24}
-        trainer.run(16)
-    np.testing.assert_allclose(load_value(folder)(inputs), expected["outputs_at_step_48"], atol=1e-3)
-    for curve, value in expected["points_at_step_48"].items():
-        assert trainer.history.latest(*curve.split(":")) == (48, pytest.approx(value, abs=1e-3))
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("repeats_command", [False, True], ids=["by its config.gin", "by the same command"])
 def test_a_stored_group_loads_and_goes_on(stored, repeats_command):
     folder, expected = stored("group")

@@ -1,3 +1,8 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 import traxel
@@ -48,3 +53,20 @@ def test_a_policy_learns_the_corridor_inside_a_serialized_model(tmp_path):
         trainer.run(600)
     assert traxel.load_policy(tmp_path)([1, 2, 3, 4]).tolist() == [1] * 4
     assert traxel.load_world_model(tmp_path).predict([[2]], [[1, 1, 0]]).observations.tolist() == [[3, 4, 3]]
+
+
+@pytest.mark.slow
+def test_a_first_release_run_goes_on_from_between_two_simulated_epochs(tmp_path):
+    """`expected.json` holds what that release gave, as stored and after the epoch."""
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "simple_in_mid_epoch", tmp_path / "run")
+    expected = json.loads((folder / "expected.json").read_text())
+    inputs, own = expected["inputs"], {"normalize_rewards": True, "learning_rate": 0.05, "n_world_model_updates": 3}
+    np.testing.assert_allclose(traxel.load_policy(folder).value(inputs), expected["outputs"], atol=1e-5)
+    prediction = traxel.load_world_model(folder).predict([inputs[:1]], [[1]])
+    np.testing.assert_allclose(prediction.observations, expected["prediction"], atol=1e-6)
+    with small_simple("CartPole-v1", folder, **own) as trainer:
+        assert trainer.phase_steps == {"world_model": 6, "simulated": 24}
+        trainer.run(16)
+    np.testing.assert_allclose(traxel.load_policy(folder).value(inputs), expected["outputs_at_step_48"], atol=1e-3)
+    for curve, value in expected["points_at_step_48"].items():
+        assert trainer.history.latest(*curve.split(":")) == (48, pytest.approx(value, abs=1e-3))

@@ -104,7 +104,7 @@ def AWR(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def BehaviorCloning(
     self: Any,
@@ -181,7 +181,7 @@ def BehaviorCloning(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def DQN(
     self: Any,
@@ -273,7 +273,7 @@ def DQN(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def EarlyStopping(
     self: Any,
@@ -417,7 +417,7 @@ def MBPO(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def PPO(
     self: Any,
@@ -499,7 +499,7 @@ def PPO(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def PolicyBasedTrainer(
     self: Any,
@@ -567,7 +567,7 @@ def PolicyBasedTrainer(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
     replay_capacity: int | None = None,
     replay_location: str = "auto",
     dataset: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -692,7 +692,7 @@ def SAC(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def SimPLe(
     self: Any,
@@ -784,7 +784,7 @@ def SimPLe(
     reward_fn: Callable[..., Any] | None = None,
     done_fn: Callable[..., Any] | None = None,
     max_disagreement: float | str | None = "auto",
-    disagreement_penalty: float = 0.0,
+    disagreement_penalty: float | None = None,
 ) -> None: ...
 def TrainedModel_sample(
     self: Any,
