@@ -4,6 +4,7 @@ import contextlib
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -54,6 +55,20 @@ class Dashboard(Corridor):
     def step(self, place, action, key):
         step = super().step(place, action, key)
         return step._replace(observation=self.show(step.observation))
+
+
+class Lamps(Corridor):
+    """The corridor, seen as bytes with two axes whose bounds differ."""
+
+    observation_space = spaces.Box(0, np.uint8([[255, 5]]), (1, 2), np.uint8)
+
+    def reset(self, key):
+        place, _ = super().reset(key)
+        return place, jnp.uint8([[50 * place, place]])
+
+    def step(self, place, action, key):
+        step = super().step(place, action, key)
+        return step._replace(observation=jnp.uint8([[50 * step.state, step.state]]))
 
 
 def tiny_world_model(**options):

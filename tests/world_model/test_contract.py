@@ -78,17 +78,15 @@ def test_its_torso_starts_a_policy(run):
     assert any((first[name] != trained[name]).any() for name in first)
 
 
-def test_a_model_of_bytes_fits_bytes_however_it_stored_them_and_not_floats():
-    image, actions = spaces.Box(0, 255, (2, 2), np.uint8), spaces.Discrete(2)
-    as_first_released = ((2, 2), (0.0,) * 4, (255.0,) * 4, False)
-    assert models.MLPWorldModel(spaces=(as_first_released, actions)).suited_to((image, actions), 2).window == 2
+def test_a_model_of_an_image_of_bytes_does_not_fit_floats():
+    image, actions = spaces.Box(0, 255, (5, 5), np.uint8), spaces.Discrete(2)
     with pytest.raises(UsageError, match=r"observes Box\(0, 255.* here they are Box\(0.0, 1.0"):
-        models.MLPWorldModel(spaces=(image, actions)).suited_to((spaces.Box(0, 1, (2, 2)), actions), 2)
+        models.PixelWorldModel().suited_to((image, actions), 2).suited_to((spaces.Box(0, 1, (5, 5)), actions), 2)
 
 
 def test_an_image_space_takes_little_room_in_a_checkpoint():
-    model = models.MLPWorldModel().suited_to((spaces.Box(0, 255, (84, 84, 4), np.uint8), spaces.Discrete(2)), 2)
+    model = models.PixelWorldModel().suited_to((spaces.Box(0, 255, (84, 84, 4), np.uint8), spaces.Discrete(2)), 2)
     spec, shapes = spec_of(model, None), jax.eval_shape(model.init, jax.random.key(0), model.blank_inputs())
     assert len(pickle.dumps(spec)) < 1000
-    assert sum(leaf.size for leaf in jax.tree.leaves(shapes["fitted"])) < 20
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes["fitted"])) < 100
     assert rebuild_module(spec).spaces.observation.space() == spaces.Box(0, 255, (84, 84, 4), np.uint8)

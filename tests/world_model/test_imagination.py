@@ -151,6 +151,15 @@ def test_disagreement_truncates_and_is_paid_for(settings, rewards, cuts):
     assert not any(step.terminated.item() for step in steps)
 
 
+def test_a_policy_is_shown_bytes_where_the_real_environment_has_them():
+    image = gymnasium.spaces.Box(0, 255, (1,), np.uint8)
+    model = Doubter().suited_to((image, gymnasium.spaces.Discrete(2)), 2)
+    env = SimulatedEnv(model, {}, starting_among(model, jnp.full((1, 1), 254.6)), SimulationSettings(), None, image)
+    state, first = env.reset(jax.random.key(0))
+    second = env.step(state, jnp.int32(0), jax.random.key(0)).observation
+    np.testing.assert_array_equal(np.stack([first, second]), np.uint8([[255], [255]]), strict=True)
+
+
 def normalized():
     return gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
 

@@ -9,6 +9,7 @@ import traxel
 from tests.support import events
 from tests.support.runs import assert_same_run
 from tests.support.worlds import Corridor, Cutter, small_simple, tiny_world_model
+from traxel import models
 
 
 @pytest.mark.slow
@@ -53,6 +54,15 @@ def test_a_policy_learns_the_corridor_inside_a_serialized_model(tmp_path):
         trainer.run(600)
     assert traxel.load_policy(tmp_path)([1, 2, 3, 4]).tolist() == [1] * 4
     assert traxel.load_world_model(tmp_path).predict([[2]], [[1, 1, 0]]).observations.tolist() == [[3, 4, 3]]
+
+
+@pytest.mark.slow
+def test_the_default_model_of_images_is_convolutional_unless_the_run_began_with_an_mlp(tmp_path):
+    with small_simple("traxel/Catch-v0", tmp_path, world_model=models.MLPWorldModel()) as trainer:
+        trainer.save()
+    for folder, name in [(tmp_path, "MLPWorldModel"), (None, "PixelWorldModel")]:
+        with small_simple("traxel/Catch-v0", folder, world_model=None) as trainer:
+            assert name in str(trainer.settings["world_model"])
 
 
 @pytest.mark.slow

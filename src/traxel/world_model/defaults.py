@@ -20,7 +20,7 @@ class WorldModelData(Windows):
         return world_model_loss
 
     def default_metrics(self, loss_fn: MetricFn) -> dict[str, MetricFn]:
-        is_series = self.episodes.spaces.action.space() == Discrete(1)
+        is_series = self.episodes.spaces[1] == Discrete(1)
         if bare(loss_fn) is not world_model_loss or is_series:
             return super().default_metrics(loss_fn)
         return {"loss": loss_fn} | {part.__name__: part for part in (observation_loss, reward_loss, termination_loss)}

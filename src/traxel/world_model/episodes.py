@@ -13,13 +13,17 @@ from traxel.models.model import Tree
 from traxel.models.world.fitting import shares_outside
 from traxel.models.world.own import as_world_model
 from traxel.models.world.own_network import OwnNetwork
-from traxel.models.world.ranges import Spaces, fixed_entries
+from traxel.models.world.ranges import as_spaces, fixed_entries
 from traxel.models.world.torso import has_given_range, spaces_of
 from traxel.models.world.world_model import WorldModel
 from traxel.rl.replay.transitions import Transitions, take
+from traxel.rl.spaces import Space
 from traxel.supervised.data.described import Described
 
 _MOST_CLIPPED = 0.05
+
+Spaces = tuple[Space, Space]
+"""Those of observations and of actions. Each model makes its own ranges of them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Episodes:
     @classmethod
     def of(cls, spaces: Spaces, episodes: Sequence[Transitions]) -> Self:
         transitions = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
-        observations, actions = spaces.observation.cast(transitions.observation), spaces.action.cast(transitions.action)
+        seen, acted = as_spaces(*spaces)
+        observations, actions = seen.cast(transitions.observation), acted.cast(transitions.action)
         n_left = np.concatenate([np.arange(episode.n_rows, 0, -1) for episode in episodes])
         outcomes = np.stack([transitions.reward, transitions.terminated], axis=1, dtype=np.float32)
         return cls(spaces, observations, actions, outcomes, n_left)

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from traxel.errors import UsageError
-from traxel.models.world.ranges import Spaces, as_spaces
+from traxel.models.world.ranges import as_spaces
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.formats import open_dataset
@@ -34,7 +34,7 @@ from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
 from traxel.world_model.defaults import WorldModelData
-from traxel.world_model.episodes import Episodes
+from traxel.world_model.episodes import Episodes, Spaces
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
         if values.ndim != 1 or len(values) < 2 or not np.isfinite(values).all():
             raise UsageError(f"Series {number} must be two or more finite numbers. Give a list of such series.")
         episodes.append(Transitions(values, *[np.zeros(len(values), np.int32)] * 5))
-    return _as_inputs(as_spaces(Box(-np.inf, np.inf, ()), Discrete(1)), episodes, cutting)
+    return _as_inputs((Box(-np.inf, np.inf, ()), Discrete(1)), episodes, cutting)
 
 
 @typed_as(signatures.sine_inputs)
@@ -160,7 +160,8 @@ def _read(source: Any, env_name: Any, env_kwargs: Any) -> tuple[Spaces, list[Tra
         if isinstance(env, EnvGroup):
             env.close()
         dataset.adopt_spaces(env.observation_space, env.action_space)
-    spaces = as_spaces(dataset.observation_space, dataset.action_space)
+    spaces = dataset.observation_space, dataset.action_space
+    as_spaces(*spaces)  # It refuses those that no world model takes.
     episodes = list(episodes_in(piece for shard in range(len(dataset.shard_sizes)) for piece in dataset.read(shard)))
     actions = np.asarray(
         distribution_for(dataset.action_space).to_action(
@@ -174,8 +175,8 @@ def _read(source: Any, env_name: Any, env_kwargs: Any) -> tuple[Spaces, list[Tra
 def _play(env_name: Any, env_kwargs: Any, n_steps: int, seed: int) -> tuple[Spaces, list[Transitions]]:
     env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
     try:
-        spaces, distribution = as_spaces(env.observation_space, env.action_space), distribution_for(env.action_space)
-        seen, acted = (sum(leaf.nbytes for leaf in jax.tree.leaves(each.blank())) for each in spaces)
+        spaces, distribution = (env.observation_space, env.action_space), distribution_for(env.action_space)
+        seen, acted = (sum(leaf.nbytes for leaf in jax.tree.leaves(each.blank())) for each in as_spaces(*spaces))
         n_bytes = n_steps * (2 * seen + acted)
         check_fits_in_memory(f"Playing n_steps={n_steps:,}", n_bytes, "Lower n_steps.")
         collector = make_collector(

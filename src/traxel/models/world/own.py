@@ -1,6 +1,6 @@
 """A world model of the user's own architecture: the scaling, the loss and the sampling round their network."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,8 @@ def features_alone(module: Any) -> Model:
 class OwnTorso(StockNetwork, Torso):
     """The user's network behind its scaling. As a policy's body, it gives the network's `features`."""
 
+    takes_image: ClassVar[bool] = True
+
     network: OwnNetwork
     window: Count
     observation_range: Ranges = None
@@ -73,6 +75,8 @@ class OwnTorso(StockNetwork, Torso):
 
 class OwnWorldModel(WorldModel):
     """`suited_to` fills in the names of the network's `outputs`, and its `n_members`."""
+
+    takes_image: ClassVar[bool] = True
 
     network: OwnNetwork
     outputs: tuple[str, ...] = ()

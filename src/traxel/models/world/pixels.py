@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -69,6 +69,8 @@ class PixelEncoder(StockNetwork, Torso):
       observation_range, action_range: As in `PixelWorldModel`.
       spaces: The trainer fills these in.
     """
+
+    takes_image: ClassVar[bool] = True
 
     channels: Channels = None
     width: Count = 128
@@ -162,6 +164,8 @@ class PixelWorldModel(WorldModel):
       channels, width: The torso's, a `PixelEncoder`.
       n_levels: How many values a channel of a pixel can change to, between the lowest and the highest in the data.
     """
+
+    takes_image: ClassVar[bool] = True
 
     channels: Channels = None
     width: Count = 128

@@ -19,7 +19,7 @@ class ValueRange(NamedTuple):
 
     Attributes:
       low, high: An entry for each element, or for an image one for all. For choices, the first and the last.
-      kind: 'image' for a Box of bytes with two axes or more, and 'binary' for a MultiBinary.
+      kind: 'image' for a Box of bytes with two axes or more that is taken as one, and 'binary' for a MultiBinary.
     """
 
     shape: tuple[int, ...]
@@ -152,8 +152,11 @@ class Spaces(NamedTuple):
     action: ValueRange
 
 
-def as_range(space: Any) -> Range:
-    """Takes a Gymnasium space, a range, or the plain tuples that a checkpoint holds of one."""
+def as_range(space: Any, takes_image: bool = True) -> Range:
+    """Takes a Gymnasium space, a range, or the plain tuples that a checkpoint holds of one.
+
+    Without `takes_image`, a lone Box of bytes is numbers like any other. In a Dict or Tuple it is still an image.
+    """
     if isinstance(space, tuple):
         is_nested = len(space) == len(NestedRange._fields)
         return NestedRange(space[0], tuple(map(as_range, space[1]))) if is_nested else ValueRange(*space)
@@ -163,7 +166,7 @@ def as_range(space: Any) -> Range:
     if isinstance(space, spaces.Tuple) and space:
         return NestedRange(None, tuple(map(as_range, space)))
     if isinstance(space, spaces.Box):
-        return _box_range(space)
+        return _box_range(space, takes_image)
     if isinstance(space, spaces.MultiBinary):
         return ValueRange(space.shape, _floats(np.zeros(space.shape)), _floats(np.ones(space.shape)), True, "binary")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -175,14 +178,14 @@ def as_range(space: Any) -> Range:
     )
 
 
-def as_spaces(observation_space: Any, action_space: Any) -> Spaces:
-    action = as_range(action_space)
+def as_spaces(observation_space: Any, action_space: Any, takes_image: bool = True) -> Spaces:
+    action = as_range(action_space, takes_image=False)
     if isinstance(action, NestedRange):
         raise UsageError(
             f"A world model takes actions that are one array, and not {action.space()}. "
             "Wrap the environment in gymnasium.wrappers.TransformAction."
         )
-    return Spaces(as_range(observation_space), action)
+    return Spaces(as_range(observation_space, takes_image), action)
 
 
 def check_spaces(name: str, value: Any) -> Spaces | None:
@@ -239,8 +242,8 @@ def by_leaf(value_range: Range, entries: Any) -> list[Any]:
     return [entries[..., start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _box_range(space: spaces.Box) -> ValueRange:
-    if space.dtype == np.uint8 and len(space.shape) >= 2:
+def _box_range(space: spaces.Box, takes_image: bool) -> ValueRange:
+    if takes_image and space.dtype == np.uint8 and len(space.shape) >= 2:
         return ValueRange(space.shape, _floats(space.low.min()), _floats(space.high.max()), False, "image")
     low, high = (
         np.where(abs(x) > _WIDEST_BOUND, np.copysign(np.inf, x), x) for x in np.array([space.low, space.high], float)

@@ -34,7 +34,7 @@ class Serializer:
     """
 
     def __init__(self, space: Any, vocab_size: int, precision: int = 2, ranges: Any = None) -> None:
-        value_range: ValueRange = narrowed(as_range(space), "ranges", check_ranges("ranges", ranges))
+        value_range: ValueRange = narrowed(as_range(space, takes_image=False), "ranges", check_ranges("ranges", ranges))
         self.value_range = value_range
         self._base = checks.whole_number(2)("vocab_size", vocab_size)
         self._n_digits = 1 if value_range.is_discrete else checks.check_count("precision", precision)

@@ -35,10 +35,12 @@ class Torso(linen.Module):
       architecture: The plain network that a policy's `model` may be, to give this torso's sizes alone.
       reads_actions: Whether it takes `Steps`. If not it takes observations, with an axis of time if its history is
         longer than 1.
+      takes_image: Whether a lone Box of bytes with two axes or more is an image to it, with one range for all pixels.
     """
 
     architecture: ClassVar[type | None] = None
     reads_actions: ClassVar[bool] = False
+    takes_image: ClassVar[bool] = False
 
     @property
     def history_length(self) -> int:

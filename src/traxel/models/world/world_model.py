@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from traxel.models.model import Tree
 from traxel.models.network import StockNetwork
 from traxel.models.world import fitting
 from traxel.models.world.changes import Changes, has_choices
-from traxel.models.world.ranges import Range, Spaces, ValueRange, as_spaces, fixed_entries
+from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
 from traxel.models.world.torso import EXCEEDS, FITTED, MOMENTS, OptionalSpaces, Ranges, check_activations, spaces_of
 from traxel.settings.checks import OptionalCount
 
@@ -86,7 +86,10 @@ class WorldModel(StockNetwork):
       observation_range, action_range: As a `Serializer`'s `ranges`. Elements without one are fitted to data, if
         they are unbounded or the data leaves their bounds.
       spaces, window: The two spaces, and the steps in a sequence of training. The data fills these in.
+      takes_image: As its torso's.
     """
+
+    takes_image: ClassVar[bool] = False
 
     _: dataclasses.KW_ONLY
     observation_range: Ranges = None
@@ -144,7 +147,7 @@ class WorldModel(StockNetwork):
 
     @linen.nowrap
     def suited_to(self, spaces: Any, window: int) -> Self:
-        given = as_spaces(*spaces)
+        given = as_spaces(spaces[0], spaces[1], self.takes_image)
         if self.spaces is not None and (problem := misfit(self.spaces, given)):
             raise UsageError(f"{type(self).__name__} does not fit the data: it {problem}. {OF_THE_SAME_SPACES}")
         if self.window not in (None, window):
@@ -248,9 +251,4 @@ def _lies_within(inner: Range, outer: Range) -> bool:
 
 
 def _form(value_range: Range) -> Any:
-    return value_range.unflatten(x if x.is_discrete else (x.shape, _holds_bytes(x)) for x in value_range.leaves)
-
-
-def _holds_bytes(leaf: ValueRange) -> bool:
-    """The first release stored an image as a Box like any other."""
-    return leaf.is_image or (len(leaf.shape) >= 2 and {*leaf.low} == {0} and {*leaf.high} == {255})
+    return value_range.unflatten(x if x.is_discrete else (x.shape, x.is_image) for x in value_range.leaves)

@@ -7,6 +7,7 @@ from traxel.rl.collectors.compiled import CompiledCollector
 from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.envs.jax.adapted import AdaptedEnv
 from traxel.rl.envs.simulated import READING, SimulatedEnv, SimulationSettings, starting_among, variables_of
+from traxel.rl.spaces import Space
 from traxel.rl.types import Actor
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, leaves_by_name
@@ -21,6 +22,7 @@ class SimulatedCollector(CompiledCollector):
         model: WorldModel,
         shapes: Learner,
         simulation: SimulationSettings,
+        observation_space: Space,
         actor: Actor,
         devices: Devices,
         shape: tuple[int, int],
@@ -28,7 +30,7 @@ class SimulatedCollector(CompiledCollector):
     ) -> None:
         self._model = model
         draw_start = starting_among(model, model.spaces.observation.blank(1))
-        env = SimulatedEnv(model, variables_of(shapes), draw_start, simulation)
+        env = SimulatedEnv(model, variables_of(shapes), draw_start, simulation, observation_space=observation_space)
         super().__init__(AdaptedEnv(env, READING), actor, devices, shape, settings)
 
     def load(self, learned: Learner, first_observations: Tree) -> None:

@@ -7,14 +7,17 @@ from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.models.model import Tree
 from traxel.models.world.world_model import Steps, WorldModel
+from traxel.rl.batches import batch_dtype
 from traxel.rl.envs.jax.compiled import CompiledEnv, EnvStep
 from traxel.rl.envs.reading import Reading
 from traxel.rl.replay.transitions import take
+from traxel.rl.spaces import Space, map_space
 from traxel.settings import checks
 from traxel.settings.checks import OptionalFunction, Settings
 from traxel.trainer.state import Learner
@@ -81,7 +84,10 @@ class SimulationSettings(Settings):
 
 
 class SimulatedEnv(CompiledEnv):
-    """Its `variables` and the arrays of `draw_start` may be traced, so that new ones need no new program."""
+    """Its `variables` and the arrays of `draw_start` may be traced, so that new ones need no new program.
+
+    With the real environment's `observation_space`, it shows bytes wherever that does, though the model gives floats.
+    """
 
     def __init__(
         self,
@@ -90,14 +96,16 @@ class SimulatedEnv(CompiledEnv):
         draw_start: DrawStart,
         settings: SimulationSettings,
         max_episode_steps: int | None = None,
+        observation_space: Space | None = None,
     ) -> None:
         self._model, self._settings = model, settings
         self.variables, self.draw_start, self.max_episode_steps = variables, draw_start, max_episode_steps
-        self.observation_space, self.action_space = (value_range.space() for value_range in model.spaces)
+        self.observation_space = model.spaces.observation.space() if observation_space is None else observation_space
+        self.action_space = model.spaces.action.space()
 
     def reset(self, key: PRNGKeyArray) -> tuple[Steps, Tree]:
         past = self.draw_start(key)
-        return past, take(past.latest, 0)
+        return past, self._shown(past.latest)
 
     def step(self, state: Steps, action: Array, key: PRNGKeyArray) -> EnvStep:
         model, settings, (model_key, termination_key) = self._model, self._settings, jax.random.split(key)
@@ -113,8 +121,11 @@ class SimulatedEnv(CompiledEnv):
         is_cut = disagreement > (settings.disagreement_limit or jnp.inf)
         info = {DISAGREEMENT: disagreement, CUT: is_cut & ~jnp.asarray(terminated, bool)}
         return EnvStep(
-            state.followed_by(action[None], observation), take(observation, 0), reward, terminated, is_cut, info
+            state.followed_by(action[None], observation), self._shown(observation), reward, terminated, is_cut, info
         )
+
+    def _shown(self, batch_of_one: Tree) -> Tree:
+        return map_space(_in_type_of, self.observation_space, take(batch_of_one, 0))
 
 
 def variables_of(model: Learner) -> Tree:
@@ -135,6 +146,11 @@ def as_context(model: WorldModel, observations: Tree, actions: Array) -> Steps:
 def starting_among(model: WorldModel, first_observations: Tree) -> DrawStart:
     """Returns a function that picks one of a batch. It is a pytree, whose leaves are the batch's."""
     return jax.tree_util.Partial(functools.partial(_pick_start, model), first_observations)
+
+
+def _in_type_of(space: Space, values: Array) -> Array:
+    needs_rounding = batch_dtype(space) is np.uint8 and values.dtype != np.uint8
+    return jnp.clip(jnp.round(values), 0, 255).astype(np.uint8) if needs_rounding else values
 
 
 def _pick_start(model: WorldModel, first_observations: Tree, key: PRNGKeyArray) -> Steps:

@@ -105,7 +105,7 @@ def _is_image(space: Space) -> bool:
 def _suited(
     module: Any, observation_space: Space, action_space: Space, should_normalize: bool, has_world_model: bool
 ) -> Any:
-    name, spaces = type(module).__name__, as_spaces(observation_space, action_space)
+    name, spaces = type(module).__name__, as_spaces(observation_space, action_space, module.takes_image)
     check_activations(module)
     if should_normalize:
         raise UsageError(f"normalize_observations would be ignored: {name} scales them by its ranges. Leave it out.")

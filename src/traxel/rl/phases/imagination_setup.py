@@ -53,6 +53,7 @@ class ImaginationSetup:
             self.model.module,
             self.model.shapes,
             settings.simulation,
+            solution.network.observation_space,
             algorithm.actor,
             devices,
             (pace.round_size // n_envs, n_envs),

@@ -16,6 +16,7 @@ from traxel.rl.envs.simulated import CUT, DISAGREEMENT, READING, SimulatedEnv, S
 from traxel.rl.networks.distributions import Distribution
 from traxel.rl.replay.ring import Indices, ReplayState, Ring
 from traxel.rl.replay.transitions import take
+from traxel.rl.spaces import Space
 from traxel.rl.types import Actor, Metrics, Rollout, in_a_row
 from traxel.supervised.metrics import weighted_total
 from traxel.trainer.optimizer import Optimizer
@@ -106,6 +107,7 @@ class ModelLearning:
         horizon: Array | None,
         keys: PRNGKeyArray,
         clock: Clock,
+        observation_space: Space | None = None,
     ) -> tuple[Rollout, Metrics]:
         """Plays [time, env] steps, with three keys. Each episode goes on from a real step, for at most the horizon."""
 
@@ -114,8 +116,8 @@ class ModelLearning:
             return self.steps_at(replay, self.ring.previous(replay, led_to))
 
         (start_key, noise_key, env_key), (n_steps, n_envs) = keys, shape
-        env = AdaptedEnv(SimulatedEnv(self.module, variables_of(model), draw_start, self.simulation), READING)
-        player = Player(env, actor, n_envs, horizon, clip_rewards=False)
+        env = SimulatedEnv(self.module, variables_of(model), draw_start, self.simulation, None, observation_space)
+        player = Player(AdaptedEnv(env, READING), actor, n_envs, horizon, clip_rewards=False)
         play = player.begin(start_key, jnp.zeros(n_envs, jnp.int32))
         chances = actor.collecting_noise(noise_key, shape, clock), jax.random.split(env_key, n_steps)
         _, rollout, _ = player.play_round(policy, play, jax.random.key_data(start_key), chances)  # type: ignore[arg-type]

@@ -1,9 +1,11 @@
 """What SimPLe and MBPO share."""
 
 import abc
+import functools
 from typing import Any, ClassVar
 
 from traxel.errors import UsageError
+from traxel.inference.network_specs import NetworkSpec
 from traxel.models.adapters import instantiate
 from traxel.models.world.own import as_world_model
 from traxel.models.world.world_model import WorldModel
@@ -17,6 +19,7 @@ from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_values
 from traxel.supervised.trained.model import model_spec
+from traxel.trainer.checkpoints.reading import saved_checkpoint
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner
 from traxel.world_model.algorithms.learning import ModelLearning
@@ -51,6 +54,12 @@ class ModelBasedTrainer(PolicyBasedTrainer):
     @abc.abstractmethod
     def _make_simulation(self, training: ModelTraining, store: ReplayStore) -> Phase:
         """Returns the phase that uses the model."""
+
+    @functools.cached_property
+    def _saved_model(self) -> NetworkSpec:
+        """That of the world model of the run that is resumed. It is empty for a new run."""
+        saved = saved_checkpoint(*self._places)
+        return saved.network_spec.get(WORLD_MODEL, {}).get("network", {}) if saved else {}
 
     def _choose_world_model(self, problem: Problem, default: WorldModel) -> dict[str, Any]:
         """Returns the model's settings, with their defaults filled in."""

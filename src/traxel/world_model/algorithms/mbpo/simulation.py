@@ -43,7 +43,9 @@ class Rollouts(RecurringPhase):
         self, policy: Learner, model: Learner, replay: ReplayState, key: KeyData, clock: Clock
     ) -> Tree:
         horizon = jnp.clip(value_at(self._horizon, clock), 1, MAX_HORIZON).astype(jnp.int32)
-        actor, keys = self._mbpo.sac.network.actor(), jax.random.split(as_key(key), 3)
+        network, keys = self._mbpo.sac.network, jax.random.split(as_key(key), 3)
         shape = MAX_HORIZON, self._mbpo.buffer_size // MAX_HORIZON
-        rollout, points = self._training.learning.simulate(model, replay, actor, policy, shape, horizon, keys, clock)
+        rollout, points = self._training.learning.simulate(
+            model, replay, network.actor(), policy, shape, horizon, keys, clock, network.observation_space
+        )
         return policy._replace(extras=policy.extras | {BUFFER: self._mbpo.as_batch(rollout)}), points, horizon

@@ -5,9 +5,11 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.models import MLPWorldModel
+from traxel.models.world.pixels import default_world_model
 from traxel.rl.algorithms.ppo.settings import PPOSettings
 from traxel.rl.algorithms.ppo.trainer import solve_by_ppo
 from traxel.rl.experience.experience import Pace
+from traxel.rl.masks import unmasked_space
 from traxel.rl.phases.phase import Phase
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
@@ -56,7 +58,11 @@ class SimPLe(ModelBasedTrainer):
     def solve(self, problem: Problem) -> Solution:
         """Real play only fills the replay buffer. All learning is in the phases."""
         given, epoch_size = self._own_settings, problem.epoch_size(_DEFAULT_EPOCH_SIZE)
-        of_model = self._choose_world_model(problem, MLPWorldModel())
+        has_begun_with_mlp = self._saved_model.get("name") == MLPWorldModel.__name__  # Once the default for images too.
+        default = (
+            MLPWorldModel() if has_begun_with_mlp else default_world_model(unmasked_space(problem.observation_space))
+        )
+        of_model = self._choose_world_model(problem, default)
         if given.replay_capacity < 2 * epoch_size:
             raise UsageError(
                 f"replay_capacity must hold two epochs. Raise it to {2 * epoch_size} or more, "
