@@ -203,7 +203,7 @@ def test_an_export_can_be_mapped_over_inputs_and_over_weights_with_gradients():
 def test_a_policy_that_imagines_may_keep_a_body_of_its_own(echo_run):
     own = models.MLP((3,))
     given = BodySettings(own, True, init_policy_from_world_model_output_dir=echo_run, world_model_towers="none")
-    assert with_world_models_body(given, [], is_imagined=True).model is own
+    assert with_world_models_body(given, [], is_imagined=True) == (given, False)
     with pytest.raises(UsageError, match="and model is a MLP"):
         with_world_models_body(given, [])
 

@@ -139,7 +139,7 @@ class PolicyBasedTrainer(Trainer):
             shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
         self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
         self._train_env, self._eval_env = train_env, eval_env
-        self._body = with_world_models_body(shared.body, places, is_imagined=bool(self._imagination))
+        self._body, self._takes_torso = with_world_models_body(shared.body, places, is_imagined=bool(self._imagination))
         self._store: ReplayStore | None = None
         super().__init__(output_dir, **flat_values(shared.run))
         if self._collector:
@@ -238,7 +238,7 @@ class PolicyBasedTrainer(Trainer):
         self._stepping = EpochStepping(
             self, self._callbacks, source, declared, solution.pace, problem.n_envs, shared.evaluation.eval_every_n, info
         )
-        target, has_world_model = shared.evaluation.stop_at_return, self._body.init_policy_from_world_model_output_dir
+        target = shared.evaluation.stop_at_return
         scores = [*self._evaluation.metrics, *info.metrics(EVAL)] if self._evaluation else []
         of_phases, stored_envs = [metric for phase in source.phases for metric in phase.metrics], self._envs.stored()
         return TrainerSpec(
@@ -258,7 +258,7 @@ class PolicyBasedTrainer(Trainer):
             eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
             callbacks=[] if target is None else [StopAtReturn(target, min(shared.evaluation.eval_temperatures))],
-            warm_start=functools.partial(copy_world_model, network=solution.network) if has_world_model else None,
+            warm_start=functools.partial(copy_world_model, network=solution.network) if self._takes_torso else None,
         )
 
     def _pose_problem(self) -> Problem:

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import NeedsModelError, rebuild_module
@@ -29,13 +29,16 @@ _SETTING = "init_policy_from_world_model_output_dir"
 _MUST_MATCH = ("vocab_size", "precision", "n_heads", "ff_activation", "activation_fn", "out_activation")
 
 
-class _OwnBody(BodySettings):
-    """Those of a policy that takes nothing from its world model's torso, not even the ranges."""
+class ChosenBody(NamedTuple):
+    """`takes_torso` is whether the policy takes anything from a world model's torso, if only the ranges."""
+
+    settings: BodySettings
+    takes_torso: bool
 
 
 def with_world_models_body(
     given: BodySettings, own_runs: Sequence[Path | None], is_imagined: bool = False
-) -> BodySettings:
+) -> ChosenBody:
     """Fills in the architecture and the serializers. A run that has begun has them in its own checkpoint.
 
     A policy that `is_imagined` trains inside the model, and so has a use for it even with a body of its own.
@@ -46,7 +49,7 @@ def with_world_models_body(
     if path is None:
         if given.world_model_towers != BodySettings.world_model_towers:
             raise UsageError(f"world_model_towers has no effect without {_SETTING}. Set that too.")
-        return given
+        return ChosenBody(given, takes_torso=False)
     own = None if given.model is None else instantiate("model", given.model)
     checkpoint = _own_record(own_runs)
     if checkpoint and not checkpoint.settings[_SETTING]:
@@ -60,7 +63,7 @@ def with_world_models_body(
     elif holds_trax_checkpoint(path):
         if not isinstance(own, SerializedPolicy):
             raise UsageError(f"{path} is Trax's, and does not say its architecture. Make model a SerializedPolicy.")
-        return given
+        return ChosenBody(given, takes_torso=True)
     else:
         stored, window = _torso_in(path)
     if not isinstance(stored, Torso):
@@ -71,15 +74,14 @@ def with_world_models_body(
             "train the policy inside it; or let a network of your own return 'features'."
         )
     model = stored if own is None else _completed(own, stored)
-    return dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
+    settings = dataclasses.replace(given, model=model, len_history_for_policy=given.len_history_for_policy or window)
+    return ChosenBody(settings, takes_torso=True)
 
 
 def copy_world_model(learner: Learner, network: PolicyNetwork) -> Learner:
     """Every tower gets the fitted ranges, which belong to the serializers."""
     path, towers = network.settings.init_policy_from_world_model_output_dir, network.seeded_towers
     assert path is not None
-    if isinstance(network.settings, _OwnBody):
-        return learner
     checkpoint: Checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else read_world_model(path)
     torso, ranges = under("torso", checkpoint.weights), under(f"{FITTED}/torso", checkpoint.model_state)
     if problems := mismatches(to_named(learner.weights["torso"]), torso):
@@ -126,13 +128,13 @@ def _torso_in(path: Path) -> tuple[Any, int | None]:
     return body.clone(dropout=0) if "dropout" in arguments_of(body) else body, world_model.history_length
 
 
-def _with_own_body(given: BodySettings) -> BodySettings:
+def _with_own_body(given: BodySettings) -> ChosenBody:
     if given.world_model_towers in ("policy", "value") or given.freeze_world_model_towers:
         raise UsageError(
             "world_model_towers and freeze_world_model_towers would be ignored, since no body is copied from this "
             "world model. Leave them out."
         )
-    return dataclasses.replace(_OwnBody(**arguments_of(given)), world_model_towers="none")
+    return ChosenBody(dataclasses.replace(given, world_model_towers="none"), takes_torso=False)
 
 
 def _completed(own: Any, stored: Any) -> Any:
