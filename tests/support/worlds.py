@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import traxel
 from tests.support.networks import tiny_lm
 from traxel import models, rl, supervised, world_model
 from traxel.trainer import Monitor
@@ -69,6 +70,25 @@ class Lamps(Corridor):
     def step(self, place, action, key):
         step = super().step(place, action, key)
         return step._replace(observation=jnp.uint8([[50 * step.state, step.state]]))
+
+
+def logged_ramps(n_elements):
+    """Ten episodes go 0, 1, 2, 3 whatever the action. The next step pays 3 and ends them, and its 4 is not logged."""
+    places = np.arange(40) % 4
+    return {
+        "observations": places[:, None].repeat(n_elements, axis=1).astype(np.float32),
+        "actions": np.linspace(-1, 1, 40)[:, None],
+        "rewards": 3.0 * (places == 3),
+        "terminals": places == 3,
+        "timeouts": np.zeros(40, bool),
+    }
+
+
+def assert_knows_the_ramps_end(run, n_elements):
+    prediction = traxel.load_world_model(run).predict(np.full((1, 1, n_elements), 2), np.zeros((1, 2, 1)))
+    np.testing.assert_allclose(prediction.observations[0, :, 0], [3, 4], atol=0.3)
+    np.testing.assert_allclose(prediction.rewards, [[0, 3]], atol=0.5)
+    np.testing.assert_allclose(prediction.terminations, [[0, 1]], atol=0.2)
 
 
 def tiny_world_model(**options):

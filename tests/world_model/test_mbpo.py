@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 import traxel
 from tests.support import glossary
-from tests.support.worlds import small_mbpo
+from tests.support.runs import assert_same_run
+from tests.support.worlds import Cutter, assert_knows_the_ramps_end, logged_ramps, small_mbpo
 from traxel import UsageError, models, rl
 from traxel.trainer import linear_decay
 
@@ -54,9 +55,32 @@ def test_rollouts_follow_the_horizon_and_the_given_rules_and_updates_wait_for_th
     glossary.assert_all_declared(mbpo)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dataset", "prefill_dataset"])
+def test_it_learns_from_logged_steps_and_resumes_exactly_from_every_part(name, tmp_path):
+    cutter, is_offline = Cutter(), name == "dataset"
+    options = {"n_world_model_updates": 200, "world_model_learning_rate": 0.01, "n_updates_per_round": 1}
+    with small_mbpo(output_dir=tmp_path / "whole", monitor=cutter, **{name: logged_ramps(3)}, **options) as mbpo:
+        mbpo.run(32)
+        mbpo.reset(tmp_path / "broken")
+        while mbpo.step < 32:
+            with cutter.cutting():
+                mbpo.run_until(32)
+            mbpo.reset()
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+    assert mbpo.history.get("train", "training/n_updates") == [(16, 16), (32, 32)]
+    assert ("mbpo/new_play_loss" in mbpo.history.metrics_for_mode("mbpo")) != is_offline
+    if is_offline:
+        assert_knows_the_ramps_end(tmp_path / "whole", 3)
+    else:
+        with small_mbpo(output_dir=tmp_path / "whole", **options) as without_the_data:
+            assert [change.name for change in without_the_data.changes] == ["prefill_dataset"]
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"len_history_for_policy": 2}, "sees one observation"),
         ({"env": "CartPole-v1"}, "needs Box actions"),
         ({"n_step_return": 3}, "n_step_return must be 1"),
         ({"simulated_horizon": 2.5}, "whole number from 1 to 100"),

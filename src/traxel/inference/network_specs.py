@@ -115,7 +115,9 @@ def _rebuild_around(spec: NetworkSpec, model: Any) -> Any:
     own_spec = {key: entry for key, entry in spec.items() if key not in ("name", "arguments", "own_argument")}
     module = None if model is None else instantiate("model", model)
     if isinstance(module, WorldModel):
-        return module.clone(spaces=spec["arguments"]["spaces"], window=spec["arguments"]["window"])
+        return module.clone(
+            **{name: spec["arguments"][name] for name in ("spaces", "window", "has_terminal_observations")}
+        )
     network = _from_own_spec(own_spec) if module is None else OwnNetwork(module)
     return _stock_network(spec | {"arguments": spec["arguments"] | {spec["own_argument"]: network}})
 

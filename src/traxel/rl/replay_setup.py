@@ -93,6 +93,17 @@ class ReplaySetup:
         """Those of the run that is resumed, if any."""
         return saved_settings(*self._places) or {}
 
+    @property
+    def is_replay_saved(self) -> bool:
+        """Whether the run that is resumed has collected a buffer, which no dataset fills again."""
+        return bool(self.saved_settings) and not self.saved_settings.get("dataset")
+
+    @property
+    def has_terminal_observations(self) -> bool:
+        """As a `Dataset`'s, for any that is going to be read."""
+        dataset = self._prefill.dataset if self._prefill and not self.is_replay_saved else self.dataset
+        return dataset is None or dataset.has_terminal_observations
+
     def refuse_idle(self, given: Mapping[str, Any], defaults: Mapping[str, Any], reason: str) -> None:
         """Refuses settings that can have no effect. A run of this kind that was begun with them may go on."""
         changed = {name: default for name, default in defaults.items() if describe(given[name]) != default}
@@ -227,7 +238,7 @@ class ReplaySetup:
             needs = [(least, f"It must hold a few rounds of {pace.round_size:,} steps: lower {_SIZES_OF_A_ROUND}.")]
         else:
             needs = [(default, "Set a lower replay_capacity.")]
-        if self.saved_settings and not self.saved_settings.get("dataset"):
+        if self.is_replay_saved:
             needs.append((self.saved_settings.get("replay_capacity") or 0, "Set a lower replay_capacity."))
         elif self._prefill and (size := sum(self._prefill.dataset.shard_sizes)) > needs[0][0]:
             needs.append((size + needs[0][0], "To keep only the end of prefill_dataset, set replay_capacity."))

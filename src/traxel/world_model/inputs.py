@@ -16,6 +16,7 @@ from traxel.errors import UsageError
 from traxel.models.world.ranges import as_spaces
 from traxel.rl.collectors.collector import CollectionSettings
 from traxel.rl.collectors.factory import make_collector
+from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.formats import open_dataset
 from traxel.rl.datasets.played import Played, episodes_in
 from traxel.rl.envs.host.group import EnvGroup
@@ -78,7 +79,8 @@ def episode_inputs(
     if dataset is not None:
         if n_steps is not None:
             raise UsageError("n_steps would be ignored, because nothing is played beside a dataset. Set it to None.")
-        return _as_inputs(*_read(dataset, env_name, env_kwargs), cutting)
+        opened = open_dataset(dataset)
+        return _as_inputs(*_read(opened, env_name, env_kwargs), cutting, opened.has_terminal_observations)
     n_steps = checks.check_count("n_steps", _DEFAULT_N_STEPS if n_steps is None else n_steps)
     return _as_inputs(*_play(env_name, env_kwargs, n_steps, cutting.seed), cutting)
 
@@ -114,7 +116,9 @@ def sine_inputs(
     return series_inputs(series, **dataclasses.asdict(cutting))
 
 
-def _as_inputs(spaces: Spaces, episodes: Sequence[Transitions], cutting: WindowSettings) -> Inputs:
+def _as_inputs(
+    spaces: Spaces, episodes: Sequence[Transitions], cutting: WindowSettings, has_terminal_observations: bool = True
+) -> Inputs:
     share, n_steps, unit = cutting.eval_fraction, _n_steps(episodes), "episodes"
     training, held_out = _split(episodes, cutting)
     if _n_steps(training) < (1 - share) * n_steps / 2:  # As when the task never ends.
@@ -130,7 +134,8 @@ def _as_inputs(spaces: Spaces, episodes: Sequence[Transitions], cutting: WindowS
         *(f"{n_steps:,}", f"{len(training + held_out):,}", unit, f"{len(held_out):,}"),
     )
     train_data, eval_data = (
-        WorldModelData.of(Episodes.of(spaces, part), cutting.window) if part else None for part in (training, held_out)
+        WorldModelData.of(Episodes.of(spaces, part, has_terminal_observations), cutting.window) if part else None
+        for part in (training, held_out)
     )
     return Inputs(train_data, eval_data, cutting.batch_size)
 
@@ -153,8 +158,7 @@ def _cut(episode: Transitions, n_parts: int, window: int) -> list[Transitions]:
     return [take(episode, slice(start, end + 1)) for start, end in itertools.pairwise(ends)]
 
 
-def _read(source: Any, env_name: Any, env_kwargs: Any) -> tuple[Spaces, list[Transitions]]:
-    dataset = open_dataset(source)
+def _read(dataset: Dataset, env_name: Any, env_kwargs: Any) -> tuple[Spaces, list[Transitions]]:
     if env_name is not None:
         env = open_env(env_name, EnvSettings(n_envs=1, env_kwargs=env_kwargs))
         if isinstance(env, EnvGroup):

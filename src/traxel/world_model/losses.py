@@ -10,13 +10,14 @@ from traxel.models.world.protocol import PROTOCOL
 from traxel.supervised import binary_cross_entropy
 
 Outputs = Mapping[str, Array]
-Targets = Float[Array, "batch time 2"]
+Targets = Float[Array, "batch time columns"]
+"""Data with stand-ins for terminal observations has a third column, which marks them."""
 PerStep = Float[Array, "batch time"]
 
 
 def world_model_loss(outputs: Outputs, targets: Targets) -> PerStep:
     """The sum of the three parts, or the first alone for a time series."""
-    loss = _part(outputs, "observation_loss")
+    loss = observation_loss(outputs, targets)
     if "reward" not in outputs:
         return loss
     return loss + (reward_loss(outputs, targets) + termination_loss(outputs, targets)).at[:, 0].set(0)
@@ -24,7 +25,8 @@ def world_model_loss(outputs: Outputs, targets: Targets) -> PerStep:
 
 def observation_loss(outputs: Outputs, targets: Targets) -> PerStep:
     """The symbols' cross-entropy by significance; or the squared error of the change, in units of the usual change."""
-    return _part(outputs, "observation_loss")
+    loss = _part(outputs, "observation_loss")
+    return jnp.where(targets[..., 2:].any(axis=2), 0, loss) if "reward" in outputs else loss
 
 
 def reward_loss(outputs: Outputs, targets: Targets) -> PerStep:
@@ -35,7 +37,7 @@ def reward_loss(outputs: Outputs, targets: Targets) -> PerStep:
 
 def termination_loss(outputs: Outputs, targets: Targets) -> PerStep:
     logits = _by_member(outputs, "termination_logit")
-    return binary_cross_entropy(logits, jnp.broadcast_to(targets[..., 1:], logits.shape)).mean(axis=2)
+    return binary_cross_entropy(logits, jnp.broadcast_to(targets[..., 1:2], logits.shape)).mean(axis=2)
 
 
 def disagreement(outputs: Outputs, targets: Targets) -> PerStep:

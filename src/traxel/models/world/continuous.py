@@ -94,13 +94,13 @@ class MLPWorldModel(WorldModel):
     def _score(self, before: Tree, action: Array, after: Tree) -> dict[str, Array]:
         situation = self._situation(before, action)
         forecast = self._forecast(situation)
-        return {"observation_loss": forecast.loss(before, after), **self._judge(situation, forecast, after)}
+        return {"observation_loss": forecast.loss(before, after), **self._judge(situation, forecast, before, after)}
 
     def _follow(self, before: Tree, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
         situation = self._situation(before, action)
         forecast = self._forecast(situation)
         after = forecast.follow(before, key, temperature)
-        return Imagined.of(after, self._judge(situation, forecast, after))
+        return Imagined.of(after, self._judge(situation, forecast, before, after))
 
     def _situation(self, observation: Tree, action: Array) -> Array:
         parts = [self.torso(observation), self.torso.serializers()[1].features(action)]
@@ -119,6 +119,7 @@ class MLPWorldModel(WorldModel):
             return Forecast(self.changes(), *jnp.split(outputs, 2, axis=2))
         return Forecast(self.changes(), outputs[:, None])
 
-    def _judge(self, situation: Array, forecast: Forecast, after: Tree) -> dict[str, Array]:
-        outcomes = self.scaled_outcomes(self.outcome_head(jnp.concatenate([situation, self._features(after)], axis=1)))
+    def _judge(self, situation: Array, forecast: Forecast, before: Tree, after: Tree) -> dict[str, Array]:
+        features = jnp.concatenate([situation, self._features(self.judged(before, after))], axis=1)
+        outcomes = self.scaled_outcomes(self.outcome_head(features))
         return outcomes | ({"disagreement": forecast.disagreement()} if self.has_disagreement else {})

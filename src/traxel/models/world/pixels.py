@@ -264,7 +264,9 @@ class PixelWorldModel(WorldModel):
         return decoders
 
     def _judge(self, before: Tree, after: Tree, step: Array, summary: Array, train: bool) -> dict[str, Array]:
-        pairs = self.torso.scale(jax.tree.map(lambda *both: jnp.stack(both, axis=1), before, after))
+        pairs = self.torso.scale(
+            jax.tree.map(lambda *both: jnp.stack(both, axis=1), before, self.judged(before, after))
+        )
         return self.scaled_outcomes(self.outcome_head(pairs, step, summary, train))
 
 

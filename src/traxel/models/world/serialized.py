@@ -173,9 +173,8 @@ class SerializedModel(WorldModel):
             "weights": jnp.broadcast_to(weights, symbols.shape),
             "observation_loss": (weights * losses).sum(axis=-1) / weights.sum(),
         }
-        return outputs | (
-            self.scaled_outcomes(self.outcome_head(by_step[:, :, n_symbols])) if self.predicts_outcomes else {}
-        )
+        features = self.judged(by_step[:, :, 0], by_step[:, :, n_symbols])
+        return outputs | (self.scaled_outcomes(self.outcome_head(features)) if self.predicts_outcomes else {})
 
     @linen.nowrap
     def imagine(self, variables: Tree, past: Steps, action: Array, key: PRNGKeyArray, temperature: Any) -> Imagined:
@@ -194,10 +193,12 @@ class SerializedModel(WorldModel):
             return (hidden[:, 0], cache), symbol
 
         chances = jax.random.split(key, serializer.representation_length), serializer.n_options
-        (features, _), symbols = jax.lax.scan(draw, (pick(hidden, cache.length - 1), cache), chances)
+        before = pick(hidden, cache.length - 1)
+        (after, _), symbols = jax.lax.scan(draw, (before, cache), chances)
         if not self.predicts_outcomes:
             outcomes = {"reward": jnp.zeros(len(action)), "termination_logit": jnp.full(len(action), -jnp.inf)}
         else:
+            features = self.judged(before, after)
             outcomes = call(method=lambda model: model.scaled_outcomes(model.outcome_head(features)))
         return Imagined.of(serializer.deserialize(symbols.T), outcomes)
 

@@ -17,7 +17,7 @@ from traxel.models.world import fitting
 from traxel.models.world.changes import Changes, has_choices
 from traxel.models.world.ranges import Range, Spaces, as_spaces, fixed_entries
 from traxel.models.world.torso import EXCEEDS, FITTED, MOMENTS, OptionalSpaces, Ranges, check_activations, spaces_of
-from traxel.settings.checks import OptionalCount
+from traxel.settings.checks import Flag, OptionalCount
 
 OF_THE_SAME_SPACES = (
     "Use a model of this environment. Bare arrays do not say their spaces: beside those, give episode_inputs env_name."
@@ -86,6 +86,8 @@ class WorldModel(StockNetwork):
       observation_range, action_range: As a `Serializer`'s `ranges`. Elements without one are fitted to data, if
         they are unbounded or the data leaves their bounds.
       spaces, window: The two spaces, and the steps in a sequence of training. The data fills these in.
+      has_terminal_observations: False if the data holds stand-ins for them. The reward and the termination are then
+        predicted without the next observation, which would give each end away by being unchanged.
       takes_image: As its torso's.
     """
 
@@ -96,6 +98,7 @@ class WorldModel(StockNetwork):
     action_range: Ranges = None
     spaces: OptionalSpaces = None
     window: OptionalCount = None
+    has_terminal_observations: Flag = True
 
     @linen.nowrap
     def body(self) -> Any:
@@ -197,6 +200,11 @@ class WorldModel(StockNetwork):
 
     def changes(self) -> Changes:
         return Changes.of(self.spaces.observation, self.get_variable(FITTED, "change"), self.torso.fitted(EXCEEDS))
+
+    @linen.nowrap
+    def judged(self, before: Tree, after: Tree) -> Tree:
+        """Returns which of the two, on either side of a step, the reward and the termination may be read from."""
+        return after if self.has_terminal_observations else before
 
     def scaled_outcomes(self, outputs: Float[Array, "*batch 2"]) -> dict[str, Array]:
         mean, scale = jnp.asarray(self.get_variable(FITTED, "reward"))

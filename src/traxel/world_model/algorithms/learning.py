@@ -8,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel.models.adapters import as_model
 from traxel.models.model import Tree
-from traxel.models.world.world_model import Steps, WorldModel
+from traxel.models.world.world_model import Steps, WorldModel, at_time
 from traxel.rl.algorithms.updates import repeat
 from traxel.rl.collectors.compiled import Player
 from traxel.rl.envs.jax.adapted import AdaptedEnv
@@ -23,6 +23,7 @@ from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.metrics import Metric
+from traxel.world_model.episodes import are_unchanged
 from traxel.world_model.losses import world_model_loss
 
 SIMULATED = "simulated"
@@ -70,12 +71,16 @@ class ModelLearning:
         self, weights: Tree, state: Tree, replay: ReplayState, indices: Indices, key: PRNGKeyArray | None
     ) -> tuple[Scalar, Tree]:
         """The mean over these rows, each predicted from those before it, and the state. It trains if given a key."""
-        steps = self.steps_at(replay, indices).from_the_start()
+        latest = self.steps_at(replay, indices)
+        steps = latest.from_the_start()
         inputs = {"observations": steps.observations, "actions": steps.actions}
         outputs, state = self.predict(weights, state, inputs, key)
         is_last = jax.nn.one_hot(steps.n_real - 1, steps.length) * (steps.n_real > 1)[:, None]
-        outcomes = jnp.stack(take([replay.transitions.reward, replay.transitions.terminated], indices), axis=1)
-        targets = outcomes[:, None].repeat(steps.length, axis=1)
+        reward, terminated = take([replay.transitions.reward, replay.transitions.terminated], indices)
+        columns = [reward, terminated]
+        if not self.module.has_terminal_observations:
+            columns.append(terminated & are_unchanged(at_time(latest.observations, -2), latest.latest))
+        targets = jnp.stack(columns, axis=1)[:, None].repeat(steps.length, axis=1)
         total, weight = weighted_total("loss", world_model_loss, outputs, targets, is_last)
         return total / jnp.maximum(weight, 1), state
 

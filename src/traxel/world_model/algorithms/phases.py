@@ -112,12 +112,14 @@ class ModelTraining(RecurringPhase):
         reader: ReplayReader,
         devices: Devices,
         n_updates: int,
-        epoch_size: int,
+        n_played: int,
         of_trainer: ModelMetrics,
     ) -> None:
-        super().__init__(store, n_updates, [LOSS, *of_trainer])
+        """`n_played` are the real steps of an epoch. A run on a dataset has none."""
+        metrics = [each for each in (LOSS, *of_trainer) if n_played or each != of_trainer.new_play_loss]
+        super().__init__(store, n_updates, metrics)
         self.learning, self._reader, self._devices = learning, reader, devices
-        self._epoch_size, self._of_trainer = epoch_size, of_trainer
+        self._n_played, self._of_trainer = n_played, of_trainer
         self._initializer = Initializer(learning.init, devices, type(learning.module).__name__)
         self.shapes = self._initializer.shapes
         self._train = devices.jit(
@@ -144,7 +146,7 @@ class ModelTraining(RecurringPhase):
 
     def after_epoch(self, step: int) -> Mapping[Metric, Any]:
         points = {**super().after_epoch(step), self._of_trainer.n_updates: self.step}
-        if self.step:
+        if self.step and self._n_played:
             points[self._of_trainer.new_play_loss] = self._loss_on_new_play(self.model, self._store.replay)
         return points
 
@@ -160,6 +162,6 @@ class ModelTraining(RecurringPhase):
         self.model = self.model._replace(model_state=self._devices.place(state))
 
     def _loss_on_new_play_purely(self, model: Learner, replay: ReplayState) -> Scalar:
-        ages = jnp.arange(0, self._epoch_size, math.ceil(self._epoch_size / _MOST_NEW_TRANSITIONS))
+        ages = jnp.arange(0, self._n_played, math.ceil(self._n_played / _MOST_NEW_TRANSITIONS))
         indices = self._store.ring.indices_at(replay, ages)
         return self.learning.loss(model.weights, model.model_state, replay, indices, None)[0]

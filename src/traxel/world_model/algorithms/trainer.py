@@ -69,6 +69,9 @@ class ModelBasedTrainer(PolicyBasedTrainer):
         if problem.body.memory:
             raise UsageError(f"memory is for PPO: {name}'s rollouts start with nothing to recall. Leave it out.")
         module = default if given.world_model is None else as_world_model(instantiate("world_model", given.world_model))
+        had_them = self._saved_model.get("arguments", {}).get("has_terminal_observations", True)
+        if not (had_them and self._replay_setup.has_terminal_observations):
+            module = module.clone(has_terminal_observations=False)
         window = given.window or module.default_window
         self._module = module.suited_to((problem.observation_space, problem.action_space), window)
         self._shared.imagination.simulation.check_fits(self._module)
@@ -99,7 +102,7 @@ class ModelBasedTrainer(PolicyBasedTrainer):
             self._read_replay(store),
             self.devices,
             given.n_world_model_updates,
-            solution.pace.epoch_size,
+            0 if self._problem.is_offline else solution.pace.epoch_size,
             self._model_metrics,
         )
         return [*super()._make_phases(), self._training, self._make_simulation(self._training, store)]

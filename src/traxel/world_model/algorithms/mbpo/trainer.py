@@ -61,6 +61,11 @@ class MBPO(ModelBasedTrainer):
     def solve(self, problem: Problem) -> Solution:
         of_model = self._choose_world_model(problem, MLPWorldModel(n_members=_DEFAULT_N_MEMBERS))
         sac = sac_learning_for(problem, self._sac_settings, _DEFAULT_UPDATES_PER_STEP)
+        if sac.network.history.length > 1:
+            raise UsageError(
+                "MBPO's policy sees one observation, since its short rollouts start with no history. Set "
+                "len_history_for_policy to 1, or stack frames with gymnasium.wrappers.FrameStackObservation."
+            )
         solution, given = sac_solution(problem, sac, _DEFAULT_EPOCH_SIZE), self._own_settings
         default_size = _DEFAULT_SIMULATED_STEPS_PER_STEP * solution.pace.epoch_size
         size = whole_multiple("n_simulated_steps", given.n_simulated_steps, default_size, MAX_HORIZON, "its rows")
