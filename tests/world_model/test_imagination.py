@@ -68,6 +68,13 @@ def test_imagined_steps_have_their_own_curves_and_move_schedules_but_no_budget(c
             imagining(small_ppo, env, cartpole_run, tmp_path, n_imagined_steps, n_envs=1)
 
 
+@pytest.mark.slow
+def test_a_cap_beyond_the_real_time_limit_does_not_lengthen_imagined_episodes(corridor_run):
+    with imagining(small_ppo, Corridor, corridor_run, None, 32, max_timestep=100, done_fn=lambda *_: False) as ppo:
+        ppo.run(0)
+    assert ppo.history.get("imagined", "imagined/rl/avg_length") == [(32, Corridor.max_episode_steps)]
+
+
 def test_imagined_transitions_leave_the_replay_buffer_evenly(cartpole_run):
     """Every imagined episode is one step, and so two rows. Its reward is 7, where the real one is 1."""
     options = {"imagined_replay_steps": 64, "imagined_horizon": 1}

@@ -48,7 +48,8 @@ class ImaginationSetup:
         """`solution` is what learns in imagination, in `n_envs` environments. `time_limit` is the real one's."""
         settings, algorithm, pace, devices = self.settings, solution.algorithm, solution.pace, real_collector.devices
         self._check_fits(solution, real_collector)
-        horizon = settings.imagined_horizon or collection.max_timestep or time_limit or _DEFAULT_HORIZON
+        real_limits = filter(None, [collection.max_timestep, time_limit])
+        horizon = settings.imagined_horizon or min(real_limits, default=_DEFAULT_HORIZON)
         collector = SimulatedCollector(
             self.model.module,
             self.model.shapes,
