@@ -139,6 +139,14 @@ def small_mbpo(env="Pendulum-v1", output_dir=None, **settings):
     return world_model.MBPO(env, output_dir=output_dir, **defaults | settings)
 
 
+def train_unscored(folder, model, inputs, steps, learning_rate=0.01):
+    """Compiles no evaluation, and no `srl_eval`."""
+    task = supervised.TrainTask(inputs.train_data, learning_rate=learning_rate, batch_size=inputs.batch_size)
+    with supervised.Loop(model, task, None, folder, random_seed=0) as loop:
+        loop.run(steps)
+    return loop
+
+
 def train_tiny_ensemble(folder, env):
     """It has hardly learned anything."""
     inputs = world_model.episode_inputs(env_name=env, n_steps=100, window=2, batch_size=8, eval_fraction=0)

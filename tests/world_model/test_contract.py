@@ -1,5 +1,6 @@
 """What holds for every world model, on observations of every kind."""
 
+import functools
 import pickle
 
 import jax
@@ -11,7 +12,7 @@ import traxel
 from examples.gru_world_model import GRUWorldModel
 from tests.support.networks import tiny_lm
 from tests.support.runs import small_ppo
-from tests.support.worlds import Dashboard
+from tests.support.worlds import Dashboard, train_unscored
 from traxel import UsageError, models, supervised, world_model
 from traxel.inference.network_specs import rebuild_module, spec_of
 from traxel.trainer.named_arrays import to_named, under
@@ -23,18 +24,27 @@ MODELS = {
     "rnn": lambda: models.SerializedModel(models.RNNLM(16, 32, 1, "gru", 0), precision=1),
     "serialized": lambda: models.SerializedModel(tiny_lm(16, max_len=32), precision=1),
 }
-QUICK = {"mlp"}
 
 
-@pytest.fixture(
-    scope="module", params=[pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in MODELS]
-)
-def run(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
+@pytest.fixture(scope="module")
+def run_of(tmp_path_factory):
     inputs = world_model.episode_inputs(env_name=Dashboard, n_steps=600, window=2, batch_size=32)
-    options = {"loss_fn": world_model.world_model_loss, "lr_schedule_fn": 0.01, "eval_frequency": 500, "random_seed": 0}
-    supervised.train(folder, MODELS[request.param](), inputs, steps=500, **options)
-    return folder
+
+    @functools.cache
+    def trained(name):
+        folder, model = tmp_path_factory.mktemp(name), MODELS[name]()
+        if name == "mlp":  # One is enough to show that the run's scores take such observations.
+            supervised.train(folder, model, inputs, lr_schedule_fn=0.01, steps=500, eval_frequency=500, random_seed=0)
+        else:
+            train_unscored(folder, model, inputs, 500)
+        return folder
+
+    return trained
+
+
+@pytest.fixture(params=[pytest.param(name, marks=() if name == "mlp" else pytest.mark.slow) for name in MODELS])
+def run(request, run_of):
+    return run_of(request.param)
 
 
 def test_it_predicts_every_part_of_a_nested_observation(run):
@@ -65,11 +75,16 @@ def test_it_is_an_environment(run):
 
 
 @pytest.mark.slow
-def test_its_torso_starts_a_policy(run):
-    if run.name.startswith("rnn"):
-        with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
-            small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run)
-        return
+def test_a_language_model_other_than_a_transformer_has_no_torso(run_of):
+    with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
+        small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run_of("rnn"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mlp", "serialized"])
+def test_its_torso_starts_a_policy(run_of, name):
+    """One torso takes observations, and the other steps."""
+    run = run_of(name)
     with small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run) as trainer:
         first = to_named(trainer.state.weights["torso"])
         trainer.run(32)

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from tests.support.runs import small_ppo
-from tests.support.worlds import assert_knows_the_ramps_end, logged_ramps, tiny_world_model
+from tests.support.worlds import assert_knows_the_ramps_end, logged_ramps, tiny_world_model, train_unscored
 from traxel import UsageError, models, supervised, world_model
 from traxel.models.world.world_model import Steps
 
@@ -58,7 +58,7 @@ def test_on_such_data_an_unchanged_observation_gives_no_end_away(model):
 
 
 def start_a_policy(folder, env, inputs):
-    supervised.train(folder, models.MLPWorldModel((4,)), inputs, loss_fn=world_model.world_model_loss, steps=1)
+    train_unscored(folder, models.MLPWorldModel((4,)), inputs, steps=0)
     with small_ppo(env, model=None, init_policy_from_world_model_output_dir=folder) as ppo:
         return ppo._solution.network.settings.model.spaces.action.space()
 

@@ -8,7 +8,7 @@ import traxel
 from tests.support import events
 from tests.support.networks import tiny_lm
 from tests.support.runs import REPOSITORY, small_ppo
-from tests.support.worlds import Corridor, small_simple, tiny_world_model
+from tests.support.worlds import Corridor, small_simple, tiny_world_model, train_unscored
 from traxel import UsageError, models, rl, supervised, world_model
 from traxel.world_model import SerializedModelEvaluation, episode_inputs, series_inputs, world_model_loss
 
@@ -105,8 +105,7 @@ class Stray(rl.CompiledEnv):
 @pytest.mark.slow
 def test_a_range_follows_data_that_leaves_the_space_unless_the_user_chose_it(tmp_path):
     inputs = episode_inputs(env_name=Stray, n_steps=30, window=2, batch_size=16)
-    options = {"loss_fn": world_model_loss, "lr_schedule_fn": 0.01, "eval_frequency": 200, "random_seed": 0}
-    supervised.train(tmp_path, models.MLPWorldModel((8,), head_width=8), inputs, steps=200, **options)
+    train_unscored(tmp_path, models.MLPWorldModel((8,), head_width=8), inputs, steps=200)
     prediction = traxel.load_world_model(tmp_path).predict([[3 * np.eye(25)[0]]], [[0, 1, 0]])
     np.testing.assert_allclose(prediction.observations[0, :, 0], [3.5, 4, 4.5], atol=0.1)
     with pytest.raises(UsageError, match=r"In element 0, 100.0% .* range of -2 to 2: they reach from 3 to 4.5"):

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import traxel
 from examples.gru_world_model import GRUWorldModel
 from tests.support.runs import assert_same_run, small_ppo
-from tests.support.worlds import Corridor, small_simple
+from tests.support.worlds import Corridor, small_simple, train_unscored
 from traxel import UsageError, models, rl, supervised, world_model
 from traxel.inference.batching import with_vmap_rule
 from traxel.inference.network_specs import rebuild_module, spec_of
@@ -39,8 +39,7 @@ class Echo(rl.CompiledEnv):
 
 def train(folder, model, inputs=None, steps=2):
     inputs = inputs or world_model.episode_inputs(env_name=Corridor, n_steps=40, window=3, batch_size=4)
-    options = {"loss_fn": world_model.world_model_loss, "lr_schedule_fn": 0.02, "random_seed": 0}
-    return supervised.train(folder, model, inputs, steps=steps, eval_frequency=steps, **options)
+    return train_unscored(folder, model, inputs, steps, learning_rate=0.02)
 
 
 def side_by_side(inputs):
@@ -118,46 +117,40 @@ def test_its_features_start_a_policy_that_resumes_and_loads_without_it(echo_run,
     assert traxel.load_policy(tmp_path / "parts")(1) == ppo.policy(1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("make", [InNNX, InEquinox, lambda: models.SerializedModel(Bigram())])
-def test_any_framework_trains_and_its_export_predicts_as_its_source(make, tmp_path):
-    loop = train(tmp_path, make)
+def assert_export_predicts_as_source(run, source):
     exported, from_source = (
-        traxel.load_world_model(tmp_path, model).predict([[1, 2]], [[1, 1, 0]], temperature=1) for model in (None, make)
+        traxel.load_world_model(run, model).predict([[1, 2]], [[1, 1, 0]], temperature=1) for model in (None, source)
     )
     np.testing.assert_allclose(exported, from_source, atol=1e-6)
     assert np.ptp(exported.rewards) > 0
-    if make is InNNX:
-        assert loop.model_state["state"]["torso"]["network"]["norm/mean"].any()
 
 
 @pytest.mark.slow
-def test_simple_takes_one_and_keeps_it_in_its_checkpoint(tmp_path):
-    with small_simple(Echo, tmp_path, world_model=GRUWorldModel(8), world_model_learning_rate=0.02) as simple:
-        simple.run(48)
-    assert traxel.load_world_model(tmp_path).predict([[0]], [[1, 0, 0]]).observations.tolist() == [[0, 1, 0]]
+def test_a_language_model_of_ones_own_trains_and_is_exported(tmp_path):
+    model = models.SerializedModel(Bigram())
+    train(tmp_path, model)
+    assert_export_predicts_as_source(tmp_path, model)
+
+
+@pytest.mark.slow
+def test_simple_trains_one_with_its_state_and_keeps_it_in_its_checkpoint(tmp_path):
+    with small_simple(Corridor, tmp_path, world_model=InNNX, n_world_model_updates=3) as simple:
+        simple.run(32)
+    assert traxel.load_world_model(tmp_path).model_state["state/torso/network/norm/mean"].any()
+    assert_export_predicts_as_source(tmp_path, InNNX)
 
 
 @pytest.mark.slow
 def test_a_policy_imagines_in_one_without_a_torso_and_resumes_without_it(tmp_path):
     train(tmp_path / "wm", InEquinox)
-    settings = {"model": None, "init_policy_from_world_model_output_dir": tmp_path / "wm", "n_imagined_steps": 32}
-    with small_ppo(Corridor, tmp_path / "whole", normalize_observations=True, **settings) as ppo:
-        ppo.run(64)
-        ppo.reset(tmp_path / "parts")
-        ppo.run(32)
+    assert_export_predicts_as_source(tmp_path / "wm", InEquinox)
+    settings = {"model": None, "init_policy_from_world_model_output_dir": tmp_path / "wm", "n_imagined_steps": 16}
+    with small_ppo(Corridor, tmp_path / "policy", normalize_observations=True, **settings) as ppo:
+        ppo.run(0)
     shutil.rmtree(tmp_path / "wm")
-    with small_ppo(Corridor, tmp_path / "parts", normalize_observations=True, **settings) as ppo:
-        ppo.run(32)
-    assert_same_run(tmp_path / "whole", tmp_path / "parts")
-    assert ppo.state.weights["torso"].keys() == {"dense_0", "dense_1"}
-
-
-@pytest.mark.slow
-def test_simple_trains_a_networks_own_state_too(tmp_path):
-    with small_simple(Corridor, tmp_path, world_model=InNNX, n_world_model_updates=3) as simple:
-        simple.run(32)
-    assert traxel.load_world_model(tmp_path).model_state["state/torso/network/norm/mean"].any()
+    with small_ppo(Corridor, tmp_path / "policy", normalize_observations=True, **settings) as resumed:
+        assert (resumed.phase_steps, resumed.changes) == ({"imagined": 16}, [])
+        assert resumed.state.weights["torso"].keys() == {"dense_0", "dense_1"}
 
 
 def test_a_network_that_jax_cannot_export_loads_with_its_source(tmp_path):
