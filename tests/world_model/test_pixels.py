@@ -82,6 +82,19 @@ def test_its_encoder_starts_a_policy_that_sees_as_many_frames(run, tmp_path):
     assert policy.settings["len_history_for_policy"] == 2
 
 
+@pytest.mark.slow
+def test_it_exports(run, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = traxel.load_world_model(run)
+    model.export(tmp_path / "model.onnx")
+    observations = stack([Slide.show(place, 0) for place in (20, 21, LAST)])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    arrays = [np.zeros((1, 3), np.int32), observations["camera"], observations["turns"]]
+    outputs = session.run(None, {each.name: array for each, array in zip(session.get_inputs(), arrays, strict=True)})
+    (rewards,) = (x for x, each in zip(outputs, session.get_outputs(), strict=True) if each.name.endswith("reward"))
+    np.testing.assert_allclose(rewards, [[0, 0, 2]], atol=0.6)
+
+
 @pytest.mark.parametrize("shape", [(10, 5), (5, 23, 3), (3, 43, 7), (4, 84, 84)])
 def test_patches_hold_each_pixel_once(shape):
     layout, images = frames.Layout.of(shape), np.arange(1, 1 + 2 * np.prod(shape)).reshape(2, *shape)

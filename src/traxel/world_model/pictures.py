@@ -94,7 +94,7 @@ def _draw_plot(pen: ImageDraw.ImageDraw, element: _Part, sequence: int, left: in
         pen.rectangle([left, top, x_of(0.5), bottom], _CONTEXT)
     pen.rectangle([left, top, right, bottom], outline=_RULES)
     pen.text((left, top - _TICK), element.name, "black", anchor="ld")
-    for value in _round_values(low, high, 4):
+    for value in _round_values(low, high, 5):
         pen.line([left - _TICK, y_of(value), left, y_of(value)], _RULES)
         pen.text((left - _GAP, y_of(value)), f"{value:.5g}", _TRUE, anchor="rm")
     for horizon in {round(value) for value in _round_values(horizons[0], horizons[-1], 7)}:

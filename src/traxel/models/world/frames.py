@@ -79,7 +79,8 @@ def shares_of(images: Any, value_range: Any) -> Any:
 class NextFrame(NamedTuple):
     """Each channel of each pixel has a softmax over its options: to move to one of some levels, or to stay as it is.
 
-    The likeliest is taken, so no frame is a blend of two, and a still background is copied exactly.
+    It stays unless moving is likelier, and else takes the likeliest level. So no frame is a blend of two, and a still
+    background is copied exactly.
 
     Attributes:
       value_range: The levels lie evenly from the lowest value to the highest.
@@ -105,9 +106,11 @@ class NextFrame(NamedTuple):
 
     def follow(self, outputs: Patches, before: Array, key: PRNGKeyArray, temperature: Any) -> Array:
         """It draws nothing: pixels that were sampled each by itself would not make one scene."""
-        layout, options = Layout.of(self.leaf.shape), self._logits(outputs).argmax(axis=-1)
-        moved = self.leaf.cast(layout.from_patches(self._values_at(jnp.minimum(options, self.stay - 1))))
-        return jnp.where(layout.from_patches(options == self.stay), before, moved)
+        layout, logits = Layout.of(self.leaf.shape), self._logits(outputs)
+        of_levels, of_staying = logits[..., : self.stay], logits[..., self.stay]
+        stays = of_staying >= jax.nn.logsumexp(of_levels, axis=-1)
+        moved = self.leaf.cast(layout.from_patches(self._values_at(of_levels.argmax(axis=-1))))
+        return jnp.where(layout.from_patches(stays), before, moved)
 
     def _logits(self, outputs: Patches) -> Float[Array, "batch rows columns values options"]:
         logits = outputs.reshape(*outputs.shape[:3], -1, self.stay + 1)

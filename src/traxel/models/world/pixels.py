@@ -109,15 +109,14 @@ class PixelEncoder(StockNetwork, Torso):
         """Returns each image as patches, and each other leaf as a vector. Any axis of time joins the last."""
         space, parts = self.spaces.observation, []
         for index, (leaf, values) in enumerate(zip(space.leaves, space.flatten(history), strict=True)):
-            values = values.reshape(values.shape[0], -1, *leaf.shape)
+            steps = values.reshape(values.shape[0], -1, *leaf.shape)
             if is_frame(leaf):
-                patches = Layout.of(leaf.shape).to_patches(frames.shares_of(values, self.fitted(f"range_{index}")))
+                patches = Layout.of(leaf.shape).to_patches(frames.shares_of(steps, self.fitted(f"range_{index}")))
                 # Next to the convolutions' zero padding, a channel of ones shows where the image ends.
-                parts.append(
-                    jnp.concatenate([*jnp.unstack(patches, axis=1), jnp.ones_like(patches[:, 0, ..., :1])], -1)
-                )
+                inside = jnp.ones_like(patches[:, 0, ..., :1])
+                parts.append(jnp.concatenate([*jnp.unstack(patches, axis=1), inside], axis=-1))
             else:
-                parts.append(flatten_features(self.serializers()[0].parts[index].features(values)))
+                parts.append(flatten_features(self.serializers()[0].parts[index].features(steps)))
         return parts
 
 
@@ -207,7 +206,7 @@ class PixelWorldModel(WorldModel):
         is_given = by_leaf(space, has_given_range(self))
         for index, leaf in _images_of(self).items():
             pair = space.flatten(observations)[index], space.flatten(next_observations)[index]
-            value_range = frames.bounds_of(leaf) if is_given[index].all() else frames.fit_range(leaf, *pair)
+            value_range = frames.bounds_of(leaf) if is_given[index].any() else frames.fit_range(leaf, *pair)
             statistics[f"range_{index}"] = value_range
             statistics[f"values_{index}"] = frames.fit_values(leaf, *pair, value_range, self.n_levels)
         return statistics

@@ -63,7 +63,7 @@ class Serializer:
             return self
         bounded: Self = copy.copy(self)
         own = np.stack([self._low, self._high])
-        bounds = jnp.where(jnp.where(np.isfinite(own), is_replaced, True), fitted, own)
+        bounds = jnp.where(is_replaced | ~np.isfinite(own), fitted, own)
         bounded._low, bounded._high = bounds[0], bounds[1]
         return bounded
 

@@ -104,7 +104,7 @@ def declare_ranges(torso: linen.Module) -> None:
 def serializers_of(torso: Any, vocab_size: int, precision: int) -> list[Any]:
     """Returns those of observations and of actions, for a torso that is bound to its variables."""
     for_observations, for_actions = (serializer_for(each, vocab_size, precision) for each in spaces_of(torso))
-    follows_data = jnp.where(has_given_range(torso)[None], False, torso.get_variable(FITTED, EXCEEDS))
+    follows_data = torso.get_variable(FITTED, EXCEEDS) & ~has_given_range(torso)[None]
     return [
         for_observations.within(torso.get_variable(FITTED, "observation"), follows_data),
         for_actions.within(torso.get_variable(FITTED, "action")),

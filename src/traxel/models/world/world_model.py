@@ -210,7 +210,7 @@ class WorldModel(StockNetwork):
         mean, scale = jnp.asarray(self.get_variable(FITTED, "reward"))
         return {
             "reward": mean + scale * outputs[..., 0],
-            "reward_scale": jnp.full(outputs.shape[:-1], scale),
+            "reward_scale": jnp.broadcast_to(scale, outputs.shape[:-1]),
             "termination_logit": outputs[..., 1],
         }
 
