@@ -87,11 +87,3 @@ def test_the_gan_learns_from_its_config(traxel, tmp_path):
     assert record_of(tmp_path / "gan")["best_checkpoints"]["lowest"]["value"] < 0.15
     assert {"generator_loss", "discriminator_loss"} <= set(events.scalars(tmp_path / "gan/train"))
     assert events.read(tmp_path / "gan/eval").Images("samples")[-1].step == 1500
-
-
-@pytest.mark.slow
-def test_the_gru_world_model_learns_from_its_config(traxel, tmp_path):
-    short = ["train.steps=500", "cosine_decay.decay_steps=500", "train.eval_frequency=500", "train.random_seed=0"]
-    traxel("train", "--config_file=examples/gru_world_model.gin", "--output_dir=gru", *(f"--config={b}" for b in short))
-    errors = {tag: points[-1][1] for tag, points in events.scalars(tmp_path / "gru/srl_eval").items()}
-    assert errors["pred_error/context_3/horizon_10"] < errors["no_change_error/context_3/horizon_10"] / 10

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import events
+from tests.support.runs import REPOSITORY
 from tests.support.worlds import small_simple
 
 CONFIG = """
@@ -63,3 +65,12 @@ def test_simples_run_is_scored_by_its_policy(traxel):
     with small_simple(output_dir="run", n_world_model_updates=1) as simple:
         simple.run(16)
     assert len(json.loads(traxel("evaluate", "run", "--json", "--n_episodes=2").out)["returns"]) == 2
+
+
+@pytest.mark.slow
+def test_the_gru_example_learns_from_its_config(traxel):
+    short = ["train.steps=300", "cosine_decay.decay_steps=300", "GRUWorldModel.width=32", "train.random_seed=0"]
+    config = REPOSITORY / "examples" / "gru_world_model.gin"
+    traxel("train", f"--config_file={config}", "--output_dir=gru", *(f"--config={binding}" for binding in short))
+    errors = {tag: points[-1][1] for tag, points in events.scalars(Path("gru/srl_eval")).items()}
+    assert errors["pred_error/context_3/horizon_10"] < errors["no_change_error/context_3/horizon_10"] / 10

@@ -1,4 +1,4 @@
-"""What holds for every world model, on observations of every kind."""
+"""What holds for the stock world models, on observations of every kind."""
 
 import functools
 import pickle
@@ -9,19 +9,17 @@ import pytest
 from gymnasium import spaces
 
 import traxel
-from examples.gru_world_model import GRUWorldModel
 from tests.support.networks import tiny_lm
 from tests.support.runs import small_ppo
 from tests.support.worlds import Dashboard, train_unscored
 from traxel import UsageError, models, supervised, world_model
 from traxel.inference.network_specs import rebuild_module, spec_of
+from traxel.models.world.world_model import Steps
 from traxel.trainer.named_arrays import to_named, under
 
 MODELS = {
     "mlp": lambda: models.MLPWorldModel((16,), head_width=32),
     "ensemble": lambda: models.MLPWorldModel((16,), head_width=32, n_members=2, n_head_layers=1),
-    "own": lambda: GRUWorldModel(32),
-    "rnn": lambda: models.SerializedModel(models.RNNLM(16, 32, 1, "gru", 0), precision=1),
     "serialized": lambda: models.SerializedModel(tiny_lm(16, max_len=32), precision=1),
 }
 
@@ -75,13 +73,24 @@ def test_it_is_an_environment(run):
 
 
 @pytest.mark.slow
-def test_a_language_model_other_than_a_transformer_has_no_torso(run_of):
-    with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
-        small_ppo(Dashboard, model=None, init_policy_from_world_model_output_dir=run_of("rnn"))
+def test_a_language_model_without_a_cache_imagines_the_symbols_that_it_finds_likeliest():
+    model = models.SerializedModel(models.RNNLM(16, 8, 1, "gru", 0), precision=1)
+    model = model.suited_to((spaces.Dict(a=spaces.Discrete(16), b=spaces.Box(0, 1, (3,))), spaces.Discrete(2)), 2)
+    model, inputs, key = rebuild_module(spec_of(model, None)), model.blank_inputs(), jax.random.key(0)
+
+    def imagined_and_scored():
+        variables = jax.tree.map(lambda x: 5 * x, model.init(key, inputs))  # So that each symbol depends on the last.
+        past, action = Steps(*inputs.values(), np.ones(1, int)), np.ones(1, int)
+        steps = past.followed_by(action, model.imagine(variables, past, action, key, 0.0).observation)
+        return model.apply(variables, {"observations": steps.observations, "actions": steps.actions})
+
+    outputs = jax.jit(imagined_and_scored)()
+    assert np.ptp(outputs["symbols"][0, 1]) > 0
+    np.testing.assert_array_equal(outputs["symbols"][0, 1], outputs["logits"][0, 1].argmax(axis=-1))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["mlp", "serialized"])
+@pytest.mark.parametrize("name", ["ensemble", "serialized"])
 def test_its_torso_starts_a_policy(run_of, name):
     """One torso takes observations, and the other steps."""
     run = run_of(name)

@@ -28,13 +28,18 @@ SPACES = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
 class Echo(rl.CompiledEnv):
     """Shows the action before the last, which only a model with a memory can predict."""
 
-    observation_space, action_space, max_episode_steps = spaces.Discrete(2), spaces.Discrete(2), 6
+    observation_space = spaces.Dict(choice=spaces.Discrete(2), lamp=spaces.Box(0, 255, (1, 1), np.uint8))
+    action_space, max_episode_steps = spaces.Discrete(2), 6
+
+    @staticmethod
+    def show(actions):
+        return {"choice": actions, "lamp": (255 * actions[..., None, None]).astype("uint8")}
 
     def reset(self, key):
-        return jnp.int32(0), jnp.int32(0)
+        return jnp.int32(0), self.show(jnp.int32(0))
 
     def step(self, last, action, key):
-        return rl.EnvStep(action, last, 1.0 * action, False)
+        return rl.EnvStep(action, self.show(last), 1.0 * action, False)
 
 
 def train(folder, model, inputs=None, steps=2):
@@ -93,8 +98,9 @@ def echo_run(tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_recurrent_model_recalls_earlier_steps_without_its_source(echo_run):
-    prediction = traxel.load_world_model(echo_run).predict([[0, 0]], [[1, 0, 1, 1, 0, 0]])
-    assert prediction.observations.tolist() == [[1, 0, 1, 1, 0]]
+    prediction = traxel.load_world_model(echo_run).predict(Echo.show(np.zeros((1, 2), int)), [[1, 0, 1, 1, 0, 0]])
+    assert prediction.observations["choice"].tolist() == [[1, 0, 1, 1, 0]]
+    np.testing.assert_allclose(prediction.observations["lamp"].ravel() / 255, [1, 0, 1, 1, 0], atol=0.2)
     np.testing.assert_allclose(prediction.rewards, [[0, 1, 1, 0, 0]], atol=0.15)
 
 
@@ -104,17 +110,18 @@ def test_its_features_start_a_policy_that_resumes_and_loads_without_it(echo_run,
     settings = {"model": None, "init_policy_from_world_model_output_dir": copy}
     with small_ppo(Echo, tmp_path / "whole", **settings) as ppo:
         learner, network = ppo.state.learner, ppo._solution.network
-        features = network.features(learner.weights, learner.model_state, np.arange(2))[0]["torso"]
+        features = network.features(learner.weights, learner.model_state, Echo.show(np.arange(2)))[0]["torso"]
         ppo.run(64)
         ppo.reset(tmp_path / "parts")
         ppo.run(32)
     kernel, bias = (weights[f"torso/network/encoder/{name}"] for name in ("kernel", "bias"))
-    np.testing.assert_allclose(features, np.tanh(kernel + bias), atol=1e-6)
+    np.testing.assert_allclose(features, np.tanh([[1, 0, -1], [0, 1, 1]] @ kernel + bias), atol=1e-6)
     shutil.rmtree(copy)
     with small_ppo(Echo, tmp_path / "parts", **settings) as ppo:
         ppo.run(32)
     assert_same_run(tmp_path / "whole", tmp_path / "parts")
-    assert traxel.load_policy(tmp_path / "parts")(1) == ppo.policy(1)
+    seen = Echo.show(np.array(1))
+    assert traxel.load_policy(tmp_path / "parts")(seen) == ppo.policy(seen)
 
 
 def assert_export_predicts_as_source(run, source):
@@ -126,10 +133,12 @@ def assert_export_predicts_as_source(run, source):
 
 
 @pytest.mark.slow
-def test_a_language_model_of_ones_own_trains_and_is_exported(tmp_path):
+def test_a_language_model_of_ones_own_trains_and_is_exported_but_has_no_torso(tmp_path):
     model = models.SerializedModel(Bigram())
     train(tmp_path, model)
     assert_export_predicts_as_source(tmp_path, model)
+    with pytest.raises(UsageError, match=r"has no torso .* Set n_imagined_steps"):
+        small_ppo(Corridor, model=None, init_policy_from_world_model_output_dir=tmp_path)
 
 
 @pytest.mark.slow
