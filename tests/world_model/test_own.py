@@ -18,7 +18,7 @@ from traxel import UsageError, models, rl, supervised, world_model
 from traxel.inference.batching import with_vmap_rule
 from traxel.inference.network_specs import rebuild_module, spec_of
 from traxel.models.adapters import as_model
-from traxel.models.world.own import as_world_model
+from traxel.models.world.own.model import as_world_model
 from traxel.rl.networks.base import BodySettings
 from traxel.rl.networks.from_world_model import with_world_models_body
 

@@ -12,8 +12,8 @@ from traxel.export.tracing import any_batch, export_for_every_platform, with_sym
 from traxel.inference.batching import with_vmap_rule
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.model import Model, Tree
-from traxel.models.world.own import OwnTorso, OwnWorldModel, features_alone
-from traxel.models.world.own_network import OwnNetwork
+from traxel.models.world.own.model import OwnTorso, OwnWorldModel, features_alone
+from traxel.models.world.own.network import OwnNetwork
 from traxel.models.world.ranges import ValueRange
 from traxel.models.world.world_model import WorldModel
 from traxel.secrets import redact_text

@@ -12,8 +12,8 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.models.world.fitting import shares_outside
-from traxel.models.world.own import as_world_model
-from traxel.models.world.own_network import OwnNetwork
+from traxel.models.world.own.model import as_world_model
+from traxel.models.world.own.network import OwnNetwork
 from traxel.models.world.ranges import as_spaces, fixed_entries
 from traxel.models.world.torso import has_given_range, spaces_of
 from traxel.models.world.world_model import WorldModel

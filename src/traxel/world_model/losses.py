@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
-from traxel.models.world.protocol import PROTOCOL
+from traxel.models.world.own.protocol import PROTOCOL
 from traxel.supervised import binary_cross_entropy
 
 Outputs = Mapping[str, Array]

@@ -16,7 +16,7 @@ from traxel.models.adapters import instantiate
 from traxel.models.language_model import Embedding
 from traxel.models.model import Tree
 from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
-from traxel.models.world.own_network import OwnNetwork
+from traxel.models.world.own.network import OwnNetwork
 from traxel.models.world.ranges import check_spaces
 from traxel.models.world.serializer import interleave
 from traxel.models.world.symbols import LogitsTorso, SymbolTorso, check_is_causal, count_tokens, vocab_size_of

@@ -13,7 +13,7 @@ from traxel.models.language_model import Logits, Tokens
 from traxel.models.model import Tree
 from traxel.models.network import StockNetwork
 from traxel.models.transformer import Cache
-from traxel.models.world.own_network import OwnNetwork, are_alike
+from traxel.models.world.own.network import OwnNetwork, are_alike
 from traxel.models.world.ranges import Spaces
 from traxel.models.world.serializer import interleave
 from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_ranges, serializers_of

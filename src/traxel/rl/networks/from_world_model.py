@@ -11,7 +11,7 @@ from traxel.inference.network_specs import NeedsModelError, rebuild_module
 from traxel.inference.world_models import read_world_model
 from traxel.models import SerializedPolicy
 from traxel.models.adapters import instantiate
-from traxel.models.world.own import OwnTorso
+from traxel.models.world.own.model import OwnTorso
 from traxel.models.world.torso import FITTED, Torso
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.settings.describe import arguments_of

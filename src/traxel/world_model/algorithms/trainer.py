@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from traxel.errors import UsageError
 from traxel.inference.network_specs import NetworkSpec
 from traxel.models.adapters import instantiate
-from traxel.models.world.own import as_world_model
+from traxel.models.world.own.model import as_world_model
 from traxel.models.world.world_model import WorldModel
 from traxel.rl import masks
 from traxel.rl.phases.phase import Phase

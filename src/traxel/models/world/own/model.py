@@ -13,8 +13,8 @@ from traxel.models.model import Model, Tree
 from traxel.models.network import StockNetwork
 from traxel.models.world.changes import n_features
 from traxel.models.world.ensemble import Forecast
-from traxel.models.world.own_network import OwnNetwork
-from traxel.models.world.protocol import check_is_causal, check_outputs
+from traxel.models.world.own.network import OwnNetwork
+from traxel.models.world.own.protocol import check_is_causal, check_outputs
 from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_moments, declare_ranges, standardized
 from traxel.models.world.world_model import Imagined, Steps, WorldModel, at_time, for_each_step
 from traxel.settings.checks import Count

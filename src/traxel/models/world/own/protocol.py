@@ -8,7 +8,7 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
-from traxel.models.world.own_network import OwnNetwork, are_alike
+from traxel.models.world.own.network import OwnNetwork, are_alike
 
 REQUIRED = ("change", "reward", "termination_logit")
 OPTIONAL = ("log_variance", "features")
