@@ -66,7 +66,7 @@ def fingerprint(folder):
     record = read_checkpoint(folder, with_side_files=True)
     state = {
         name: getattr(record, name)
-        for name in ("step", "weights", "model_state", "slots", "extras", "source", "history")
+        for name in ("step", "weights", "model_state", "slots", "extras", "source", "components", "history")
     }
     curves = {}
     for subfolder in {path.parent for path in folder.glob("*/events.out.*")}:

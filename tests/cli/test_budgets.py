@@ -82,11 +82,17 @@ def test_just_the_lengths_that_say_so_follow_the_budget_and_none_moves_by_defaul
     budget = f"{shipped.command_for(name).replace('-', '_')}.steps"
     text = Path(shipped.folder(), f"{name.removeprefix('offline_') if 'awr' in name else name}.gin").read_text()
     marked = dict(re.findall(r"(\S+) = (\S+)  # Follows the budget", text))
+    n_imagined = sum(map(int, re.findall(r"n_imagined_steps = (\S+)", text)))
     default, raised = lengths(name), lengths(name, f"{budget} = 3e8")
     assert {key: default[key] for key in marked} == {key: int(value) for key, value in marked.items()}
-    assert [key for key in raised if raised[key] == 3e8] == list(marked)
+    assert [key for key in raised if raised[key] == n_imagined + 3e8] == list(marked)
     assert {key for key in raised if raised[key] != default[key] and "warmup_steps" not in key} == set(marked)
 
 
 def test_a_warm_up_keeps_its_share_of_a_decay():
     assert list(lengths("transformer_lm_text", "train.steps = 60").values()) == [2, 60]
+
+
+def test_a_decay_spans_the_imagined_steps_too():
+    assert set(lengths("ppo_cartpole", "PPO.n_imagined_steps = 5e4", "train_rl.steps = 0").values()) == {50_000}
+    assert set(lengths("ppo_pendulum_from_world_model", "PPO.n_imagined_steps = 1000").values()) == {7144}

@@ -143,7 +143,10 @@ def test_every_shipped_config_trains(traxel, name):
     if command == "train-rl":
         trainer = name.removeprefix("offline_").partition("_")[0].upper().replace("SIMPLE", "SimPLe")
         if name.endswith("from_world_model"):
-            traxel("train", "--config_file=world_model_cartpole", "--output_dir=runs/wm", "--config=train.steps=1")
+            model = f"--config_file=world_model_{name.split('_')[1]}"
+            traxel("train", model, "--output_dir=runs/wm", "--config=train.steps=1")
+        if name.endswith("pendulum_from_world_model"):
+            bindings += [f"{trainer}.n_imagined_steps=1"]
         bindings += [f"{trainer}.max_timestep_eval=20", f"{trainer}.n_eval_episodes=1"]
         if name.endswith("_atari"):
             bindings += [f"{trainer}.n_interactions_per_epoch={256 if trainer == 'PPO' else 8}"]

@@ -8,7 +8,7 @@ import traxel
 from tests.support import glossary
 from tests.support.runs import assert_same_run
 from tests.support.worlds import Cutter, assert_knows_the_ramps_end, logged_ramps, small_mbpo
-from traxel import UsageError, models, rl
+from traxel import UsageError, models, rl, world_model
 from traxel.trainer import linear_decay
 
 
@@ -77,6 +77,14 @@ def test_it_learns_from_logged_steps_and_resumes_exactly_from_every_part(name, t
             assert [change.name for change in without_the_data.changes] == ["prefill_dataset"]
 
 
+def test_done_outside_ends_at_either_bound_of_any_element():
+    done = world_model.DoneOutside({0: (0.7, np.inf), 2: (-0.25, 0.25)})
+    observations = jnp.array([[1, 9, 0], [0.5, 0, 0], [1, 0, 0.25], [1, 0, -0.3], [np.nan, 0, 0]])
+    assert done(None, observations).tolist() == [False, True, True, True, True]
+    with pytest.raises(UsageError, match="must map indices to"):
+        world_model.DoneOutside({0: (1, 0)})
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -84,6 +92,7 @@ def test_it_learns_from_logged_steps_and_resumes_exactly_from_every_part(name, t
         ({"env": "CartPole-v1"}, "needs Box actions"),
         ({"n_step_return": 3}, "n_step_return must be 1"),
         ({"simulated_horizon": 2.5}, "whole number from 1 to 100"),
+        ({"done_fn": world_model.DoneOutside({3: (0, 1)})}, "vectors, with an element 3"),
         ({"real_ratio": 1}, "no batch holds a simulated step"),
         ({"n_simulated_steps": 150}, "such as 200"),
     ],

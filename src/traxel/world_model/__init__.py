@@ -6,9 +6,11 @@ from traxel.world_model.evaluation import SerializedModelEvaluation
 from traxel.world_model.inputs import episode_inputs, series_inputs, sine_inputs
 from traxel.world_model.loading import Prediction, TrainedWorldModel
 from traxel.world_model.losses import disagreement, observation_loss, reward_loss, termination_loss, world_model_loss
+from traxel.world_model.terminations import DoneOutside
 
 __all__ = [
     "MBPO",
+    "DoneOutside",
     "Prediction",
     "SerializedModelEvaluation",
     "SimPLe",
