@@ -1,4 +1,4 @@
-"""Measures world models: their errors, what a policy gains by starting from one, SimPLe, and cached decoding.
+"""Measures world models: their errors, what a policy gains by a copy of the torso, SimPLe, and cached decoding.
 
 Finished runs are reused, so the same command goes on after an interruption. `decoding` needs an idle machine.
 """
@@ -45,14 +45,9 @@ def errors(root):
 
 
 def transfer(root):
-    import matplotlib.pyplot as plt
-
     source = trained("world_model_cartpole", root / "world_model_cartpole", 0)
-    rows, (figure, axes) = [], plt.subplots(figsize=(7, 3.5), layout="constrained")
-    for name, towers, n_before, colour in [
-        ("world model", "both", MODEL_DATA_STEPS, "C0"),
-        ("random", "none", 0, "C1"),
-    ]:
+    rows = []
+    for name, towers, n_before in [("world model", "both", MODEL_DATA_STEPS), ("random", "none", 0)]:
         bindings = f"PPO.init_policy_from_world_model_output_dir='{source}'", f"PPO.world_model_towers='{towers}'"
         runs = [
             trained("ppo_cartpole_from_world_model", root / towers / f"seed_{seed}", seed, *bindings)
@@ -70,11 +65,6 @@ def transfer(root):
                 f"{median(firsts) + n_before:,.0f}",
             ]
         )
-        axes.plot(curves[0, :, 0] + n_before, curves[..., 1].T, colour, alpha=0.2, linewidth=0.8)
-        axes.plot(curves[0, :, 0] + n_before, curves[..., 1].mean(axis=0), colour, label=name)
-    axes.set(xlabel="real steps, the world model's data included", ylabel="greedy return", xlim=0)
-    axes.legend(title="start")
-    figure.savefig(root / "transfer.png")
     print_table(["Start", "Last policy", f"Steps to {SOLVED}", "Median", "With the model's data"], rows)
 
 

@@ -33,6 +33,8 @@ def test_a_policy_learns_the_corridor_with_no_real_step(corridor_run, tmp_path):
     assert before[RETURN[1]] < 3
     assert ppo.history.get(*RETURN) == [(0, 3)]
     assert ppo.history.modes == ["eval", "imagined"]
+    traxel.plot_runs(tmp_path, tmp_path / "curves.svg")
+    assert ">imagined step<" in (tmp_path / "curves.svg").read_text()
 
 
 class Counting(gymnasium.Wrapper):
@@ -73,6 +75,17 @@ def test_a_cap_beyond_the_real_time_limit_does_not_lengthen_imagined_episodes(co
     with imagining(small_ppo, Corridor, corridor_run, None, 32, max_timestep=100, done_fn=lambda *_: False) as ppo:
         ppo.run(0)
     assert ppo.history.get("imagined", "imagined/rl/avg_length") == [(32, Corridor.max_episode_steps)]
+
+
+@pytest.mark.slow
+def test_a_setting_that_changed_in_imagination_has_been_trained_with(cartpole_run, tmp_path):
+    cutter = Cutter()
+    with imagining(small_ppo, "CartPole-v1", cartpole_run, tmp_path, 32, monitor=cutter) as ppo, cutter.cutting():
+        ppo.run(0)
+    for _ in range(2):
+        with imagining(small_ppo, "CartPole-v1", cartpole_run, tmp_path, 32, max_disagreement=2) as ppo:
+            ppo.run(0)
+    assert (ppo.phase_steps, [change.name for change in ppo.changes]) == ({"imagined": 32}, ["max_disagreement"])
 
 
 def test_imagined_transitions_leave_the_replay_buffer_evenly(cartpole_run):

@@ -2,6 +2,7 @@
 
 import bisect
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +21,16 @@ Points = list[tuple[int, float]]
 
 
 class RunCurves(NamedTuple):
-    """`is_custom` says that a checkpoint shows the trainer to be the user's own."""
+    """A history, with what the run's checkpoint says of it.
+
+    Attributes:
+      is_custom: Whether the trainer is the user's own.
+      phases: The modes whose curves go by a counter of their own.
+    """
 
     history: History
-    is_custom: bool
+    is_custom: bool = False
+    phases: Collection[str] = ()
 
 
 def load_history(path: str | os.PathLike[str]) -> History:
@@ -48,18 +55,18 @@ def load_run(run: Path) -> RunCurves:
     try:
         checkpoint = find_weights(run)
         history = History() if checkpoint.is_snapshot and logged else History.from_dict(checkpoint.history)
-        has_own_trainer = is_custom(checkpoint)
+        run_curves = RunCurves(history, is_custom(checkpoint), set(checkpoint.phase_steps))
     except UsageError:
         if not logged:
             raise
-        history, has_own_trainer = History(), False
+        run_curves = RunCurves(history := History())
     for mode, curves in logged.items():
         for tag, points in curves.items():
             last_step, _ = history.latest(mode, tag) or (-1, None)
             for step, value in points:
                 if step > last_step:
                     history.append(mode, tag, step, value)
-    return RunCurves(history, has_own_trainer)
+    return run_curves
 
 
 def _summary_folders(run: Path) -> set[str]:

@@ -3,7 +3,7 @@
 import csv
 import fnmatch
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ Line = list[tuple[Any, ...]]
 Lines = dict[tuple[str, str], dict[str, Line]]
 
 MAX_PANELS = 36
-_LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "metrics/*")
+_LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "imagined/rl/avg_return", "metrics/*")
 _TIMINGS = ("timing/*", "training/steps per second")
 _N_COLOURS = 10
 _DASHES = ("-", "--", ":", "-.")
@@ -67,8 +67,9 @@ def plot_runs(
     for run, of_run in lines.items():
         if not any(label in drawn for drawn in curves.values() for label in of_run):
             raise UsageError(f"{run} has none of these curves. Leave it out, or add a tag that it has.")
+    phases = {phase for run in loaded.values() for phase in run.phases}
     with replacing(path, overwrite=overwrite) as scratch:
-        _write_csv(curves, scratch) if suffix == ".csv" else _draw(curves, list(folders), scratch)
+        _write_csv(curves, scratch) if suffix == ".csv" else _draw(curves, list(folders), phases, scratch)
 
 
 def _folders_by_line(run: Path) -> dict[str, list[Path]]:
@@ -155,7 +156,7 @@ def _as_text_cell(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _draw(curves: Lines, runs: list[str], path: Path) -> None:
+def _draw(curves: Lines, runs: list[str], phases: Collection[str], path: Path) -> None:
     if len(curves) > MAX_PANELS:
         raise UsageError(f"{len(curves)} curves match, and a picture holds {MAX_PANELS}. Name fewer, or write a CSV.")
     matplotlib = import_extra("matplotlib", "plot", "Drawing a picture")
@@ -169,7 +170,8 @@ def _draw(curves: Lines, runs: list[str], path: Path) -> None:
         lines_by_run: dict[str, Any] = {}
         for index, ((mode, tag), lines) in enumerate(curves.items()):
             axes = figure.add_subplot(n_rows, n_columns, index + 1)
-            axes.set(title=printable(tag if tag.startswith(f"{mode}/") else f"{tag} ({mode})"), xlabel="step")
+            title = tag if tag.startswith(f"{mode}/") else f"{tag} ({mode})"
+            axes.set(title=printable(title), xlabel=printable(f"{mode} step") if mode in phases else "step")
             axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter(sep=""))
             axes.grid(alpha=0.3)
             for run, points in lines.items():

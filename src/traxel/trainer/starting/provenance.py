@@ -38,6 +38,7 @@ class Provenance:
         self.budget_step: int | None = None
         self._path, self._given, self._n_devices = path, given._replace(values=self.values), n_devices
         self._losses: list[LostRows] = []
+        self._n_trained_changes = 0
 
     def trains_as(self, checkpoint: Checkpoint) -> bool:
         return not of_training(find_changes(checkpoint, self._given), self.bindings)
@@ -54,6 +55,8 @@ class Provenance:
             return
         new_changes = find_changes(checkpoint, self._given) + new_data
         self.changes += checkpoint.changes + new_changes
+        # Pretraining moves no step, so the step cannot tell that it has had these.
+        self._n_trained_changes = len(checkpoint.changes) if checkpoint.phase_steps and not checkpoint.step else 0
         for change in new_changes:
             logger.warning("%s", change)
         resuming.report_inexactness(checkpoint, self._n_devices)
@@ -61,7 +64,7 @@ class Provenance:
 
     def untrained_changes(self, step: int) -> list[Change]:
         """Returns those that bear on training and that no step has had yet, though a save may have recorded them."""
-        return of_training(net_changes_at(step, self.changes), self.bindings)
+        return of_training(net_changes_at(step, self.changes[self._n_trained_changes :]), self.bindings)
 
     def refuse_untrained_changes(self, step: int) -> None:
         if changes := self.untrained_changes(step):

@@ -30,7 +30,7 @@ WORLD_MODEL = "world_model"
 
 _UPDATES_IN_A_PART = 100
 _MOST_NEW_TRANSITIONS = 512
-_MOST_FITTED_TRANSITIONS = 5000
+_MOST_FITTED_VALUES = 1 << 25
 
 LOSS = Metric(f"{WORLD_MODEL}/loss", "The world model's loss, by its updates.", WORLD_MODEL, must_be_finite=True)
 
@@ -154,7 +154,8 @@ class ModelTraining(RecurringPhase):
         return {WORLD_MODEL: self.model}
 
     def _fit_ranges(self) -> None:
-        played, (seen, acted) = self._reader.transitions(_MOST_FITTED_TRANSITIONS), self.learning.module.spaces
+        seen, acted = self.learning.module.spaces
+        played = self._reader.transitions(n_latest=math.ceil(_MOST_FITTED_VALUES / seen.size))
         before, after = seen.cast(played["observations"]), seen.cast(played["next_observations"])
         state = self.learning.module.fitted_state(
             self.model.model_state, before, acted.cast(played["actions"]), played["rewards"], after
