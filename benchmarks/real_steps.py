@@ -49,7 +49,7 @@ def tuned_ppo(steps, n_envs, epoch, batch_size, n_passes, rate, gamma, *others, 
     settings |= {"learning_rate": rate, "gamma": gamma, "eval_every_n": max(1, 256 // epoch)}
     settings |= {"normalize_observations": True, "normalize_rewards": True}
     bindings = f"steps={steps}", "optax.adam.eps=1e-8", *(f"PPO.{name}={x}" for name, x in settings.items()), *others
-    return Method("PPO from scratch", "ppo_pendulum", bindings, stops_at_score=stops_at_score)
+    return Method("PPO from scratch, tuned", "ppo_pendulum", bindings, stops_at_score=stops_at_score)
 
 
 def imagining_ppo(model_data, model_updates, *bindings):
@@ -73,6 +73,7 @@ TASKS = {
             tuned_ppo(61_440, 4, 1024, 128, 30, 3e-3, 0.97, stops_at_score=False),
             imagining_ppo(1000, 3000),
             Method("AWR from a world model", "awr_pendulum_from_world_model", (), 1000, 3000),
+            Method("PPO from scratch, usual settings", "ppo_pendulum", ("PPO.eval_every_n=1",)),
         ),
     ),
     "double_pendulum": Task(
@@ -102,7 +103,7 @@ TASKS = {
         0.9,
         200,
         (
-            Method("PPO from scratch", "ppo_catch", stops_at_score=True),
+            Method("PPO from scratch, tuned", "ppo_catch", stops_at_score=True),
             Method("SimPLe", "simple_catch", ("steps=5400",), stops_at_score=True),
         ),
     ),

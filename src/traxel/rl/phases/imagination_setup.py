@@ -1,6 +1,7 @@
 """Gives a trainer its start in imagination, or refuses one that cannot work."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.types import Algorithm
 from traxel.trainer.checkpoints.reading import saved_checkpoint
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_HORIZON = 1000
 
@@ -50,6 +53,8 @@ class ImaginationSetup:
         self._check_fits(solution, real_collector)
         real_limits = filter(None, [collection.max_timestep, time_limit])
         horizon = settings.imagined_horizon or min(real_limits, default=_DEFAULT_HORIZON)
+        if not (settings.imagined_horizon or collection.max_timestep or time_limit):
+            logger.info("The environment declares no time limit, so imagined_horizon is %s steps.", f"{horizon:,}")
         collector = SimulatedCollector(
             self.model.module,
             self.model.shapes,
