@@ -160,7 +160,7 @@ def measure(task, folder):
         fewer = f"{medians[0] / medians[-1]:.1f}x" if len(medians) > 1 else ""
         yield [f"{task.env}, {task.score:g}", method.name, listed(steps, ",.0f"), f"{medians[-1]:,.0f}", fewer, last]
     if not any(method.stops_at_score for method in task.methods):
-        draw(task, curves, folder / "real_steps.png")
+        draw(task, {name: runs for name, runs in curves.items() if name.startswith("PPO")}, folder / "real_steps.png")
 
 
 def draw(task, curves, path):

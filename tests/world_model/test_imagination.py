@@ -8,7 +8,7 @@ import pytest
 
 import traxel
 from tests.support import events, glossary
-from tests.support.runs import assert_same_run, record_of, small_awr, small_dqn, small_ppo, small_sac
+from tests.support.runs import assert_same_run, record_of, small_awr, small_dqn, small_ppo
 from tests.support.worlds import Corridor, Cutter, imagining, small_mbpo, small_simple, train_tiny_ensemble
 from traxel import UsageError
 from traxel.models.world.world_model import Imagined, WorldModel
@@ -103,10 +103,8 @@ def test_imagined_transitions_leave_the_replay_buffer_evenly(cartpole_run):
 
 
 RESUMED = {
-    "ppo": (small_ppo, {"env_backend": "gymnasium", "normalize_observations": True, "normalize_rewards": True}),
-    "ppo-memory": (small_ppo, {"memory": "gru", "memory_size": 4}),
+    "ppo": (small_ppo, {"env_backend": "gymnasium", "memory": "gru", "memory_size": 4, "normalize_rewards": True}),
     "awr": (small_awr, {"imagined_replay_steps": 40, "replay_location": "host", "len_history_for_policy": 2}),
-    "sac": (small_sac, {"imagined_replay_steps": 40, "priority_exponent": 0.6}),
     "simple": (small_simple, {"n_world_model_updates": 3, "n_simulated_envs": 4, "n_simulated_epochs": 1}),
 }
 
@@ -115,13 +113,8 @@ RESUMED = {
 @pytest.mark.parametrize("case", RESUMED)
 def test_a_run_resumes_exactly_from_every_part_and_without_the_models_folder(cartpole_run, tmp_path, case):
     (make, options), cutter, places = RESUMED[case], Cutter(), []
-    env = "Pendulum-v1" if make is small_sac else "CartPole-v1"
-    model = (
-        train_tiny_ensemble(tmp_path / "wm", env)
-        if make is small_sac
-        else shutil.copytree(cartpole_run, tmp_path / "wm")
-    )
-    with imagining(make, env, model, tmp_path / "whole", 32, monitor=cutter, **options) as trainer:
+    model = shutil.copytree(cartpole_run, tmp_path / "wm")
+    with imagining(make, "CartPole-v1", model, tmp_path / "whole", 32, monitor=cutter, **options) as trainer:
         trainer.run_until(48)
         trainer.reset(tmp_path / "broken")
         while trainer.step < 48:

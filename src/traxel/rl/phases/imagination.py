@@ -52,7 +52,7 @@ class Imagination(Phase):
     """A part is one of the trainer's epochs, with the model in place of the environment. The last is the switch.
 
     The learner goes through the switch whole: weights, optimizer, target networks and normalizers. Imagined
-    transitions stay in a replay buffer at first, since a critic that is fitted to a few real ones forgets the rest.
+    transitions stay in a replay buffer at first, so that no critic is fitted to a few real ones alone.
 
     Args:
       settings, model: What the user has given.
