@@ -16,7 +16,6 @@ from scoring import mean_return
 import traxel
 
 RETURN = "eval", "eval/raw_reward_mean/temperature_0.0"
-SEEDS = range(5)
 
 
 class Method(NamedTuple):
@@ -41,6 +40,7 @@ class Task(NamedTuple):
     score: float
     n_eval_episodes: int
     methods: tuple[Method, ...]
+    seeds: range = range(5)
 
 
 def tuned_ppo(steps, n_envs, epoch, batch_size, n_passes, rate, gamma, *others, stops_at_score=True):
@@ -80,7 +80,14 @@ TASKS = {
         "InvertedDoublePendulum-v5",
         9100,
         5,
-        (tuned_ppo(100_000, 4, 1024, 64, 20, 1e-3, 0.98), imagining_ppo(2000, 4000)),
+        (
+            tuned_ppo(100_000, 4, 1024, 64, 20, 1e-3, 0.98, "PPO.initial_std=0.3"),
+            imagining_ppo(
+                *(3000, 4000, "PPO.n_imagined_steps=409_600", "linear_decay.initial_value=2e-3"),
+                *("PPO.gamma=0.99", "PPO.initial_std=0.3"),
+            ),
+        ),
+        seeds=range(5, 10),  # Seeds 0 to 4 have had a part in choosing these settings.
     ),
     "reacher": Task(
         "Reacher-v5",
@@ -149,7 +156,7 @@ def measure(task, folder):
     """Yields a row for each method."""
     medians, curves = [], {}
     for method in task.methods:
-        runs = [train(task, method, seed, folder) for seed in SEEDS]
+        runs = [train(task, method, seed, folder) for seed in task.seeds]
         curves[method.name] = [curve_of(method, each) for each in runs]
         steps = [steps_to(task.score, curve) for curve in curves[method.name]]
         medians.append(median(steps))
@@ -174,7 +181,7 @@ def draw(task, curves, path):
     axes.axhline(task.score, color="grey", linewidth=0.8, linestyle=":")
     axes.set(xscale="log", xlabel="real steps, the world model's data included", ylabel=f"return on {task.env}")
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.legend(title=f"mean and range of {len(SEEDS)} seeds", loc="lower right")
+    axes.legend(title=f"mean and range of {len(task.seeds)} seeds", loc="lower right")
     figure.savefig(path, dpi=110)
 
 
