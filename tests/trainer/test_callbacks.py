@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.curricula import Levels
 from tests.support.runs import record_of, small_dqn, small_loop, small_ppo
-from tests.support.worlds import small_simple
 from traxel import UsageError, train_group
 from traxel.trainer import EarlyStopping, Metric, Profile, TrainingStepCallback
 
@@ -47,25 +46,6 @@ def test_rl_calls_the_hooks_round_each_epoch_and_saves_their_state(make, tmp_pat
         trainer.reset()
         trainer.run(16)
     assert diary.lines[2:] == ("evaluated 16: 5.0", "run to 32", "begin 16", "end 32", "evaluated 32: 5.0")
-
-
-def test_simple_begins_an_epoch_once_though_it_resumes_inside_it(tmp_path):
-    class Leaving(Diary):
-        should_leave = True
-
-        def on_progress(self):
-            if self.should_leave and self.lines[-1] == f"begin {self.loop.step}" != "begin 0":
-                self.should_leave = False
-                self.loop.save()
-                raise KeyboardInterrupt
-
-    diary = Leaving()
-    with small_simple("CartPole-v1", tmp_path, callbacks=diary) as simple:
-        with pytest.raises(KeyboardInterrupt):
-            simple.run_until(n_epochs=2)
-        simple.reset()
-        simple.run_until(n_epochs=2)
-    assert [line.split()[0] for line in diary.get_state()] == ["begin", "end"] * 2
 
 
 def test_stop_at_return_ends_the_run_until_it_is_raised(tmp_path, messages):

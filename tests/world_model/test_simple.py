@@ -10,17 +10,27 @@ from tests.support import events
 from tests.support.runs import assert_same_run
 from tests.support.worlds import Corridor, Cutter, small_simple, tiny_world_model
 from traxel import models
+from traxel.trainer import TrainingStepCallback
+
+
+class Beginnings(TrainingStepCallback):
+    steps = ()
+
+    def on_step_begin(self, step):
+        self.steps += (step,)
 
 
 @pytest.mark.slow
 def test_a_run_resumes_exactly_from_every_part_of_every_phase(tmp_path):
-    cutter, steps = Cutter(), []
-    with small_simple(output_dir=tmp_path / "broken", monitor=cutter, normalize_rewards=True) as trainer:
+    cutter, beginnings, steps = Cutter(), Beginnings(), []
+    options = {"monitor": cutter, "callbacks": beginnings, "normalize_rewards": True}
+    with small_simple(output_dir=tmp_path / "broken", **options) as trainer:
         while trainer.step < 48:
             with cutter.cutting():
                 trainer.run_until(48)
             trainer.reset(tmp_path / "broken")
             steps.append(trainer.step)
+        assert beginnings.steps == (0, 16, 32)
         trainer.reset(tmp_path / "whole")
         trainer.run_until(48)
     assert steps == [16] * 5 + [32] * 5 + [48]  # Two parts for the model, two for the policy, and one of play.
