@@ -4,7 +4,6 @@ Finished runs are reused, so the same command goes on after an interruption. `de
 """
 
 import argparse
-import time
 from pathlib import Path
 from statistics import median
 
@@ -72,14 +71,12 @@ def simple(root):
     rows = []
     # PPO keeps the decays of its config's whole budget.
     for config, *bindings in [("simple_cartpole",), ("ppo_cartpole", "linear_decay.decay_steps=1e5")]:
-        scores, seconds = [], []
+        scores = []
         for seed in range(3):
-            start = time.perf_counter()
             folder = trained(config, root / f"{config}_10k" / f"seed_{seed}", seed, "steps=10000", *bindings)
-            seconds.append(time.perf_counter() - start)
             scores.append(mean_return(traxel.load_policy(folder), ENV))
-        rows.append([f"`{config}`", f"{np.mean(scores):.4g}", listed(scores), f"{max(seconds):.0f} s"])
-    print_table(["Config", "Mean", "Each seed", "Longest run"], rows)
+        rows.append([f"`{config}`", f"{np.mean(scores):.4g}", listed(scores)])
+    print_table(["Config", "Mean", "Each seed"], rows)
 
 
 def decoding(root, n_tokens=256):
