@@ -33,8 +33,8 @@ TRAINERS = {
     "AWR": lambda: small_awr(**EVALUATING),
     "SAC": lambda: small_sac(**EVALUATING),
     "BehaviorCloning": lambda: small_cloning(Numbered, None, len_history_for_policy=2, **OFFLINE, **EVALUATING),
-    "SimPLe": lambda: small_simple(n_world_model_updates=3),
-    "MBPO": small_mbpo,
+    "SimPLe": lambda: small_simple(n_world_model_updates=3, **EVALUATING),
+    "MBPO": lambda: small_mbpo(**EVALUATING),
 }
 
 
