@@ -12,16 +12,30 @@ import pytest
 from tests.support import events
 from tests.support.resumable import CASES, N_STEPS, SAVING
 from tests.support.runs import assert_identical, assert_same_run, python_environment, record_of
+from tests.support.worlds import CutError
+from traxel.trainer import Monitor
 
 NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D", "dqn-atari": "ale_py"}
 QUICK = ("loop", "dqn-compiled", "ppo-host")
 SMOKE = ("dqn-compiled",)
-# Beside two kills. A signal takes one path in all trainers, but for workers and for the parts of an epoch.
+# A signal takes one path in all trainers, but for workers and for phases.
 ALSO_TERMINATED = (*QUICK, "ppo-workers", "simple")
+# A new process compiles again. So the others fail in place of the second kill, and go back by `reset`.
+KILLED_TWICE = (*ALSO_TERMINATED, "gan", "ppo-curriculum", "ppo-memory", "ppo-together")
 # Kills before those, each at a step of a phase.
 IN_PHASES = {"dqn-imagined": {"imagined": 64}, "mbpo": {"world_model": 3, "simulated": 200}}
 # A kill in mid-save may be reported from here. Any other warning would be a claim that the resume is not exact.
 RECOVERY = "traxel.trainer.checkpoints"
+
+
+class FailsOnce(Monitor):
+    def __init__(self, step):
+        self.step = step
+
+    def on_progress(self, trainer):
+        if trainer.step == self.step:
+            self.step = None
+            raise CutError
 
 
 def marks_for(case):
@@ -53,8 +67,14 @@ def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, capl
         (warning,) = re.findall(rf"^WARNING:(?!{RECOVERY})traxel.*", terminated.stderr, re.MULTILINE)
         assert str(stopped_at) in warning
 
-    assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
-    with CASES[case](broken, **SAVING) as trainer:
+    if case in KILLED_TWICE:
+        assert run_and_signal(case, broken, 176, "training", signal.SIGKILL).returncode == -signal.SIGKILL
+    failing = FailsOnce(None if case in KILLED_TWICE else 176)
+    with CASES[case](broken, **SAVING, monitor=failing) as trainer:
+        if failing.step:
+            with pytest.raises(CutError):
+                trainer.run_until(N_STEPS)
+            trainer.reset()
         assert 96 <= trainer.step <= 176
         trainer.run_until(N_STEPS)
         trainer.reset(unbroken)
