@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
-from tensorboard.compat.proto import tensor_pb2, types_pb2
+from tensorboard.compat.proto import summary_pb2, tensor_pb2, types_pb2
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
 
 from traxel.errors import RunError, TraxelError, UsageError
-from traxel.jaxboard import media, rewinding
+from traxel.jaxboard import layouts, media, rewinding
 from traxel.jaxboard.event_file import EventFile, open_event_file
 from traxel.jaxboard.hparams import to_columns
 from traxel.secrets import redact_text
@@ -29,6 +29,12 @@ class _Default(int):
 
 _DEFAULT_BINS = _Default(30)
 _STEP_LIMIT = 2**63 - 1
+_PLUGINS = {
+    "simple_value": ("scalars", summary_pb2.DATA_CLASS_SCALAR),
+    "image": ("images", summary_pb2.DATA_CLASS_BLOB_SEQUENCE),
+    "audio": ("audio", summary_pb2.DATA_CLASS_BLOB_SEQUENCE),
+    "histo": ("histograms", summary_pb2.DATA_CLASS_TENSOR),
+}
 
 
 class SummaryWriter:
@@ -45,6 +51,7 @@ class SummaryWriter:
     def __init__(self, log_dir: str | os.PathLike[str], enable: bool = True, *, start_step: int | None = None) -> None:
         self._step = 0
         self._is_closed = False
+        self._unwritten_descriptions: dict[str, str] = {}
         self._histogram_steps: dict[str, int] = {}
         self._histograms_with_gaps: set[str] = set()
         self._file: EventFile | None = None
@@ -137,6 +144,16 @@ class SummaryWriter:
         self._write_event(Event(summary=summary_v2.hparams_pb(to_columns(values), trial_id="")))
         self._replace_hparams()
 
+    def describe(self, tag: str, description: str) -> None:
+        """Gives a tag the Markdown that TensorBoard shows beside it. Call it before the tag is first written."""
+        self._unwritten_descriptions[checks.text("The tag", tag)] = checks.text("The description", description)
+
+    def layout(self, categories: layouts.Layout) -> None:
+        """Writes the charts of the Custom Scalars tab, as {category: {chart: [tag, pattern or `Band`, ...]}}."""
+        tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING, string_val=[layouts.encode_layout(categories)])
+        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name=layouts.PLUGIN))
+        self._write(layouts.TAG, None, lambda: {"tensor": tensor, "metadata": metadata})
+
     def flush(self) -> None:
         """Forces what was written onto the disk, or up to the URL."""
         if self._file is not None:
@@ -168,9 +185,11 @@ class SummaryWriter:
         try:
             step = self._step if step is None else _check_step("The step", step)
             event = Event(step=step)
-            event.summary.value.add(tag=tag.encode(errors="replace"), **encode())
+            value = event.summary.value.add(tag=tag.encode(errors="replace"), **encode())
         except UsageError as error:
             raise _about(tag, error) from error
+        if tag in self._unwritten_descriptions:
+            _add_description(value, self._unwritten_descriptions.pop(tag))
         self._write_event(event)
         self._step = step
         return step
@@ -221,6 +240,13 @@ def naming(tag: str) -> Iterator[None]:
 
 def _about(tag: str, error: UsageError) -> UsageError:
     return UsageError(f"Cannot write {tag!r}. {error}")
+
+
+def _add_description(value: summary_pb2.Summary.Value, description: str) -> None:
+    """TensorBoard reads a tag's first metadata alone. Its default loader keeps only that which names a data class."""
+    value.metadata.summary_description = description.encode(errors="replace")
+    if (kind := value.WhichOneof("value")) in _PLUGINS:
+        value.metadata.plugin_data.plugin_name, value.metadata.data_class = _PLUGINS[kind]
 
 
 def _check_step(name: str, step: Any) -> int:
