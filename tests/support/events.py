@@ -66,7 +66,7 @@ def wait_for(probe, seconds=60):
 
 @contextlib.contextmanager
 def tensorboard(logdir, load_fast, *flags):
-    """Starts a real server on loopback, and yields a function that asks it for JSON."""
+    """Starts a real server on loopback, and yields a function that asks it for JSON, and has its `address`."""
     command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0", *flags]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with tempfile.NamedTemporaryFile("w+") as log:
@@ -78,6 +78,7 @@ def tensorboard(logdir, load_fast, *flags):
                 with opener.open(f"{address}/data/{route}?{urllib.parse.urlencode(query)}", timeout=30) as reply:
                     return json.load(reply)
 
+            ask.address = address
             yield ask
         finally:
             server.terminate()

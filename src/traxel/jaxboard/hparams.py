@@ -22,7 +22,10 @@ _MAX_VARIABLES = 4096
 
 
 def to_columns(values: Mapping[Any, Any]) -> dict[str, Cell]:
-    """A dict gives a column for each entry. Any other value gives one, and one more for each number inside it."""
+    """A dict gives a column for each entry. Any other value gives one, and one more for each number inside it.
+
+    An object shows as its name, since a cell is narrow, and each of its arguments has a column.
+    """
     return dict(column for name, value in values.items() for column in _columns(str(name), value, depth=0))
 
 
@@ -32,10 +35,20 @@ def _columns(name: str, value: Any, depth: int) -> Iterator[tuple[str, Cell]]:
         for key, item in value.items():
             yield from _columns(f"{name}.{key}", item, depth + 1)
         return
-    yield name, plain if isinstance(plain, int | float) else str(plain)
+    yield name, _cell(value, plain)
     if plain != HIDDEN:
+        arguments = _parts(value) if isinstance(value, functools.partial) or dataclasses.is_dataclass(value) else {}
+        for key, argument in itertools.islice(arguments.items(), _MAX_PARTS):
+            yield f"{name}.{key}", _cell(argument, redact(describe(argument), str(key)))
         parts = itertools.islice(_walk(name, value, depth), _MAX_PARTS)
         yield from ((inner, number) for inner, part in parts if isinstance(number := _as_python(part), int | float))
+
+
+def _cell(value: Any, plain: Any) -> Cell:
+    if isinstance(plain, int | float):
+        return plain
+    is_object = callable(value) or dataclasses.is_dataclass(value)
+    return str(plain).partition("(")[0] if is_object else str(plain)
 
 
 def _walk(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:

@@ -17,6 +17,8 @@ from traxel.jaxboard.event_file import EventFile, write_whole
 from traxel.jaxboard.records import event_files, first_record, framed, read_records
 
 _HPARAMS_TAG = "_hparams_/session_start_info"
+# The first release kept a run's HParams in a subfolder, where they would now make a second row.
+_OF_A_SUBFOLDER = b"of a subfolder"
 
 
 class _Entry(NamedTuple):
@@ -36,8 +38,10 @@ def start_event(step: int) -> Event:
     return Event(step=step, session_log=SessionLog(status=SessionLog.START, msg="jaxboard"))
 
 
-def rewind(file: EventFile, step: int) -> None:
+def rewind(file: EventFile, step: int, prefixes: tuple[str, ...] = ("",)) -> None:
     """Sets aside what other writers logged in the folder from `step` on, and HParams that later ones replace.
+
+    Only tags that start with one of the `prefixes` go by that step.
 
     Each file is replaced whole, and only once all that it loses is stored elsewhere. So a kill at any moment loses
     nothing, and the next rewind finishes the work.
@@ -45,7 +49,7 @@ def rewind(file: EventFile, step: int) -> None:
     with file.lock:
         file.sync()
         entries = [entry for path in event_files(file.folder) for entry in _read_entries(path)]
-        dead = set(_find_dead(entries, step, file.names))
+        dead = set(_find_dead(entries, step, file.names, prefixes))
         if not dead:
             return
         first_moved = _first_step_to_repeat(entries, dead, step)
@@ -76,11 +80,15 @@ def _read_entries(path: Path) -> Iterator[_Entry]:
 def _read_hparams(content: bytes) -> bytes:
     """Returns bytes that are equal for equal settings."""
     session = HParamsPluginData.FromString(content).session_start_info
+    if {"trainer", "should_write_summaries"} <= session.hparams.keys():
+        return _OF_A_SUBFOLDER
     session.ClearField("start_time_secs")
     return session.SerializeToString(deterministic=True)
 
 
-def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str]) -> Iterator[_Entry]:
+def _find_dead(
+    entries: Sequence[_Entry], step: int, own_names: Sequence[str], prefixes: tuple[str, ...]
+) -> Iterator[_Entry]:
     """Goes backwards, since a start outdates what was logged before it, from its step on."""
     starts: list[_Entry] = []
     lowest_start, latest_hparams = math.inf, None
@@ -90,7 +98,8 @@ def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str]) -
             lowest_start = min(lowest_start, entry.step)
         elif (
             entry.tag is None
-            or (entry.step >= step and entry.path.name not in own_names)
+            or entry.hparams == _OF_A_SUBFOLDER
+            or (entry.step >= step and entry.path.name not in own_names and entry.tag.startswith(prefixes))
             or (entry.step >= lowest_start and any(_outdates(start, entry) for start in starts))
         ):
             yield entry

@@ -2,25 +2,28 @@
 
 import itertools
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+from traxel.errors import RunError
+from traxel.jaxboard import rewinding
 from traxel.jaxboard.records import event_files, read_events, read_records
 from traxel.jaxboard.writer import SummaryWriter
+from traxel.secrets import redact_text
 
 
 class RunWriter(SummaryWriter):
     """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`.
 
     Users only borrow it, so `close` and the end of a `with` block flush it, and its owner calls `release`.
+    With `own_tags` it shares the folder: a rewind then takes only the tags that start with one of those.
     """
 
-    def __init__(self, run: Path | None, name: str) -> None:
+    def __init__(self, run: Path | None, name: str, own_tags: tuple[str, ...] = ("",)) -> None:
         super().__init__((run or Path()) / name, run is not None)
-        self._has_rewound = False
+        self._has_rewound, self._own_tags = False, own_tags
         self._write_event(Event(session_log=_mark(name)))
 
     def close(self) -> None:
@@ -36,18 +39,29 @@ class RunWriter(SummaryWriter):
         self._rewind(step)
         self._has_rewound = True
 
-    def inherit(self, points: Iterable[tuple[int, str, float]], origin: Path | None) -> None:
-        """Writes (step, tag, value) points, each with the wall time that it has in the folder `origin`, if any."""
-        logged = read_events(origin) if origin else ()
-        with self._explaining_storage_errors():
-            times = {(event.step, value.tag): event.wall_time for event in logged for value in event.summary.value}
-        for step, tag, number in sorted(points):
-            summary = Summary(value=[Summary.Value(tag=tag, simple_value=number)])
-            self._write_event(Event(wall_time=times.get((step, tag)), step=step, summary=summary))
+    def inherit(self, tag: str, number: float, step: int, wall_time: float | None) -> None:
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=number)])
+        self._write_event(Event(wall_time=wall_time, step=step, summary=summary))
+
+    def _rewind(self, step: int) -> None:
+        if self._file is not None:
+            with self._explaining_storage_errors():
+                rewinding.rewind(self._file, step, self._own_tags)
 
     def _replace_hparams(self) -> None:
         if self._has_rewound:
             super()._replace_hparams()
+
+
+def wall_times(folder: Path) -> dict[int, dict[str, float]]:
+    """Returns when each summary was written, by step and tag."""
+    times: dict[int, dict[str, float]] = {}
+    try:
+        for event in read_events(folder):
+            times.setdefault(event.step, {}).update({value.tag: event.wall_time for value in event.summary.value})
+    except OSError as error:
+        raise RunError(redact_text(f"Cannot read the summaries in {folder}: {error.strerror}.")) from error
+    return times
 
 
 def find_run_subfolders(run: Path) -> list[str]:

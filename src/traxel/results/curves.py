@@ -49,7 +49,7 @@ def load_history(path: str | os.PathLike[str]) -> History:
 
 def load_run(run: Path) -> RunCurves:
     try:
-        logged = {mode: _read_scalars(run / mode) for mode in _summary_folders(run)}
+        logged = {mode: read_scalars(run / mode) for mode in _summary_folders(run)}
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
     try:
@@ -79,7 +79,7 @@ def _summary_folders(run: Path) -> set[str]:
     }
 
 
-def _read_scalars(folder: Path) -> dict[str, Points]:
+def read_scalars(folder: Path) -> dict[str, Points]:
     """As in TensorBoard, a step that is logged again replaces what was there from that step on."""
     curves: dict[str, Points] = {}
 

@@ -106,6 +106,28 @@ def interquartile_mean(scores: Sequence[Any]) -> Estimate:
     return Estimate(of_middle(values), *np.percentile([of_middle(values[draw]) for draw in draws], [2.5, 97.5], axis=0))
 
 
+def joined_curves(
+    curves: Sequence[Sequence[tuple[int, float]]], most_points: int | None = None
+) -> list[tuple[Any, ...]]:
+    """Gives the interquartile mean and its interval at each step, over the runs that have got there."""
+    if len(curves) == 1:
+        return list(curves[0])
+    steps = np.unique([step for points in curves for step, _ in points])
+    if most_points and len(steps) > most_points:
+        steps = steps[np.linspace(0, len(steps) - 1, most_points).astype(int)]
+    values = np.array([np.interp(steps, x, y, np.nan, np.nan) for x, y in map(np.transpose, curves)])
+    rows: list[tuple[Any, ...]] = []
+    for has_value in np.unique(np.isfinite(values).T, axis=0):
+        columns = (has_value == np.isfinite(values).T).all(axis=1)
+        if has_value.any():
+            rows += zip(
+                steps[columns].tolist(),
+                *(part.tolist() for part in interquartile_mean(values[has_value][:, columns])),
+                strict=True,
+            )
+    return sorted(rows)
+
+
 def estimates_by_point(group: Group, scores: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, dict[str, Any]]]:
     """Takes some runs' metrics, by folder. Gives `n_runs` and an `Estimate`'s fields for each point and metric."""
     estimates: dict[str, dict[str, dict[str, Any]]] = {}

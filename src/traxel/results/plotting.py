@@ -7,12 +7,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from traxel.errors import UsageError, import_extra, suggest
 from traxel.output_files import check_replaceable, check_suffix, replacing
 from traxel.results.curves import Points, RunCurves, load_run
-from traxel.results.groups import has_begun, interquartile_mean, read_group
+from traxel.results.groups import has_begun, joined_curves, read_group
 from traxel.results.text import printable
 from traxel.secrets import redact_text
 from traxel.settings import checks
@@ -63,7 +61,7 @@ def plot_runs(
             label: [_smooth(by_run[str(run)], weight) for run in members if str(run) in by_run]
             for label, members in folders.items()
         }
-        curves[name] = {label: _joined(each) for label, each in found.items() if each}
+        curves[name] = {label: joined_curves(each) for label, each in found.items() if each}
     for run, of_run in lines.items():
         if not any(label in drawn for drawn in curves.values() for label in of_run):
             raise UsageError(f"{run} has none of these curves. Leave it out, or add a tag that it has.")
@@ -81,24 +79,6 @@ def _folders_by_line(run: Path) -> dict[str, list[Path]]:
         f"{label} {point}" if point else label: [run / name for name in members if has_begun(run, name)]
         for point, members in group.members.items()
     }
-
-
-def _joined(curves: Sequence[Points]) -> Line:
-    """Gives the interquartile mean and its interval at each step, over the runs that have got there."""
-    if len(curves) == 1:
-        return list(curves[0])
-    steps = np.unique([step for points in curves for step, _ in points])
-    values = np.array([np.interp(steps, x, y, np.nan, np.nan) for x, y in map(np.transpose, curves)])
-    rows: Line = []
-    for has_value in np.unique(np.isfinite(values).T, axis=0):
-        columns = (has_value == np.isfinite(values).T).all(axis=1)
-        if has_value.any():
-            rows += zip(
-                steps[columns].tolist(),
-                *(part.tolist() for part in interquartile_mean(values[has_value][:, columns])),
-                strict=True,
-            )
-    return sorted(rows)
 
 
 def _select(runs: dict[str, RunCurves], tags: Sequence[str]) -> Curves:

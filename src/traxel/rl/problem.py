@@ -10,6 +10,7 @@ from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
 from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.spaces import Space
+from traxel.rl.tracking.health import HealthCheck
 from traxel.rl.types import Algorithm, ReplayAlgorithm
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
@@ -78,6 +79,7 @@ class Solution(NamedTuple):
       vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
       replay: For a `ReplayAlgorithm`, the replay buffer that it learns from.
       metrics: Declares what `learn` returns. A tag that is left out behaves as docs/extending.md says.
+      health_checks: Bounds on those metrics. A run that stays beyond one says so once.
     """
 
     algorithm: Algorithm | ReplayAlgorithm
@@ -87,6 +89,7 @@ class Solution(NamedTuple):
     vital_settings: Mapping[str, ScheduledValue | None] = {}
     replay: ReplaySpec | None = None
     metrics: Sequence[Metric] = ()
+    health_checks: Sequence[HealthCheck] = ()
 
 
 def check_asks_for_its_replay(solution: Solution) -> None:

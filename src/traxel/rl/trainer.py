@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,14 +39,17 @@ from traxel.rl.phases.settings import ImaginationSettings
 from traxel.rl.policy import Policy
 from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, whole_multiple
 from traxel.rl.replay.reader import ReplayReader
+from traxel.rl.replay.replay import Replay
 from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay_setup import ReplaySetup, check_batch_size
 from traxel.rl.running.source import RLSource
 from traxel.rl.running.stepping import EpochStepping
 from traxel.rl.spaces import Space
+from traxel.rl.tracking.health import Health
 from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
+from traxel.secrets import redact_text
 from traxel.seeds import KeyData, derive_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
@@ -63,7 +65,8 @@ from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL, Curve
 from traxel.trainer.tracking.metrics import DeclaredMetrics, check_declared, of_training
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
+from traxel.trainer.tracking.summaries import Summaries
+from traxel.trainer.tracking.timing import working_seconds
 from traxel.trainer.trainer import Trainer, check_path
 
 logger = logging.getLogger(__name__)
@@ -202,9 +205,9 @@ class PolicyBasedTrainer(Trainer):
     def measure(self, key: KeyData) -> Mapping[str, Any]:
         if self._evaluation is None:
             return {}
-        start_time, seed = time.perf_counter(), derive_seed(self.random_seed, "evaluation", self.step)
+        start_time, seed = working_seconds(), derive_seed(self.random_seed, "evaluation", self.step)
         played = self._evaluation.run(self.learner, self._source.statistics(), seed, self.step, self.writer(EVAL))
-        self.writer(EVALUATION_SECONDS.mode).scalar(EVALUATION_SECONDS.tag, time.perf_counter() - start_time, self.step)
+        self.writer(EVALUATION_SECONDS.mode).scalar(EVALUATION_SECONDS.tag, working_seconds() - start_time, self.step)
         scores, info = hosts.gather(played)[0]  # Every host plays the same episodes, and the chief's count.
         return scores | self._info_curves.points(EVAL, info, self._shared.evaluation.n_eval_episodes, self.history)
 
@@ -235,9 +238,8 @@ class PolicyBasedTrainer(Trainer):
         source.final_check = info.check_all_appeared
         source.could_use_masks = can_be_masked(self.action_space) and not shared.envs.action_masks
         declared = DeclaredMetrics([*solution.metrics, *of_training(check_declared(self, self.declared_metrics))])
-        self._stepping = EpochStepping(
-            self, self._callbacks, source, declared, solution.pace, problem.n_envs, shared.evaluation.eval_every_n, info
-        )
+        periods = solution.pace, problem.n_envs, shared.evaluation.eval_every_n
+        self._stepping = EpochStepping(self, self._callbacks, source, declared, *periods, info, self._make_health)
         target = shared.evaluation.stop_at_return
         scores = [*self._evaluation.metrics, *info.metrics(EVAL)] if self._evaluation else []
         of_phases, stored_envs = [metric for phase in source.phases for metric in phase.metrics], self._envs.stored()
@@ -247,13 +249,7 @@ class PolicyBasedTrainer(Trainer):
             source=source,
             vital_settings=solution.vital_settings,
             network_spec=lambda: self._describe_network() | stored_envs,
-            metrics=[
-                *(OF_COLLECTING if self._collector else ()),
-                *info.metrics("rl"),
-                *scores,
-                EVALUATION_SECONDS,
-                EPOCH_SECONDS,
-            ],
+            metrics=[*(OF_COLLECTING if self._collector else ()), *info.metrics("rl"), *scores, EVALUATION_SECONDS],
             step_metrics=[*of_phases, *(each for each in solution.metrics if declared[each.tag].mode == each.mode)],
             eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
@@ -335,6 +331,14 @@ class PolicyBasedTrainer(Trainer):
 
     def _describe_network(self) -> dict[str, Any]:
         return self._solution.network.spec() | (self._imagination.network_spec() if self._imagination else {})
+
+    def _make_health(self, summaries: Summaries) -> Health:
+        store = self._store
+        # A replay of the user's own may give other rewards than it stores.
+        read_rewards = store.reward_range if store and type(store.binding.hooks) is Replay else None
+        is_warm_start = bool(self.settings["init_checkpoint"] or self._takes_torso or self._imagination)
+        label = redact_text(f"{self.output_dir}: ") if self.output_dir else ""
+        return Health(self._solution.health_checks, summaries, read_rewards, is_warm_start, label)
 
     def _followed_curves(self) -> set[Curve]:
         stoppers = [each for each in self._callbacks.named.values() if isinstance(each, EarlyStopping)]

@@ -24,6 +24,9 @@ from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import EVAL, LOSS, TRAIN_SAMPLE, kind_of
 from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.stock_metrics import TIMING
+
+EVALUATION_SECONDS = Metric("timing/evaluation", "The seconds that the evaluation took, without compiling.", TIMING)
 
 # With a long queue, the collectives of several CPU devices can wait for each other for good.
 _MOST_BATCHES_UNDER_WAY = 8

@@ -1,7 +1,7 @@
 """The supervised trainer."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
-from traxel.supervised.evaluation import evaluation_metric, open_evaluations
+from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric, open_evaluations
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.source import TaskSource
 from traxel.supervised.task_runner import WEIGHTS_L2, TaskRunner, largest_rate, named_data
@@ -35,8 +35,9 @@ from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.state import Learner
-from traxel.trainer.tracking.curves import name_of
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
+from traxel.trainer.tracking.curves import LOSS, is_evaluated, name_of
+from traxel.trainer.tracking.metrics import Metric
+from traxel.trainer.tracking.timing import working_seconds
 from traxel.trainer.trainer import Trainer
 
 
@@ -120,6 +121,7 @@ class Loop(Trainer):
         return {}
 
     def measure(self, key: KeyData) -> Mapping[str, Any]:
+        start_time = working_seconds()
         scores = {
             self._scored[folder, name]: mean
             for folder, evaluation in self._evaluations.items()
@@ -127,6 +129,10 @@ class Loop(Trainer):
         }
         if not np.isfinite([mean for metric, mean in scores.items() if metric.must_be_finite]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
+        if scores:
+            self.writer(EVALUATION_SECONDS.mode).scalar(
+                EVALUATION_SECONDS.tag, working_seconds() - start_time, self.step
+            )
         return {name_of(metric.curve): mean for metric, mean in scores.items()}
 
     def _build_spec(self) -> TrainerSpec:
@@ -157,6 +163,7 @@ class Loop(Trainer):
             raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
         self._predict, self._norm = devices.jit(self._model_check.predict), devices.jit(optax.tree.norm)
         sets += [evaluation.examples for evaluation in self._evaluations.values()]
+        of_training = [metric for runner in runners for metric in runner.metrics]
         return TrainerSpec(
             UpdateStepping(self, self._callbacks, timetable, self._read_tallies),
             settings={
@@ -171,11 +178,7 @@ class Loop(Trainer):
             },
             vital_settings={"The learning rate": largest_rate(runners)},
             network_spec=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
-            metrics=[
-                *(metric for runner in runners for metric in runner.metrics),
-                *self._scored.values(),
-                EPOCH_SECONDS,
-            ],
+            metrics=_with_headlines([*of_training, *self._scored.values(), EVALUATION_SECONDS]),
             eval_curves=curves,
             default_callbacks=[
                 callback
@@ -199,3 +202,14 @@ class Loop(Trainer):
             for runner, tally in zip(self._runners, tallies, strict=True)
         }
         return {mode: report | {WEIGHTS_L2.tag: float(norm)} for mode, report in reports.items() if report}
+
+
+def _with_headlines(metrics: Sequence[Metric]) -> list[Metric]:
+    """The loss gets a chart, with a line for each folder, and so does the first other metric that is evaluated."""
+    other = next((metric.tag for metric in metrics if is_evaluated(metric.mode) and metric.tag != LOSS), LOSS)
+    return [
+        dataclasses.replace(each, headline=f"{each.tag.partition('/')[2]}/{each.mode}")
+        if each.tag in (LOSS, other)
+        else each
+        for each in metrics
+    ]

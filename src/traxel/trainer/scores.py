@@ -7,7 +7,7 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints.plan import find_best_curves
 from traxel.trainer.settings import SaveSettings
-from traxel.trainer.tracking.curves import EVAL, Curve, is_evaluated, name_of
+from traxel.trainer.tracking.curves import EVAL, Curve, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 
@@ -20,14 +20,12 @@ class ScoreCurves:
     Attributes:
       curves: The mode and tag of each.
       best: Those that choose the best checkpoints.
-      main_mode: The subfolder that says most about the run.
     """
 
     def __init__(self, evaluated: Sequence[Curve], declared: Sequence[Metric], saving: SaveSettings) -> None:
         self._declared = {metric.curve: metric for metric in declared}
         self.curves = list(dict.fromkeys([*evaluated, *self._declared]))
         self.best = find_best_curves(saving, self.curves)
-        self.main_mode = next((mode for mode, _ in self.curves if is_evaluated(mode)), "train")
         self._by_name = {name_of(curve): curve for curve in self.curves}
 
     def by_mode(self, measured: Any) -> dict[str, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -42,14 +43,15 @@ from traxel.trainer.settings import Budget, RunSettings
 from traxel.trainer.spec import TrainerSpec
 from traxel.trainer.starting.arguments import Arguments
 from traxel.trainer.starting.initializer import Initializer
+from traxel.trainer.starting.notes import notes_of
 from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.starting.start import choose_seed
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.tracking.curves import evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, check_declared, merge_declared
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, UPDATES_PER_SECOND
-from traxel.trainer.tracking.summaries import LaterWriter, Notes
+from traxel.trainer.tracking.stock_metrics import GIN_CONFIG, OF_TIMING, UPDATES_PER_SECOND
+from traxel.trainer.tracking.summaries import LaterWriter
 from traxel.trainer.tracking.totals import Totals
 
 logger = logging.getLogger(__name__)
@@ -129,7 +131,7 @@ class Trainer(abc.ABC):
             self.eval_curves = self._score_curves.curves
             self._controls = Controls(self._arguments.values, vars(self), self.eval_curves)
             self._declarations = merge_declared(
-                [*spec.metrics, *self._controls.metrics], [*spec.step_metrics, *declared]
+                [*spec.metrics, *OF_TIMING, *self._controls.metrics], [*spec.step_metrics, *declared]
             )
             self._watches = [DecayWatch(n, x) for n, x in spec.vital_settings.items() if x and not is_constant(x)]
             self._totals = Totals(self.declared_metrics)
@@ -337,7 +339,7 @@ class Trainer(abc.ABC):
 
     def write_text(self, tag: str, text: str) -> None:
         """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
-        self._run.summaries.write_text(tag, text)
+        self._run.summaries.write_text(GIN_CONFIG if tag == GIN_CONFIG.tag else Metric(tag), text)
 
     def list_metrics(self) -> list[Metric]:
         """Returns the declaration of each curve that this run may log: the stock ones, a subclass's and callbacks'."""
@@ -388,7 +390,7 @@ class Trainer(abc.ABC):
         ):
             raise UsageError(f"eval_at would be ignored, because {type(self).__name__} has no measure. Give it one.")
         stepping = UpdateStepping(self, self._callbacks, self._timetable)
-        return TrainerSpec(stepping, settings, metrics=[UPDATES_PER_SECOND, EPOCH_SECONDS])
+        return TrainerSpec(stepping, settings, metrics=[UPDATES_PER_SECOND])
 
     def _check_shapes(self, shapes: Learner) -> None:  # noqa: B027
         """May refuse a model that does not suit the data, before any file is touched."""
@@ -413,6 +415,7 @@ class Trainer(abc.ABC):
     def _start_run(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         run, spec, path = self._run, self._spec, self._output_dir
         point = run.take_starting_point()
+        run.summaries.declare(self._declarations)
         self.random_seed = choose_seed(self._run_settings.random_seed, point, path)
         given = self._arguments.for_start(self.random_seed, init_checkpoint, resume_from, self._monitor)
         provenance = Provenance(path, given, spec.source.fingerprints() if path or resume_from else {}, self.n_devices)
@@ -421,8 +424,7 @@ class Trainer(abc.ABC):
         self._handler.start(point, place, provenance, self._run_settings, run.checkpoints)
         chosen = set(self._score_curves.best.by_label.values())
         spec.stepping.start(Reporting(run.summaries, self._totals, self._log_points, chosen))
-        mode = self._score_curves.main_mode
-        run.summaries.hold_notes(Notes(mode, provenance.values, provenance.bindings, provenance.owners, self.changes))
+        run.summaries.hold_notes(functools.partial(notes_of, provenance, self._initializer.shapes))
         hosts.wait_for_all()  # No host may open the folder again before the chief has written.
 
     def _clock(self) -> Clock:

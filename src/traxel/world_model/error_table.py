@@ -28,6 +28,12 @@ def disagreement(context: object, horizon: object, part: str = "") -> Metric:
     return Metric(_tag("disagreement", context, horizon, part), description, FOLDER)
 
 
+def pictures(context: object) -> Metric:
+    return Metric(
+        f"trajectories/context_{context}", "Pictures of the truth in grey, and the prediction in red.", FOLDER
+    )
+
+
 _METRICS = prediction_error, no_change_error, disagreement
 
 

@@ -13,7 +13,7 @@ from traxel.supervised.data.described import description_of
 from traxel.trainer.running.timetable import check_steps, includes
 from traxel.trainer.tracking.metrics import Metric
 from traxel.world_model.episodes import Windows
-from traxel.world_model.error_table import FOLDER
+from traxel.world_model.error_table import FOLDER, pictures
 from traxel.world_model.open_loop import OpenLoop, OpenLoopSettings
 from traxel.world_model.pictures import draw_trajectories
 
@@ -68,6 +68,8 @@ class SerializedModelEvaluation(TrainingStepCallback):
         return step % self._eval_at == 0 if isinstance(self._eval_at, int) else includes(self._eval_at, step)
 
     def on_step_end(self, step: int) -> None:
+        for picture in map(pictures, self._settings.context_lengths):
+            self.loop.writer(FOLDER).describe(picture.tag, picture.description)
         self.loop.log_summary(self.evaluate(), FOLDER, stdout=False)
 
     def on_evaluation(self, step: int, metrics: Any) -> None:
@@ -81,7 +83,7 @@ class SerializedModelEvaluation(TrainingStepCallback):
             {"params": loop.weights, **loop.model_state}, loop.random_seed, loop.step
         )
         return errors.by_tag() | {
-            f"trajectories/context_{context}": draw_trajectories(trajectories, loop.model.spaces.observation)
+            pictures(context).tag: draw_trajectories(trajectories, loop.model.spaces.observation)
             for context, trajectories in examples.items()
         }
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 import jax
@@ -70,9 +70,14 @@ class OpenLoopSettings(Settings):
         is_world_model = isinstance(model, WorldModel)
         whole = [(context, horizon) for context in self.context_lengths for horizon in self.horizon_lengths]
         places = [(*at, part) for part in (_parts_of(model) if is_world_model else [""]) for at in whole]
+        furthest = (*max(whole), "")
+
+        def led_by_furthest(declare: Callable[..., Metric], at: tuple[Any, ...], line: str) -> Metric:
+            return dataclasses.replace(declare(*at), headline=f"prediction_error/{line}" if at == furthest else None)
+
         return [
-            *(prediction_error(*at) for at in places),
-            *(no_change_error(*at) for at in places if at[0]),
+            *(led_by_furthest(prediction_error, at, "model") for at in places),
+            *(led_by_furthest(no_change_error, at, "no_change") for at in places if at[0]),
             *(disagreement(*at) for at in whole if is_world_model and model.has_disagreement),
         ]
 

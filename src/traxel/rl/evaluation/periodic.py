@@ -17,7 +17,7 @@ from traxel.rl.envs.registry import reading_of, time_limit
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.wrapper_statistics import normalizing_by
 from traxel.rl.tracking import tallies
-from traxel.rl.tracking.metrics import scores_at
+from traxel.rl.tracking.metrics import scores_at, video_at
 from traxel.rl.types import Actor
 from traxel.settings import checks
 from traxel.settings.checks import Natural, OptionalCount, Settings
@@ -107,7 +107,7 @@ class Evaluation:
         clip_rewards: bool,
     ) -> None:
         self._temperatures, self.env, self._video_env = settings.eval_temperatures, env, video_env
-        self._scores = {temperature: scores_at(temperature) for temperature in self._temperatures}
+        self._scores = {each: scores_at(each, each == min(self._temperatures)) for each in self._temperatures}
         self.metrics = [metric for metrics in self._scores.values() for metric in metrics]
         step_cap = step_cap_for(env, settings.max_timestep_eval)
         self._scorer = make_evaluator(env, actor, devices, settings.n_eval_episodes, step_cap, clip_rewards)
@@ -144,6 +144,8 @@ class Evaluation:
                 frames: list[Any] = []
                 self._video_env.record(1, frames.append)
                 self._video_player.play(learner, seed, temperature)
-                writer.video(f"eval/episode/temperature_{temperature}", frames, step, self._video_env.frames_per_second)
+                video = video_at(temperature)
+                writer.describe(video.tag, video.description)
+                writer.video(video.tag, frames, step, self._video_env.frames_per_second)
                 frames.clear()
         return scores, info

@@ -1,6 +1,5 @@
 """The start in imagination: a trainer's own algorithm, run inside a world model before any real step."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -43,9 +42,8 @@ OF_ENSEMBLES = {
 
 def imagined(metric: Metric) -> Metric:
     """Declares the curve that a metric of training has in imagination."""
-    return dataclasses.replace(
-        metric, tag=f"{IMAGINED}/{metric.tag}", mode=IMAGINED, description=f"What {metric.tag} is to real training."
-    )
+    description = f"What {metric.tag} is to real training."
+    return Metric(f"{IMAGINED}/{metric.tag}", description, IMAGINED, metric.reduction, metric.must_be_finite)
 
 
 class Imagination(Phase):

@@ -110,6 +110,11 @@ class ReplayStore:
         if self.binding.overrides("initial_state"):
             self.replay = self.replay._replace(own=self._initial_state(self.replay))
 
+    def reward_range(self) -> tuple[float, float]:
+        """Returns the lowest and the highest reward on this host's devices. No other host need ask."""
+        parts = [np.asarray(shard.data) for shard in self.replay.transitions.reward.addressable_shards]
+        return float(min(map(np.min, parts))), float(max(map(np.max, parts)))
+
     def state(self) -> dict[str, Any]:
         """What a resume needs beside the transitions."""
         span = self.span()

@@ -1,6 +1,5 @@
 """How an RL trainer's steps are counted and reported."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from traxel.rl.experience.experience import Epoch, Pace
 from traxel.rl.phases.phase import Phase
 from traxel.rl.running.source import RLSource
 from traxel.rl.tracking import reports
+from traxel.rl.tracking.health import Health
 from traxel.rl.tracking.info_curves import InfoCurves
 from traxel.rl.tracking.metrics import AVG_RETURN, STEPS_PER_SECOND
 from traxel.trainer.callbacks.callback_list import CallbackList
@@ -16,7 +16,9 @@ from traxel.trainer.running.stepping import Pretraining, Reporting, Stepping, Tr
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
 from traxel.trainer.tracking.metrics import DeclaredMetrics, Metric
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, TIMING
+from traxel.trainer.tracking.stock_metrics import TIMING
+from traxel.trainer.tracking.summaries import Summaries
+from traxel.trainer.tracking.timing import working_seconds
 
 
 class _UnreadEpoch(NamedTuple):
@@ -40,10 +42,11 @@ class EpochStepping(Stepping):
         n_envs: int,
         eval_every_n: int | None,
         info: InfoCurves,
+        make_health: Callable[[Summaries], Health],
     ) -> None:
         super().__init__(trainer, callbacks)
         self._source, self._pace, self._n_envs, self._eval_every_n = source, pace, n_envs, eval_every_n
-        self._declared, self._info = declared, info
+        self._declared, self._info, self._make_health = declared, info, make_health
         self._info_curves = {metric.curve for metric in info.metrics(AVG_RETURN.mode)}
         self._taken: list[Epoch] = []
         self._unread: _UnreadEpoch | None = None
@@ -52,6 +55,7 @@ class EpochStepping(Stepping):
     def start(self, reporting: Reporting) -> None:
         super().start(reporting)
         self._taken, self._unread, self._timed_since = [], None, None
+        self._health = self._make_health(reporting.summaries)
 
     @property
     def is_phase_due(self) -> bool:
@@ -77,7 +81,7 @@ class EpochStepping(Stepping):
     def _take_part(self, phase: Phase, clock: Clock) -> None:
         self.flush_metrics()  # A phase must not learn from play that was not finite.
         if not phase.pretraining:  # The others are a part of what the next epoch costs.
-            self._timed_since = self._timed_since or time.perf_counter()
+            self._timed_since = self._timed_since or working_seconds()
         self._trainer.learner, points = phase.run_part(self._trainer.learner, clock)
         self._reporting.summaries.log(phase.name, phase.step, points)
 
@@ -86,7 +90,7 @@ class EpochStepping(Stepping):
         for phase in self._source.phases:
             trainer.learner = phase.before_epoch(trainer.learner)
         callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
-        self._timed_since = self._timed_since or time.perf_counter()
+        self._timed_since = self._timed_since or working_seconds()
         self._train_step(trainer.epoch, clock)
         taken, self._taken = self._taken, []
         if len(taken) != 1:
@@ -143,7 +147,7 @@ class EpochStepping(Stepping):
         reports.check(report, self._declared, start, step, self._n_envs)
         if self._source.dump and report.played:
             self._source.dump.add(report.played, self._pace.round_size // self._n_envs)
-        now = time.perf_counter()
+        now = working_seconds()
         seconds = now - (self._timed_since or now)
         # An evaluation or a pause that follows is no part of the next epoch.
         is_under_way = is_next_under_way or self._callbacks.hook == "train_step"
@@ -158,8 +162,9 @@ class EpochStepping(Stepping):
                 self._reporting.log(mode, scalars)
             else:
                 summaries.log(mode, step, scalars)
+        self._health.note_epoch(step, points)
         if self._source.collector:
             summaries.write_scalar(*STEPS_PER_SECOND.curve, step, (step - start) / seconds)
         for tag, duration in timings.items():
             summaries.write_scalar(TIMING, tag, step, duration)
-        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
+        self._write_seconds(step, seconds)

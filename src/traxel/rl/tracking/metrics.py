@@ -6,7 +6,12 @@ from traxel.trainer.tracking.metrics import Metric
 from traxel.trainer.tracking.stock_metrics import TIMING
 
 N_TRAJECTORIES = Metric("rl/n_trajectories", "How many training episodes ended in the epoch.", "rl", "sum")
-AVG_RETURN = Metric("rl/avg_return", "The mean raw return of the training episodes that ended, if any did.", "rl")
+AVG_RETURN = Metric(
+    "rl/avg_return",
+    "The mean raw return of the training episodes that ended, if any did.",
+    "rl",
+    headline="episode_return/train",
+)
 AVG_LENGTH = Metric("rl/avg_length", "The mean length of the training episodes that ended, if any did.", "rl")
 STEPS_PER_SECOND = Metric("rl/n_interactions_per_second", "Environment steps per second, learning included.", "rl")
 COLLECTION_SECONDS = Metric(
@@ -26,7 +31,7 @@ REPLAY_SIZE = Metric(
     "training/replay_size", "The observations in the replay buffer of a run that collects.", reduction="last"
 )
 
-EVALUATION_SECONDS = Metric("timing/policy_eval", "The seconds that the evaluation took.", TIMING)
+EVALUATION_SECONDS = Metric("timing/policy_eval", "The seconds that the evaluation took, without compiling.", TIMING)
 
 
 def info_metric(key: str, reduction: str, mode: str) -> Metric:
@@ -37,7 +42,12 @@ def info_metric(key: str, reduction: str, mode: str) -> Metric:
     return Metric(f"env/{key}", f"The {reduction} of an episode's {key} in info, as a mean over {episodes}.", mode)
 
 
-def scores_at(temperature: object) -> list[Metric]:
+def video_at(temperature: object) -> Metric:
+    description = f"With eval_video_steps, a video of an episode at temperature {temperature}."
+    return Metric(f"eval/episode/temperature_{temperature}", description, EVAL)
+
+
+def scores_at(temperature: object, is_lowest: bool = False) -> list[Metric]:
     """Declares what an evaluation measures at one temperature."""
     at = f"at temperature {temperature}"
     others = {
@@ -48,7 +58,10 @@ def scores_at(temperature: object) -> list[Metric]:
         "n_cut_episodes": f"How many episodes {at} were cut short by max_timestep_eval.",
     }
     raw = f"The mean return {at}, as the environment and its wrappers gave it."
+    headline, spread = (
+        ("episode_return/eval", f"eval/raw_reward_std/temperature_{temperature}") if is_lowest else (None, None)
+    )
     return [
-        Metric(f"{RETURN}{temperature}", raw, EVAL, must_be_finite=True),
+        Metric(f"{RETURN}{temperature}", raw, EVAL, must_be_finite=True, headline=headline, spread=spread),
         *(Metric(f"eval/{name}/temperature_{temperature}", text, EVAL) for name, text in others.items()),
     ]

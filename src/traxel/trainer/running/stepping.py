@@ -1,7 +1,6 @@
 """How a trainer's steps are counted and reported."""
 
 import abc
-import time
 from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple, Protocol
 
@@ -12,8 +11,9 @@ from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import Curve
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, UPDATES_PER_SECOND
+from traxel.trainer.tracking.stock_metrics import COMPILATION_SECONDS, EPOCH_SECONDS, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import Summaries
+from traxel.trainer.tracking.timing import compiling_seconds, working_seconds
 from traxel.trainer.tracking.totals import Totals
 
 Points = dict[str, dict[str, float]]
@@ -66,6 +66,7 @@ class Stepping(abc.ABC):
 
     def __init__(self, trainer: Trainable, callbacks: CallbackList) -> None:
         self._trainer, self._callbacks = trainer, callbacks
+        self._compiled_before = compiling_seconds()
 
     def start(self, reporting: Reporting) -> None:
         """The trainer has opened a run."""
@@ -106,6 +107,13 @@ class Stepping(abc.ABC):
         """Whether the user has named the step, so that it is saved and kept for good."""
         return False
 
+    def _write_seconds(self, step: int, seconds: float) -> None:
+        summaries, compiled = self._reporting.summaries, compiling_seconds()
+        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
+        if compiled > self._compiled_before:
+            summaries.write_scalar(*COMPILATION_SECONDS.curve, step, compiled - self._compiled_before)
+        self._compiled_before = compiled
+
     def _train_step(self, n_done: int, clock: Clock) -> None:
         key = derive_key(self._trainer.random_seed, "update", n_done)
         metrics = self._callbacks.run("train_step", self._trainer.train_step, key, clock)
@@ -140,7 +148,7 @@ class UpdateStepping(Stepping):
 
     def advance(self, clock: Clock) -> None:
         trainer, callbacks = self._trainer, self._callbacks
-        self._timed_since = self._timed_since or (trainer.step, time.perf_counter())
+        self._timed_since = self._timed_since or (trainer.step, working_seconds())
         trainer.step += 1
         due = callbacks.due_at(trainer.step)
         callbacks.call("on_step_begin", trainer.step, among=due)
@@ -160,11 +168,11 @@ class UpdateStepping(Stepping):
         if not is_due:
             return
         (start_step, start_time), self._timed_since = self._timed_since, None
-        seconds = time.perf_counter() - start_time
+        seconds = working_seconds() - start_time
         for mode, metrics in tallied.items():
             log(mode, metrics)
             summaries.write_scalar(mode, UPDATES_PER_SECOND.tag, step, (step - start_step) / seconds)
-        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
+        self._write_seconds(step, seconds)
         for mode, metrics in returned.items():
             log(mode, metrics)
 

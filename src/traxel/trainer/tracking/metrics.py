@@ -37,6 +37,9 @@ class Metric(Settings):
       mode: The subfolder that it is logged to.
       reduction: How the values of an epoch's updates become one point: 'mean', 'sum' or 'last'.
       must_be_finite: Whether NaN or infinity ends the run, before that is saved.
+      headline: Shows it among TensorBoard's first cards too, as `Overview/<headline>`. Those that agree up to the
+        first slash, as 'loss/eval' and 'loss/train' do, share a chart in Custom Scalars.
+      spread: The tag of a standard deviation that is logged with it, which that chart draws as a band.
     """
 
     tag: Annotated[str, checks.text]
@@ -44,6 +47,13 @@ class Metric(Settings):
     mode: Annotated[str, _check_mode] = "train"
     reduction: Annotated[str, checks.one_of(["mean", "sum", "last"])] = "mean"
     must_be_finite: Flag = False
+    headline: Annotated[str | None, checks.optional(checks.text)] = None
+    spread: Annotated[str | None, checks.optional(checks.text)] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.spread and not self.headline:
+            raise UsageError(f"The spread of {self.tag!r} would be ignored, since it has no headline. Give it one.")
 
     @property
     def curve(self) -> Curve:
@@ -92,8 +102,11 @@ def merge_declared(fixed: Iterable[Metric], declared: Iterable[Metric]) -> list[
                 f"The trainer works out {metric.tag!r} itself, so its declaration would be ignored. "
                 f"Declare it with reduction={own.reduction!r} and must_be_finite={own.must_be_finite}."
             )
-        described = merged.get(metric.curve, metric).description
-        merged[metric.curve] = dataclasses.replace(metric, description=metric.description or described)
+        earlier = merged.get(metric.curve, metric)
+        shown = {
+            name: getattr(metric, name) or getattr(earlier, name) for name in ("description", "headline", "spread")
+        }
+        merged[metric.curve] = dataclasses.replace(metric, **shown)
     return list(merged.values())
 
 

@@ -1,40 +1,34 @@
 """A run's summary writers and its history, fed together."""
 
-import ast
+import collections
 import contextlib
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from traxel.errors import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
-from traxel.jaxboard.run_writer import RunWriter, find_run_subfolders
+from traxel.jaxboard.records import event_files
+from traxel.jaxboard.run_writer import RunWriter, find_run_subfolders, wall_times
 from traxel.jaxboard.writer import naming
 from traxel.secrets import redact_text
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
 from traxel.trainer.tracking.history import History
-from traxel.trainer.tracking.metrics import is_subfolder
+from traxel.trainer.tracking.metrics import Metric, is_subfolder
+from traxel.trainer.tracking.overview import PREFIX, SPREAD_PREFIX, Overview
 from traxel.urls import is_remote
+
+ROOT = ""
+"""The run's own folder has the overview and HParams, since that tab offers only the metrics in and below its folder."""
 
 
 class Notes(NamedTuple):
-    """What TensorBoard shows of a start, beside its metrics.
+    """What TensorBoard shows of a start, beside its metrics."""
 
-    Attributes:
-      mode: The subfolder for the HParams tab, which shows only the metrics that lie with the settings.
-      settings: As they were given.
-      bindings: gin's text for each.
-      owners: The names under which a binding may repeat a setting.
-      changes: Those of all the run's resumes.
-    """
-
-    mode: str
-    settings: Mapping[str, Any]
-    bindings: Mapping[str, str]
-    owners: Collection[str]
-    changes: Sequence[object]
+    hparams: Mapping[str, Any]
+    texts: Mapping[Metric, str]
 
 
 class Summaries:
@@ -62,7 +56,9 @@ class Summaries:
         phase_start_steps: Mapping[str, int] | None = None,
     ) -> None:
         self.history, self.owes_curves = history, owes_curves
-        self._notes: Notes | None = None
+        self._make_notes: Callable[[], Notes] | None = None
+        self._declared: Sequence[Metric] = ()
+        self._overview = Overview()
         self.has_written = False
         self._folder, self._start_step = folder, start_step
         self._phase_start_steps = phase_start_steps or {}
@@ -74,10 +70,11 @@ class Summaries:
     def writer(self, name: str) -> SummaryWriter:
         if not is_subfolder(name):
             raise UsageError(f"A writer is named by a subfolder of the run, such as 'samples', but got {name!r}.")
-        if name not in self._writers:
-            with self._opening:
-                self._writers[name] = self._writers.get(name) or self._open(name)
-        return self._writers[name]
+        return self._writer(name)
+
+    def declare(self, metrics: Sequence[Metric]) -> None:
+        """Gives the tags their descriptions and the overview its curves. Call it before anything is logged."""
+        self._declared, self._overview = metrics, Overview(metrics)
 
     def rewind(self) -> None:
         """Sets aside what earlier starts logged from `start_step` on, in every subfolder. Call it before training."""
@@ -95,11 +92,12 @@ class Summaries:
 
     def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
         """Adds to the history and the mode's writer. A curve never gets a second point at one step."""
-        for tag, value in metrics.items():
-            latest = self.history.latest(mode, tag)
-            if latest is None or latest[0] != step:
-                self.write_scalar(mode, tag, step, value)
-                self.history.append(mode, tag, step, value)
+        new = {tag: value for tag, value in metrics.items() if (self.history.latest(mode, tag) or [None])[0] != step}
+        for tag, value in self._overview.points(mode, new).items():
+            self._writer(ROOT).scalar(tag, value, step)
+        for tag, value in new.items():
+            self.write_scalar(mode, tag, step, value)
+            self.history.append(mode, tag, step, value)
 
     def write_media(self, mode: str, step: int, values: Mapping[str, Any]) -> dict[str, float]:
         """Writes arrays as images and strings as text. Returns the rest, as numbers for `log`."""
@@ -122,28 +120,31 @@ class Summaries:
         """Skips the history, which must not depend on the clock."""
         self.writer(mode).scalar(tag, value, step)
 
-    def write_text(self, tag: str, text: str) -> None:
-        """Shows a note about this start in the Text tab, exactly as given."""
-        self.writer("train").text(tag, text, self._start_step, markdown=False)
+    def write_text(self, note: Metric, text: str, step: int | None = None) -> None:
+        """Shows it in the Text tab, exactly as given. By default it is about this start."""
+        writer = self.writer(note.mode)
+        if note.description:
+            writer.describe(note.tag, note.description)
+        writer.text(note.tag, text, self._start_step if step is None else step, markdown=False)
 
-    def hold_notes(self, notes: Notes) -> None:
+    def hold_notes(self, make_notes: Callable[[], Notes]) -> None:
         """They wait for `write_notes`, so that only looking at a run changes nothing."""
-        self._notes = notes
+        self._make_notes = make_notes
 
     def write_notes(self) -> None:
         """Also writes the curves that a new branch brought along. Each writer does so as it opens."""
-        if self._notes is None:
+        if self._make_notes is None:
             return
         for inherited in self.history.modes if self.owes_curves else ():
             self.writer(inherited)
         self.owes_curves = False
-        mode, settings, bindings, owners, changes = self._notes
-        repeated = {f"{owner}.{name}" for owner in owners for name in settings}
-        bound = {name: _bound_value(text, bindings) for name, text in bindings.items() if name not in repeated}
-        self.writer(mode).hparams(bound | dict(settings))
-        if changes:
-            self.write_text("settings_changes", "\n".join(map(str, changes)))
-        self._notes = None
+        if self._folder is not None:
+            hparams, texts = self._make_notes()
+            self._writer(ROOT).hparams(hparams)
+            self._writer(ROOT).layout(self._overview.layout())
+            for note, text in texts.items():
+                self.write_text(note, text)
+        self._make_notes = None
 
     def flush(self) -> None:
         for writer in list(self._writers.values()):
@@ -155,6 +156,12 @@ class Summaries:
             for writer in writers.values():
                 closing.callback(writer.release)
 
+    def _writer(self, name: str) -> RunWriter:
+        if name not in self._writers:
+            with self._opening:
+                self._writers[name] = self._writers.get(name) or self._open(name)
+        return self._writers[name]
+
     def _start_step_of(self, name: str) -> int:
         return self._phase_start_steps.get(name, self._start_step)
 
@@ -165,16 +172,45 @@ class Summaries:
             raise RunError(
                 f"{self._folder} was moved or deleted while the run was training. Resume it where it is now."
             )
-        if _is_in_other_run(self._folder, name):
+        if name != ROOT and _is_in_other_run(self._folder, name):
             raise UsageError(f"The subfolder {name!r} belongs to another run. Give the writer another name.")
         self.has_written = True
+        if name == ROOT:
+            return self._open_root(self._folder)
         writer = RunWriter(self._folder, name)
+        self._prepare(writer, name, {each.tag: each.description for each in self._declared if each.mode == name})
+        if self._start_step == 0:
+            for step, numbers, times in self._past_of(name, self._origin):
+                for tag, number in numbers.items():
+                    writer.inherit(tag, number, step, times.get(tag))
+        return writer
+
+    def _open_root(self, folder: Path) -> RunWriter:
+        """A run of an earlier release has no overview yet, and gets that of its whole history."""
+        lacks_past = self._start_step == 0 or not event_files(folder)
+        writer = RunWriter(folder, ROOT, own_tags=(PREFIX, SPREAD_PREFIX))
+        self._prepare(writer, ROOT, self._overview.descriptions())
+        for mode in filter(self._overview.reads, self.history.modes if lacks_past else ()):
+            for step, numbers, times in self._past_of(mode, self._origin or folder):
+                for tag, number in self._overview.points(mode, numbers).items():
+                    writer.inherit(tag, number, step, min(times.values(), default=None))
+        return writer
+
+    def _prepare(self, writer: RunWriter, name: str, descriptions: Mapping[str, str]) -> None:
+        for tag, description in descriptions.items():
+            if description:
+                writer.describe(tag, description)
         if self._has_rewound:
             writer.rewind(self._start_step_of(name))
-        if self._start_step == 0 and (tags := self.history.metrics_for_mode(name)):
-            points = [(step, tag, value) for tag in tags for step, value in self.history.get(name, tag)]
-            writer.inherit(points, self._origin and self._origin / name)
-        return writer
+
+    def _past_of(self, mode: str, origin: Path | None) -> list[tuple[int, dict[str, float], dict[str, float]]]:
+        """Returns each step of the history, with its values and their wall times in the run `origin`, by tag."""
+        numbers: dict[int, dict[str, float]] = collections.defaultdict(dict)
+        for tag in self.history.metrics_for_mode(mode):
+            for step, value in self.history.get(mode, tag):
+                numbers[step][tag] = value
+        times = wall_times(origin / mode) if origin and numbers else {}
+        return [(step, numbers[step], times.get(step, {})) for step in sorted(numbers)]
 
 
 class LaterWriter:
@@ -201,15 +237,3 @@ def _run_of(checkpoint: Path) -> Path:
 def _is_in_other_run(run: Path, name: str) -> bool:
     parts = name.split("/")
     return any(layout.RECORD in storage_at(run).list("/".join(parts[:depth])) for depth in range(1, len(parts) + 1))
-
-
-def _bound_value(text: str, bindings: Mapping[str, str]) -> Any:
-    """A reference stays as text, and a macro gives its own binding's value."""
-    for _ in bindings:
-        if not (text.startswith("%") and text[1:] in bindings):
-            break
-        text = bindings[text[1:]]
-    try:
-        return ast.literal_eval(text)
-    except (SyntaxError, ValueError):
-        return text

@@ -25,6 +25,7 @@ METRICS = (
         "train/cloning_loss",
         "The mean of -log p(recorded action), plus a penalty for a mean beyond a Box's bounds.",
         must_be_finite=True,
+        headline="loss/train",
     ),
     LEARNING_RATE,
     GRADIENTS_L2,

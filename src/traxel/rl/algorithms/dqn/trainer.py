@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
-from traxel.rl.algorithms.dqn.learning import METRICS, DQNLearning
+from traxel.rl.algorithms.dqn.learning import METRICS, Q_MEAN, DQNLearning
 from traxel.rl.algorithms.dqn.settings import DQNSettings
+from traxel.rl.algorithms.q_bounds import q_check
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
@@ -21,6 +22,9 @@ _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_IMPORTANCE_EXPONENT = 0.5
 _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
+_AGAINST_DIVERGENCE = (
+    "Lower learning_rate, raise target_sync_updates, or raise n_step_return; on a dataset, raise cql_weight."
+)
 
 
 class DQN(PolicyBasedTrainer):
@@ -76,6 +80,7 @@ class DQN(PolicyBasedTrainer):
             {"The learning rate": optimizer.learning_rate},
             replay,
             METRICS,
+            [q_check(Q_MEAN, settings.gamma, _AGAINST_DIVERGENCE)],
         )
 
     def _cql_weight(self) -> float:

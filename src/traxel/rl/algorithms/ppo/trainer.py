@@ -8,6 +8,7 @@ from typing import Any
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
+from traxel.rl.algorithms.ppo.health import health_checks
 from traxel.rl.algorithms.ppo.learning import METRICS, ExtraLosses, Minibatch, PPOLearning
 from traxel.rl.algorithms.ppo.recurrent import RecurrentPPOLearning
 from traxel.rl.algorithms.ppo.settings import PPOSettings
@@ -99,6 +100,7 @@ def solve_by_ppo(
         flat_values(settings),
         {"The learning rate": optimizer.learning_rate, "clip_epsilon": settings.clip_epsilon},
         metrics=METRICS,
+        health_checks=health_checks(network.distribution.n_shared),
     )
 
 

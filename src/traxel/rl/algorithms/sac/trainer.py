@@ -5,7 +5,8 @@ import math
 from typing import Any
 
 from traxel.errors import UsageError
-from traxel.rl.algorithms.sac.learning import METRICS, SACLearning
+from traxel.rl.algorithms.q_bounds import q_check
+from traxel.rl.algorithms.sac.learning import ENTROPY, ENTROPY_WEIGHT, METRICS, Q_MEAN, SACLearning
 from traxel.rl.algorithms.sac.settings import SACSettings
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.critics import ActorAndCritics
@@ -15,11 +16,13 @@ from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.trainer.tracking.history import History
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_IMPORTANCE_EXPONENT = 0.5
 _DEFAULT_RATE = 3e-4
+_AGAINST_DIVERGENCE = "Lower learning_rate, target_tau or n_updates_per_round, or raise n_critics."
 # Each optimizer, and the tower that it leaves alone if that is frozen. The temperature has none.
 _TOWERS = {"actor": "torso", "critics": "critic_torso", "temperature": ""}
 
@@ -85,7 +88,17 @@ def sac_solution(problem: Problem, learning: SACLearning, default_epoch_size: in
         {"The learning rate": settings.learning_rate},
         replay,
         METRICS,
+        [q_check(Q_MEAN, settings.gamma, _AGAINST_DIVERGENCE, _most_entropy_bonus)],
     )
+
+
+def _most_entropy_bonus(history: History) -> float:
+    """A soft value adds this to each reward. The largest so far counts, since values follow it slowly."""
+    return math.prod(history.fold(*metric.curve, _larger_size, 0.0) for metric in (ENTROPY, ENTROPY_WEIGHT))
+
+
+def _larger_size(size: float, value: float) -> float:
+    return max(size, abs(value))
 
 
 def _with_defaults(given: SACSettings, problem: Problem, updates_per_step: int) -> Any:

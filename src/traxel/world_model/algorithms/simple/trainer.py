@@ -84,6 +84,7 @@ class SimPLe(ModelBasedTrainer):
             settings={**ppo.settings, **of_model, **flat_values(given)},
             replay=ReplaySpec(self._model_settings.world_model_batch_size, self._ppo_settings.gamma),
             metrics=[REPLAY_SIZE],
+            health_checks=(),  # PPO's bounds are for one rollout, and its curves here are means over many.
         )
 
     def _solution_in_imagination(self) -> tuple[Solution, int]:
