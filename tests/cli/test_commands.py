@@ -164,15 +164,20 @@ def test_a_real_tensorboard_shows_curves_config_and_settings(traxel, load_fast):
     traxel(*PPO, "--output_dir=runs/ppo", "--config=train_rl.steps=512")
     tag = "eval/raw_reward_mean/temperature_0.0"
     with events.tensorboard("runs", load_fast) as ask:
-        events.wait_for(lambda: len(ask("plugin/scalars/tags")) == 4 and ask("plugin/text/tags"))
+        events.wait_for(lambda: len(ask("plugin/scalars/tags")) == 5 and ask("plugin/text/tags"))
         assert "PPO.gamma = 0.98" in ask("plugin/text/text", run="ppo/train", tag="gin_config")[0]["text"]
         assert [step for _, step, _ in ask("plugin/scalars/scalars", run="ppo/rl", tag="rl/avg_return")] == [256, 512]
         request = json.dumps({"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9})
         (session,) = ask("plugin/hparams/session_groups", request=request)["sessionGroups"]
     assert (session["hparams"]["gamma"], session["hparams"]["env_name"]) == (0.98, "CartPole-v1")
-    assert session["name"] == "ppo/eval"
+    assert session["name"] == "ppo"
     shown = {metric["name"]["tag"]: metric["value"] for metric in session["metricValues"]}
-    assert shown[tag] == pytest.approx(record_of("runs/ppo")["history"]["eval"][tag]["values"][-1])
+    assert "rl/avg_return" in shown
+    assert (
+        shown["Overview/episode_return/eval"]
+        == shown[tag]
+        == pytest.approx(record_of("runs/ppo")["history"]["eval"][tag]["values"][-1])
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -62,7 +62,7 @@ def test_a_subclass_trains_as_its_base_does_and_resumes_from_its_own_config(trai
     assert train("DeepAwr", steps=16).err == ""
     lines = {"AWR.beta = 1.0", "MLP.layer_widths = (8,)", "BonusAwr.bonus = 0.1", "DeepAwr.max_timestep = None"}
     assert lines <= set(Path("run/config.gin").read_text().splitlines())
-    columns = events.hparams("run/train")
+    columns = events.hparams("run")
     assert (columns["beta"], columns["bonus"], [name for name in columns if "AWR." in name]) == (1, 0.1, [])
     assert train(None, "train_rl.steps=32").status == 0
     assert changes() == [("train_rl.steps", "16", "32")]

@@ -36,7 +36,7 @@ def test_arguments_and_defaults_are_recorded_and_a_change_is_reported(tmp_path):
     assert [settings[name] for name in ("data", "rate", "popped")] == [[1, 2], 0.5, "yes"]
     assert not settings.keys() & {"folder", "_verbose"}
     assert record_of(tmp_path)["settings"] == settings
-    assert events.hparams(tmp_path / "eval")["rate"] == 0.5
+    assert events.hparams(tmp_path)["rate"] == 0.5
     with pytest.raises(UsageError, match=r"rate changed from 0\.5 to 0\.25"):
         train(tmp_path, 2, [1, 2], popped="yes", rate=0.25)
     assert changes(train(tmp_path, 4, [1, 3], popped="yes")) == ["data"]

@@ -20,8 +20,8 @@ def tabs_of(logdir):
         events.wait_for(lambda: ask("plugin/scalars/tags"))
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
-        def open_tab(name=""):
-            page = browser.new_page(viewport=SCREEN)
+        def open_tab(name="", width=SCREEN["width"]):
+            page = browser.new_page(viewport=SCREEN | {"width": width})
             page.goto(f"{ask.address}/#{name}")
             return page
 

@@ -39,6 +39,16 @@ def texts(folder, tag):
     return [event.tensor_proto.string_val[0].decode() for event in read(folder).Tensors(tag)]
 
 
+def descriptions(folder):
+    """Of every tag that has cards of its own. TensorBoard takes that of a tag's first summary."""
+    found = {}
+    for path in sorted(Path(folder).glob("*tfevents*")):
+        for value in (value for event in LegacyEventFileLoader(str(path)).Load() for value in event.summary.value):
+            if value.metadata.plugin_data.plugin_name not in ("hparams", "custom_scalars"):
+                found.setdefault(value.tag, value.metadata.summary_description)
+    return found
+
+
 def hparams(folder):
     """The columns that the HParams tab shows."""
     content = read(folder).SummaryMetadata(metadata.SESSION_START_INFO_TAG).plugin_data.content

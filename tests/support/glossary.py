@@ -12,13 +12,14 @@ from traxel.rl.algorithms.sac import learning as sac
 from traxel.rl.phases import imagination
 from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
-from traxel.supervised.evaluation import evaluation_metric
+from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric
 from traxel.trainer import Metric
-from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS, control_factor
+from traxel.trainer.tracking import stock_metrics as stock
+from traxel.trainer.tracking.overview import BAND_PREFIX
 from traxel.world_model.algorithms import learning, phases
 from traxel.world_model.algorithms.mbpo import simulation as mbpo
 from traxel.world_model.algorithms.simple import simulation as simple
-from traxel.world_model.error_table import disagreement, no_change_error, prediction_error
+from traxel.world_model.error_table import disagreement, no_change_error, pictures, prediction_error
 
 PAGE = REPOSITORY / "docs" / "tensorboard.md"
 HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
@@ -26,16 +27,18 @@ OF_INFO = [
     rl.info_metric(*of_key, mode) for of_key in [("<key>", "sum"), ("is_success", "last")] for mode in ("rl", "eval")
 ]
 SECTIONS = [
-    ("Every trainer", "", [EPOCH_SECONDS, control_factor("<setting>")]),
+    ("Every trainer", "", [*stock.OF_TIMING, stock.control_factor("<setting>")]),
+    ("Text", "", [stock.SETTINGS_TABLE, stock.MODEL_TABLE, stock.SETTINGS_CHANGES, stock.GIN_CONFIG]),
     (
         "Supervised",
         "With several tasks, each has its own `train`, `eval` and `train_sample`.",
         [
             *task_runner.METRICS,
             *(evaluation_metric(folder, name) for folder in ("eval", "train_sample") for name in ("loss", "<name>")),
+            EVALUATION_SECONDS,
         ],
     ),
-    ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), *OF_INFO, rl.EVALUATION_SECONDS]),
+    ("RL", "", [*rl.OF_COLLECTING, *rl.scores_at("<t>"), rl.video_at("<t>"), *OF_INFO, rl.EVALUATION_SECONDS]),
     ("PPO", "Losses and their parts are means over the epoch's minibatches.", ppo.METRICS),
     ("DQN", "Losses and Q values are means over the epoch's updates.", dqn.METRICS),
     ("SAC", "Losses, values and entropies are means over the epoch's updates.", sac.METRICS),
@@ -44,7 +47,7 @@ SECTIONS = [
     (
         "World models",
         "Each array of a Dict or Tuple observation has both errors too, with `/<path>` after the tag.",
-        [metric("<C>", "<H>") for metric in (prediction_error, no_change_error, disagreement)],
+        [*(metric("<C>", "<H>") for metric in (prediction_error, no_change_error, disagreement)), pictures("<C>")],
     ),
     (
         "Start in imagination",
@@ -84,13 +87,16 @@ def is_listed(mode, tag):
 
 
 def assert_all_declared(trainer):
-    """Takes a stock trainer that has run and is closed."""
+    """Takes a stock trainer that has run and is closed. Each tag in its event files must have a description."""
     run = trainer.output_dir
     folders = {path.parent for path in run.rglob("events.out.*")}
-    logged = {(str(folder.relative_to(run)), tag) for folder in folders for tag in events.scalars(folder)}
-    declared = {metric.curve for metric in trainer.list_metrics() if metric.description}
+    described = {(folder, tag): text for folder in folders for tag, text in events.descriptions(folder).items()}
+    assert [tag for (_, tag), text in described.items() if not text] == []
+    logged = {(str(folder.relative_to(run)), tag) for folder in folders - {run} for tag in events.scalars(folder)}
+    logged = {curve for curve in logged if not curve[1].startswith(BAND_PREFIX)}
+    declared = {metric.curve: metric.description for metric in trainer.list_metrics() if metric.description}
     assert len(logged) >= 5
-    assert logged - declared == set()
+    assert {curve: described[run / curve[0], curve[1]] for curve in logged}.items() <= declared.items()
     assert [curve for curve in declared if not is_listed(*curve)] == []
 
 

@@ -57,7 +57,7 @@ def test_a_prediction_error_can_choose_the_best_checkpoint(tmp_path):
             loop.update_weights_and_state({"head/kernel": np.zeros((16, 4)), "head/bias": np.eye(4)[guess]})
             loop.run(1)
     assert loop.best_checkpoints["lowest"] == {"metric": f"srl_eval/{tag}", "value": 0, "step": 2}
-    assert events.hparams(tmp_path / "train")["checkpoint_lowest"] == tag  # The loop itself evaluates nothing.
+    assert events.scalars(tmp_path)["Overview/prediction_error/model"] == events.scalars(tmp_path / "srl_eval")[tag]
 
 
 def test_the_model_is_an_environment_with_its_heads_or_with_rules(corridor_run):

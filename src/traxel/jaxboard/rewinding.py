@@ -38,10 +38,10 @@ def start_event(step: int) -> Event:
     return Event(step=step, session_log=SessionLog(status=SessionLog.START, msg="jaxboard"))
 
 
-def rewind(file: EventFile, step: int, prefixes: tuple[str, ...] = ("",)) -> None:
+def rewind(file: EventFile, step: int, prefix: str = "") -> None:
     """Sets aside what other writers logged in the folder from `step` on, and HParams that later ones replace.
 
-    Only tags that start with one of the `prefixes` go by that step.
+    Only tags that start with `prefix` go by that step.
 
     Each file is replaced whole, and only once all that it loses is stored elsewhere. So a kill at any moment loses
     nothing, and the next rewind finishes the work.
@@ -49,7 +49,7 @@ def rewind(file: EventFile, step: int, prefixes: tuple[str, ...] = ("",)) -> Non
     with file.lock:
         file.sync()
         entries = [entry for path in event_files(file.folder) for entry in _read_entries(path)]
-        dead = set(_find_dead(entries, step, file.names, prefixes))
+        dead = set(_find_dead(entries, step, file.names, prefix))
         if not dead:
             return
         first_moved = _first_step_to_repeat(entries, dead, step)
@@ -86,9 +86,7 @@ def _read_hparams(content: bytes) -> bytes:
     return session.SerializeToString(deterministic=True)
 
 
-def _find_dead(
-    entries: Sequence[_Entry], step: int, own_names: Sequence[str], prefixes: tuple[str, ...]
-) -> Iterator[_Entry]:
+def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str], prefix: str) -> Iterator[_Entry]:
     """Goes backwards, since a start outdates what was logged before it, from its step on."""
     starts: list[_Entry] = []
     lowest_start, latest_hparams = math.inf, None
@@ -99,7 +97,7 @@ def _find_dead(
         elif (
             entry.tag is None
             or entry.hparams == _OF_A_SUBFOLDER
-            or (entry.step >= step and entry.path.name not in own_names and entry.tag.startswith(prefixes))
+            or (entry.step >= step and entry.path.name not in own_names and entry.tag.startswith(prefix))
             or (entry.step >= lowest_start and any(_outdates(start, entry) for start in starts))
         ):
             yield entry

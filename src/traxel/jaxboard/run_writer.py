@@ -18,12 +18,12 @@ class RunWriter(SummaryWriter):
     """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`.
 
     Users only borrow it, so `close` and the end of a `with` block flush it, and its owner calls `release`.
-    With `own_tags` it shares the folder: a rewind then takes only the tags that start with one of those.
+    With an `own_prefix` it shares the folder: a rewind then takes only the tags that start with that.
     """
 
-    def __init__(self, run: Path | None, name: str, own_tags: tuple[str, ...] = ("",)) -> None:
+    def __init__(self, run: Path | None, name: str, own_prefix: str = "") -> None:
         super().__init__((run or Path()) / name, run is not None)
-        self._has_rewound, self._own_tags = False, own_tags
+        self._has_rewound, self._own_prefix = False, own_prefix
         self._write_event(Event(session_log=_mark(name)))
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class RunWriter(SummaryWriter):
     def _rewind(self, step: int) -> None:
         if self._file is not None:
             with self._explaining_storage_errors():
-                rewinding.rewind(self._file, step, self._own_tags)
+                rewinding.rewind(self._file, step, self._own_prefix)
 
     def _replace_hparams(self) -> None:
         if self._has_rewound:

@@ -16,6 +16,7 @@ from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.storage import layout
 from traxel.trainer.tracking.history import History
+from traxel.trainer.tracking.overview import BAND_PREFIX
 
 Points = list[tuple[int, float]]
 
@@ -63,7 +64,7 @@ def load_run(run: Path) -> RunCurves:
     for mode, curves in logged.items():
         for tag, points in curves.items():
             last_step, _ = history.latest(mode, tag) or (-1, None)
-            for step, value in points:
+            for step, value in () if tag.startswith(BAND_PREFIX) else points:
                 if step > last_step:
                     history.append(mode, tag, step, value)
     return run_curves

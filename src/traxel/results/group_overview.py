@@ -28,7 +28,8 @@ def write_group_overview(folder: Path, runs: Sequence[Path]) -> None:
         seeds = [run[tag] for run in of_runs if run.get(tag)]
         if len(seeds) > 1 and (rows := joined_curves(seeds, _MOST_POINTS)):
             headline = tag.removeprefix(PREFIX)
-            charts[f"{headline} over seeds"] = [band := band_of(f"{headline}/over_seeds")]
+            band = band_of(f"{headline}/over_seeds")._replace(value=f"{tag}/over_seeds")
+            charts[f"{headline} over seeds"] = [band]
             for column, (name, description) in enumerate(zip(band, _DESCRIPTIONS, strict=True), start=1):
                 curves[name] = [(row[0], float(np.float32(row[column]))) for row in rows]
                 descriptions[name] = description.format(tag)

@@ -50,6 +50,7 @@ from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.tracking.curves import evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, check_declared, merge_declared
+from traxel.trainer.tracking.overview import Overview
 from traxel.trainer.tracking.stock_metrics import GIN_CONFIG, OF_TIMING, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import LaterWriter
 from traxel.trainer.tracking.totals import Totals
@@ -133,6 +134,7 @@ class Trainer(abc.ABC):
             self._declarations = merge_declared(
                 [*spec.metrics, *OF_TIMING, *self._controls.metrics], [*spec.step_metrics, *declared]
             )
+            self._overview = Overview(self._declarations)
             self._watches = [DecayWatch(n, x) for n, x in spec.vital_settings.items() if x and not is_constant(x)]
             self._totals = Totals(self.declared_metrics)
             model_name = self.settings.get("model", type(self).__name__)
@@ -415,7 +417,7 @@ class Trainer(abc.ABC):
     def _start_run(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         run, spec, path = self._run, self._spec, self._output_dir
         point = run.take_starting_point()
-        run.summaries.declare(self._declarations)
+        run.summaries.declare(self._declarations, self._overview)
         self.random_seed = choose_seed(self._run_settings.random_seed, point, path)
         given = self._arguments.for_start(self.random_seed, init_checkpoint, resume_from, self._monitor)
         provenance = Provenance(path, given, spec.source.fingerprints() if path or resume_from else {}, self.n_devices)

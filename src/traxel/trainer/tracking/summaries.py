@@ -15,13 +15,11 @@ from traxel.jaxboard.writer import naming
 from traxel.secrets import redact_text
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
+from traxel.trainer.tracking.curves import Curve
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, is_subfolder
-from traxel.trainer.tracking.overview import PREFIX, SPREAD_PREFIX, Overview
+from traxel.trainer.tracking.overview import PREFIX, ROOT, Overview
 from traxel.urls import is_remote
-
-ROOT = ""
-"""The run's own folder has the overview and HParams, since that tab offers only the metrics in and below its folder."""
 
 
 class Notes(NamedTuple):
@@ -57,7 +55,7 @@ class Summaries:
     ) -> None:
         self.history, self.owes_curves = history, owes_curves
         self._make_notes: Callable[[], Notes] | None = None
-        self._declared: Sequence[Metric] = ()
+        self._descriptions: dict[Curve, str] = {}
         self._overview = Overview()
         self.has_written = False
         self._folder, self._start_step = folder, start_step
@@ -72,9 +70,10 @@ class Summaries:
             raise UsageError(f"A writer is named by a subfolder of the run, such as 'samples', but got {name!r}.")
         return self._writer(name)
 
-    def declare(self, metrics: Sequence[Metric]) -> None:
+    def declare(self, metrics: Sequence[Metric], overview: Overview) -> None:
         """Gives the tags their descriptions and the overview its curves. Call it before anything is logged."""
-        self._declared, self._overview = metrics, Overview(metrics)
+        self._overview = overview
+        self._descriptions = {each.curve: each.description for each in metrics} | overview.descriptions()
 
     def rewind(self) -> None:
         """Sets aside what earlier starts logged from `start_step` on, in every subfolder. Call it before training."""
@@ -93,8 +92,8 @@ class Summaries:
     def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
         """Adds to the history and the mode's writer. A curve never gets a second point at one step."""
         new = {tag: value for tag, value in metrics.items() if (self.history.latest(mode, tag) or [None])[0] != step}
-        for tag, value in self._overview.points(mode, new).items():
-            self._writer(ROOT).scalar(tag, value, step)
+        for (folder, tag), value in self._overview.points(mode, new).items():
+            self._writer(folder).scalar(tag, value, step)
         for tag, value in new.items():
             self.write_scalar(mode, tag, step, value)
             self.history.append(mode, tag, step, value)
@@ -178,7 +177,7 @@ class Summaries:
         if name == ROOT:
             return self._open_root(self._folder)
         writer = RunWriter(self._folder, name)
-        self._prepare(writer, name, {each.tag: each.description for each in self._declared if each.mode == name})
+        self._prepare(writer, name)
         if self._start_step == 0:
             for step, numbers, times in self._past_of(name, self._origin):
                 for tag, number in numbers.items():
@@ -188,17 +187,18 @@ class Summaries:
     def _open_root(self, folder: Path) -> RunWriter:
         """A run of an earlier release has no overview yet, and gets that of its whole history."""
         lacks_past = self._start_step == 0 or not event_files(folder)
-        writer = RunWriter(folder, ROOT, own_tags=(PREFIX, SPREAD_PREFIX))
-        self._prepare(writer, ROOT, self._overview.descriptions())
+        writer = RunWriter(folder, ROOT, own_prefix=PREFIX)
+        self._prepare(writer, ROOT)
         for mode in filter(self._overview.reads, self.history.modes if lacks_past else ()):
             for step, numbers, times in self._past_of(mode, self._origin or folder):
-                for tag, number in self._overview.points(mode, numbers).items():
-                    writer.inherit(tag, number, step, min(times.values(), default=None))
+                for (name, tag), number in self._overview.points(mode, numbers).items():
+                    target = writer if name == ROOT else self._writer(name)
+                    target.inherit(tag, number, step, min(times.values(), default=None))
         return writer
 
-    def _prepare(self, writer: RunWriter, name: str, descriptions: Mapping[str, str]) -> None:
-        for tag, description in descriptions.items():
-            if description:
+    def _prepare(self, writer: RunWriter, name: str) -> None:
+        for (mode, tag), description in self._descriptions.items():
+            if mode == name and description:
                 writer.describe(tag, description)
         if self._has_rewound:
             writer.rewind(self._start_step_of(name))

@@ -1,7 +1,6 @@
 """What TensorBoard shows of a run that was killed, resumed, changed or branched."""
 
 import contextlib
-import functools
 import json
 import shutil
 import signal
@@ -9,14 +8,11 @@ import subprocess
 import sys
 
 import fsspec
-import gin
-import optax
 import pytest
 
 from tests.support import events, real_folders
 from tests.support.runs import files_of, python_environment, small_loop, small_ppo
 from traxel import RunError, UsageError, models, supervised
-from traxel.cli.main import main
 from traxel.jaxboard import SummaryWriter
 
 
@@ -56,7 +52,7 @@ def test_a_resume_sets_the_dead_points_aside_in_every_subfolder(dead_run, tmp_pa
     run, memory = shutil.copytree(dead_run, tmp_path / "run"), fsspec.filesystem("memory")
     if scheme == "memory://":
         memory.put(str(run), str(run), recursive=True)
-    with small_loop(f"{scheme}{run}", eval_frequency=12) as loop:
+    with small_loop(f"{scheme}{run}", eval_frequency=12, task={"batch_size": 4}) as loop:
         assert loop.step == 10
         loop.run_until(24)
     if scheme == "memory://":
@@ -69,7 +65,8 @@ def test_a_resume_sets_the_dead_points_aside_in_every_subfolder(dead_run, tmp_pa
     assert steps_of(run / "own/deep", "x", "abandoned.*") == [*range(11, 24)]
     assert steps_of(run / "eval", "added after the save") == [10]
     assert steps_of(run / "train", "settings_changes") == [11]
-    assert events.hparams(run / "eval")["eval_frequency"] == 12
+    assert steps_of(run, "Overview/accuracy/eval") == [5, 10, 12, 24]
+    assert events.hparams(run)["batch_size"] == 4
 
 
 def test_a_start_that_is_refused_or_only_evaluates_hides_nothing(dead_run, tmp_path):
@@ -116,35 +113,10 @@ def test_inherited_points_keep_their_wall_times(dead_run, tmp_path):
         assert [point.step for point in branch] == [5, 10, 15]
 
 
-def test_hparams_have_a_column_for_each_number_given_in_python(tmp_path):
-    optimizer = functools.partial(optax.adamw, weight_decay=0.25)
-    task = {"optimizer": optimizer, "learning_rate": optax.linear_schedule(0.5, 0.0, 40)}
-    with small_loop(tmp_path, task=task, callbacks=[supervised.EarlyStopping(patience=7)]) as loop:
-        loop.run(1)
-    expected = {"optimizer.weight_decay": 0.25, "learning_rate.transition_steps": 40, "model.dropout": 0.1}
-    expected |= {"model.layer_widths.0": 8, "callbacks.0.EarlyStopping.patience": 7}
-    assert events.hparams(tmp_path / "eval").items() >= expected.items()
-
-
-@pytest.mark.slow
-def test_hparams_have_a_column_for_each_number_bound_in_gin(tmp_path):
-    bindings = ["train.steps=1", "train.optimizer=@optax.adamw", "epsilon=0.125", "optax.adamw.eps=%epsilon"]
-    flags = ["--config_file=mlp_digits", f"--output_dir={tmp_path}", *(f"--config={each}" for each in bindings)]
-    try:
-        assert main(["train", *flags, "--sweep=optax.adamw.weight_decay=[0.01, 0.5]"]) == 0
-    finally:
-        gin.clear_config()
-    shown = [events.hparams(folder) for folder in sorted(tmp_path.glob("*/*/eval"))]
-    assert [(each["optax.adamw.weight_decay"], each["optax.adamw.eps"]) for each in shown] == [
-        (0.01, 0.125),
-        (0.5, 0.125),
-    ]
-
-
 KILLED_PPO = """
 import os, sys
 from tests.support.runs import small_ppo
-from tests.trainer.test_summaries import EVALUATING
+from tests.trainer.tracking.test_summaries import EVALUATING
 
 with small_ppo("CartPole-v1", sys.argv[1], **EVALUATING) as trainer:
     trainer.run(32)
