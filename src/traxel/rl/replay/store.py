@@ -72,7 +72,7 @@ class ReplayStore:
         )
         self.n_bytes = capacity * (row_bytes + 4 + 5 * is_prioritized)
         if not self.is_on_host:
-            fix += " With replay_location='host' it needs less."
+            fix += " If the trainer takes replay_location, it needs less with 'host'."
         check_replay_fits(capacity, self.n_bytes, None if self.is_on_host else devices, fix)
         if self.is_on_host:
             _check_cpu_backend()

@@ -22,9 +22,7 @@ _DEFAULT_EPOCH_SIZE = 1000
 _DEFAULT_IMPORTANCE_EXPONENT = 0.5
 _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
-_AGAINST_DIVERGENCE = (
-    "Lower learning_rate, raise target_sync_updates, or raise n_step_return; on a dataset, raise cql_weight."
-)
+_AGAINST_DIVERGENCE = "Set double, lower learning_rate, or raise target_sync_updates; on a dataset, raise cql_weight."
 
 
 class DQN(PolicyBasedTrainer):
