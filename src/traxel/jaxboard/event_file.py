@@ -12,9 +12,7 @@ import time
 import weakref
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
-
-from traxel.jaxboard.records import PREFIX, event_files, first_record, framed
+from traxel.jaxboard.records import PREFIX, event_files, first_record
 from traxel.urls import is_remote, upload
 
 _LARGE_OBJECT_BYTES = 1 << 20
@@ -46,7 +44,7 @@ class EventFile(abc.ABC):
         """Goes on in a new file, which appears with all these records or not at all."""
 
     @abc.abstractmethod
-    def write(self, event: Event) -> None: ...
+    def write(self, records: bytes) -> None: ...
 
     @abc.abstractmethod
     def sync(self) -> None:
@@ -81,13 +79,12 @@ class _LocalEventFile(EventFile):
             self._file.close()
             self._open(path)
 
-    def write(self, event: Event) -> None:
-        record = framed(event)
+    def write(self, records: bytes) -> None:
         with self.lock:
             # Another writer that rewinds the folder replaces this file.
             if self._file.closed or os.fstat(self._file.fileno()).st_nlink < self._n_links:
                 self.begin()
-            self._append(record)
+            self._append(records)
 
     def sync(self) -> None:
         # Outside the lock and on a copy of the descriptor, so that the disk never holds up a write.
@@ -141,9 +138,9 @@ class _RemoteEventFile(EventFile):
             self._data += records
             self.sync()
 
-    def write(self, event: Event) -> None:
+    def write(self, records: bytes) -> None:
         with self.lock:
-            self._data += framed(event)
+            self._data += records
             if time.monotonic() - self._last_sync >= self._most_seconds_unsent:
                 self.sync()
 

@@ -1,6 +1,8 @@
 """The records of TensorBoard's event files: their framing, and reading them back."""
 
+import functools
 import io
+import math
 import struct
 import time
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from typing import Any, BinaryIO
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 from traxel.urls import is_remote, retried
 
@@ -18,9 +21,19 @@ PREFIX = "events.out.tfevents."
 def framed(event: Event) -> bytes:
     """An event that has no wall time gets the present."""
     event.wall_time = event.wall_time or time.time()
-    payload = event.SerializeToString()
-    length = struct.pack("<Q", len(payload))
-    return length + _checksum(length) + payload + _checksum(payload)
+    return frame(event.SerializeToString())
+
+
+def frame(payload: bytes) -> bytes:
+    return _header(len(payload)) + payload + _checksum(payload)
+
+
+def scalar_payload(tag: str, value: float) -> bytes:
+    """Returns an event with only this summary. Serialized messages merge when joined, so a step can go before it."""
+    try:
+        return _scalar_start(tag) + struct.pack("<f", value)
+    except OverflowError:
+        return scalar_payload(tag, value * math.inf)
 
 
 def first_record() -> bytes:
@@ -51,6 +64,19 @@ def read_events(folder: Path) -> Iterator[Event]:
     """Yields the whole events of a folder's files, in order."""
     for path in event_files(folder):
         yield from (event for _, event in read_records(path) if event is not None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _scalar_start(tag: str) -> bytes:
+    """Building the message takes longer than writing it, and only its last four bytes depend on the value."""
+    value = Summary.Value(tag=tag.encode(errors="replace"), simple_value=0)
+    return Event(summary=Summary(value=[value])).SerializeToString()[:-4]
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(n_bytes: int) -> bytes:
+    length = struct.pack("<Q", n_bytes)
+    return length + _checksum(length)
 
 
 def _open(path: Any) -> BinaryIO:

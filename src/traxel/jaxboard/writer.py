@@ -2,25 +2,30 @@
 
 import contextlib
 import errno
+import functools
 import os
 import sys
-import textwrap
+import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
 import numpy.typing as npt
-from tensorboard.compat.proto import summary_pb2, tensor_pb2, types_pb2
+from tensorboard.compat.proto import summary_pb2
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import SummaryMetadata
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 from traxel.errors import RunError, TraxelError, UsageError
-from traxel.jaxboard import layouts, media, rewinding
+from traxel.jaxboard import layouts, media, projector, rewinding, trees
+from traxel.jaxboard.dispatch import STEP_LIMIT, Backlog, Call, Dispatcher, check_step, naming
 from traxel.jaxboard.event_file import EventFile, open_event_file
 from traxel.jaxboard.hparams import to_columns
+from traxel.jaxboard.records import frame, framed, scalar_payload
 from traxel.secrets import redact_text
 from traxel.settings import checks
+from traxel.urls import is_remote
+
+Step = npt.ArrayLike | None
 
 
 class _Default(int):
@@ -28,19 +33,23 @@ class _Default(int):
 
 
 _DEFAULT_BINS = _Default(30)
-_STEP_LIMIT = 2**63 - 1
+_MAX_THRESHOLDS = 100_000
 _PLUGINS = {
     "simple_value": ("scalars", summary_pb2.DATA_CLASS_SCALAR),
     "image": ("images", summary_pb2.DATA_CLASS_BLOB_SEQUENCE),
     "audio": ("audio", summary_pb2.DATA_CLASS_BLOB_SEQUENCE),
     "histo": ("histograms", summary_pb2.DATA_CLASS_TENSOR),
 }
+_check_wall_time = checks.optional(checks.number(0))
 
 
 class SummaryWriter:
     """Writes summaries to a new event file in `log_dir`.
 
-    A step is a whole number. Where `step` is left out, the last one given is used again (0 at first).
+    A step is a whole number. Where `step` is left out, the last one given is used again (0 at first). With `every`,
+    only its multiples are written. `wall_time` is in seconds since 1970, and by default the time of writing.
+
+    No call waits for a JAX array, and all that take arrays work inside `jit` and `scan`, given a step.
 
     Args:
       log_dir: The folder, which is created if need be.
@@ -49,99 +58,242 @@ class SummaryWriter:
     """
 
     def __init__(self, log_dir: str | os.PathLike[str], enable: bool = True, *, start_step: int | None = None) -> None:
-        self._step = 0
-        self._is_closed = False
+        self._dispatcher = Dispatcher(enable)
         self._unwritten_descriptions: dict[str, str] = {}
-        self._histogram_steps: dict[str, int] = {}
+        self._histogram_steps: dict[str, object] = {}
         self._histograms_with_gaps: set[str] = set()
         self._file: EventFile | None = None
-        start_step = None if start_step is None else _check_step("start_step", start_step)
+        self._projector: projector.Projector | None = None
+        start_step = None if start_step is None else check_step("start_step", start_step)
         if enable:
             self._folder = checks.path_or_url("log_dir", log_dir)
             with self._explaining_storage_errors():
                 self._file = open_event_file(self._folder)
-            self._release = weakref.finalize(self, self._file.release)
+            self._projector = None if is_remote(self._folder) else projector.Projector(self._file.folder)
+            self._release = weakref.finalize(self, _release, self._file, self._dispatcher.backlog)
         if start_step is not None:
             self._rewind(start_step)
+            self._rewind_embeddings(start_step)
             self._write_event(rewinding.start_event(start_step))
 
-    def scalar(self, tag: str, value: npt.ArrayLike, step: int | None = None) -> None:
-        self._write(tag, step, lambda: {"simple_value": value if isinstance(value, float) else _one_number(value)})
+    def scalar(
+        self, tag: str, value: npt.ArrayLike, step: Step = None, *, every: int = 1, wall_time: float | None = None
+    ) -> None:
+        if isinstance(value, float) and type(tag) is str and tag and self._is_plain(step, every, wall_time):
+            self._write_floats({tag: value}, step)
+        else:
+            self._write({_check_tag(tag): [value]}, media.one_number, media.one_number, step, every, wall_time)
 
-    def image(self, tag: str, image: npt.ArrayLike, step: int | None = None) -> None:
+    def scalars(
+        self, values: Any, step: Step = None, *, prefix: str = "", every: int = 1, wall_time: float | None = None
+    ) -> None:
+        """Writes each number of a dict or another pytree. Its tag is the prefix and its keys, joined by slashes."""
+        if not self._is_closed and self._dispatcher.skips(step, every):
+            return
+        leaves = trees.tagged_leaves(values, prefix)
+        if all(isinstance(leaf, float) for leaf in leaves.values()) and self._is_plain(step, every, wall_time):
+            self._write_floats(leaves, step)
+        else:
+            self._write(_alone(leaves), media.one_number, media.one_number, step, every, wall_time)
+
+    def image(
+        self, tag: str, image: npt.ArrayLike, step: Step = None, *, every: int = 1, wall_time: float | None = None
+    ) -> None:
         """Writes [H, W] or [H, W, C] pixels with 1, 3 or 4 channels: integers in 0..255, floats in 0..1."""
-        self._write(tag, step, lambda: {"image": media.encode_image(image)})
+
+        def encode(image: Any) -> Summary.Value:
+            return Summary.Value(image=media.encode_image(image))
+
+        self._write({_check_tag(tag): [image]}, encode, media.check_image, step, every, wall_time)
 
     def images(
         self,
         tag: str,
         images: npt.ArrayLike,
-        step: int | None = None,
+        step: Step = None,
         rows: int | None = None,
         cols: int | None = None,
+        *,
+        every: int = 1,
+        wall_time: float | None = None,
     ) -> None:
         """Writes a batch of images as one grid, a single row by default."""
-        self._write(tag, step, lambda: {"image": media.encode_image(media.tile_images(images, rows, cols))})
+
+        def encode(images: Any) -> Summary.Value:
+            return Summary.Value(image=media.encode_image(media.tile_images(images, rows, cols)))
+
+        check = functools.partial(media.check_images, rows=rows, cols=cols)
+        self._write({_check_tag(tag): [images]}, encode, check, step, every, wall_time)
 
     def video(
-        self, tag: str, frames: Iterable[npt.ArrayLike], step: int | None = None, frames_per_second: float = 30
+        self,
+        tag: str,
+        frames: Iterable[npt.ArrayLike],
+        step: Step = None,
+        frames_per_second: float = 30,
+        *,
+        every: int = 1,
+        wall_time: float | None = None,
     ) -> None:
         """Writes a series of images as an animation, which plays in the Images tab."""
-        self._write(tag, step, lambda: {"image": media.encode_video(frames, frames_per_second)})
 
-    def plot(self, tag: str, mpl_plt: Any, step: int | None = None, close_plot: bool = True) -> None:
+        def encode(frames: Any) -> Summary.Value:
+            return Summary.Value(image=media.encode_video(frames, frames_per_second))
+
+        check = functools.partial(media.check_video, frames_per_second=frames_per_second)
+        self._write({_check_tag(tag): [frames]}, encode, check, step, every, wall_time)
+
+    def plot(
+        self,
+        tag: str,
+        mpl_plt: Any,
+        step: Step = None,
+        close_plot: bool = True,
+        *,
+        every: int = 1,
+        wall_time: float | None = None,
+    ) -> None:
         """Writes a Matplotlib figure, or the current figure if given the `pyplot` module."""
         if not hasattr(mpl_plt, "savefig"):
             raise UsageError(f"Plot {tag!r} must be a Matplotlib figure or `pyplot`, but is {mpl_plt!r}.")
         figure = mpl_plt.gcf() if hasattr(mpl_plt, "gcf") else mpl_plt
-        self._write(tag, step, lambda: {"image": media.encode_figure(figure)})
+        self._write_made(tag, lambda: Summary.Value(image=media.encode_figure(figure)), step, every, wall_time)
         if close_plot and figure.canvas.manager is not None:
             from matplotlib import pyplot
 
             pyplot.close(figure)
 
-    def audio(self, tag: str, audiodata: npt.ArrayLike, step: int | None = None, sample_rate: int = 44100) -> None:
+    def audio(
+        self,
+        tag: str,
+        audiodata: npt.ArrayLike,
+        step: Step = None,
+        sample_rate: int = 44100,
+        *,
+        every: int = 1,
+        wall_time: float | None = None,
+    ) -> None:
         """Writes one channel of sound: floats in -1..1, or integers in int16's range."""
-        self._write(tag, step, lambda: {"audio": media.encode_audio(audiodata, sample_rate)})
+
+        def encode(samples: Any) -> Summary.Value:
+            return Summary.Value(audio=media.encode_audio(samples, sample_rate))
+
+        check = functools.partial(media.check_audio, sample_rate=sample_rate)
+        self._write({_check_tag(tag): [audiodata]}, encode, check, step, every, wall_time)
 
     def histogram(
-        self, tag: str, values: npt.ArrayLike, bins: int | npt.ArrayLike = _DEFAULT_BINS, step: int | None = None
+        self,
+        tag: str,
+        values: npt.ArrayLike,
+        bins: int | npt.ArrayLike = _DEFAULT_BINS,
+        step: Step = None,
+        *,
+        every: int = 1,
+        wall_time: float | None = None,
     ) -> None:
         """Writes the distribution of the finite values. `bins` is a count or the edges.
 
         From the first time that any is not finite, the scalar `<tag>/non_finite_share` says how many.
         """
-        with naming(tag):
-            if step is None and bins is not _DEFAULT_BINS and self._histogram_steps.get(tag) == self._step:
+        with naming(_check_tag(tag)):
+            if step is None and bins is not _DEFAULT_BINS and self._histogram_steps.get(tag) == self._dispatcher.step:
                 raise UsageError(
-                    f"It has a histogram at step {self._step} already, and the third argument is `bins`. "
+                    f"It has a histogram at step {self._dispatcher.step} already, and the third argument is `bins`. "
                     "Give the step as `step=`."
                 )
-            flat = media.as_numbers(values).astype(np.float64).ravel()
-        finite = flat[np.isfinite(flat)]
-        step = self._write(tag, step, lambda: {"histo": media.encode_histogram(finite, bins)})
-        self._histogram_steps[tag] = step
-        if finite.size < flat.size or tag in self._histograms_with_gaps:
-            self._histograms_with_gaps.add(tag)
-            self.scalar(f"{tag}/non_finite_share", (flat.size - finite.size) / max(flat.size, 1), step)
+            if trees.is_traced(bins):
+                raise UsageError("`bins` is traced, and it is the third argument. Give the step as `step=`.")
+            encode = functools.partial(media.to_histogram, bins=media.check_bins(bins))
+        self._write({tag: [values]}, encode, media.as_numbers, step, every, wall_time)
+        self._histogram_steps[tag] = self._dispatcher.step
 
-    def text(self, tag: str, textdata: Any, step: int | None = None, *, markdown: bool = True) -> None:
+    def histograms(
+        self,
+        tree: Any,
+        step: Step = None,
+        *,
+        prefix: str = "",
+        bins: int | npt.ArrayLike = 30,
+        every: int = 1,
+        wall_time: float | None = None,
+    ) -> None:
+        """Writes a histogram of each array in a pytree, such as a model or its gradients. Tags are as in `scalars`."""
+        if self._is_closed or not self._dispatcher.skips(step, every):
+            encode = functools.partial(media.to_histogram, bins=media.check_bins(bins))
+            self._write(_alone(trees.tagged_arrays(tree, prefix)), encode, media.as_numbers, step, every, wall_time)
+
+    def pr_curve(
+        self,
+        tag: str,
+        labels: npt.ArrayLike,
+        predictions: npt.ArrayLike,
+        step: Step = None,
+        *,
+        weights: npt.ArrayLike | None = None,
+        n_thresholds: int = 201,
+        every: int = 1,
+        wall_time: float | None = None,
+    ) -> None:
+        """Writes precision against recall, from labels of 0 or 1 and the predicted probabilities of 1."""
+        with naming(_check_tag(tag)):
+            if checks.whole_number(2)("n_thresholds", n_thresholds) > _MAX_THRESHOLDS:
+                raise UsageError(f"n_thresholds must be {_MAX_THRESHOLDS:,} at most, but is {n_thresholds}.")
+        arguments = [labels, predictions, 1 if weights is None else weights]
+        encode = functools.partial(media.encode_pr_curve, n_thresholds=int(n_thresholds))
+        self._write({tag: arguments}, encode, media.check_pr_curve, step, every, wall_time)
+
+    def embedding(
+        self,
+        tag: str,
+        vectors: npt.ArrayLike,
+        step: Step = None,
+        *,
+        labels: Any = None,
+        images: npt.ArrayLike | None = None,
+        every: int = 1,
+    ) -> None:
+        """Writes [N, D] points for the Projector tab, with N labels or a dict of such columns, and N thumbnails."""
+        with naming(_check_tag(tag)):
+            if self._file is not None and self._projector is None:
+                raise UsageError(
+                    "TensorBoard's Projector reads only local folders, and this writer's is a URL. "
+                    "Write embeddings with a SummaryWriter of their own, in a local folder."
+                )
+            columns, others = projector.split_arguments(labels, images)
+        self._write({tag: [vectors, *others]}, columns.encode, columns.check, step, every)
+
+    def text(
+        self,
+        tag: str,
+        textdata: Any,
+        step: Step = None,
+        *,
+        markdown: bool = True,
+        every: int = 1,
+        wall_time: float | None = None,
+    ) -> None:
         """Writes a string, or a list or table of them. With `markdown=False` it shows exactly as given."""
-        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name="text"))
-        self._write(tag, step, lambda: {"tensor": _encode_text(textdata, markdown), "metadata": metadata})
+        self._write_made(tag, lambda: media.encode_text(textdata, markdown), step, every, wall_time)
 
-    def hparams(self, values: Mapping[str, Any]) -> None:
-        """Writes settings for the HParams tab, which shows them beside this folder's scalars.
+    def hparams(self, values: Mapping[str, Any], metrics: Any = None, step: Step = None) -> None:
+        """Writes settings for the HParams tab, which shows them beside the last value of this folder's scalars.
 
         They take the place of any that the folder had. Each number inside a value gets a column too.
+        `metrics` are written as by `scalars`, at `step`.
         """
         from tensorboard.plugins.hparams import summary_v2
 
         if not isinstance(values, Mapping):
             raise UsageError(f"hparams takes a dict, but got a {type(values).__name__}.")
+        if metrics is None and step is not None:
+            raise UsageError("The step of hparams is that of its metrics. Give those too, or no step.")
         self._require_open("hparams")
         # With an empty id, TensorBoard names the row after the folder and not by a hash.
-        self._write_event(Event(summary=summary_v2.hparams_pb(to_columns(values), trial_id="")))
+        summary = summary_v2.hparams_pb(to_columns(values), trial_id="")
+        # No experiment summary names the metrics, since TensorBoard would show only that run's columns for all.
+        if metrics is not None:
+            self.scalars(metrics, step)
+        self._write_event(Event(summary=summary))
         self._replace_hparams()
 
     def describe(self, tag: str, description: str) -> None:
@@ -150,26 +302,29 @@ class SummaryWriter:
 
     def layout(self, categories: layouts.Layout) -> None:
         """Writes the charts of the Custom Scalars tab, as {category: {chart: [tag, pattern or `Band`, ...]}}."""
-        tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING, string_val=[layouts.encode_layout(categories)])
-        metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name=layouts.PLUGIN))
-        self._write(layouts.TAG, None, lambda: {"tensor": tensor, "metadata": metadata})
+        summary = media.string_summary(layouts.PLUGIN, [layouts.encode_layout(categories)])
+        self._write_made(layouts.TAG, lambda: summary, None)
 
     def flush(self) -> None:
-        """Forces what was written onto the disk, or up to the URL."""
+        """Waits for arrays that are still on their device, and forces all onto the disk, or up to the URL."""
+        self._dispatcher.wait()
         if self._file is not None:
             self._file.sync()
+        self._dispatcher.backlog.raise_error()
 
     def close(self) -> None:
-        was_open, self._is_closed = not self._is_closed, True
-        if self._file is not None and was_open:
-            # An error that is on its way says more, and most likely has the same cause.
-            is_failing = sys.exception() is not None
-            self._release.detach()
+        if self._is_closed:
+            return
+        # An error that is on its way says more, and most likely has the same cause.
+        with contextlib.suppress(Exception) if sys.exception() else contextlib.nullcontext():
             try:
-                self._file.release()
-            except OSError as error:
-                if not is_failing:
-                    raise self._explain(error) from error
+                self._dispatcher.wait()
+            finally:
+                self._dispatcher.is_closed = True
+                if self._file is not None:
+                    self._release.detach()
+                    with self._explaining_storage_errors():
+                        _release(self._file, self._dispatcher.backlog)
 
     def __enter__(self) -> Self:
         return self
@@ -177,27 +332,82 @@ class SummaryWriter:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _write(self, tag: str, step: int | None, encode: Callable[[], dict[str, Any]]) -> int:
-        """Returns the step, which is remembered only once the summary is written."""
-        if not isinstance(tag, str) or not tag:
-            raise UsageError(f"A summary's first argument is its tag, which must be text, but is {tag!r}.")
-        self._require_open(tag)
+    @property
+    def _is_closed(self) -> bool:
+        return self._dispatcher.is_closed
+
+    def _is_plain(self, step: Step, every: int, wall_time: float | None) -> bool:
+        """Whether floats can go straight to the file, which halves their cost."""
+        dispatcher = self._dispatcher
+        return (
+            type(step) is int
+            and abs(step) < STEP_LIMIT
+            and every == 1
+            and wall_time is None
+            and not (dispatcher.is_closed or dispatcher.backlog.tags or dispatcher.backlog.error)
+        )
+
+    def _write_floats(self, values: Mapping[str, float], step: Any) -> None:
+        self._store(None, values, step)
+        self._dispatcher.step = step
+
+    def _write_made(
+        self, tag: str, make: Callable[[], Summary.Value], step: Step, every: int = 1, wall_time: float | None = None
+    ) -> None:
+        """For a summary of no arrays."""
+        self._write({_check_tag(tag): []}, make, make, step, every, wall_time)
+
+    def _write(
+        self,
+        arguments: Mapping[str, Sequence[Any]],
+        encode: Callable[..., Any],
+        check: Callable[..., object],
+        step: Step,
+        every: int,
+        wall_time: float | None = None,
+    ) -> None:
+        self._require_open(next(iter(arguments), "{}"))
+        store = functools.partial(self._store, _check_wall_time("wall_time", wall_time))
+        self._dispatcher.write(Call(arguments, encode, check, store), step, every)
+
+    def _store(self, wall_time: float | None, summaries: Mapping[str, Any], step: int) -> None:
+        """Each summary gets an event of its own, as a rewind needs, and all go out in one write."""
+        if self._file is None:
+            return
+        start = Event(wall_time=time.time() if wall_time is None else wall_time, step=step).SerializeToString()
+        records = []
         try:
-            step = self._step if step is None else _check_step("The step", step)
-            event = Event(step=step)
-            value = event.summary.value.add(tag=tag.encode(errors="replace"), **encode())
-        except UsageError as error:
-            raise _about(tag, error) from error
-        if tag in self._unwritten_descriptions:
-            _add_description(value, self._unwritten_descriptions.pop(tag))
-        self._write_event(event)
-        self._step = step
-        return step
+            for tag, summary in summaries.items():
+                if isinstance(summary, float) and tag not in self._unwritten_descriptions:
+                    records.append(frame(start + scalar_payload(tag, summary)))
+                elif not isinstance(summary, projector.Embedding):
+                    records += [frame(start + payload) for payload in self._payloads(tag, summary)]
+                elif self._projector is not None:
+                    self._projector.add(tag, step, summary)
+            self._file.write(b"".join(records))
+        except OSError as error:
+            raise self._explain(error) from error
+
+    def _payloads(self, tag: str, summary: float | Summary.Value | media.Histogram) -> Iterator[bytes]:
+        if isinstance(summary, media.Histogram):
+            yield from self._payloads(tag, Summary.Value(histo=summary.finite))
+            if summary.non_finite_share or tag in self._histograms_with_gaps:
+                self._histograms_with_gaps.add(tag)
+                yield from self._payloads(f"{tag}/non_finite_share", summary.non_finite_share)
+            return
+        event = Event(
+            summary=Summary(value=[Summary.Value(simple_value=summary) if isinstance(summary, float) else summary])
+        )
+        value = event.summary.value[0]
+        value.tag = tag.encode(errors="replace")
+        if description := self._unwritten_descriptions.pop(tag, None):
+            _add_description(value, description)
+        yield event.SerializeToString()
 
     def _write_event(self, event: Event) -> None:
         if self._file is not None:
             try:
-                self._file.write(event)
+                self._file.write(framed(event))
             except OSError as error:
                 raise self._explain(error) from error
 
@@ -206,8 +416,13 @@ class SummaryWriter:
             with self._explaining_storage_errors():
                 rewinding.rewind(self._file, step)
 
+    def _rewind_embeddings(self, step: int) -> None:
+        if self._projector is not None:
+            with self._explaining_storage_errors():
+                self._projector.rewind(step)
+
     def _replace_hparams(self) -> None:
-        self._rewind(_STEP_LIMIT)
+        self._rewind(STEP_LIMIT)
 
     def _require_open(self, tag: str) -> None:
         if self._is_closed:
@@ -229,17 +444,20 @@ class SummaryWriter:
         return RunError(f"{message} Check that the folder is there and writable, then start again.")
 
 
-@contextlib.contextmanager
-def naming(tag: str) -> Iterator[None]:
-    """Adds the tag to an error about its value."""
-    try:
-        yield
-    except UsageError as error:
-        raise _about(tag, error) from error
+def _release(file: EventFile, backlog: Backlog) -> None:
+    file.release()
+    backlog.raise_error()
 
 
-def _about(tag: str, error: UsageError) -> UsageError:
-    return UsageError(f"Cannot write {tag!r}. {error}")
+def _check_tag(tag: Any) -> str:
+    if not isinstance(tag, str) or not tag:
+        hint = " For a dict, use `scalars` or `histograms`." if isinstance(tag, Mapping) else ""
+        raise UsageError(f"A summary's first argument is its tag, which must be text, but is {tag!r}.{hint}")
+    return tag
+
+
+def _alone(leaves: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {tag: [leaf] for tag, leaf in leaves.items()}
 
 
 def _add_description(value: summary_pb2.Summary.Value, description: str) -> None:
@@ -247,36 +465,3 @@ def _add_description(value: summary_pb2.Summary.Value, description: str) -> None
     value.metadata.summary_description = description.encode(errors="replace")
     if (kind := value.WhichOneof("value")) in _PLUGINS:
         value.metadata.plugin_data.plugin_name, value.metadata.data_class = _PLUGINS[kind]
-
-
-def _check_step(name: str, step: Any) -> int:
-    try:
-        number = step if type(step) is int else media.as_numbers(step).item()
-    except ValueError as error:
-        raise UsageError(f"{name} must be a whole number, but is {step!r}.") from error
-    if not abs(number) < _STEP_LIMIT or number != int(number):
-        raise UsageError(f"{name} must be a whole number that fits 64 bits, but is {step!r}. Count in a finer unit.")
-    return int(number)
-
-
-def _one_number(value: Any) -> float:
-    array = media.as_numbers(value)
-    if array.size != 1:
-        raise UsageError(
-            f"A scalar must be one number, but it has shape {array.shape}. Reduce it, or write a histogram."
-        )
-    return float(array.item())
-
-
-def _encode_text(textdata: Any, markdown: bool) -> tensor_pb2.TensorProto:
-    cells = media.as_array(textdata, object)
-    if cells.ndim > 2:
-        raise UsageError(f"Text must be a string, a list or a table, but it has shape {cells.shape}.")
-    tensor = tensor_pb2.TensorProto(dtype=types_pb2.DT_STRING)
-    for size in cells.shape:
-        tensor.tensor_shape.dim.add(size=size)
-    for cell in cells.flat:
-        text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-        shown = text if markdown else textwrap.indent(text, "    ")
-        tensor.string_val.append(shown.encode(errors="replace"))
-    return tensor
