@@ -27,12 +27,6 @@ from traxel.jaxboard import SummaryWriter, media
 pytestmark = pytest.mark.smoke
 
 
-@pytest.fixture
-def writer(tmp_path):
-    with SummaryWriter(tmp_path) as writer:
-        yield writer
-
-
 def pictures(folder, tag):
     return [np.array(Image.open(io.BytesIO(event.encoded_image_string))) for event in events.read(folder).Images(tag)]
 
@@ -42,6 +36,7 @@ def test_scalars_of_any_numeric_type_and_the_remembered_step(writer, tmp_path):
     writer.scalar("x", np.array([3]), step=7)
     writer.scalar("y", jnp.bfloat16(2), step=None)
     writer.scalar("y", True, step=np.int64(2**40))
+    writer.flush()
     assert events.scalars(tmp_path) == {"x": [(0, 0.5), (7, 3)], "y": [(7, 2), (2**40, 1)]}
 
 
@@ -68,7 +63,8 @@ import sys
 from traxel import jaxboard
 with jaxboard.SummaryWriter("log") as writer:
     writer.scalar("a", 1), writer.text("b", "c"), writer.hparams({"d": 1}), writer.histogram("e", [1])
-    writer.image("f", [[0.5]]), writer.audio("g", [0.5])
+    writer.image("f", [[0.5]]), writer.audio("g", [0.5]), writer.pr_curve("h", [1], [0.5])
+    writer.scalars({"i": [1]}), writer.histograms({"j": [1]}), writer.embedding("k", [[1, 2]]), writer.flush()
 print("jax" in sys.modules)
 """
     assert run_python(code, cwd=tmp_path) == "False"
@@ -185,6 +181,7 @@ def test_an_error_about_a_value_names_its_tag(writer, method):
 @pytest.mark.parametrize(("values", "count"), [([], 0), ([np.nan], 0), ([4, 4], 2), (jnp.ones(3, jnp.bfloat16), 3)])
 def test_odd_histograms(writer, tmp_path, values, count):
     writer.histogram("h", values)
+    writer.flush()
     assert sum(events.read(tmp_path).Histograms("h")[0].histogram_value.bucket) == count
 
 

@@ -29,8 +29,13 @@ def copy(arrays: Sequence[jax.Array]) -> Callable[[], list[HostArray]]:
     arrays = [array if _is_whole_locally(array) else array.addressable_data(0) for array in arrays]
     groups: list[list[int]] = []
     stacks: list[jax.Array] = []
-    # The caller may be tracing, or under a mesh of other devices.
-    with jax.ensure_compile_time_eval(), _no_mesh():
+    # The caller may be under a mesh of other devices.
+    try:
+        no_mesh = contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+    except ValueError:  # The caller is tracing, which is no loop to hold up.
+        values = [np.array(array) for array in arrays]
+        return lambda: values
+    with no_mesh, jax.ensure_compile_time_eval():
         for together in _group((index, array.sharding) for index, array in enumerate(arrays)):
             alike = _group((index, (arrays[index].shape, arrays[index].dtype)) for index in together)
             stacks += _stack([[arrays[index] for index in group] for group in alike], 0)
@@ -83,10 +88,6 @@ def wait_for_callbacks() -> None:
 
 def _is_whole_locally(array: jax.Array) -> bool:
     return array.sharding.num_devices == 1 or not array.is_fully_replicated
-
-
-def _no_mesh() -> Any:
-    return contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
 
 
 def _group(keyed: Iterable[tuple[int, Hashable]]) -> list[list[int]]:

@@ -75,7 +75,7 @@ class Dispatcher:
         return False
 
     def write(self, call: Call, step: Any, every: int) -> None:
-        every = checks.check_count("every", every)
+        every = every if type(every) is int and every > 0 else checks.check_count("every", every)
         self.backlog.raise_error()
         arrays = [each for arguments in call.arguments.values() for each in arguments if _can_wait(each)]
         is_tracing = any(map(is_traced, [step, *arrays]))
@@ -159,7 +159,8 @@ class Dispatcher:
         def receive(index: tuple[int, ...], step: Any, arrays: list[Any]) -> None:
             # An error that was raised here would break the program, and every later one with an ordered callback.
             with self.backlog.keeping_errors(pending.tags()):
-                number = check_step("The step", step) if constant is None else constant
+                with naming(pending.tags()[0]):
+                    number = check_step("The step", step) if constant is None else constant
                 if number % every or not self._is_enabled:
                     return
                 if self.is_closed:
@@ -169,7 +170,6 @@ class Dispatcher:
                 summaries = {tag + suffix: summary for tag, summary in pending.encode(arrays).items()}
                 # The backlog may be waiting for this very program.
                 self._store(call, summaries, number, may_wait=False)
-                self.step = number
 
         self._has_staged = True
         if pending.tags():
@@ -236,29 +236,20 @@ class Backlog:
         self._changed = threading.Condition()  # Reentrant, since a signal handler may write.
 
     def make_room(self, n_bytes: int) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._is_running or self._n_bytes + n_bytes <= _MOST_BYTES_WAITING)
+        self._wait_until(lambda: self._n_bytes + n_bytes <= _MOST_BYTES_WAITING)
 
     def put(self, tags: Collection[str], n_bytes: int, job: Callable[[], None]) -> None:
         with self._changed:
             self._jobs.append((tags, n_bytes + _BYTES_PER_JOB, job))
             self._n_bytes += n_bytes + _BYTES_PER_JOB
             self.tags.update(tags)
-            if self._is_running:
-                return
-            # Nothing would wait for a thread that an exit handler starts.
-            if threading.main_thread().is_alive():
-                threading.Thread(target=self._run, name="jaxboard", daemon=False).start()
-                self._is_running = True
-                return
-            self._is_running = True
-        self._run()
+        self._start()
 
     def wait(self) -> None:
         """Waits for the jobs so far, and not for those that other threads go on adding."""
         with self._changed:
             goal = self._n_done + len(self._jobs)
-            self._changed.wait_for(lambda: not self._is_running or self._n_done >= goal)
+        self._wait_until(lambda: self._n_done >= goal)
 
     def raise_error(self) -> None:
         if error := self.error:
@@ -277,7 +268,25 @@ class Backlog:
             kept.__cause__ = error
             self.error = self.error or kept
 
+    def _wait_until(self, is_done: Callable[[], bool]) -> None:
+        if not is_done():
+            self._start()  # Ctrl-C may have kept `put` from it.
+            with self._changed:
+                self._changed.wait_for(lambda: is_done() or not self._jobs)
+
+    def _start(self) -> None:
+        if self._is_running:
+            return
+        if threading.main_thread().is_alive():
+            threading.Thread(target=self._run, name="jaxboard", daemon=False).start()
+        else:  # Nothing would wait for a thread that an exit handler starts.
+            self._run()
+
     def _run(self) -> None:
+        with self._changed:
+            if self._is_running:
+                return
+            self._is_running = True
         while True:
             with self._changed:
                 if not self._jobs:

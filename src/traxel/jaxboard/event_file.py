@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 from traxel.jaxboard.records import PREFIX, event_files, first_record
@@ -38,6 +39,16 @@ class EventFile(abc.ABC):
     def lock(self) -> "threading.RLock":
         """Keeps other threads from writing in the folder. It is reentrant, since a signal handler may write."""
         return _locks[self._lock_name]
+
+    @contextlib.contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Lets other threads write, for a signal handler that has interrupted a write and now waits for them."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(RuntimeError):  # This thread holds it no more.
+                while True:
+                    self.lock.release()
+                    stack.callback(self.lock.acquire)
+            yield
 
     @abc.abstractmethod
     def begin(self, records: bytes = b"") -> None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from google.protobuf import text_format
+from google.protobuf import text_format  # type: ignore[import-untyped]
 from tensorboard.plugins.projector.projector_config_pb2 import EmbeddingInfo, ProjectorConfig
 
 from traxel.errors import UsageError, summarize
@@ -129,13 +129,13 @@ class Projector:
             config = self._read_config()
             dead = [entry for entry in config.embeddings if is_dead(entry)]
             if dead:
-                listed = text_format.MessageToBytes(ProjectorConfig(embeddings=dead))
+                listed = text_format.MessageToBytes(ProjectorConfig(embeddings=dead), as_utf8=False)
                 name = f"abandoned.{int(time.time())}.{hashlib.sha256(listed).hexdigest()[:8]}.pbtxt"
                 write_whole(self._folder / _FOLDER / name, listed)
             if dead or added:
                 kept = [entry for entry in config.embeddings if not is_dead(entry)]
                 changed = ProjectorConfig(model_checkpoint_path=config.model_checkpoint_path, embeddings=kept + added)
-                write_whole(self._folder / _CONFIG, text_format.MessageToBytes(changed))
+                write_whole(self._folder / _CONFIG, text_format.MessageToBytes(changed, as_utf8=False))
 
     def _read_config(self) -> ProjectorConfig:
         path = self._folder / _CONFIG

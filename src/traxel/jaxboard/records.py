@@ -32,8 +32,8 @@ def scalar_payload(tag: str, value: float) -> bytes:
     """Returns an event with only this summary. Serialized messages merge when joined, so a step can go before it."""
     try:
         return _scalar_start(tag) + struct.pack("<f", value)
-    except OverflowError:
-        return scalar_payload(tag, value * math.inf)
+    except (OverflowError, struct.error):  # It is beyond float32.
+        return scalar_payload(tag, math.inf if value > 0 else -math.inf)
 
 
 def first_record() -> bytes:

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import numpy.typing as npt
 from tensorboard.compat.proto import summary_pb2
 from tensorboard.compat.proto.event_pb2 import Event
@@ -33,6 +34,7 @@ class _Default(int):
 
 
 _DEFAULT_BINS = _Default(30)
+_NUMBERS = {float, int, np.float32, np.float64}
 _MAX_THRESHOLDS = 100_000
 _PLUGINS = {
     "simple_value": ("scalars", summary_pb2.DATA_CLASS_SCALAR),
@@ -79,8 +81,8 @@ class SummaryWriter:
     def scalar(
         self, tag: str, value: npt.ArrayLike, step: Step = None, *, every: int = 1, wall_time: float | None = None
     ) -> None:
-        if isinstance(value, float) and type(tag) is str and tag and self._is_plain(step, every, wall_time):
-            self._write_floats({tag: value}, step)
+        if type(value) in _NUMBERS and type(tag) is str and tag and self._is_plain(step, every, wall_time):
+            self._write_numbers({tag: value}, step)
         else:
             self._write({_check_tag(tag): [value]}, media.one_number, media.one_number, step, every, wall_time)
 
@@ -91,8 +93,8 @@ class SummaryWriter:
         if not self._is_closed and self._dispatcher.skips(step, every):
             return
         leaves = trees.tagged_leaves(values, prefix)
-        if all(isinstance(leaf, float) for leaf in leaves.values()) and self._is_plain(step, every, wall_time):
-            self._write_floats(leaves, step)
+        if _NUMBERS.issuperset(map(type, leaves.values())) and self._is_plain(step, every, wall_time):
+            self._write_numbers(leaves, step)
         else:
             self._write(_alone(leaves), media.one_number, media.one_number, step, every, wall_time)
 
@@ -307,7 +309,7 @@ class SummaryWriter:
 
     def flush(self) -> None:
         """Waits for arrays that are still on their device, and forces all onto the disk, or up to the URL."""
-        self._dispatcher.wait()
+        self._wait()
         if self._file is not None:
             self._file.sync()
         self._dispatcher.backlog.raise_error()
@@ -318,7 +320,7 @@ class SummaryWriter:
         # An error that is on its way says more, and most likely has the same cause.
         with contextlib.suppress(Exception) if sys.exception() else contextlib.nullcontext():
             try:
-                self._dispatcher.wait()
+                self._wait()
             finally:
                 self._dispatcher.is_closed = True
                 if self._file is not None:
@@ -336,8 +338,12 @@ class SummaryWriter:
     def _is_closed(self) -> bool:
         return self._dispatcher.is_closed
 
+    def _wait(self) -> None:
+        with self._file.unlocked() if self._file is not None else contextlib.nullcontext():
+            self._dispatcher.wait()
+
     def _is_plain(self, step: Step, every: int, wall_time: float | None) -> bool:
-        """Whether floats can go straight to the file, which halves their cost."""
+        """Whether numbers can go straight to the file, at less than half the cost."""
         dispatcher = self._dispatcher
         return (
             type(step) is int
@@ -347,7 +353,7 @@ class SummaryWriter:
             and not (dispatcher.is_closed or dispatcher.backlog.tags or dispatcher.backlog.error)
         )
 
-    def _write_floats(self, values: Mapping[str, float], step: Any) -> None:
+    def _write_numbers(self, values: Mapping[str, Any], step: Any) -> None:
         self._store(None, values, step)
         self._dispatcher.step = step
 
@@ -378,7 +384,7 @@ class SummaryWriter:
         records = []
         try:
             for tag, summary in summaries.items():
-                if isinstance(summary, float) and tag not in self._unwritten_descriptions:
+                if type(summary) in _NUMBERS and tag not in self._unwritten_descriptions:
                     records.append(frame(start + scalar_payload(tag, summary)))
                 elif not isinstance(summary, projector.Embedding):
                     records += [frame(start + payload) for payload in self._payloads(tag, summary)]
@@ -388,16 +394,17 @@ class SummaryWriter:
         except OSError as error:
             raise self._explain(error) from error
 
-    def _payloads(self, tag: str, summary: float | Summary.Value | media.Histogram) -> Iterator[bytes]:
+    def _payloads(self, tag: str, summary: Any) -> Iterator[bytes]:
         if isinstance(summary, media.Histogram):
             yield from self._payloads(tag, Summary.Value(histo=summary.finite))
             if summary.non_finite_share or tag in self._histograms_with_gaps:
                 self._histograms_with_gaps.add(tag)
                 yield from self._payloads(f"{tag}/non_finite_share", summary.non_finite_share)
             return
-        event = Event(
-            summary=Summary(value=[Summary.Value(simple_value=summary) if isinstance(summary, float) else summary])
-        )
+        if isinstance(summary, Summary.Value):
+            event = Event(summary=Summary(value=[summary]))
+        else:
+            event = Event.FromString(scalar_payload(tag, summary))
         value = event.summary.value[0]
         value.tag = tag.encode(errors="replace")
         if description := self._unwritten_descriptions.pop(tag, None):
