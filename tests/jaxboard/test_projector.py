@@ -29,9 +29,9 @@ def vectors_of(folder, name):
 
 
 def test_several_tags_and_steps_and_a_replacement(writer, tmp_path):
-    for tag, step, scale in [("a", 1, 1), ("../b & c", 1, 2), ("a", 2, 3), ("a", 1, 4), ("a", 3, 5)]:
+    for tag, step, scale in [("a", 1, 1), ("../b & é", 1, 2), ("a", 2, 3), ("a", 1, 4), ("a", 3, 5)]:
         writer.embedding(tag, scale * POINTS, step, every=1 if step < 3 else 2)
-    scales = {"../b \uff06 c (step 1)": 2, "a (step 2)": 3, "a (step 1)": 4}
+    scales = {"../b \\x26 é (step 1)": 2, "a (step 2)": 3, "a (step 1)": 4}
     assert list(listed(tmp_path)) == list(scales)
     for name, scale in scales.items():
         np.testing.assert_array_equal(vectors_of(tmp_path, name), scale * POINTS)

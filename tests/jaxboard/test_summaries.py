@@ -180,7 +180,9 @@ def test_bad_input(writer, tmp_path, write, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("load_fast", [True, False])
-def test_a_real_tensorboard_serves_it_all(tmp_path, load_fast):
+def test_a_real_tensorboard_serves_it_all(tmp_path, load_fast, monkeypatch):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError")  # The server starts seconds sooner without it.
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     described = {"scalar": "scalars", "histogram": "histograms", "image": "images", "pr_curve": "pr_curves"}
     for method in described:
         with SummaryWriter(tmp_path / method) as writer:

@@ -68,7 +68,7 @@ class Dispatcher:
         self._has_staged = False
 
     def skips(self, step: Any, every: int) -> bool:
-        """A quick answer for a plain step. False is always safe."""
+        """Spares the walk over a pytree at a step that `write` would skip. Other steps are left to `write`."""
         if type(step) is int and type(every) is int and every > 1 and step % every and abs(step) < STEP_LIMIT:
             self.step = step
             return True

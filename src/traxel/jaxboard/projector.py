@@ -26,7 +26,7 @@ _FOLDER = "embeddings"
 _MAX_POINTS = 100_000  # The page asks for no more.
 _MAX_SPRITE_SIDE = 8192
 # The page puts a name into an address unescaped.
-_FULL_WIDTH = str.maketrans("#%&+", "\uff03\uff05\uff06\uff0b")
+_URL_ESCAPES = {ord(character): f"\\x{ord(character):x}" for character in "#%&+"}
 
 
 class Embedding(NamedTuple):
@@ -96,7 +96,7 @@ class Projector:
         self._own_paths: set[str] = set()
 
     def add(self, tag: str, step: int, embedding: Embedding) -> None:
-        name = f"{_visible(tag).translate(_FULL_WIDTH)} (step {step})"
+        name = f"{_visible(tag).translate(_URL_ESCAPES)} (step {step})"
         digest = hashlib.sha256(b"".join([name.encode(), *embedding.files.values()])).hexdigest()
         paths = {suffix: f"{_FOLDER}/{step}.{digest[:16]}.{suffix}" for suffix in embedding.files}
         (self._folder / _FOLDER).mkdir(exist_ok=True)
