@@ -49,7 +49,7 @@ def spread(numbers, style):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
-    parser.add_argument("--n_rounds", type=int, default=7)
+    parser.add_argument("--n_rounds", type=int, default=5)
     flags = parser.parse_args()
     pythons = {"jaxboard": sys.executable, "tensorboardX": flags.peers}
     readings = measure(pythons, flags.n_rounds)
