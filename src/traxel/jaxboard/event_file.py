@@ -10,11 +10,10 @@ import socket
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event
-
-from traxel.jaxboard.records import PREFIX, event_files, first_record, framed
+from traxel.jaxboard.records import PREFIX, event_files, first_record
 from traxel.urls import is_remote, upload
 
 _LARGE_OBJECT_BYTES = 1 << 20
@@ -41,12 +40,22 @@ class EventFile(abc.ABC):
         """Keeps other threads from writing in the folder. It is reentrant, since a signal handler may write."""
         return _locks[self._lock_name]
 
+    @contextlib.contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Lets other threads write, for a signal handler that has interrupted a write and now waits for them."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(RuntimeError):  # This thread holds it no more.
+                while True:
+                    self.lock.release()
+                    stack.callback(self.lock.acquire)
+            yield
+
     @abc.abstractmethod
     def begin(self, records: bytes = b"") -> None:
         """Goes on in a new file, which appears with all these records or not at all."""
 
     @abc.abstractmethod
-    def write(self, event: Event) -> None: ...
+    def write(self, records: bytes) -> None: ...
 
     @abc.abstractmethod
     def sync(self) -> None:
@@ -81,13 +90,12 @@ class _LocalEventFile(EventFile):
             self._file.close()
             self._open(path)
 
-    def write(self, event: Event) -> None:
-        record = framed(event)
+    def write(self, records: bytes) -> None:
         with self.lock:
             # Another writer that rewinds the folder replaces this file.
             if self._file.closed or os.fstat(self._file.fileno()).st_nlink < self._n_links:
                 self.begin()
-            self._append(record)
+            self._append(records)
 
     def sync(self) -> None:
         # Outside the lock and on a copy of the descriptor, so that the disk never holds up a write.
@@ -141,9 +149,9 @@ class _RemoteEventFile(EventFile):
             self._data += records
             self.sync()
 
-    def write(self, event: Event) -> None:
+    def write(self, records: bytes) -> None:
         with self.lock:
-            self._data += framed(event)
+            self._data += records
             if time.monotonic() - self._last_sync >= self._most_seconds_unsent:
                 self.sync()
 
