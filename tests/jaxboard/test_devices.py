@@ -12,7 +12,7 @@ from tests.jaxboard import unready
 from tests.support import events
 from tests.support.runs import run_python
 from traxel import RunError, UsageError
-from traxel.jaxboard import SummaryWriter, dispatch
+from traxel.jaxboard import SummaryWriter, backlog, dispatch
 
 pytestmark = pytest.mark.smoke
 
@@ -139,7 +139,7 @@ def test_a_computation_that_fails_is_reported(writer):
 @pytest.mark.parametrize("n_numbers", [100, 1000])
 def test_the_caller_waits_once_too_much_is_waiting(writer, tmp_path, monkeypatch, n_numbers):
     """The smaller array fits once, and the larger not at all."""
-    monkeypatch.setattr(dispatch, "_MOST_BYTES_WAITING", 500)
+    monkeypatch.setattr(backlog, "MOST_BYTES_WAITING", 500)
     with unready.arrays(np.ones(n_numbers, np.float32)) as array:
         if n_numbers == 100:
             writer.histogram("x", array, step=1)

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
 
 from traxel.errors import RunError
 from traxel.jaxboard import rewinding
@@ -37,11 +36,9 @@ class RunWriter(SummaryWriter):
     def rewind(self, step: int) -> None:
         """Sets aside what earlier starts logged from `step` on."""
         self._rewind(step)
+        if not self._own_prefix:
+            self._rewind_embeddings(step)
         self._has_rewound = True
-
-    def inherit(self, tag: str, number: float, step: int, wall_time: float | None) -> None:
-        summary = Summary(value=[Summary.Value(tag=tag, simple_value=number)])
-        self._write_event(Event(wall_time=wall_time, step=step, summary=summary))
 
     def _rewind(self, step: int) -> None:
         if self._file is not None:

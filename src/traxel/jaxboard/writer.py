@@ -18,7 +18,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 from traxel.errors import RunError, TraxelError, UsageError
 from traxel.jaxboard import layouts, media, projector, rewinding, trees
-from traxel.jaxboard.dispatch import STEP_LIMIT, Backlog, Call, Dispatcher, check_step, naming
+from traxel.jaxboard.backlog import Backlog
+from traxel.jaxboard.dispatch import STEP_LIMIT, Call, Dispatcher, check_step, naming
 from traxel.jaxboard.event_file import EventFile, open_event_file
 from traxel.jaxboard.hparams import to_columns
 from traxel.jaxboard.records import frame, framed, scalar_payload
@@ -36,6 +37,7 @@ class _Default(int):
 _DEFAULT_BINS = _Default(30)
 _NUMBERS = {float, int, np.float32, np.float64}
 _MAX_THRESHOLDS = 100_000
+_NON_FINITE_SHARE = "The share of the histogram's values that are NaN or infinite, and which it leaves out."
 _PLUGINS = {
     "simple_value": ("scalars", summary_pb2.DATA_CLASS_SCALAR),
     "image": ("images", summary_pb2.DATA_CLASS_BLOB_SEQUENCE),
@@ -398,6 +400,8 @@ class SummaryWriter:
         if isinstance(summary, media.Histogram):
             yield from self._payloads(tag, Summary.Value(histo=summary.finite))
             if summary.non_finite_share or tag in self._histograms_with_gaps:
+                if tag not in self._histograms_with_gaps:
+                    self._unwritten_descriptions.setdefault(f"{tag}/non_finite_share", _NON_FINITE_SHARE)
                 self._histograms_with_gaps.add(tag)
                 yield from self._payloads(f"{tag}/non_finite_share", summary.non_finite_share)
             return

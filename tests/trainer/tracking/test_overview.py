@@ -107,6 +107,7 @@ def test_a_branch_has_its_parents_overview(tmp_path):
         events.scalars(tmp_path / "branch")["Overview/loss/eval"]
         == (events.scalars(tmp_path / "branch/eval")["metrics/loss"])
     )
+    assert all(text for folder in ("", "train") for text in events.descriptions(tmp_path / "branch" / folder).values())
     assert len(events.scalars(tmp_path / "branch")["Overview/loss/eval"]) == 3
 
 

@@ -95,6 +95,17 @@ def test_a_resume_leaves_the_users_folders_and_runs_inside_alone(dead_run, tmp_p
     assert files_of(run / "others") == before
 
 
+def test_a_resume_takes_embeddings_back_too(tmp_path):
+    with small_loop(tmp_path) as loop:
+        loop.run(5)
+        for step in (5, 8):
+            loop.writer("own").embedding("points", [[0, 1], [1, 0]], step)
+    with small_loop(tmp_path) as loop:
+        loop.run(1)
+    listed = (tmp_path / "own/projector_config.pbtxt").read_text()
+    assert ("step 5" in listed, "step 8" in listed) == (True, False)
+
+
 def test_a_writer_does_not_make_a_moved_folder_again(tmp_path):
     with small_loop(tmp_path / "run") as loop:
         (tmp_path / "run").rename(tmp_path / "moved")

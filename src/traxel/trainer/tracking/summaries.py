@@ -181,7 +181,7 @@ class Summaries:
         if self._start_step == 0:
             for step, numbers, times in self._past_of(name, self._origin):
                 for tag, number in numbers.items():
-                    writer.inherit(tag, number, step, times.get(tag))
+                    writer.scalar(tag, number, step, wall_time=times.get(tag))
         return writer
 
     def _open_root(self, folder: Path) -> RunWriter:
@@ -193,7 +193,7 @@ class Summaries:
             for step, numbers, times in self._past_of(mode, self._origin or folder):
                 for (name, tag), number in self._overview.points(mode, numbers).items():
                     target = writer if name == ROOT else self._writer(name)
-                    target.inherit(tag, number, step, min(times.values(), default=None))
+                    target.scalar(tag, number, step, wall_time=min(times.values(), default=None))
         return writer
 
     def _prepare(self, writer: RunWriter, name: str) -> None:
