@@ -52,7 +52,7 @@ clean:
 
 $(VENV)/.demo: EXTRAS := examples
 $(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
-$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mujoco,onnx,tensorflow,test-browser,test-data
+$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mlflow,mujoco,onnx,tensorflow,test-browser,test-data,wandb
 $(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@

@@ -18,6 +18,7 @@ def pytest_configure(config):
     # A runner that was started in the background ignores Ctrl-C, and so would the processes that tests signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would call home.
+    os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}  # And so would these.
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # An S3 client would ask the cloud for credentials.
     # Tests spend their time compiling, and not running what was compiled.
     os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {QUICK_EMITTERS}".strip())

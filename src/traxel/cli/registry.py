@@ -24,7 +24,10 @@ _BUILDING_BLOCKS: dict[str, list[Any]] = {
     "traxel.world_model": _all_but(world_model, "Prediction", "TrainedWorldModel"),
     "traxel.trainer": [
         trainer.Controlled,
+        trainer.JSONLines,
+        trainer.MLflow,
         trainer.Trainer,
+        trainer.WandB,
         trainer.cosine_decay,
         trainer.linear_decay,
         trainer.multifactor,

@@ -31,6 +31,8 @@ def refuse_leftovers(storage: Storage) -> None:
         left = f"the best weights of an earlier run, in {storage.locate(best)},"
     elif curves := _find_curves(storage):
         left = f"curves, in {curves},"
+    elif layout.TRACKED_RUN in (f"{layout.TRACKERS}/{name}" for name in storage.list(layout.TRACKERS)):
+        left = f"what an earlier run sent to its trackers, in {storage.locate(layout.TRACKERS)},"
     else:
         return
     raise UsageError(

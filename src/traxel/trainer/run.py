@@ -1,6 +1,8 @@
 """A trainer's hold on one output folder, from a `reset` to the next."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
@@ -19,6 +21,8 @@ from traxel.trainer.distributed import hosts
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 from traxel.trainer.state import Learner
 from traxel.trainer.storage.backends import writable_by_chief
+from traxel.trainer.trackers.events import Commit
+from traxel.trainer.trackers.feeding import TrackerFeeds
 from traxel.trainer.tracking.curves import Scores
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.summaries import Summaries
@@ -55,6 +59,11 @@ class Run:
         would_write = settings.saving.should_save_checkpoints or settings.should_write_summaries
         if path:
             occupants.refuse_other_kinds_of_folder(path, would_write)
+            for tracker in settings.trackers:
+                tracker.check(path)
+        elif settings.trackers:
+            raise UsageError("trackers are fed from a run's folder, so they need an output_dir. Give one.")
+        self._feeds: TrackerFeeds | None = None
         with contextlib.ExitStack() as cleanup:
             if storage and would_write:
                 cleanup.callback(storage.lock())
@@ -62,9 +71,15 @@ class Run:
             snapshots = open_snapshots(path, settings, start.own, cleanup)
             if storage and would_write and start.stored is None:
                 occupants.refuse_leftovers(storage)
+            if storage and settings.trackers and hosts.is_chief():
+                self._feeds = TrackerFeeds(settings.trackers, storage, _commit_of(start.own))
+                cleanup.callback(self._feeds.close)
+                cleanup.push(functools.partial(_note_error, self._feeds))
             self.summaries = _open_summaries(path, settings.should_write_summaries, start, resume_from)
             cleanup.callback(self.summaries.close)
-            self.checkpoints = CheckpointManager(storage, snapshots, start, settings, best_curves, self.summaries)
+            self.checkpoints = CheckpointManager(
+                storage, snapshots, start, settings, best_curves, self.summaries, functools.partial(_feed, self._feeds)
+            )
             cleanup.callback(self.checkpoints.close)
             self._cleanup, self._is_open = cleanup.pop_all(), True
 
@@ -124,8 +139,31 @@ class Run:
             self.checkpoints.withdraw_start()
 
     def close(self, why_unusable: str) -> None:
+        if self._feeds and self.why_unusable:
+            self._feeds.note_ending(
+                "killed" if isinstance(sys.exception(), SystemExit | KeyboardInterrupt) else "failed"
+            )
         self.why_unusable, self._is_open = why_unusable, False
         self._cleanup.close()
+
+
+def _commit_of(checkpoint: Checkpoint | None) -> Commit | None:
+    """A new branch's first checkpoint has no curves yet, and may still be withdrawn."""
+    if checkpoint is None or checkpoint.owes_curves:
+        return None
+    is_finished = bool(checkpoint.stop_reason) or checkpoint.step >= (checkpoint.budget_step or 0)
+    return Commit(checkpoint.step, checkpoint.phase_steps, is_finished)
+
+
+def _feed(feeds: TrackerFeeds | None, checkpoint: Checkpoint) -> None:
+    if feeds and (commit := _commit_of(checkpoint)):
+        feeds.commit(commit)
+
+
+def _note_error(feeds: TrackerFeeds, kind: object, error: BaseException | None, traceback: object) -> None:
+    """For a run that fails as it is opened, or in its last save."""
+    if error:
+        feeds.note_ending("failed")
 
 
 def _arrays_that_score(learner: Learner) -> list[object]:

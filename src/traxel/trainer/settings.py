@@ -9,6 +9,7 @@ from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, OptionalCount, OptionalNatural, OptionalPath, OptionalPositive
 from traxel.trainer.callbacks.callback import Callbacks
 from traxel.trainer.callbacks.monitor import Monitor
+from traxel.trainer.trackers.tracker import Tracker, check_trackers
 
 
 def _check_prefixes(name: str, value: Any) -> dict[str, str]:
@@ -87,6 +88,7 @@ class RunSettings(checks.Settings):
       resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
       allow_new_data: Lets a run go on with other data than its checkpoint's. The change is recorded.
       callbacks: `TrainingStepCallback`s, or their classes, which are called with the trainer.
+      trackers: Each `Tracker` gets the settings, curves and media as checkpoints commit. They never change training.
       monitor: The front end that runs the trainer.
     """
 
@@ -101,11 +103,16 @@ class RunSettings(checks.Settings):
     callbacks: Callbacks = ()
     monitor: Monitor | None = None
     allow_new_data: Flag = False
+    trackers: Annotated[tuple[Tracker, ...], check_trackers] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.init_prefixes and not self.init_checkpoint:
             raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
+        if self.trackers and not self.should_write_summaries:
+            raise UsageError("trackers are fed from the event files, so they need should_write_summaries=True.")
+        if self.trackers and not self.saving.should_save_checkpoints:
+            raise UsageError("trackers are fed when a checkpoint commits, so they need should_save_checkpoints=True.")
 
 
 @dataclasses.dataclass(frozen=True)

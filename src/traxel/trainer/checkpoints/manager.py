@@ -33,6 +33,7 @@ class CheckpointManager:
       settings: When to save, and what to keep.
       best_curves: The curves by which the best are chosen.
       summaries: Their history goes into each checkpoint, and they are flushed before it.
+      on_commit: Is given each checkpoint once it is `model.pkl`, on the thread that writes.
 
     Attributes:
       plan: Says whether a save is due.
@@ -46,6 +47,7 @@ class CheckpointManager:
         settings: RunSettings,
         best_curves: BestCurves,
         summaries: Summaries,
+        on_commit: Callable[[Checkpoint], None],
     ) -> None:
         own = start.own
         self.plan = SavePlan(settings, best_curves.by_label, start)
@@ -57,7 +59,7 @@ class CheckpointManager:
         if storage and settings.saving.should_save_checkpoints:
             self._writer = CheckpointWriter(storage, settings.saving.n_checkpoints_to_keep, summaries.flush)
             self._best_weights = best_curves.main and BestWeights(storage, *best_curves.main, is_new_run=own is None)
-        self._background = BackgroundWriter()
+        self._background, self._on_commit = BackgroundWriter(), on_commit
         self._held_back: list[Write] = []
         self._unrecovered_step = start.stored.step if start.stored else None
         self._can_withdraw = start.stored is None
@@ -127,7 +129,7 @@ class CheckpointManager:
         if self._history_log.span():
             logs = {**logs, history_log.NAME: self._history_log}
         staging = self._staging_writes(self._writer, checkpoint, logs, best_labels) if self._writer else ()
-        publishing: list[Write] = [self._writer.publish] if self._writer else []
+        publishing: list[Write] = [functools.partial(self._publish, self._writer, checkpoint)] if self._writer else []
         publishing += [functools.partial(snapshots.commit, checkpoint)] if snapshots else []
         self._can_withdraw = self._is_fallback = self._owes_snapshot = False
         self._held_back = publishing if is_joint else []
@@ -154,6 +156,10 @@ class CheckpointManager:
 
     def close(self) -> None:
         self._background.close()
+
+    def _publish(self, writer: CheckpointWriter, checkpoint: Checkpoint) -> None:
+        writer.publish()
+        self._on_commit(checkpoint)
 
     def _completed(self, checkpoint: Checkpoint, has_snapshot: bool) -> Checkpoint:
         return self._history_log.add_to(checkpoint).replace(

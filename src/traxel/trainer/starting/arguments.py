@@ -34,6 +34,7 @@ class Arguments:
         del self.values["monitor"]
         of_subclass = own_settings(trainer, self.values)
         self.values |= of_subclass
+        del self.values["trackers"]  # They are no part of the run, and an address may hold a password.
         signatures = [inspect.signature(kind.__init__) for kind in reversed(type(trainer).__mro__)]  # type: ignore[misc]
         self._defaults = {name: each.default for some in signatures for name, each in some.parameters.items()}
         # A checkpoint that lacks a subclass's own settings is from before they were recorded, so any value is right.

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from traxel.secrets import HIDDEN, redact, redact_binding
@@ -48,6 +48,7 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
     A setting that was added to Traxel after the checkpoint was written is no change while it has its default.
     """
     old_text, new_text = (checkpoint.bindings, now.bindings) if checkpoint.bindings and now.bindings else ({}, {})
+    old_text, new_text = _without_trackers(old_text, new_text)
     old_text = _under_new_names(old_text, new_text, now.owners)
     bound = {_last_part(name) for name in (*old_text, *new_text)}
     old_values, changed = checkpoint.settings, {}
@@ -67,6 +68,31 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
         if not is_same and _last_part(name) not in OF_THE_START:
             changed[name] = old, new
     return [Change(checkpoint.step, name, *changed[name]) for name in sorted(changed)]
+
+
+def _without_trackers(*sides: Mapping[str, str]) -> list[dict[str, str]]:
+    """Leaves out `trackers`, and the bindings and macros that only they use, on whichever side they do."""
+    of_trackers: set[str] = set()
+    of_others: set[str] = set()
+    for bindings in sides:
+        of_trackers |= _used_by([name for name in bindings if _last_part(name) == "trackers"], bindings)
+    for bindings in sides:
+        of_others |= _used_by(bindings.keys() - of_trackers, bindings)
+    return [{name: text for name, text in each.items() if name in of_others} for each in sides]
+
+
+def _used_by(names: Iterable[str], bindings: Mapping[str, str]) -> set[str]:
+    """Returns the names, with the macros and the bindings of the configurables that they refer to, at any depth."""
+    found = list(names)
+    for name in found:
+        for sign, target in re.findall(r"([@%])([\w./]+)", bindings[name]):
+            users = [each for each in bindings if sign == "@" and _owner(each) == re.split("[./]", target)[-1]]
+            found += [each for each in users or [target] if each in bindings and each not in found]
+    return set(found)
+
+
+def _owner(name: str) -> str:
+    return re.split("[./]", name.rpartition(".")[0])[-1]
 
 
 def _under_new_names(old: Mapping[str, str], new: Mapping[str, str], owners: Collection[str]) -> dict[str, str]:

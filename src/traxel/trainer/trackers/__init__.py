@@ -1,0 +1,1 @@
+"""Experiment trackers, which are fed from a run's event files as its checkpoints commit."""
