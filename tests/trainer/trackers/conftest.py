@@ -15,7 +15,8 @@ def away_from_the_users_accounts(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
         monkeypatch.setenv(name, str(tmp_path / "home" / name))
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
+    for name in ("WANDB_BASE_URL", "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:1")
     yield
     if wandb := sys.modules.get("wandb"):
         wandb.teardown()

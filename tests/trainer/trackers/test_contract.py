@@ -64,7 +64,10 @@ def test_runs_that_are_open_together_share_a_tracker_and_each_is_tracked_apart(s
     make = functools.partial(Shrinking, trackers=[store.tracker()])
     traxel.train_group(make, tmp_path / "group", 2, sweep={"factor": [0.5]}, random_seed=0)
     tracker = store.tracker()
-    with make(tmp_path / "a", factor=0.25, trackers=tracker) as a, make(tmp_path / "b", factor=1, trackers=tracker) as b:
+    with (
+        make(tmp_path / "a", factor=0.25, trackers=tracker) as a,
+        make(tmp_path / "b", factor=1, trackers=tracker) as b,
+    ):
         a.run(2)
         b.run(2)
     assert sorted(run.curves["eval/size"] for run in store.runs()) == [[(2, 4)], [(2, 16)], [(2, 64)]]

@@ -72,13 +72,10 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
 
 def _without_trackers(*sides: Mapping[str, str]) -> list[dict[str, str]]:
     """Leaves out `trackers`, and the bindings and macros that only they use, on whichever side they do."""
-    of_trackers: set[str] = set()
-    of_others: set[str] = set()
-    for bindings in sides:
-        of_trackers |= _used_by([name for name in bindings if _last_part(name) == "trackers"], bindings)
-    for bindings in sides:
-        of_others |= _used_by(bindings.keys() - of_trackers, bindings)
-    return [{name: text for name, text in each.items() if name in of_others} for each in sides]
+    rests = [{name: text for name, text in side.items() if _last_part(name) != "trackers"} for side in sides]
+    of_trackers = set().union(*(_used_by(side.keys() - rest, side) for side, rest in zip(sides, rests, strict=True)))
+    of_others = set().union(*(_used_by(rest.keys() - of_trackers, rest) for rest in rests))
+    return [{name: text for name, text in rest.items() if name in of_others} for rest in rests]
 
 
 def _used_by(names: Iterable[str], bindings: Mapping[str, str]) -> set[str]:

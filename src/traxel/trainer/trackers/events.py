@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-from tensorboard.util.tensor_util import make_ndarray
 
 from traxel.jaxboard.records import PREFIX
 from traxel.jaxboard.run_writer import find_run_subfolders
@@ -148,6 +147,8 @@ class EventReader:
 
 
 def _content(kind: Kind, value: Any) -> Any:
+    from tensorboard.util.tensor_util import make_ndarray  # It is slow to import, and few runs have a tracker.
+
     array: Any = make_ndarray(value.tensor) if value.HasField("tensor") else None
     match kind:
         case "scalar":

@@ -14,7 +14,7 @@ from traxel.secrets import HIDDEN, redact_text
 from traxel.trainer.storage.backends import Storage
 from traxel.trainer.trackers.events import Commit
 from traxel.trainer.trackers.identity import identify
-from traxel.trainer.trackers.sending import AbandonedError, Sender
+from traxel.trainer.trackers.sending import Sender
 from traxel.trainer.trackers.tracker import Status, TrackedRun, Tracker
 
 logger = logging.getLogger(__name__)
@@ -103,9 +103,9 @@ class _Feed:
     def _send(self, commit: Commit, status: Status | None) -> None:
         try:
             self._sender.send(commit, status)
-        except AbandonedError:
-            return
         except BaseException as error:  # Some clients call sys.exit.
+            if self._sender.is_abandoned:
+                return
             reason = f"has failed ({_without_secrets(summarize(error), self._tracker)})"
             if status:
                 logger.warning("%r %s. The next start of the run sends the rest.", self._tracker, reason)

@@ -38,9 +38,10 @@ def _read(storage: Storage) -> dict[str, str]:
 def _has_moved(stored: dict[str, str], folder: Any) -> bool:
     """A run's files may come from anyone, so a URL that they name is opened only if it is in this run's own bucket."""
     if is_url(stored["folder"]):
-        bucket = "/".join(redact_text(str(folder)).split("/")[:3]) + "/"
-        if not stored["folder"].startswith(bucket):
+        bucket = "/".join(str(folder).split("/")[:3]) + "/"
+        if not (is_remote(folder) and stored["folder"].startswith(redact_text(bucket))):
             return False
-        return _read(storage_at(folder / "/" / stored["folder"].removeprefix(bucket))).get("id") != stored["id"]
+        old = folder.with_segments(bucket + stored["folder"].removeprefix(redact_text(bucket)))
+        return _read(storage_at(old)).get("id") != stored["id"]
     old = Path(stored["folder"])
     return _read(storage_at(old)).get("id") != stored["id"] or (not is_remote(folder) and old.samefile(folder))

@@ -128,7 +128,9 @@ def _connect(uri: str) -> Any:
         with _connecting:
             if not database.exists():
                 database.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(".partial", ".", database.parent, ignore_cleanup_errors=True) as folder:
+                with tempfile.TemporaryDirectory(
+                    ".partial", ".", database.parent, ignore_cleanup_errors=True
+                ) as folder:
                     mlflow.MlflowClient(f"{_SQLITE}{folder}/new.db")
                     with contextlib.suppress(OSError):  # Another process was quicker, or there are no links here.
                         database.hardlink_to(f"{folder}/new.db")

@@ -69,13 +69,17 @@ class Sender:
         self._held_storage = None
 
     @property
+    def is_abandoned(self) -> bool:
+        return self._held_storage is None
+
+    @property
     def _storage(self) -> Storage:
         if (storage := self._held_storage) is None:
             raise AbandonedError
         return storage
 
     def _call(self, method: Callable[[], Result]) -> Result:
-        if self._held_storage is None:
+        if self.is_abandoned:
             raise AbandonedError
         self.busy_since = time.monotonic()
         try:

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import tempfile
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -35,8 +34,6 @@ _NOTHING_BUT_THE_RUN = {
     "console": "off",
     "silent": True,
 }
-
-_setting_up = threading.Lock()
 
 
 class WandB(Tracker):
@@ -83,10 +80,11 @@ class WandB(Tracker):
 
     def open(self, run: TrackedRun) -> None:
         wandb, options = _import_wandb(), {"name": run.name, "group": run.group} | self._options
-        with _setting_up:
-            self._is_online = (options["mode"] or wandb.setup().settings.mode) not in ("offline", "dryrun", "disabled")
-        # `init` would ask for a key at the terminal, in mid-training.
-        if self._is_online and not wandb.login(verify=False, prompt=False):
+        own = wandb.setup().settings
+        self._is_online = (options["mode"] or own.mode) not in ("offline", "dryrun", "disabled")
+        # `init` would ask for a key at the terminal, in mid-training, and `login` rewrites the user's settings.
+        find_key = wandb.sdk.lib.wbauth.authenticate_session
+        if self._is_online and not find_key(host=own.base_url, source="Traxel", prompt=False):
             raise RunError("W&B has no API key. Run `wandb login`, or set WANDB_API_KEY, or give mode='offline'.")
         settings = wandb.Settings(
             **_NOTHING_BUT_THE_RUN,
@@ -96,7 +94,11 @@ class WandB(Tracker):
             x_transaction_log_flush_interval=_FLUSH_SECONDS,
         )
         resume = "allow" if self._is_online else None
-        self._run = wandb.init(id=run.id, resume=resume, reinit="create_new", settings=settings, **options)
+        try:
+            self._run = wandb.init(id=run.id, resume=resume, reinit="create_new", settings=settings, **options)
+        except wandb.Error:
+            wandb.setup().ensure_service().inform_finish(run.id)  # Or else it takes the id to be in use for good.
+            raise
         self._steps: dict[str, int] = json.loads(self._run.summary.get(_LAST_STEPS, "{}"))
         self._defined: set[str] = set()
 
