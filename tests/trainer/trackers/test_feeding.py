@@ -70,6 +70,21 @@ def test_a_point_waits_for_its_checkpoint(tmp_path):
     assert tracker.curves("eval/early") == [[(3, 1)]]
 
 
+def test_a_file_that_is_rewritten_after_it_was_read_loses_no_point(tmp_path):
+    tracker = Recorder()
+    with Shrinking(tmp_path, trackers=[tracker], save_every_seconds=None) as run:
+        run.run(2)
+        writer = run.writer("mine")
+        writer.hparams({"note": "first"})
+        writer.scalar("x", 1, 2)
+        writer.scalar("x", 2, 4)
+        run.save()
+        wait_for(lambda: tracker.curves("mine/x") == [[(2, 1)]])
+        writer.hparams({"note": "second"})
+        run.run(2)
+    assert tracker.curves("mine/x") == [[(2, 1), (4, 2)]]
+
+
 @pytest.mark.parametrize("method", ["open", "log"])
 def test_a_tracker_that_fails_costs_one_warning_and_catches_up(tmp_path, messages, method):
     refused, is_down = [], True
