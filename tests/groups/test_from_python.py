@@ -99,3 +99,21 @@ def test_bad_groups_are_refused_before_a_folder_is_made(tmp_path, given, message
     with pytest.raises(UsageError, match=message):
         train_group(**{"make_trainer": PPO, "output_dir": tmp_path / "group", "steps": 16} | given)
     assert not (tmp_path / "group").exists()
+
+
+def test_a_group_shows_its_mean_and_interval_as_one_curve(tmp_path):
+    runs = train_group(small_loop, tmp_path, 10, n_seeds=3, random_seed=0)[""]
+    losses = np.array([[value for _, value in events.scalars(run / "eval")["metrics/loss"]] for run in runs])
+    shown, before = events.scalars(tmp_path), files_of(tmp_path)
+    np.testing.assert_allclose(shown["Overview/loss/eval/over_seeds"], np.c_[[5, 10], losses.mean(axis=0)], rtol=1e-6)
+    # One resample in 27 draws the lowest seed three times, which is more than the interval leaves out.
+    for edge, expected in {"lower": losses.min(axis=0), "upper": losses.max(axis=0)}.items():
+        np.testing.assert_allclose(
+            shown[f"with_spread/loss/eval/over_seeds/{edge}"], np.c_[[5, 10], expected], rtol=1e-6
+        )
+    assert all(events.descriptions(tmp_path).values())
+    train_group(small_loop, tmp_path, 10, n_seeds=3)
+    assert files_of(tmp_path) == before
+    train_group(small_loop, tmp_path, 15, n_seeds=3)
+    assert [step for _, step, _ in events.stored(tmp_path) if step].count(10) == len(shown)
+    assert [step for step, _ in events.scalars(tmp_path)["Overview/loss/eval/over_seeds"]] == [5, 10, 15]

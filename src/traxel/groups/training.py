@@ -15,6 +15,7 @@ from traxel import imports
 from traxel._xla.vmapping import Trace
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
+from traxel.results.group_overview import write_group_overview
 from traxel.results.groups import Group, has_begun
 from traxel.rl.vmapped_runs import trace_epoch, train_vmapped
 from traxel.secrets import hidden_names, redact
@@ -105,6 +106,8 @@ class GroupTraining(abc.ABC):
             families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
         for names in families.values():
             self._train_family(names)
+            for name in names if hosts.is_chief() else ():
+                write_group_overview(self._folder / name, [self._folder / run for run in self.group.members[name]])
         self._on_all_ended()
         if self._failures:
             listed = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())

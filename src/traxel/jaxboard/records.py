@@ -50,14 +50,18 @@ def event_files(folder: Path, pattern: str = "") -> list[Path]:
 
 
 def read_records(path: Path) -> Iterator[tuple[bytes, Event | None]]:
-    """Yields every byte of a file, a record at a time. What is cut off or damaged comes with no event."""
     with _open(path) as file:
-        while head := file.read(12):
-            if head[8:] != _checksum(head[:8]):
-                yield head + file.read(), None  # Nothing tells where the next record begins.
-                return
-            payload, checksum = file.read(struct.unpack_from("<Q", head)[0]), file.read(4)
-            yield head + payload + checksum, Event.FromString(payload) if checksum == _checksum(payload) else None
+        yield from records_in(file)
+
+
+def records_in(file: BinaryIO) -> Iterator[tuple[bytes, Event | None]]:
+    """Yields every byte of a file, a record at a time. What is cut off or damaged comes with no event."""
+    while head := file.read(12):
+        if head[8:] != _checksum(head[:8]):
+            yield head + file.read(), None  # Nothing tells where the next record begins.
+            return
+        payload, checksum = file.read(struct.unpack_from("<Q", head)[0]), file.read(4)
+        yield head + payload + checksum, Event.FromString(payload) if checksum == _checksum(payload) else None
 
 
 def read_events(folder: Path) -> Iterator[Event]:

@@ -16,7 +16,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from traxel.jaxboard.event_file import EventFile, write_whole
 from traxel.jaxboard.records import event_files, first_record, framed, read_records
 
-_HPARAMS_TAG = "_hparams_/session_start_info"
+HPARAMS_TAG = "_hparams_/session_start_info"
 # The first release kept a run's HParams in a subfolder, where they would now make a second row.
 _OF_A_SUBFOLDER = b"of a subfolder"
 
@@ -71,7 +71,7 @@ def _read_entries(path: Path) -> Iterator[_Entry]:
             return  # Another library's, which may have it open and would not notice that it was replaced.
         elif event.summary.value:
             value = event.summary.value[0]
-            hparams = _read_hparams(value.metadata.plugin_data.content) if value.tag == _HPARAMS_TAG else None
+            hparams = _read_hparams(value.metadata.plugin_data.content) if value.tag == HPARAMS_TAG else None
             yield _Entry(path, position, event.step, event.wall_time, value.tag, hparams)
         elif event.session_log.status == SessionLog.START:
             yield _Entry(path, position, event.step, event.wall_time, is_start=True)

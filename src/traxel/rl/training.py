@@ -1,7 +1,7 @@
 """`train_rl`: what `traxel train-rl` runs."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from traxel.errors import UsageError
@@ -12,6 +12,7 @@ from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.constructors import check_takes, keywords_of
 from traxel.trainer.callbacks.monitor import Monitor
+from traxel.trainer.trackers.tracker import Tracker
 
 
 def train_rl(
@@ -24,6 +25,7 @@ def train_rl(
     env_backend: str = "auto",
     dataset: PathLike | DatasetLike | None = None,
     monitor: Monitor | None = None,
+    trackers: Tracker | Sequence[Tracker] | None = None,
 ) -> PolicyBasedTrainer:
     """Trains until the run has `steps` or `n_epochs` in all. Returns the closed trainer, for its history.
 
@@ -37,6 +39,7 @@ def train_rl(
       env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
       dataset: A path, a dict of arrays or a list of episodes to train on. The environment is then only for evaluation.
       monitor: Is told how the run goes.
+      trackers: They get the settings, curves and media. None stands for the trainer's own.
     """
     if env_name is None and dataset is None:
         raise UsageError("train_rl needs an environment. In gin: train_rl.env_name = 'CartPole-v1'.")
@@ -64,6 +67,8 @@ def train_rl(
         raise UsageError(f"dataset cannot train {kind.__name__}. Set trainer_class to an off-policy one, such as AWR.")
     if dataset is not None or (takes_dataset and kind is trainer_class):
         options["dataset"] = dataset
+    if trackers is not None:
+        options["trackers"] = trackers
     if isinstance(kind, type):
         check_takes("train_rl", kind, options)
         own = {name: each.default for name, each in keywords_of(kind).items() if each.default is not each.empty}

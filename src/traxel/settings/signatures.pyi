@@ -15,6 +15,7 @@ import traxel.supervised.tasks
 import traxel.trainer.callbacks.callback
 import traxel.trainer.callbacks.monitor
 import traxel.trainer.schedules.scheduled
+import traxel.trainer.trackers.tracker
 import traxel.trainer.trainer
 
 def AWR(
@@ -97,6 +98,7 @@ def AWR(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -174,6 +176,7 @@ def BehaviorCloning(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -266,6 +269,7 @@ def DQN(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -318,6 +322,7 @@ def Loop(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
 ) -> None: ...
 def MBPO(
     self: Any,
@@ -410,6 +415,7 @@ def MBPO(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -492,6 +498,7 @@ def PPO(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -560,6 +567,7 @@ def PolicyBasedTrainer(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -685,6 +693,7 @@ def SAC(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -777,6 +786,7 @@ def SimPLe(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
     n_imagined_steps: int = 0,
     imagined_horizon: int | None = None,
     n_imagined_starts: int | None = None,
@@ -824,6 +834,7 @@ def Trainer(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
 ) -> None: ...
 def episode_inputs(
     dataset: str | os.PathLike[str] | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -908,4 +919,5 @@ def train(
     callbacks: traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback] | Sequence[traxel.trainer.callbacks.callback.TrainingStepCallback | Callable[[Any], traxel.trainer.callbacks.callback.TrainingStepCallback]] | None = ...,
     monitor: traxel.trainer.callbacks.monitor.Monitor | None = None,
     allow_new_data: bool = False,
+    trackers: traxel.trainer.trackers.tracker.Tracker | Sequence[traxel.trainer.trackers.tracker.Tracker] = ...,
 ) -> traxel.supervised.loop.Loop | Any: ...

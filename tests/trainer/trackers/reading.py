@@ -26,8 +26,9 @@ def in_tensorboard(run):
     folders = {path.parent.relative_to(run).as_posix() for path in Path(run).rglob("events.out.*")}
     return {
         tag if tag.startswith(f"{folder}/") else f"{folder}/{tag}": points
-        for folder in folders
+        for folder in folders - {"."}
         for tag, points in events.scalars(Path(run, folder)).items()
+        if not tag.startswith("with_spread/")
     }
 
 

@@ -51,6 +51,14 @@ def test_a_finished_run_takes_a_tracker_another_or_none_and_records_no_change(tr
     assert [change["name"] for change in record_of("run")["changes"]] == ["train.steps"] * 3
 
 
+def test_train_rl_takes_trackers(traxel):  # noqa: F811
+    bindings = ["env_name='CartPole-v1'", "n_epochs=1", "trackers=[@JSONLines()]"]
+    small = ["n_envs=1", "n_interactions_per_epoch=6", "n_eval_episodes=0"]
+    flags = [f"--config=train_rl.{each}" for each in bindings] + [f"--config=PPO.{each}" for each in small]
+    assert traxel("train-rl", "--output_dir=run", *flags).status == 0
+    assert read_lines("run").curves == in_tensorboard("run")
+
+
 def test_a_macro_that_training_uses_too_is_still_a_change(traxel):  # noqa: F811
     bindings = ["train.steps=2", "train.trackers=[@JSONLines()]", "JSONLines.timeout_seconds=%N", "Shrinking.factor=%N"]
     assert traxel(*TRAIN, *(f"--config={each}" for each in bindings), "--config=N=30").status == 0

@@ -16,7 +16,7 @@ OF_THE_START = ("init_checkpoint", "init_prefixes", "resume_from")
 
 _UNSET = "(not set)"
 # These say what is written, and where the work is done. They change neither the weights nor the scores.
-_BESIDE_TRAINING = {
+BESIDE_TRAINING = {
     *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed", "callbacks"},
     *("output_dir", "checkpoint_at", "eval_video_steps", "trajectory_dump_dir", "max_resume_steps", "shard_weights"),
     *("n_workers", "work_beside_workers", "worker_timeout_seconds", "replay_location", "train_sample_size"),
@@ -48,7 +48,7 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
     A setting that was added to Traxel after the checkpoint was written is no change while it has its default.
     """
     old_text, new_text = (checkpoint.bindings, now.bindings) if checkpoint.bindings and now.bindings else ({}, {})
-    old_text, new_text = _without_trackers(old_text, new_text)
+    old_text, new_text = without_trackers(old_text, new_text)
     old_text = _under_new_names(old_text, new_text, now.owners)
     bound = {_last_part(name) for name in (*old_text, *new_text)}
     old_values, changed = checkpoint.settings, {}
@@ -70,7 +70,7 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
     return [Change(checkpoint.step, name, *changed[name]) for name in sorted(changed)]
 
 
-def _without_trackers(*sides: Mapping[str, str]) -> list[dict[str, str]]:
+def without_trackers(*sides: Mapping[str, str]) -> list[dict[str, str]]:
     """Leaves out `trackers`, and the bindings and macros that only they use, on whichever side they do."""
     rests = [{name: text for name, text in side.items() if _last_part(name) != "trackers"} for side in sides]
     of_trackers = set().union(*(_used_by(side.keys() - rest, side) for side, rest in zip(sides, rests, strict=True)))
@@ -122,7 +122,7 @@ def of_training(changes: Sequence[Change], bindings: Mapping[str, str]) -> list[
             return any(map(bears, users))
         owner, _, last = name.rpartition(".")
         is_budget = last in ("steps", "n_epochs") and _last_part(owner) in ("train", "train_rl")
-        return not is_budget and last not in _BESIDE_TRAINING
+        return not is_budget and last not in BESIDE_TRAINING
 
     return [change for change in changes if bears(change.name)]
 

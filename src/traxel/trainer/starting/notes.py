@@ -7,13 +7,13 @@ from typing import Any
 
 from traxel.jaxboard.hparams import to_columns
 from traxel.trainer.named_arrays import leaves_by_name
-from traxel.trainer.starting.changes import _BESIDE_TRAINING
+from traxel.trainer.starting.changes import BESIDE_TRAINING, without_trackers
 from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.stock_metrics import MODEL_TABLE, SETTINGS_CHANGES, SETTINGS_TABLE
 from traxel.trainer.tracking.summaries import Notes
 
-_BOOKKEEPING = {*_BESIDE_TRAINING, "trainer_class", "eval_at", "eval_every_n", "eval_frequency"} - {
+_BOOKKEEPING = {*BESIDE_TRAINING, "trainer_class", "eval_at", "eval_every_n", "eval_frequency"} - {
     "init_checkpoint",
     "init_prefixes",
 }
@@ -33,7 +33,7 @@ def _hparams(provenance: Provenance) -> dict[str, Any]:
     settings = {name: value for name, value in provenance.values.items() if name not in _BOOKKEEPING}
     columns, bindings = to_columns(settings), provenance.bindings
     bound = {}
-    for name, text in bindings.items():
+    for name, text in without_trackers(bindings)[0].items():
         owner, _, argument = name.rpartition(".")
         if owner in provenance.owners and (argument in settings or argument in _BOOKKEEPING):
             continue

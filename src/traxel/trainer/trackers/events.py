@@ -1,22 +1,22 @@
 """Reads from a run's event files what a checkpoint has made final."""
 
+import io
 import os
-import struct
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from traxel.jaxboard.records import PREFIX
+from traxel.jaxboard.records import PREFIX, records_in
+from traxel.jaxboard.rewinding import HPARAMS_TAG
 from traxel.jaxboard.run_writer import find_run_subfolders
 from traxel.trainer.trackers.tracker import Kind, Setting
+from traxel.trainer.tracking.overview import BAND_PREFIX, ROOT
 from traxel.urls import is_remote, retried
 
-_HPARAMS_TAG = "_hparams_/session_start_info"
 _KINDS_BY_PLUGIN: dict[str, Kind] = {"scalars": "scalar", "histograms": "histogram", "text": "text"}
 _LAYOUT_PLUGINS = ("hparams", "custom_scalars")
 _CHECKSUM_BYTES = 4
@@ -99,7 +99,7 @@ class EventReader:
         """Leaves out the subfolders of the user's own writers, which may count other steps, and other runs."""
         sizes = _event_file_sizes(self._run)
         if {_folder_of(name) for name in sizes} - self._own_folders:
-            self._own_folders = set(_find_subfolders(self._run))
+            self._own_folders = {ROOT, *_find_subfolders(self._run)}
         return {name: sizes[name] for name in sorted(sizes) if _folder_of(name) in self._own_folders}
 
     def _read_file(
@@ -114,10 +114,12 @@ class EventReader:
         last_step, is_held = commit.phase_steps.get(folder, commit.step), False
         for event, end in _events_in(data, len(position.before)):
             for value in event.summary.value:
+                if _only_repeats(folder, value.tag):
+                    continue
                 if event.step > last_step:
                     self.ahead.add(f"{folder}/{value.tag}")
                     is_held = True
-                elif value.tag == _HPARAMS_TAG:
+                elif value.tag == HPARAMS_TAG:
                     if event.wall_time >= self._hparams.get(folder, (0, {}))[0]:
                         self._hparams[folder] = event.wall_time, _columns(value.metadata.plugin_data.content)
                 elif kind := self._kind_of(folder, value):
@@ -144,6 +146,11 @@ class EventReader:
         if plugin not in (*_KINDS_BY_PLUGIN, *_LAYOUT_PLUGINS):
             self.unsupported.add(f"{folder}/{value.tag}")
         return _KINDS_BY_PLUGIN.get(plugin)
+
+
+def _only_repeats(folder: str, tag: str) -> bool:
+    """The overview and the bands arrange other curves for TensorBoard."""
+    return tag != HPARAMS_TAG if folder == ROOT else tag.startswith(BAND_PREFIX)
 
 
 def _content(kind: Kind, value: Any) -> Any:
@@ -174,18 +181,11 @@ def _columns(content: bytes) -> dict[str, Setting]:
 
 
 def _events_in(data: bytes, offset: int) -> Iterator[tuple[Event, int]]:
-    """Yields each whole record's event and its end. A record is a length and a payload, each with a checksum."""
-    while _is_checked(data, offset, offset + 8):
-        start = offset + 8 + _CHECKSUM_BYTES
-        end = start + struct.unpack_from("<Q", data, offset)[0]
-        offset = end + _CHECKSUM_BYTES
-        if _is_checked(data, start, end):
-            yield Event.FromString(data[start:end]), offset
-
-
-def _is_checked(data: bytes, start: int, end: int) -> bool:
-    crc = google_crc32c.value(data[start:end])
-    return data[end : end + _CHECKSUM_BYTES] == struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    """Yields each whole record's event and its end."""
+    for record, event in records_in(io.BytesIO(data[offset:])):
+        offset += len(record)
+        if event is not None:
+            yield event, offset
 
 
 def _read_from(path: Any, offset: int) -> bytes:
@@ -200,9 +200,9 @@ def _event_file_sizes(run: Any) -> dict[str, int]:
     if is_remote(run):
         listing = retried(lambda: run.fs.find(run.path, detail=True))
         paths = {os.path.relpath(path, run.path): each["size"] for path, each in listing.items()}
-        return {name: size for name, size in paths.items() if f"/{PREFIX}" in name}
+        return {name: size for name, size in paths.items() if f"/{PREFIX}" in f"/{name}"}
     files = [Path(folder, name) for folder, _, names in os.walk(run) for name in names if name.startswith(PREFIX)]
-    return {file.relative_to(run).as_posix(): file.stat().st_size for file in files if file.parent != run}
+    return {file.relative_to(run).as_posix(): file.stat().st_size for file in files}
 
 
 def _find_subfolders(run: Path) -> list[str]:
