@@ -15,6 +15,11 @@ from tensorboard.backend.event_processing.event_accumulator import STORE_EVERYTH
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams import metadata
 
+# With this module TensorBoard does as it does for users, who have no TensorFlow. Importing that takes seconds.
+WITHOUT_TENSORFLOW = "tensorboard.compat.notf"
+SERVER = f"import sys; sys.modules[{WITHOUT_TENSORFLOW!r}] = sys; from tensorboard.main import run_main; run_main()"
+sys.modules[WITHOUT_TENSORFLOW] = sys
+
 
 def read(folder):
     return EventAccumulator(str(folder), STORE_EVERYTHING_SIZE_GUIDANCE).Reload()
@@ -77,7 +82,7 @@ def wait_for(probe, seconds=60):
 @contextlib.contextmanager
 def tensorboard(logdir, load_fast, *flags):
     """Starts a real server on loopback, and yields a function that asks it for JSON, and has its `address`."""
-    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={logdir}", "--host=127.0.0.1", "--port=0", *flags]
+    command = [sys.executable, "-c", SERVER, f"--logdir={logdir}", "--host=127.0.0.1", "--port=0", *flags]
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with tempfile.NamedTemporaryFile("w+") as log:
         server = subprocess.Popen([*command, f"--load_fast={str(load_fast).lower()}"], stdout=log, stderr=log)

@@ -71,7 +71,7 @@ def test_a_password_in_an_address_is_neither_written_nor_shown(traxel):  # noqa:
     result = traxel(*TRAIN, *(f"--config={each}" for each in bindings))
     said = " ".join((result.out + result.err).split())
     assert (result.status, "refuses <hidden>" in said, "hunter2" in said) == (0, True, False)
-    assert read_lines("run").settings["Careless.address"] == "http://<hidden>@127.0.0.1:1"
+    assert [name for name in read_lines("run").settings if "Careless" in name or "trackers" in name] == []
     assert [name for name, data in files_of("run").items() if b"hunter2" in data] == []
 
 

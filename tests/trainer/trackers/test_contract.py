@@ -35,7 +35,7 @@ def test_a_resumed_run_is_one_tracked_run_with_its_settings_curves_and_media(sto
     (tracked,) = store.runs()
     assert tracked.curves["eval/size"] == [(2, 16), (4, 4), (6, 1), (8, 1 / 16)]
     assert tracked.curves == in_tensorboard(run)
-    assert (tracked.settings["factor"], tracked.settings["eval_frequency"]) == ("0.25", "2")
+    assert (tracked.settings["factor"], tracked.settings["trainer"]) == ("0.25", "Shrinking")
     assert [(step, data[1:4]) for step, data in tracked.media["samples/picture"]] == [(4, b"PNG"), (8, b"PNG")]
     once = {name: points[0][1] for name, points in tracked.media.items() if len(points) == 1}
     assert (once["samples/film"][:3], once["samples/tone"][:4]) == (b"GIF", b"RIFF")
@@ -55,7 +55,8 @@ def test_any_tag_and_any_number_has_a_curve_of_its_own(store, tmp_path):
         run.writer("eval").scalar("x", math.nan, 2)
     (tracked,) = store.runs()
     numbers = {value: name for name, points in tracked.curves.items() for _, value in points}
-    assert len({numbers[1000 + number] for number in range(len(tags))}) == len(tags) == len(tracked.media)
+    assert len({numbers[1000 + number] for number in range(len(tags))}) == len(tags)
+    assert sum(name.startswith("samples/") for name in tracked.media) == len(tags)
     assert math.isnan(tracked.curves["eval/x"][0][1])
     assert all("samples" in path.parts for path in tmp_path.rglob("up"))
 

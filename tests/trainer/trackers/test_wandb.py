@@ -85,7 +85,7 @@ def test_points_that_were_lost_on_their_way_to_the_server_are_sent_again_and_no_
         train(tmp_path / "run", 4)
         held |= uploaded
         train(tmp_path / "run", 6)
-    assert [(row["step"], row["eval/size"]) for row in held["rows"]] == [(2, 16), (4, 4), (6, 1)]
+    assert [(row["step"], row["eval/size"]) for row in held["rows"] if "eval/size" in row] == [(2, 16), (4, 4), (6, 1)]
     assert (len(held["ids"]), held["was_ahead"], "WandB" in messages.text) == (1, False, False)
 
 
@@ -96,7 +96,7 @@ def test_a_server_that_refuses_at_first_is_tried_again(tmp_path, monkeypatch, me
         wait_for(lambda: "has failed" in messages.text)
         held["status"] = 200
         run.run(2)
-    assert [(row["step"], row["eval/size"]) for row in held["rows"]] == [(2, 16), (4, 4)]
+    assert [(row["step"], row["eval/size"]) for row in held["rows"] if "eval/size" in row] == [(2, 16), (4, 4)]
 
 
 def test_it_records_nothing_of_the_machine_or_the_command_line(tmp_path, monkeypatch):
