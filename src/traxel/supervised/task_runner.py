@@ -107,7 +107,7 @@ class TaskRunner:
                 batch = augmented(examples, jax.tree.map(lambda leaf: leaf.repeat(size, axis=0), batch), 0, 0)
             moment = derive_key(0, "shapes"), np.int32(0), Clock(np.float32(0))
             with model_check.wording_failures(examples):
-                traced = self._update.trace(self._own(shapes), batch_shapes(batch, size), *moment)  # type: ignore[attr-defined]
+                traced = self._update.trace(self._own(shapes), batch_shapes(batch, size), *moment)
         check_call_fits(what, traced, self._devices, "Lower the first, or raise the second.")
 
     def start(self, seed: int, position: int) -> None:

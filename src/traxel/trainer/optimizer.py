@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from traxel import capture
 from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.errors import UsageError, suggest, summarize
 from traxel.models.model import Tree
@@ -87,6 +88,9 @@ class Optimizer:
         """
         differentiate = differentiate or jax.value_and_grad(loss_fn, has_aux=True)
         (loss, aux), gradients = rewritten_for_cpu(differentiate, self._is_looped)(weights)
+        if capture.is_capturing():
+            trained = {name: each for name, each in leaves_by_name(gradients).items() if not self._is_frozen(name)}
+            capture.offer(capture.GRADIENTS, trained)
         gradients = self._where_frozen(optax.tree.zeros_like(gradients), gradients)
         norm = optax.tree.norm(gradients)
         if self._max_gradient_norm is not None:

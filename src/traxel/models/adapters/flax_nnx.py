@@ -6,7 +6,9 @@ from typing import Any
 import jax
 from jaxtyping import PRNGKeyArray
 
+from traxel import capture
 from traxel.models.adapters.modes import hold_in_evaluation_mode, mode_arguments
+from traxel.models.adapters.sown import offer_sown
 from traxel.models.model import Model, Tree
 
 _MODE_ATTRIBUTES = ("deterministic", "use_running_average")
@@ -31,6 +33,15 @@ def from_nnx(module: Any, held: Collection[str]) -> Model:
     def fill(template: Any, values: Tree) -> Any:
         return jax.tree.unflatten(jax.tree.structure(template), jax.tree.leaves(values))
 
+    def newly_sown(live: Any) -> dict[Any, Any]:
+        """A module that was called before it was given has sown already."""
+        n_earlier = {path: len(node.get_value()) for path, node in nnx.to_flat_state(sown)}
+        return {
+            path: node.get_value()[n_earlier[path] :] if path in n_earlier else node.get_value()
+            for path, node in nnx.to_flat_state(nnx.state(live, nnx.Not(nnx.Any(nnx.Param, nnx.RngState))))
+            if path not in state_paths or isinstance(node, nnx.Intermediate)
+        }
+
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
         live = nnx.merge(graph, fill(initial_weights, weights), streams, sown, fill(initial_state, state), copy=True)
         evaluating, frozen = [], []
@@ -49,6 +60,8 @@ def from_nnx(module: Any, held: Collection[str]) -> Model:
         outputs = live(inputs, **mode_arguments(live.__call__, train))
         if not train:
             return outputs, state
+        if capture.is_capturing():
+            offer_sown(newly_sown(live))
         return outputs, nnx.to_pure_dict(nnx.state(live, lambda path, node: path in state_paths))
 
     return Model(init, apply)

@@ -19,6 +19,7 @@ from traxel.rl.envs.host.wrappers import Statistics
 from traxel.rl.types import EpisodeTotals, Rollout
 from traxel.seeds import KeyData, derive_key
 from traxel.settings.checks import Flag, Natural, OptionalCount, OptionalPath, Settings
+from traxel.trainer.distributed.compiled import Compiled
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, under
 from traxel.trainer.schedules.scheduled import Clock
@@ -135,11 +136,11 @@ class Collector(abc.ABC):
 
         return run_epoch
 
-    def _compiler(self, function: Callable[..., Tree], **options: Any) -> Callable[[Learner], Callable[..., Tree]]:
+    def _compiler(self, function: Callable[..., Tree], **options: Any) -> Callable[[Learner], Compiled]:
         """How a round is best compiled depends on the learner's size, which shows only once there is one."""
 
         @functools.cache
-        def compiled(n_weights: int) -> Callable[..., Tree]:
+        def compiled(n_weights: int) -> Compiled:
             is_tiny = n_weights <= _MOST_TINY_WEIGHTS and math.prod(self.shape) <= _MOST_TINY_ROUND_STEPS
             choice = tiny_network_options() if is_tiny else small_network_options()
             return self.devices.jit(function, compiler_options=choice, **options)

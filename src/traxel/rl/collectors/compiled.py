@@ -37,6 +37,7 @@ from traxel.rl.spaces import Space
 from traxel.rl.tracking import tallies
 from traxel.rl.types import Actor, EpisodeTotals, Rollout, in_a_row, select_rows
 from traxel.seeds import KeyData, derive_key
+from traxel.trainer.distributed.compiled import Compiled
 from traxel.trainer.distributed.devices import Devices, as_key
 from traxel.trainer.named_arrays import NamedArrays, from_named, mismatches
 from traxel.trainer.schedules.scheduled import Clock
@@ -275,7 +276,7 @@ class FusedEpoch:
 
     collector: CompiledCollector
     function: Callable[..., Tree]
-    compiled_for: Callable[[Learner], Callable[..., Tree]]
+    compiled_for: Callable[[Learner], Compiled]
     n_rounds: int
     _offered: tuple[Tree, Tree] | None = None
 
@@ -303,7 +304,12 @@ class FusedEpoch:
     def __call__(self, learner: Learner, replay: Tree, epoch: int, clock: Clock) -> tuple[Learner, Tree, list[Tree]]:
         arguments = *self.arguments(learner, replay, epoch, clock)[:-1], self.collector.parameters
         offered, self._offered = self._offered, None
-        result = offered[1] if offered and _are_same(offered[0], arguments) else self.compiled_for(learner)(*arguments)
+        compiled = self.compiled_for(learner)
+        if offered and _are_same(offered[0], arguments):
+            compiled.capture(*arguments)
+            result = offered[1]
+        else:
+            result = compiled(*arguments)
         ((learner, replay), self.collector.play), reports = result
         return learner, replay, [reports]
 

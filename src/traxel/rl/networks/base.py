@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from traxel import capture
 from traxel.errors import UsageError
 from traxel.inference.network_specs import spec_of
 from traxel.models import MLP
@@ -358,9 +359,10 @@ class PolicyNetwork:
         for index, tower in enumerate(self.towers):
             if tower in weights:
                 tower_key = jax.random.key(0) if key is None else jax.random.fold_in(key, index)
-                outputs, new_state[tower] = self._body.apply(
-                    weights[tower], state[tower], inputs, tower_key, key is not None
-                )
+                with capture.under(tower):
+                    outputs, new_state[tower] = self._body.apply(
+                        weights[tower], state[tower], inputs, tower_key, key is not None
+                    )
                 features[tower] = flatten_features(outputs).astype(jnp.float32)
         return features, new_state
 

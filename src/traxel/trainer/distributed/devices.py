@@ -13,6 +13,7 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.seeds import KeyData
 from traxel.trainer.distributed import hosts
+from traxel.trainer.distributed.compiled import Capture, Compiled
 from traxel.trainer.state import Learner
 
 _AXIS = "batch"
@@ -23,6 +24,9 @@ class Devices:
 
     State is replicated, but for the fields that its class names in `split_fields`, which are split by rows. With
     `splits_learner`, so are a `Learner`'s weights and slots, on their longest axis. What does not divide stays whole.
+
+    Attributes:
+      capture: While it is on, it gets the gradients and sown values inside the functions that `jit` has compiled.
     """
 
     def __init__(self, n_devices: int | None = None, spans_hosts: bool = False, splits_learner: bool = False) -> None:
@@ -35,6 +39,7 @@ class Devices:
         self.splits_learner = splits_learner
         self.count: int = self._mesh.size
         self.first = available[0]
+        self.capture = Capture()
         self.replicated = NamedSharding(self._mesh, PartitionSpec())
         self._split = NamedSharding(self._mesh, PartitionSpec(_AXIS))
 
@@ -75,7 +80,7 @@ class Devices:
         limit = self.bytes_of_each
         return limit and limit * (self.count if self.splits_learner else 1)
 
-    def jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    def jit(self, function: Callable[..., Any], **options: Any) -> Compiled:
         """Compiles a function whose results lie as `place` would put them.
 
         They are never weakly typed either, so that state has the same signature whether it was
@@ -89,7 +94,7 @@ class Devices:
         with_firm_types.__name__ = getattr(function, "__name__", with_firm_types.__name__)
         if self.count == 1:
             options["out_shardings"] = self.replicated
-        return jax.jit(with_firm_types, **options)
+        return Compiled(with_firm_types, self.capture, **options)
 
     def _shardings(self, tree: Tree) -> Tree:
         def is_marked(node: Any) -> bool:
