@@ -67,7 +67,7 @@ class Evaluation:
         with examples.suspecting_batches():
             model_check.hold(examples, self.task.metrics.values(), shapes)
             with model_check.wording_failures(examples):
-                traced = self._measure.trace(_network_of(shapes), batch, derive_key(0, "shapes"))  # type: ignore[attr-defined]
+                traced = self._measure.trace(_network_of(shapes), batch, derive_key(0, "shapes"))
         what = f"Measuring {examples.name} with batch_size={self.task.batch_size:,}"
         check_call_fits(what, traced, self._devices, "Lower it: the result stays the same.")
         # Last, since it reads a whole stream to see that it ends.

@@ -89,6 +89,12 @@ class Loop(Trainer):
         """The same for what gradients do not train."""
         return self.learner.model_state
 
+    @property
+    def ending_task(self) -> str | None:
+        timetable, step, n_tasks = self._task_timetable, self.step, len(self._runners)
+        index, later = timetable.task_at(step, n_tasks), range(step + 1, step + 1 + -step % timetable.eval_frequency)
+        return None if any(timetable.task_at(each, n_tasks) == index for each in later) else self._runners[index].prefix
+
     def predict(self, inputs: Tree) -> Tree:
         """Returns the outputs for a batch, from the current weights and in evaluation mode."""
         self._run.require_usable()

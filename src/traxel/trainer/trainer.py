@@ -359,6 +359,11 @@ class Trainer(abc.ABC):
         return self._spec.stepping.is_in_mid_epoch
 
     @property
+    def ending_task(self) -> str | None:
+        """In a step hook: the prefix of the folders of the step's task, if the epoch has no later step of that task."""
+        return None if self.is_in_mid_epoch else ""
+
+    @property
     def phase_steps(self) -> dict[str, int]:
         """The counters of work that moves no step, such as `imagined`. Each has a folder of curves by its name."""
         return self._spec.source.phase_steps()

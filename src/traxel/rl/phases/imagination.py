@@ -130,6 +130,9 @@ class Imagination(Phase):
             ) from error
         return learner, self._points(report)
 
+    def beginning_epoch(self, n_real_epochs: int) -> int | None:
+        return self._epoch + 1 if self.step < self._settings.n_imagined_steps else None
+
     def after_epoch(self, step: int) -> Mapping[Metric, Any]:
         self._drop_imagined_rows(step)
         return {}

@@ -45,6 +45,14 @@ class Phase(abc.ABC):
     def run_part(self, learner: Learner, clock: Clock) -> tuple[Learner, Mapping[str, float]]:
         """Uses up the learner, and moves `step` on. Also returns points for its own curves, by tag."""
 
+    def beginning_epoch(self, n_real_epochs: int) -> int | None:
+        """Returns the number of the epoch, from 1, if the next part makes the phase's first updates in it."""
+        return None
+
+    def trained(self, learner: Learner) -> Learner:
+        """Returns the network that the latest part has trained."""
+        return learner
+
     def before_epoch(self, learner: Learner) -> Learner:
         """Returns the learner that plays."""
         return learner

@@ -82,8 +82,10 @@ class EpochStepping(Stepping):
         self.flush_metrics()  # A phase must not learn from play that was not finite.
         if not phase.pretraining:  # The others are a part of what the next epoch costs.
             self._timed_since = self._timed_since or working_seconds()
+        self._callbacks.call("on_part_begin", phase)
         self._trainer.learner, points = phase.run_part(self._trainer.learner, clock)
         self._reporting.summaries.log(phase.name, phase.step, points)
+        self._callbacks.call("on_part_end", phase)
 
     def _take_epoch(self, clock: Clock) -> None:
         trainer, callbacks, collector = self._trainer, self._callbacks, self._source.collector

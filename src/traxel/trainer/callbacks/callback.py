@@ -39,6 +39,12 @@ class TrainingStepCallback:
     def on_step_end(self, step: int) -> None:
         """Comes after the update, and before that step's evaluation and save."""
 
+    def on_part_begin(self, phase: Any) -> None:
+        """Comes before each part of a phase: work that takes no step, such as training a world model."""
+
+    def on_part_end(self, phase: Any) -> None:
+        """Comes before that part's save. The phase has a `name`, and a `step` that is its own counter."""
+
     def on_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
         """Gets what the trainer's `evaluate` returns."""
 

@@ -162,7 +162,7 @@ class Summaries:
         return self._writers[name]
 
     def _start_step_of(self, name: str) -> int:
-        return self._phase_start_steps.get(name, self._start_step)
+        return self._phase_start_steps.get(name.partition("/")[0], self._start_step)
 
     def _open(self, name: str) -> RunWriter:
         if self._folder is None:

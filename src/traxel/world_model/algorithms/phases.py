@@ -150,6 +150,12 @@ class ModelTraining(RecurringPhase):
             points[self._of_trainer.new_play_loss] = self._loss_on_new_play(self.model, self._store.replay)
         return points
 
+    def beginning_epoch(self, n_real_epochs: int) -> int | None:
+        return None if self._step_in_epoch else n_real_epochs + 1
+
+    def trained(self, learner: Learner) -> Learner:
+        return self.model
+
     def components(self) -> Mapping[str, Learner]:
         return {WORLD_MODEL: self.model}
 

@@ -102,6 +102,12 @@ class PolicyTraining(RecurringPhase):
     def after_epoch(self, step: int) -> Mapping[Metric, Any]:
         return {**super().after_epoch(step), N_SIMULATED_STEPS: self.step}
 
+    def beginning_epoch(self, n_real_epochs: int) -> int | None:
+        return None if self._step_in_epoch else n_real_epochs + 1
+
+    def trained(self, learner: Learner) -> Learner:
+        return self._draft or learner
+
     def components(self) -> Mapping[str, Learner]:
         return {_DRAFT: self._draft} if self._draft else {}
 
