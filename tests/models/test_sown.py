@@ -70,23 +70,22 @@ class InNNX(nnx.Module):
     def __call__(self, x):
         self.n_calls[...] += 1
         self.sow(nnx.Intermediate, "n_rows", len(x))
-        self.dense.sow(nnx.Intermediate, "ones", jnp.ones_like(x))
+        if len(x) > 3:
+            self.dense.sow(nnx.Intermediate, "ones", jnp.ones_like(x))
         return self.dense(x)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("was_called", [False, True])
-def test_what_an_nnx_module_sows_in_a_microbatch_is_logged(tmp_path, was_called):
+def test_what_an_nnx_module_sows_in_a_microbatch_is_logged(tmp_path):
     module = InNNX()
-    if was_called:
-        module(INPUTS[:3])
+    module(INPUTS[:3])  # What this has sown is not logged.
     with loop(tmp_path, module, n_microbatches=2, **every(1)) as trainer:
         trainer.run(2)
     curves, arrays = events.scalars(tmp_path / "layers"), histograms(tmp_path / "layers")
     assert [tag for tag in [*curves, *arrays] if tag.startswith("sown/")] == ["sown/n_rows", "sown/dense/ones"]
     assert curves["sown/n_rows"] == [(2, 4)]
     assert_summarizes(arrays["sown/dense/ones"][2], np.ones((4, 4)))
-    assert record_of(tmp_path)["model_state"] == {"n_calls": 4 + was_called}
+    assert record_of(tmp_path)["model_state"] == {"n_calls": 5}
 
 
 @pytest.mark.slow

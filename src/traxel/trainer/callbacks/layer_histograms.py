@@ -23,17 +23,17 @@ FOLDER = "layers"
 WEIGHTS = "weights"
 
 _DESCRIPTIONS = {
-    WEIGHTS: "A histogram of the weights {}.",
-    f"{WEIGHTS}_l2": "The norm of the weights {}.",
-    GRADIENTS: "A histogram of the gradient of {} in one update, before clipping.",
-    f"{GRADIENTS}_l2": "The norm of the gradient of {} in one update, before clipping.",
-    SOWN: "What the model sows as {} in one update: a curve for a number, and a histogram for an array.",
+    WEIGHTS: "A histogram of the weights{}.",
+    f"{WEIGHTS}_l2": "The norm of the weights{}.",
+    GRADIENTS: "A histogram of the gradient of the weights{} in one update, before clipping.",
+    f"{GRADIENTS}_l2": "The norm of the gradient of the weights{} in one update, before clipping.",
+    SOWN: "What the model sows as{} in one update: a curve for a number, and a histogram for an array.",
 }
 
 
 def layer_metric(kind: str, name: str) -> Metric:
     """Takes the first part of a tag, and the name of an array. Weights that are one bare array have none."""
-    description = _DESCRIPTIONS[kind].format(name or "of the model")
+    description = _DESCRIPTIONS[kind].format(f" {name}".rstrip())
     return Metric(f"{kind}/{name}".removesuffix("/"), description, FOLDER, "last")
 
 
