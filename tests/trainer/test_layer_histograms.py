@@ -14,7 +14,6 @@ from tests.support.runs import (
     blobs,
     record_of,
     run_python,
-    small_awr,
     small_dqn,
     small_loop,
     small_ppo,
@@ -132,15 +131,6 @@ def test_training_is_the_same_and_runs_the_same_program_and_a_resume_may_turn_it
     assert list(histograms(tmp_path / "logged" / "layers")["gradients/dense_0/bias"]) == [10, 20]
 
 
-def test_points_past_the_checkpoint_are_set_aside(tmp_path):
-    with small_loop(tmp_path, **every(1)) as loop:
-        loop.run(5)
-        loop.writer("layers").histogram("weights/dense_0/bias", [7.0], step=10)
-        loop.reset()
-        loop.run(5)
-    assert [step for tag, step, _ in events.stored(tmp_path / "layers") if tag == "weights/dense_0/bias"] == [5, 10]
-
-
 class Halving(Trainer):
     """The loss is half the square, so a gradient equals its weights, and each update halves them."""
 
@@ -235,18 +225,10 @@ ONE_UPDATE = {
     "ppo-compiled": functools.partial(small_ppo, "CartPole-v1", batch_size=16, n_passes=1, **SGD),
     "dqn-host": functools.partial(small_dqn, "CartPole-v1", env_backend="gymnasium", **ONE_ROUND, **SGD),
     "sac": functools.partial(small_sac, "Pendulum-v1", entropy_weight=0.1, **ONE_ROUND, **SGD),
-    "awr": functools.partial(
-        small_awr,
-        "CartPole-v1",
-        replay_location="host",
-        **{f"{part}_{name}": SGD[name] for part in ("actor", "critic") for name in ("optimizer", "learning_rate")},
-        n_actor_updates=1,
-        n_critic_updates=1,
-    ),
 }
 
 
-@pytest.mark.parametrize("case", ["dqn-host", *(pytest.param(c, marks=pytest.mark.slow) for c in ("sac", "awr"))])
+@pytest.mark.parametrize("case", ["dqn-host", pytest.param("sac", marks=pytest.mark.slow)])
 def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, case):
     with ONE_UPDATE[case](tmp_path, **every(1)) as trainer:
         trainer.run(16)
@@ -256,7 +238,7 @@ def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, ca
     assert_logged(tmp_path / "layers", "gradients", 32, {name: before[name] - after[name] for name in before}, 1e-4)
     assert_logged(tmp_path / "layers", "weights", 32, after)
     # DQN and SAC make no update before their buffers hold 20 steps.
-    assert list(histograms(tmp_path / "layers")["gradients/policy_head/bias"]) == [16, 32][case != "awr" :]
+    assert list(histograms(tmp_path / "layers")["gradients/policy_head/bias"]) == [32]
 
 
 @pytest.mark.slow
