@@ -7,7 +7,7 @@ import pytest
 from flax import linen, nnx
 
 from tests.support import events
-from tests.support.layers import assert_summarizes, every, histograms
+from tests.support.layers import assert_summarizes, histograms
 from tests.support.runs import assert_same_run, blobs, record_of, small_ppo
 from traxel import load_model, supervised
 from traxel.models.adapters import as_model
@@ -48,7 +48,7 @@ def test_what_a_linen_module_sows_is_logged_and_changes_nothing(tmp_path):
         plain.run(3)
         weights = to_named(plain.weights)
         plain.run(1)
-    with loop(tmp_path / "logged", InLinen(), **every(2)) as logged:
+    with loop(tmp_path / "logged", InLinen(), histograms_every_n=2) as logged:
         logged.run(4)
     folder, total = tmp_path / "logged" / "layers", INPUTS.sum()
     assert {tag: points for tag, points in events.scalars(folder).items() if tag.startswith("sown/")} == {
@@ -79,7 +79,7 @@ class InNNX(nnx.Module):
 def test_what_an_nnx_module_sows_in_a_microbatch_is_logged(tmp_path):
     module = InNNX()
     module(INPUTS[:3])  # What this has sown is not logged.
-    with loop(tmp_path, module, n_microbatches=2, **every(1)) as trainer:
+    with loop(tmp_path, module, n_microbatches=2, histograms_every_n=1) as trainer:
         trainer.run(2)
     curves, arrays = events.scalars(tmp_path / "layers"), histograms(tmp_path / "layers")
     assert [tag for tag in [*curves, *arrays] if tag.startswith("sown/")] == ["sown/n_rows", "sown/dense/ones"]
@@ -90,7 +90,7 @@ def test_what_an_nnx_module_sows_in_a_microbatch_is_logged(tmp_path):
 
 @pytest.mark.slow
 def test_each_tower_of_a_policy_logs_what_it_sows_in_an_update(tmp_path):
-    with small_ppo("CartPole-v1", tmp_path, model=InLinen(), **every(1)) as trainer:
+    with small_ppo("CartPole-v1", tmp_path, model=InLinen(), histograms_every_n=1) as trainer:
         trainer.run(16)
     for tower in ("torso", "value_torso"):
         # It acts on 2 observations at a time, scores 16, and learns from 8.

@@ -14,6 +14,7 @@ from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
 from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric
 from traxel.trainer import Metric
+from traxel.trainer.callbacks.layer_histograms import layer_metrics
 from traxel.trainer.tracking import stock_metrics as stock
 from traxel.trainer.tracking.overview import BAND_PREFIX
 from traxel.world_model.algorithms import learning, phases
@@ -28,6 +29,7 @@ OF_INFO = [
 ]
 SECTIONS = [
     ("Every trainer", "", [*stock.OF_TIMING, stock.control_factor("<setting>")]),
+    ("Layers", "With `histograms_every_n`.", layer_metrics("<name>")),
     ("Text", "", [stock.SETTINGS_TABLE, stock.MODEL_TABLE, stock.SETTINGS_CHANGES, stock.GIN_CONFIG]),
     (
         "Supervised",

@@ -1,18 +1,12 @@
-"""Turns on the histograms of layers, and reads them back."""
+"""Reads back the histograms of layers."""
 
 import operator
 
 import numpy as np
 
 from tests.support import events
-from traxel.trainer.callbacks.layer_histograms import LayerHistograms
 
 _STATISTICS = operator.attrgetter("min", "max", "num", "sum", "sum_squares")
-
-
-def every(n_epochs):
-    """A trainer's keywords."""
-    return {"callbacks": [LayerHistograms(n_epochs)]}
 
 
 def histograms(folder):

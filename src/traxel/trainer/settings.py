@@ -83,6 +83,7 @@ class RunSettings(checks.Settings):
       random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
       n_devices: How many local devices to use; all of them by default.
       should_write_summaries: If false, no event file is written. The history is kept all the same.
+      histograms_every_n: A period in epochs, at which each layer's weights and gradients get histograms and norms.
       init_checkpoint: A run or checkpoint whose weights a new run starts from, at step 0.
       init_prefixes: Limits the copied weights to these name prefixes; a dict renames them too.
       resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
@@ -104,11 +105,16 @@ class RunSettings(checks.Settings):
     monitor: Monitor | None = None
     allow_new_data: Flag = False
     trackers: Annotated[tuple[Tracker, ...], check_trackers] = ()
+    histograms_every_n: OptionalCount = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.init_prefixes and not self.init_checkpoint:
             raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
+        if self.histograms_every_n and not self.should_write_summaries:
+            raise UsageError(
+                "histograms_every_n would be ignored, since should_write_summaries is False. Leave it out."
+            )
         if self.trackers and not self.should_write_summaries:
             raise UsageError("trackers are fed from the event files, so they need should_write_summaries=True.")
         if self.trackers and not self.saving.should_save_checkpoints:

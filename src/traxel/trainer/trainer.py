@@ -23,6 +23,7 @@ from traxel.settings.constructors import record_arguments
 from traxel.settings.describe import describe
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback_list import CallbackList
+from traxel.trainer.callbacks.layer_histograms import LayerHistograms
 from traxel.trainer.callbacks.monitor import Monitor, MonitorCallback
 from traxel.trainer.callbacks.states import SavedStates
 from traxel.trainer.checkpoint_handler import CheckpointHandler
@@ -119,6 +120,7 @@ class Trainer(abc.ABC):
         self._is_closed = self._defers_saves = False
         try:
             self._spec = spec = self._build_spec()
+            self._callbacks.add([LayerHistograms(run.histograms_every_n)] if run.histograms_every_n else [])
             self._callbacks.add_users(run.callbacks)
             defaults = self._callbacks.add_defaults(spec.default_callbacks)
             self._callbacks.add([*spec.callbacks, MonitorCallback(self._monitor)])

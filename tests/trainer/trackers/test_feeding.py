@@ -266,9 +266,10 @@ def test_a_run_at_a_url_is_tracked_and_so_is_its_copy(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_phases_curves_go_by_its_own_counter(tmp_path):
     tracker = Recorder()
-    with small_simple(output_dir=tmp_path, trackers=[tracker, trainer.JSONLines()]) as simple:
+    with small_simple(output_dir=tmp_path, trackers=[tracker, trainer.JSONLines()], histograms_every_n=1) as simple:
         simple.run(32)
     assert read_lines(tmp_path).curves == in_tensorboard(tmp_path)
     (run,) = tracker.runs.values()

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import math
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,6 +40,7 @@ from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.named_arrays import NamedArrays, from_named, to_named, under
 from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.timing import working_seconds
 
 _NOISE_STEPS = 256  # Noise is drawn for at least this many steps at once.
 # Chance leaves an environment a few dozen steps ahead. Only one whose episodes are always longer gets this far.
@@ -132,7 +132,7 @@ class HostCollector(Collector):
     def collect(self, learner: Learner, epoch: int, round_index: int, clock: Clock) -> tuple[Rollout, EpisodeTotals]:
         if not round_index:
             self._actor.start_collecting(self.seed, epoch, clock)
-        network, now = (learner.weights, learner.model_state), time.perf_counter()
+        network, now = (learner.weights, learner.model_state), working_seconds()
         if not self._is_async:
             self._actor.take_weights(*network)
         elif not round_index:
@@ -201,7 +201,7 @@ class HostCollector(Collector):
         )
 
     def _time(self, tag: str, start_time: float) -> float:
-        now = time.perf_counter()
+        now = working_seconds()
         self._timings[tag] += now - start_time
         return now
 

@@ -8,10 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.capture import GRADIENTS, SOWN, Key
-from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
 from traxel.models.model import Tree
-from traxel.settings import checks
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import without_keys
@@ -42,7 +40,7 @@ def layer_metrics(name: str) -> list[Metric]:
 
 
 class LayerHistograms(TrainingStepCallback):
-    """Writes them to the folder `layers` in every n-th epoch. Each of several tasks, and each phase, has its own.
+    """What `histograms_every_n` stands for. Each of several tasks, and each phase, has a folder `layers` of its own.
 
     The weights are those after a step. The gradients and sown values are those of each optimizer's first update in it.
     That step is a task's last in the epoch, a whole epoch in RL, and a phase's first part.
@@ -50,15 +48,9 @@ class LayerHistograms(TrainingStepCallback):
 
     def __init__(self, every_n: int) -> None:
         super().__init__()
-        self._every_n = checks.check_count("histograms_every_n", every_n)
+        self._every_n = every_n
         self._prefix: str | None = None  # That of the folder, during a step that is logged.
         self._warnings: set[str] = set()
-
-    def on_ready(self) -> None:
-        if not self.loop.settings["should_write_summaries"]:
-            raise UsageError(
-                "histograms_every_n would be ignored, since should_write_summaries is False. Leave it out."
-            )
 
     def on_run_begin(self, final_step: int) -> None:
         if self.loop.output_dir is None:
@@ -86,9 +78,6 @@ class LayerHistograms(TrainingStepCallback):
         self._prefix = None
         self.loop.devices.capture.stop()
 
-    def settings(self) -> Any:
-        return {"LayerHistograms": self._every_n}
-
     def _is_due(self, epoch: int) -> bool:
         return epoch % self._every_n == 0 and self.loop.output_dir is not None
 
@@ -103,7 +92,8 @@ class LayerHistograms(TrainingStepCallback):
         if must_learn and not (capture.obstacles or any(key.kind == GRADIENTS for key in capture.offered)):
             self._warn(
                 "histograms_every_n finds no gradients, and logs the weights alone. It sees those that pass through "
-                "Traxel's Optimizer, in a function that the trainer's devices.jit has compiled."
+                "Traxel's Optimizer, in a function that the trainer's devices.jit has compiled. "
+                "Write any others with the histograms of the trainer's writer."
             )
         offered: dict[tuple[str, str], Any] = {}
         for key, arrays in capture.arrays.items():

@@ -34,6 +34,13 @@ class Commit(NamedTuple):
     phase_steps: Mapping[str, int]
     is_finished: bool
 
+    def phase_of(self, folder: str) -> str | None:
+        top = folder.partition("/")[0]
+        return top if top in self.phase_steps else None
+
+    def step_of(self, folder: str) -> int:
+        return self.phase_steps[phase] if (phase := self.phase_of(folder)) else self.step
+
 
 class Curve(NamedTuple):
     folder: str
@@ -111,7 +118,7 @@ class EventReader:
         data = _read_from(self._run / name, start)
         if not data.startswith(position.before):
             position, start, data = Position(), 0, _read_from(self._run / name, 0)
-        last_step, is_held = commit.phase_steps.get(folder, commit.step), False
+        last_step, is_held = commit.step_of(folder), False
         for event, end in _events_in(data, len(position.before)):
             for value in event.summary.value:
                 if _only_repeats(folder, value.tag):

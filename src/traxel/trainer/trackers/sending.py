@@ -123,7 +123,7 @@ class Sender:
     def _send_batch(self, batch: Sequence[Logged], commit: Commit) -> None:
         points = []
         for step, wall_time, curve, value in batch:
-            phase = curve.folder if curve.folder in commit.phase_steps else None
+            phase = commit.phase_of(curve.folder)
             points.append(Point(self._progress.names[curve], curve.kind, step, value, wall_time, phase))
             self._sent_times[curve] = max(wall_time, self._sent_times.get(curve, self._start_time))
         self._call(lambda: self._tracker.log(tuple(points)))

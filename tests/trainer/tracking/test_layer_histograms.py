@@ -8,7 +8,7 @@ import pytest
 from jax.experimental import io_callback
 
 from tests.support import events
-from tests.support.layers import assert_logged, every, histograms
+from tests.support.layers import assert_logged, histograms
 from tests.support.runs import (
     assert_same_run,
     blobs,
@@ -56,7 +56,7 @@ def one_batch_loop(folder, task, **settings):
 
 
 def check_last_update(folder, task, tolerance=1e-5, **settings):
-    with one_batch_loop(folder, task, **every(2), **settings) as loop:
+    with one_batch_loop(folder, task, histograms_every_n=2, **settings) as loop:
         loop.run(5)
         expected = gradients_by_hand(to_named(loop.weights))
         loop.run(1)
@@ -92,7 +92,7 @@ def test_weights_that_are_split_over_four_devices_are_logged_whole(tmp_path):
 def test_each_task_has_the_gradient_of_its_last_turn_also_after_a_resume_in_mid_epoch(tmp_path):
     data = [DATA, (DATA[0], 2 - DATA[1])]
     tasks = [supervised.TrainTask(each, batch_size=8, learning_rate=0.1) for each in data]
-    settings = {"random_seed": 0, "eval_frequency": 4, **every(1)}
+    settings = {"random_seed": 0, "eval_frequency": 4, "histograms_every_n": 1}
     with supervised.Loop(models.MLP((4, 3), "tanh"), tasks, output_dir=tmp_path, **settings) as loop:
         before = {}
         for step in range(1, 5):
@@ -121,7 +121,7 @@ def test_training_is_the_same_and_runs_the_same_program_and_a_resume_may_turn_it
     with small_loop(tmp_path / "logged") as loop:
         loop.run(5)
     compilations.clear()
-    with small_loop(tmp_path / "logged", **every(2)) as loop:
+    with small_loop(tmp_path / "logged", histograms_every_n=2) as loop:
         loop.run(4)
         assert updates() == ["jit(_update_with_key_data)"]
         loop.run(11)
@@ -163,7 +163,7 @@ THREE_UPDATES = {
 
 @pytest.mark.parametrize("how", THREE_UPDATES)
 def test_of_many_updates_in_a_step_the_first_is_logged(tmp_path, how):
-    with Halving(tmp_path, {"w": [8, 16]}, THREE_UPDATES[how], **every(2)) as trainer:
+    with Halving(tmp_path, {"w": [8, 16]}, THREE_UPDATES[how], histograms_every_n=2) as trainer:
         trainer.run(4)
     for step, before in [(2, np.array([1, 2])), (4, np.array([1, 2]) / 64)]:
         assert_logged(tmp_path / "layers", "gradients", step, {"w": before})
@@ -177,7 +177,7 @@ def test_the_gradient_of_a_part_gets_its_whole_name_unless_two_parts_are_alike(t
         critics = {name: halve(part, clock) for name, part in weights["critics"].items()}
         return {"actor": halve(weights["actor"], clock), "critics": critics}
 
-    with Halving(tmp_path, weights, update, **every(1)) as trainer:
+    with Halving(tmp_path, weights, update, histograms_every_n=1) as trainer:
         trainer.run(2)
     assert_logged(tmp_path / "layers", "gradients", 1, {"actor/w": [1, 2]})
     assert messages.text.count("could be those of critics/first or critics/second") == 1
@@ -188,7 +188,7 @@ def test_the_gradient_of_a_part_gets_its_whole_name_unless_two_parts_are_alike(t
     [(halve, jax.jit, "finds no gradients"), (jax.vmap(halve, (0, None)), None, "jax.vmap")],
 )
 def test_gradients_that_cannot_be_seen_are_reported_once(tmp_path, messages, update, jit, reason):
-    with Halving(tmp_path, [6, 8], update, jit, **every(1)) as trainer:
+    with Halving(tmp_path, [6, 8], update, jit, histograms_every_n=1) as trainer:
         trainer.run(2)
     assert events.scalars(tmp_path / "layers") == {"weights_l2": [(1, 5), (2, 2.5)]}
     (warning,) = [record.message for record in messages.records if "histograms_every_n" in record.message]
@@ -202,7 +202,7 @@ def test_an_update_with_an_effect_on_the_host_is_not_run_twice(tmp_path, message
         io_callback(lambda: calls.append(1), None)
         return halve(weights, clock)
 
-    with Halving(tmp_path, [1], update, **every(1)) as trainer:
+    with Halving(tmp_path, [1], update, histograms_every_n=1) as trainer:
         trainer.run(2)
     jax.effects_barrier()
     assert (len(calls), messages.text.count("io_callback")) == (2, 1)
@@ -210,11 +210,11 @@ def test_an_update_with_an_effect_on_the_host_is_not_run_twice(tmp_path, message
 
 def test_what_would_be_ignored_is_refused_or_reported(tmp_path, messages):
     with pytest.raises(UsageError, match="should_write_summaries is False"):
-        Halving(tmp_path / "run", [1], halve, should_write_summaries=False, **every(1))
+        Halving(tmp_path / "run", [1], halve, should_write_summaries=False, histograms_every_n=1)
     with pytest.raises(UsageError, match="histograms_every_n"):
-        Halving(tmp_path / "run", [1], halve, **every(0))
+        Halving(tmp_path / "run", [1], halve, histograms_every_n=0)
     assert not (tmp_path / "run").exists()
-    with Halving(None, [1], halve, **every(1)) as trainer:
+    with Halving(None, [1], halve, histograms_every_n=1) as trainer:
         trainer.run(1)
     assert "nowhere to write" in messages.text
 
@@ -230,7 +230,7 @@ ONE_UPDATE = {
 
 @pytest.mark.parametrize("case", ["dqn-host", pytest.param("sac", marks=pytest.mark.slow)])
 def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, case):
-    with ONE_UPDATE[case](tmp_path, **every(1)) as trainer:
+    with ONE_UPDATE[case](tmp_path, histograms_every_n=1) as trainer:
         trainer.run(16)
         before = to_named(trainer.learner.weights)
         trainer.run(16)
@@ -244,7 +244,7 @@ def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, ca
 @pytest.mark.slow
 def test_each_run_of_a_vmapped_group_has_its_own_gradients(tmp_path, compilations):
     def make(output_dir, random_seed):
-        return ONE_UPDATE["ppo-compiled"](output_dir, random_seed=random_seed, **every(2))
+        return ONE_UPDATE["ppo-compiled"](output_dir, random_seed=random_seed, histograms_every_n=2)
 
     train = functools.partial(train_group, make, tmp_path, n_seeds=2, random_seed=0)
     (runs,) = train(16).values()
@@ -258,7 +258,7 @@ def test_each_run_of_a_vmapped_group_has_its_own_gradients(tmp_path, compilation
 
 @pytest.mark.slow
 def test_a_fused_epoch_with_priorities_ends_as_without(tmp_path):
-    for name, settings in [("plain", {}), ("logged", every(1))]:
+    for name, settings in [("plain", {}), ("logged", {"histograms_every_n": 1})]:
         with small_dqn("CartPole-v1", tmp_path / name, priority_exponent=0.6, **settings) as trainer:
             trainer.run(64)
     assert_same_run(tmp_path / "logged", tmp_path / "plain")
@@ -268,7 +268,7 @@ def test_a_fused_epoch_with_priorities_ends_as_without(tmp_path):
 @pytest.mark.slow
 def test_each_phase_logs_its_own_network_by_its_own_counter(tmp_path, messages):
     sizes = {"n_world_model_updates": 1, "n_simulated_epochs": 2}
-    with small_simple("CartPole-v1", tmp_path, env_backend="gymnasium", **sizes, **every(2)) as trainer:
+    with small_simple("CartPole-v1", tmp_path, env_backend="gymnasium", **sizes, histograms_every_n=2) as trainer:
         trainer.run_until(n_epochs=2)
         model = to_named(trainer._training.model.weights)
         n_simulated = trainer.phase_steps["simulated"] // 2
