@@ -42,10 +42,11 @@ def test_a_run_repeats_and_resumes_from_its_own_config(traxel):
     assert re.search(r"^step 1,024/1,024 .* steps/s .* left  return \d", first.out, re.MULTILINE)
     assert "tensorboard --logdir 'my runs/a'" in first.out
     run = Path("my runs/a")
-    assert sorted(path.name for path in run.iterdir()) == [
+    assert sorted(path.name.partition(".out.")[0] for path in run.iterdir()) == [
         "checkpoints",
         "config.gin",
         "eval",
+        "events",
         "model.pkl",
         "rl",
         "snapshots",

@@ -1,10 +1,10 @@
 """Trains shipped configs, and takes the manual's pictures of TensorBoard: `python -m tests.support.screenshots`."""
 
+import contextlib
 import io
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from PIL import Image
 
@@ -16,25 +16,27 @@ RUNS = {
     "runs/digits": ["train", "--config_file=mlp_digits"],
     "sweep": ["train-rl", "--config_file=ppo_pendulum", "--n_seeds=4", "--sweep=PPO.learning_rate=[1e-4, 1e-3]"],
 }
-# The folder and the tab of each, and the part of the screen that is kept: not the foot, which has the path.
+# The folder and the tab of each, the size of the part that is kept, and a pattern of the runs to tick.
 PICTURES = {
-    "tensorboard.png": ("runs", "timeseries", (1440, 850)),
-    "custom_scalars.png": ("runs", "custom_scalars", (1440, 850)),
-    "group.png": ("sweep", "custom_scalars", (1440, 500)),
-    "hparams.png": ("sweep", "hparams", (1900, 480)),
+    "tensorboard.png": ("runs", "timeseries", 1440, 850, None),
+    "custom_scalars.png": ("runs", "custom_scalars", 1500, 810, None),
+    "group.png": ("sweep", "custom_scalars", 1500, 440, "^[^/]*$"),
+    "hparams.png": ("sweep", "hparams", 1900, 480, None),
 }
 MILLISECONDS_TO_DRAW = 8000
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
+    # TensorBoard shows its folder's path as it was given.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, (command, *flags) in RUNS.items():
             seed = f"--config={command.replace('-', '_')}.random_seed=0"
-            traxel = [sys.executable, "-m", "traxel", command, *flags, seed, f"--output_dir={name}"]
-            subprocess.run(traxel, cwd=scratch, check=True)
-        for file, (folder, tab, (width, height)) in PICTURES.items():
-            with browser.tabs_of(Path(scratch, folder)) as open_tab:
+            subprocess.run([sys.executable, "-m", "traxel", command, *flags, seed, f"--output_dir={name}"], check=True)
+        for file, (folder, tab, width, height, runs) in PICTURES.items():
+            with browser.tabs_of(folder) as open_tab:
                 page = open_tab(tab, width)
+                if runs:
+                    page.locator("tf-runs-selector input").first.fill(runs)
                 page.wait_for_timeout(MILLISECONDS_TO_DRAW)
                 png = page.screenshot(clip={"x": 0, "y": 0, "width": width, "height": height})
             Image.open(io.BytesIO(png)).convert("RGB").quantize().save(REPOSITORY / "docs" / file, optimize=True)

@@ -79,14 +79,14 @@ def test_no_folder_means_no_files(make, tmp_path, monkeypatch):
     ("should_save", "should_write", "names"),
     [
         (True, False, ["checkpoints", "model.pkl", "snapshots"]),
-        (False, True, ["eval", "timing", "train"]),
+        (False, True, ["eval", "events", "timing", "train"]),
         (False, False, []),
     ],
 )
 def test_checkpoints_and_summaries_can_each_be_turned_off(tmp_path, should_save, should_write, names):
     with small_loop(tmp_path, should_save_checkpoints=should_save, should_write_summaries=should_write) as loop:
         loop.run(10)
-    assert sorted(path.name for path in tmp_path.iterdir()) == names
+    assert sorted(path.name.partition(".out.")[0] for path in tmp_path.iterdir()) == names
     assert len(loop.history.get("eval", "metrics/accuracy")) == 2
 
 
