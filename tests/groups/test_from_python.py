@@ -7,6 +7,7 @@ import pytest
 from tests.support import events
 from tests.support.runs import assert_same_run, files_of, record_of, small_loop, small_ppo
 from traxel import RunError, UsageError, load_policy, plot_runs, train_group
+from traxel.jaxboard import SummaryWriter
 
 PPO = functools.partial(small_ppo, optimizer=optax.sgd, n_passes=1)
 
@@ -114,6 +115,13 @@ def test_a_group_shows_its_mean_and_interval_as_one_curve(tmp_path):
     assert all(events.descriptions(tmp_path).values())
     train_group(small_loop, tmp_path, 10, n_seeds=3)
     assert files_of(tmp_path) == before
+    with SummaryWriter(tmp_path) as writer:
+        writer.scalar("baseline", 1, step=7)
+    for root_events in runs[0].glob("*tfevents*"):  # As if an earlier release had trained it.
+        root_events.unlink()
+    train_group(small_loop, tmp_path, 10, n_seeds=3)
+    assert events.scalars(tmp_path) == shown | {"baseline": [(7, 1)]}
     train_group(small_loop, tmp_path, 15, n_seeds=3)
+    assert events.scalars(tmp_path)["baseline"] == [(7, 1)]
     assert [step for _, step, _ in events.stored(tmp_path) if step].count(10) == len(shown)
     assert [step for step, _ in events.scalars(tmp_path)["Overview/loss/eval/over_seeds"]] == [5, 10, 15]

@@ -1,6 +1,5 @@
 import operator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,11 +8,8 @@ from flax import linen, nnx
 from tests.support import events
 from tests.support.layers import assert_summarizes, histograms
 from tests.support.runs import assert_same_run, blobs, record_of, small_ppo
-from traxel import load_model, supervised
-from traxel.models.adapters import as_model
-from traxel.models.world.own.network import OwnNetwork
+from traxel import supervised
 from traxel.trainer.named_arrays import to_named
-from traxel.trainer.starting.restoring import upgraded
 
 INPUTS, LABELS = blobs(8)  # One batch, whatever its order.
 SUM = {"reduce_fn": operator.add, "init_fn": lambda: 0.0}
@@ -37,7 +33,7 @@ class InLinen(linen.Module):
     def __call__(self, x, train):
         for factor in (1, 2):
             self.sow("losses", "size", factor * x.sum())
-            self.sow("metrics", "total", x.sum(), **SUM)
+            self.sow("intermediates", "total", x.sum(), **SUM)
         if train:
             self.sow("notes", "batch", {"n": len(x), "text": "no number", "key": self.make_rng("dropout")})
         return linen.remat(Block)(name="block")(x)
@@ -54,7 +50,7 @@ def test_what_a_linen_module_sows_is_logged_and_changes_nothing(tmp_path):
     assert {tag: points for tag, points in events.scalars(folder).items() if tag.startswith("sown/")} == {
         "sown/losses/size/0": [(4, pytest.approx(total))],
         "sown/losses/size/1": [(4, pytest.approx(2 * total))],
-        "sown/metrics/total": [(4, pytest.approx(2 * total))],
+        "sown/intermediates/total": [(4, pytest.approx(2 * total))],
         "sown/notes/batch/n": [(4, 8)],
     }
     outputs = INPUTS @ weights["block/Dense_0/kernel"] + weights["block/Dense_0/bias"]
@@ -100,38 +96,13 @@ def test_each_tower_of_a_policy_logs_what_it_sows_in_an_update(tmp_path):
 
 
 class Counting(linen.Module):
-    """If it `reads` its count, that is state, as all that was sown with a `reduce_fn` used to be."""
-
-    reads: bool
-
     @linen.compact
     def __call__(self, x):
         self.sow("metrics", "n_calls", jnp.float32(1), **SUM)
-        if self.reads:
-            self.get_variable("metrics", "n_calls")
-        return linen.Dense(3)(x) + 0 * self.variables["metrics"]["n_calls"]
+        return linen.Dense(3)(x) + self.variables["metrics"]["n_calls"]
 
 
-def test_a_checkpoint_that_holds_sown_values_as_state_still_loads_and_resumes(tmp_path):
-    with loop(tmp_path, Counting(reads=True)) as earlier:
-        earlier.run(2)
-        outputs = earlier.predict(INPUTS)
-    assert record_of(tmp_path)["model_state"] == {"metrics/n_calls": 3}
-    np.testing.assert_allclose(load_model(tmp_path, model=Counting(reads=False))(INPUTS), outputs, atol=1e-6)
-    with loop(tmp_path, Counting(reads=False)) as later:
-        later.run(2)
-    assert (record_of(tmp_path)["step"], record_of(tmp_path)["model_state"]) == (4, {})
-
-
-def test_the_same_holds_inside_a_world_model():
-    class Owner(linen.Module):
-        reads: bool
-
-        @linen.compact
-        def __call__(self, x, train):
-            return OwnNetwork(Counting(self.reads)).call_in(self, x, train)
-
-    key, model = jax.random.key(0), as_model(Owner(reads=False))
-    stored = to_named(as_model(Owner(reads=True)).init(key, INPUTS)[1])
-    _, state = model.apply(*model.init(key, INPUTS), INPUTS, key, True)
-    assert (list(stored), upgraded(state, stored), to_named(state)) == (["state/network/metrics/n_calls"], {}, {})
+def test_a_running_sum_that_a_module_sows_and_reads_stays_state(tmp_path):
+    with loop(tmp_path, Counting(), histograms_every_n=1) as trainer:
+        trainer.run(2)
+    assert record_of(tmp_path)["model_state"] == {"metrics/n_calls": 3}  # `init` has called it too.

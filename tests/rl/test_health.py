@@ -69,6 +69,15 @@ def test_q_is_held_to_what_the_rewards_allow(messages, rewards, gamma, q, is_div
     assert found == [("q_mean", 10)] * is_diverging
 
 
+def test_what_has_gone_wrong_before_a_resume_and_was_not_said_is_said_at_once(messages):
+    history = History()
+    for step in range(1, 21):
+        history.append("train", "train/q_mean", step, 1e6)
+    health = Health([q_check(Q_MEAN, 0.99, "")], Summaries(None, history, 21), lambda: (0, 1), False)
+    health.note_epoch(21, {"train": {"train/q_mean": 1e6}})
+    assert "at step 21." in messages.text
+
+
 @pytest.mark.parametrize(
     ("make", "settings", "name"),
     [

@@ -30,7 +30,7 @@ OF_INFO = [
 SECTIONS = [
     ("Every trainer", "", [*stock.OF_TIMING, stock.control_factor("<setting>")]),
     ("Layers", "With `histograms_every_n`.", layer_metrics("<name>")),
-    ("Text", "", [stock.SETTINGS_TABLE, stock.MODEL_TABLE, stock.SETTINGS_CHANGES, stock.GIN_CONFIG]),
+    ("Text", "", stock.OF_A_START),
     (
         "Supervised",
         "With several tasks, each has its own `train`, `eval` and `train_sample`.",

@@ -15,7 +15,8 @@ from traxel import imports
 from traxel._xla.vmapping import Trace
 from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
-from traxel.results.group_overview import write_group_overview
+from traxel.results.curves import Points
+from traxel.results.group_overview import overview_of, write_group_overview
 from traxel.results.groups import Group, has_begun
 from traxel.rl.vmapped_runs import trace_epoch, train_vmapped
 from traxel.secrets import hidden_names, redact
@@ -94,6 +95,7 @@ class GroupTraining(abc.ABC):
         self._owners: dict[tuple[str, Path], str] = {}
         self._has_begun = False
         self._failures: dict[str, TraxelError] = {}
+        self._overviews: dict[str, dict[str, Points]] = {}
 
     def run(self) -> None:
         """Raises, once the others have ended, if any run could not go on."""
@@ -106,8 +108,9 @@ class GroupTraining(abc.ABC):
             families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
         for names in families.values():
             self._train_family(names)
-            for name in names if hosts.is_chief() else ():
-                write_group_overview(self._folder / name, [self._folder / run for run in self.group.members[name]])
+            for name in names:
+                ended = [self._overviews.pop(run) for run in self.group.members[name] if run in self._overviews]
+                write_group_overview(self._folder / name, ended)
         self._on_all_ended()
         if self._failures:
             listed = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())
@@ -205,7 +208,7 @@ class GroupTraining(abc.ABC):
         try:
             with member:
                 member.trainer.run_until(member.budget.steps, member.budget.n_epochs)
-            self._on_ended(name, member.trainer)
+            self._note_ended(name, member.trainer)
         except RunError as error:
             if isinstance(error, SaveError) or (hosts.count() > 1 and not isinstance(error, NonFiniteError)):
                 raise
@@ -226,7 +229,12 @@ class GroupTraining(abc.ABC):
             members[first].end_progress()
         for name, member in members.items():
             if name not in self._failures:
-                self._on_ended(name, member.trainer)
+                self._note_ended(name, member.trainer)
+
+    def _note_ended(self, name: str, trainer: Trainer) -> None:
+        if trainer.settings["should_write_summaries"] and hosts.is_chief():
+            self._overviews[name] = overview_of(trainer)
+        self._on_ended(name, trainer)
 
     def _give_up(self, name: str, error: TraxelError) -> None:
         self._failures[name] = error

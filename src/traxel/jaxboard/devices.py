@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from traxel import capture
+
 HostArray = npt.NDArray[Any]
 
 
@@ -48,6 +50,8 @@ def call_back(receive: Callable[..., None], arrays: Sequence[Any], step: Any, ev
 
     Under `vmap` it is called for each `index` along the mapped axes. Otherwise the index is empty.
     """
+    if capture.is_capturing():  # That is a second run of the program, which has its own callback.
+        return
 
     def on_host(groups: list[list[int]], steps: Any, stacks: list[Any]) -> None:
         steps, stacks = np.array(steps), [np.array(stack) for stack in stacks]

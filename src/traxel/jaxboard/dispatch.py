@@ -51,12 +51,14 @@ class Dispatcher:
 
     Attributes:
       step: The last one given.
+      hand_on: If set, it takes what a compiled function logs once this is closed.
     """
 
     def __init__(self, is_enabled: bool) -> None:
         self.step: int | LaterStep = 0
         self.backlog = backlog.Backlog()
         self.is_closed = False
+        self.hand_on: Callable[[Mapping[str, Any], int], None] | None = None
         self._is_enabled = is_enabled
         self._has_staged = False
 
@@ -154,15 +156,18 @@ class Dispatcher:
             with self.backlog.keeping_errors(pending.tags()):
                 with naming(pending.tags()[0]):
                     number = check_step("The step", step) if constant is None else constant
-                if number % every or not self._is_enabled:
+                hand_on = self.hand_on if self.is_closed else None
+                if number % every or not (self._is_enabled or hand_on):
                     return
-                if self.is_closed:
+                if self.is_closed and not hand_on:
                     _warn_of_closed_writer(pending.tags()[0])
                     return
                 suffix = "".join(f"/{each}" for each in index)
                 summaries = {tag + suffix: summary for tag, summary in pending.encode(arrays).items()}
-                # The backlog may be waiting for this very program.
-                self._store(call, summaries, number, may_wait=False)
+                if hand_on:
+                    hand_on(summaries, number)
+                else:  # The backlog may be waiting for this very program.
+                    self._store(call, summaries, number, may_wait=False)
 
         self._has_staged = True
         if pending.tags():

@@ -37,11 +37,17 @@ def _columns(name: str, value: Any, depth: int) -> Iterator[tuple[str, Cell]]:
         return
     yield name, _cell(value, plain)
     if plain != HIDDEN:
-        arguments = _parts(value) if isinstance(value, functools.partial) or dataclasses.is_dataclass(value) else {}
-        for key, argument in itertools.islice(arguments.items(), _MAX_PARTS):
+        for key, argument in itertools.islice(_named_arguments(value).items(), _MAX_PARTS):
             yield f"{name}.{key}", _cell(argument, redact(describe(argument), str(key)))
         parts = itertools.islice(_walk(name, value, depth), _MAX_PARTS)
         yield from ((inner, number) for inner, part in parts if isinstance(number := _as_python(part), int | float))
+
+
+def _named_arguments(value: Any) -> Mapping[str, Any]:
+    """Only a name tells a secret, so text that was given by position has no column."""
+    if isinstance(value, functools.partial):
+        return value.keywords
+    return arguments_of(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else {}
 
 
 def _cell(value: Any, plain: Any) -> Cell:

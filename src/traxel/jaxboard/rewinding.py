@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData, SessionStartInfo
 
 from traxel.jaxboard.event_file import EventFile, write_whole
 from traxel.jaxboard.records import event_files, first_record, framed, read_records
 
 HPARAMS_TAG = "_hparams_/session_start_info"
-# The first release kept a run's HParams in a subfolder, where they would now make a second row.
-_OF_A_SUBFOLDER = b"of a subfolder"
 
 
 class _Entry(NamedTuple):
@@ -38,10 +36,23 @@ def start_event(step: int) -> Event:
     return Event(step=step, session_log=SessionLog(status=SessionLog.START, msg="jaxboard"))
 
 
-def rewind(file: EventFile, step: int, prefix: str = "") -> None:
-    """Sets aside what other writers logged in the folder from `step` on, and HParams that later ones replace.
+class Scope(NamedTuple):
+    """What a rewind may take of that which other writers have logged.
 
-    Only tags that start with `prefix` go by that step.
+    Attributes:
+      prefixes: Only tags that start with one of these go by the step.
+      outdated_column: HParams that have a column of this name go too, though none replace them.
+    """
+
+    prefixes: tuple[str, ...] = ("",)
+    outdated_column: str | None = None
+
+
+EVERY_TAG = Scope()
+
+
+def rewind(file: EventFile, step: int, scope: Scope = EVERY_TAG) -> None:
+    """Sets aside what other writers logged in the folder from `step` on, and HParams that later ones replace.
 
     Each file is replaced whole, and only once all that it loses is stored elsewhere. So a kill at any moment loses
     nothing, and the next rewind finishes the work.
@@ -49,7 +60,7 @@ def rewind(file: EventFile, step: int, prefix: str = "") -> None:
     with file.lock:
         file.sync()
         entries = [entry for path in event_files(file.folder) for entry in _read_entries(path)]
-        dead = set(_find_dead(entries, step, file.names, prefix))
+        dead = set(_find_dead(entries, step, file.names, scope))
         if not dead:
             return
         first_moved = _first_step_to_repeat(entries, dead, step)
@@ -80,13 +91,15 @@ def _read_entries(path: Path) -> Iterator[_Entry]:
 def _read_hparams(content: bytes) -> bytes:
     """Returns bytes that are equal for equal settings."""
     session = HParamsPluginData.FromString(content).session_start_info
-    if {"trainer", "should_write_summaries"} <= session.hparams.keys():
-        return _OF_A_SUBFOLDER
     session.ClearField("start_time_secs")
     return session.SerializeToString(deterministic=True)
 
 
-def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str], prefix: str) -> Iterator[_Entry]:
+def _columns_of(hparams: bytes) -> list[str]:
+    return list(SessionStartInfo.FromString(hparams).hparams)
+
+
+def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str], scope: Scope) -> Iterator[_Entry]:
     """Goes backwards, since a start outdates what was logged before it, from its step on."""
     starts: list[_Entry] = []
     lowest_start, latest_hparams = math.inf, None
@@ -96,8 +109,12 @@ def _find_dead(entries: Sequence[_Entry], step: int, own_names: Sequence[str], p
             lowest_start = min(lowest_start, entry.step)
         elif (
             entry.tag is None
-            or entry.hparams == _OF_A_SUBFOLDER
-            or (entry.step >= step and entry.path.name not in own_names and entry.tag.startswith(prefix))
+            or (
+                entry.hparams
+                and scope.outdated_column in _columns_of(entry.hparams)
+                and entry.path.name not in own_names
+            )
+            or (entry.step >= step and entry.path.name not in own_names and entry.tag.startswith(scope.prefixes))
             or (entry.step >= lowest_start and any(_outdates(start, entry) for start in starts))
         ):
             yield entry

@@ -2,13 +2,15 @@
 
 import itertools
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from traxel.errors import RunError
-from traxel.jaxboard import rewinding
 from traxel.jaxboard.records import event_files, read_events, read_records
+from traxel.jaxboard.rewinding import EVERY_TAG, Scope
 from traxel.jaxboard.writer import SummaryWriter
 from traxel.secrets import redact_text
 
@@ -17,12 +19,11 @@ class RunWriter(SummaryWriter):
     """Writes to the subfolder `name` of `run`, or nowhere if that is None. It alters no older file until `rewind`.
 
     Users only borrow it, so `close` and the end of a `with` block flush it, and its owner calls `release`.
-    With an `own_prefix` it shares the folder: a rewind then takes only the tags that start with that.
     """
 
-    def __init__(self, run: Path | None, name: str, own_prefix: str = "") -> None:
+    def __init__(self, run: Path | None, name: str) -> None:
         super().__init__((run or Path()) / name, run is not None)
-        self._has_rewound, self._own_prefix = False, own_prefix
+        self._has_rewound = False
         self._write_event(Event(session_log=_mark(name)))
 
     def close(self) -> None:
@@ -33,17 +34,19 @@ class RunWriter(SummaryWriter):
     def release(self) -> None:
         super().close()
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int, scope: Scope = EVERY_TAG) -> None:
         """Sets aside what earlier starts logged from `step` on."""
-        self._rewind(step)
-        if not self._own_prefix:
+        self._rewind(step, scope)
+        if scope.prefixes == EVERY_TAG.prefixes:
             self._rewind_embeddings(step)
         self._has_rewound = True
 
-    def _rewind(self, step: int) -> None:
-        if self._file is not None:
-            with self._explaining_storage_errors():
-                rewinding.rewind(self._file, step, self._own_prefix)
+    def hand_on_to(self, successor: Callable[[], "RunWriter"]) -> None:
+        """A compiled function keeps its writer. Once this is released, what that logs goes to the one of the time."""
+        self._dispatcher.hand_on = lambda summaries, step: successor().take_over(summaries, step)
+
+    def take_over(self, summaries: Mapping[str, Any], step: int) -> None:
+        self._store(None, summaries, step)
 
     def _replace_hparams(self) -> None:
         if self._has_rewound:

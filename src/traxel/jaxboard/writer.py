@@ -422,10 +422,10 @@ class SummaryWriter:
             except OSError as error:
                 raise self._explain(error) from error
 
-    def _rewind(self, step: int) -> None:
+    def _rewind(self, step: int, scope: rewinding.Scope = rewinding.EVERY_TAG) -> None:
         if self._file is not None:
             with self._explaining_storage_errors():
-                rewinding.rewind(self._file, step)
+                rewinding.rewind(self._file, step, scope)
 
     def _rewind_embeddings(self, step: int) -> None:
         if self._projector is not None:

@@ -16,7 +16,7 @@ from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.storage import layout
 from traxel.trainer.tracking.history import History
-from traxel.trainer.tracking.overview import BAND_PREFIX
+from traxel.trainer.tracking.overview import BAND_PREFIX, PREFIX
 
 Points = list[tuple[int, float]]
 
@@ -64,7 +64,7 @@ def load_run(run: Path) -> RunCurves:
     for mode, curves in logged.items():
         for tag, points in curves.items():
             last_step, _ = history.latest(mode, tag) or (-1, None)
-            for step, value in () if tag.startswith(BAND_PREFIX) else points:
+            for step, value in () if tag.startswith((PREFIX, BAND_PREFIX)) else points:
                 if step > last_step:
                     history.append(mode, tag, step, value)
     return run_curves
@@ -76,7 +76,7 @@ def _summary_folders(run: Path) -> set[str]:
     return {
         folder.relative_to(run).as_posix()
         for folder in folders
-        if folder.parent == run or not (folder.parent / layout.RECORD).exists()
+        if not any((each / layout.RECORD).exists() for each in {folder, folder.parent} - {run})
     }
 
 

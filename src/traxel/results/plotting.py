@@ -26,7 +26,7 @@ Lines = dict[tuple[str, str], dict[str, Line]]
 
 MAX_PANELS = 36
 _LEARNING_CURVES = ("rl/avg_return", "eval/raw_reward_mean/*", "imagined/rl/avg_return", "metrics/*")
-_TIMINGS = ("timing/*", "training/steps per second")
+_DIAGNOSTICS = ("timing/*", "training/steps per second", "layers/*")
 _N_COLOURS = 10
 _DASHES = ("-", "--", ":", "-.")
 
@@ -45,7 +45,7 @@ def plot_runs(
       runs: The runs' folders. That of a group gives its interquartile mean, with a bootstrap interval.
       to: A .png, .svg, .pdf or .csv file.
       tags: Such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default the returns,
-        losses and evaluation metrics; for a trainer of your own, all curves but the timings.
+        losses and evaluation metrics; for a trainer of your own, all curves but those of timings and layers.
       smoothing: From 0 to 1: the weight of the past in a moving average, as in TensorBoard.
       overwrite: Whether an earlier file of that name is replaced.
     """
@@ -93,7 +93,7 @@ def _select(runs: dict[str, RunCurves], tags: Sequence[str]) -> Curves:
     if not tags:
         # A trainer of the user's own names its curves as it likes.
         own = {name for run in runs.values() if run.is_custom for name in _names_in(run)}
-        chosen += sorted(name for name in own if not _matches(name, _TIMINGS))
+        chosen += sorted(name for name in own if not _matches(name, _DIAGNOSTICS))
     if not chosen:
         raise UsageError("There is no learning curve to plot yet. Let a run finish an epoch, or name other tags.")
     return {

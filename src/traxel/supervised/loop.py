@@ -1,6 +1,7 @@
 """The supervised trainer."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,8 @@ class Loop(Trainer):
         if not self.tasks:
             raise UsageError("tasks is empty, so there is nothing to train on. Give a TrainTask.")
         self._given_model, self._task_timetable = model, timetable
+        self._task_at = functools.lru_cache(1)(functools.partial(timetable.task_at, n_tasks=len(self.tasks)))
+        self._latest_epochs: dict[int, int] = {}  # In which each task has had a step.
         super().__init__(output_dir, shard_weights=shard_weights, **flat_values(run))
 
     @property
@@ -90,10 +93,12 @@ class Loop(Trainer):
         return self.learner.model_state
 
     @property
-    def ending_task(self) -> str | None:
-        timetable, step, n_tasks = self._task_timetable, self.step, len(self._runners)
-        index, later = timetable.task_at(step, n_tasks), range(step + 1, step + 1 + -step % timetable.eval_frequency)
-        return None if any(timetable.task_at(each, n_tasks) == index for each in later) else self._runners[index].prefix
+    def task_to_log(self) -> str | None:
+        """That is a task's last step. With `which_task` it is the first, since looking ahead would call that."""
+        timetable, index = self._task_timetable, self._task_at(self.step)
+        is_last = -self.step % timetable.eval_frequency < len(self._runners)
+        is_chosen = self._latest_epochs.get(index) != self.epoch if timetable.which_task else is_last
+        return self._runners[index].prefix if is_chosen else None
 
     def predict(self, inputs: Tree) -> Tree:
         """Returns the outputs for a batch, from the current weights and in evaluation mode."""
@@ -122,7 +127,8 @@ class Loop(Trainer):
 
     def train_step(self, key: KeyData, clock: Clock) -> Mapping[str, Any]:
         """Its own metrics are summed on the device, so it returns none."""
-        runner = self._runners[self._task_timetable.task_at(self.step, len(self._runners))]
+        runner = self._runners[index := self._task_at(self.step)]
+        self._latest_epochs[index] = self.epoch
         self.learner = runner.update(self.learner, key, self.step - 1, clock)
         return {}
 

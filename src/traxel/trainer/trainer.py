@@ -16,6 +16,7 @@ from jaxtyping import PRNGKeyArray
 from traxel._xla.switch import is_plain_jax
 from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
+from traxel.jaxboard.run_writer import RunWriter
 from traxel.seeds import KeyData, derive_key
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
@@ -322,9 +323,12 @@ class Trainer(abc.ABC):
 
     def writer(self, mode: str) -> SummaryWriter:
         """Lends the run's one writer for the subfolder `mode`. Closing it, as a `with` block does, only flushes it."""
-        if self._first_start:
-            return cast(SummaryWriter, LaterWriter(lambda: self._run.summaries.writer(mode)))
-        return self._run.summaries.writer(mode)
+
+        def current() -> RunWriter:
+            (writer := self._run.summaries.writer(mode)).hand_on_to(current)
+            return writer
+
+        return cast(SummaryWriter, LaterWriter(current)) if self._first_start else current()
 
     def log_summary(
         self, values: Mapping[str, Any], mode: str = "train", value_prefix: str = "", stdout: bool = True
@@ -361,8 +365,8 @@ class Trainer(abc.ABC):
         return self._spec.stepping.is_in_mid_epoch
 
     @property
-    def ending_task(self) -> str | None:
-        """In a step hook: the prefix of the folders of the step's task, if the epoch has no later step of that task."""
+    def task_to_log(self) -> str | None:
+        """In `on_step_begin`: the prefix of the folders of the step's task, in one of its steps of each epoch."""
         return None if self.is_in_mid_epoch else ""
 
     @property

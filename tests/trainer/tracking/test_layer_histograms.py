@@ -281,3 +281,46 @@ def test_each_phase_logs_its_own_network_by_its_own_counter(tmp_path, messages):
         stored = events.stored(tmp_path / phase / "layers")
         assert {step for _, step, _ in stored} == {step for tag, step, _ in stored if "gradients" in tag} == steps
     assert "histograms_every_n" not in messages.text
+
+
+def test_which_task_is_called_once_for_each_step_that_is_taken(tmp_path):
+    asked, tasks = [], [supervised.TrainTask(DATA, batch_size=8)] * 2
+    settings = {
+        "eval_frequency": 4,
+        "histograms_every_n": 1,
+        "which_task": lambda step: asked.append(step) or step // 3 % 2,
+    }
+    with supervised.Loop(models.MLP((4, 3), "tanh"), tasks, output_dir=tmp_path, **settings) as loop:
+        loop.run(6)
+    logged = [[step for step, _ in events.scalars(tmp_path / f"{n}/layers")["weights_l2/dense_0/bias"]] for n in (0, 1)]
+    assert (asked, logged) == ([1, 2, 3, 4, 5, 6], [[1, 6], [3, 5]])
+
+
+class WritingInJit(Trainer):
+    def __init__(self, folder):
+        self.optimizer = Optimizer(optax.sgd, 0.1, 0.1)
+        super().__init__(folder, eval_frequency=2, histograms_every_n=1, random_seed=0)
+        self.update = self.devices.jit(functools.partial(self.descend, self.writer("own")))
+
+    def init_learner(self, key):
+        return Learner(weights := {"w": jnp.ones(2)}, {}, self.optimizer.init(weights))
+
+    def descend(self, writer, learner, clock, step):
+        weights, slots, _, metrics = self.optimizer.update(
+            learner.weights, learner.slots, clock, lambda at: (at["w"].sum(), None)
+        )
+        writer.scalar("loss", metrics["loss"], step)
+        return Learner(weights, {}, slots)
+
+    def train_step(self, key, clock):
+        self.learner = self.update(self.learner, clock, self.step)
+
+
+def test_what_a_compiled_step_writes_comes_once_and_follows_a_reset(tmp_path):
+    with WritingInJit(tmp_path / "a") as trainer:
+        trainer.run(4)
+        trainer.reset(tmp_path / "b")
+        trainer.run(2)
+    for name, steps in {"a": [1, 2, 3, 4], "b": [1, 2]}.items():
+        assert [step for _, step, _ in events.stored(tmp_path / name / "own")] == steps
+        assert "gradients/w" in histograms(tmp_path / name / "layers")

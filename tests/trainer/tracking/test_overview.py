@@ -5,6 +5,7 @@ import re
 import shutil
 
 import gin
+import jax
 import optax
 import pytest
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
@@ -13,7 +14,7 @@ from tests.support import events
 from tests.support.resumable import small_cloning
 from tests.support.runs import REPOSITORY, small_loop, small_ppo
 from tests.trainer.test_formats import OFFLINE
-from traxel import UsageError, supervised
+from traxel import UsageError, load_history, supervised
 from traxel.cli.main import main
 from traxel.jaxboard import SummaryWriter
 from traxel.trainer import Metric
@@ -98,6 +99,47 @@ def test_a_resume_takes_the_overview_back_and_leaves_the_users_curves_beside_it(
     assert ([step for step, _ in shown["Overview/loss/eval"]], shown["by_episode"]) == ([5, 10, 12], [(500, 1)])
 
 
+def test_an_overview_that_has_lost_points_gets_them_back(tmp_path):
+    with small_loop(tmp_path) as loop:
+        loop.run(10)
+    with SummaryWriter(tmp_path, start_step=0) as writer:
+        writer.scalar("own", 1, step=1)
+    with small_loop(tmp_path) as loop:
+        loop.run(5)
+    assert [step for tag, step, _ in events.stored(tmp_path) if tag == "Overview/loss/eval"] == [5, 10, 15]
+
+
+def test_the_users_copy_of_the_settings_stays_in_hparams(tmp_path):
+    for _ in range(2):
+        with small_loop(tmp_path) as loop:
+            if not loop.step:
+                loop.writer("own").hparams(loop.settings)
+                loop.writer("eval").hparams({"note": 1})
+            loop.run(5)
+    assert (events.hparams(tmp_path / "own")["trainer"], events.hparams(tmp_path / "eval")) == ("Loop", {"note": 1})
+
+
+def test_text_that_was_given_by_position_has_no_column(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        writer.hparams({"schedule": functools.partial(max, "sesame", 3, unit="steps")})
+    assert events.hparams(tmp_path) == {"schedule": "max", "schedule.1": 3, "schedule.unit": "steps"}
+
+
+def test_a_trainer_counts_only_its_own_compiling(tmp_path):
+    with small_loop(tmp_path) as loop:
+        loop.run(10)
+        jax.jit(lambda x: 7 * x)(1.0)
+        loop.run(5)
+    assert 15 not in dict(events.scalars(tmp_path / "timing")["timing/compilation"])
+
+
+def test_a_folder_of_runs_has_no_history(tmp_path):
+    with small_loop(tmp_path / "a") as loop:
+        loop.run(5)
+    with pytest.raises(UsageError, match="output_dir of a run"):
+        load_history(tmp_path)
+
+
 def test_a_branch_has_its_parents_overview(tmp_path):
     with small_loop(tmp_path / "parent") as parent:
         parent.run(10)
@@ -142,7 +184,7 @@ def test_hparams_name_each_object_and_give_its_arguments_columns(loop_run):
 
 
 def test_the_text_tab_has_the_settings_and_the_model(loop_run):
-    (settings,), (model,) = (events.texts(loop_run / "train", tag) for tag in ("settings", "model"))
+    (settings,), (model,) = (events.texts(loop_run / "train", tag) for tag in ("notes/settings", "notes/model"))
     rows = dict(line.split(maxsplit=1) for line in settings.splitlines())
     assert rows.items() >= {"optimizer": "adamw(weight_decay=0.25)", "save_every_seconds": "10.0"}.items()
     cells = [re.split("  +", line.strip()) for line in model.splitlines()]

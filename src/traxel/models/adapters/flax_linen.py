@@ -1,6 +1,5 @@
 """Flax linen modules."""
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,10 +9,8 @@ from jaxtyping import PRNGKeyArray
 
 from traxel import capture
 from traxel.models.adapters.modes import call_in_evaluation_mode, mode_arguments
-from traxel.models.adapters.sown import Sown, offer_sown
+from traxel.models.adapters.sown import offer_sown
 from traxel.models.model import Model, Tree
-
-_WAYS_TO_A_COLLECTION = ("sow", "variable", "get_variable", "put_variable", "has_variable")
 
 
 def from_linen(module: linen.Module, held: Collection[str]) -> Model:
@@ -24,24 +21,21 @@ def from_linen(module: linen.Module, held: Collection[str]) -> Model:
         return module.clone(**fields) if fields else module
 
     def init(key: PRNGKeyArray, inputs: Tree) -> tuple[Tree, Tree]:
-        uses: dict[str, set[str]] = {}
-        with linen.intercept_methods(_mode_setter(train=False)), linen.intercept_methods(_watcher(uses)):
+        with linen.intercept_methods(_mode_setter(train=False)):
             variables = dict(in_mode(False).init(key, inputs))
         # What `sow` collects grows with every call, so it is no state.
         state = {name: tree for name, tree in variables.items() if name != "params" and not _is_sown(tree)}
-        return variables.get("params", {}), state | {name: Sown() for name in state if uses.get(name) == {"sow"}}
+        return variables.get("params", {}), state
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: PRNGKeyArray, train: bool) -> tuple[Tree, Tree]:
-        given = {name: tree for name, tree in state.items() if not isinstance(tree, Sown)}
         keeps_sown = train and capture.is_capturing()
-        # A module may look at `variables` for what it has just sown.
-        mutable: Any = DenyList("params") if keeps_sown else [name for name in state if train or name not in given]
+        mutable: Any = DenyList("params") if keeps_sown else list(state) if train else []
         with linen.intercept_methods(_mode_setter(train)), linen.intercept_methods(_freezer(frozen_layers)):
             # Flax draws every stream that is not named, dropout included, from the one key.
-            outputs, changed = in_mode(train).apply({"params": weights, **given}, inputs, rngs=key, mutable=mutable)
+            outputs, changed = in_mode(train).apply({"params": weights, **state}, inputs, rngs=key, mutable=mutable)
         if keeps_sown:
-            offer_sown(traverse_util.flatten_dict({name: tree for name, tree in changed.items() if name not in given}))
-        return outputs, {**state, **{name: tree for name, tree in changed.items() if name in given}}
+            offer_sown(traverse_util.flatten_dict({name: tree for name, tree in changed.items() if name not in state}))
+        return outputs, {name: changed.get(name, tree) for name, tree in state.items()}
 
     return Model(init, apply)
 
@@ -76,27 +70,6 @@ def _freezer(paths: Collection[str]) -> Callable[..., Any]:
         for name, on in fields.items():
             object.__setattr__(layer, name, on)  # It is bound, and so a copy that lasts for this call.
         return method(*args, **kwargs) if fields else call_in_evaluation_mode(method, *args, **kwargs)
-
-    return call
-
-
-def _watcher(uses: dict[str, set[str]]) -> Callable[..., Any]:
-    """Notes by which methods each collection is reached. With a `reduce_fn`, nothing else tells `sow` from state."""
-
-    def note(way: str, method: Callable[..., Any], col: str, *args: Any, **kwargs: Any) -> Any:
-        uses.setdefault(col, set()).add(way)
-        return method(col, *args, **kwargs)
-
-    def call(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-        layer, own = context.module, vars(context.module)
-        outer = {way: own[way] for way in _WAYS_TO_A_COLLECTION if way in own}
-        own |= {way: functools.partial(note, way, getattr(layer, way)) for way in _WAYS_TO_A_COLLECTION}
-        try:
-            return method(*args, **kwargs)
-        finally:
-            for way in _WAYS_TO_A_COLLECTION:
-                del own[way]
-            own |= outer
 
     return call
 

@@ -1,6 +1,5 @@
 """What a Flax module sows. It is no state, and only a capture gets it."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,19 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from traxel import capture
-from traxel.models.model import Tree
 from traxel.models.names import names_of
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Sown:
-    """Holds no array. It marks where older checkpoints have, as state, what a module sowed with a `reduce_fn`."""
-
-
-def sown_places(state: Tree) -> list[str]:
-    nodes = jax.tree.leaves_with_path(state, lambda node: isinstance(node, Sown))
-    return [jax.tree_util.keystr(path, simple=True, separator="/") for path, node in nodes if isinstance(node, Sown)]
 
 
 def offer_sown(by_path: Mapping[tuple[Any, ...], Any]) -> None:

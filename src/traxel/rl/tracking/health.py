@@ -1,7 +1,6 @@
 """Says once when a run's curves show that it is going wrong."""
 
 import collections
-import itertools
 import logging
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -64,7 +63,7 @@ class HealthCheck(NamedTuple):
 
 
 class Health:
-    """Follows the points of one run. It goes through the history first, so a resume does not say anything again.
+    """Follows the points of one run. What its event files say already, it does not say again.
 
     Args:
       read_rewards: Returns the lowest and the highest reward in the replay buffer, if there is one.
@@ -83,33 +82,34 @@ class Health:
         self._summaries, self._label, self._streaks = summaries, label, dict.fromkeys(checks, 0)
         self._evidence = Evidence(summaries.history, read_rewards and RewardRange(read_rewards))
         self._returns = _Returns(is_warm_start)
-        curves = {AVG_RETURN.curve, *(check.metric.curve for check in checks)}
-        past = sorted((step, curve, value) for curve in curves for step, value in summaries.history.get(*curve))
-        for _, points in itertools.groupby(past, key=lambda point: point[0]):
-            self._find({curve: value for _, curve, value in points})
+        for _, mean_return in summaries.history.get(*AVG_RETURN.curve):
+            self._returns.add(mean_return)
+        for check in checks:
+            for _, value in summaries.history.get(*check.metric.curve)[-N_EPOCHS:]:
+                self._count(check, value)
 
     def note_epoch(self, step: int, points: Mapping[str, Mapping[str, float]]) -> None:
         """Takes them by mode and tag."""
-        values = {(mode, tag): value for mode, by_tag in points.items() for tag, value in by_tag.items()}
-        for check in self._find(values):
-            stall = ", and the return is about as low as at the start" if check.needs_stall else ""
-            seen = f"{check.metric.tag} is {values[check.metric.curve]:.3g} at step {step:,}{stall}."
-            logger.warning("%s%s %s %s", self._label, check.finding, seen, check.fix)
-            self._summaries.write_text(check.note, f"{check.finding}\n{seen}\n{check.fix}", step)
+        if (mean_return := points.get(AVG_RETURN.mode, {}).get(AVG_RETURN.tag)) is not None:
+            self._returns.add(mean_return)
+        for check in list(self._streaks):
+            value = points.get(check.metric.mode, {}).get(check.metric.tag)
+            if value is None or self._count(check, value) < N_EPOCHS:
+                continue
+            if not check.needs_stall or self._returns.have_stalled:
+                del self._streaks[check]
+                if not self._summaries.has_logged(check.note):
+                    self._warn(check, value, step)
 
-    def _find(self, values: Mapping[tuple[str, str], float]) -> list[HealthCheck]:
-        if AVG_RETURN.curve in values:
-            self._returns.add(values[AVG_RETURN.curve])
-        found = []
-        for check, streak in list(self._streaks.items()):
-            if check.metric.curve in values:
-                self._streaks[check] = (
-                    streak + 1 if check.is_out_of_bounds(values[check.metric.curve], self._evidence) else 0
-                )
-                if self._streaks[check] >= N_EPOCHS and (not check.needs_stall or self._returns.have_stalled):
-                    found.append(check)
-                    del self._streaks[check]
-        return found
+    def _count(self, check: HealthCheck, value: float) -> int:
+        self._streaks[check] = self._streaks[check] + 1 if check.is_out_of_bounds(value, self._evidence) else 0
+        return self._streaks[check]
+
+    def _warn(self, check: HealthCheck, value: float, step: int) -> None:
+        stall = ", and the return is about as low as at the start" if check.needs_stall else ""
+        seen = f"{check.metric.tag} is {value:.3g} at step {step:,}{stall}."
+        logger.warning("%s%s %s %s", self._label, check.finding, seen, check.fix)
+        self._summaries.write_text(check.note, f"{check.finding}\n{seen}\n{check.fix}", step)
 
 
 class _Returns:

@@ -43,7 +43,7 @@ class LayerHistograms(TrainingStepCallback):
     """What `histograms_every_n` stands for. Each of several tasks, and each phase, has a folder `layers` of its own.
 
     The weights are those after a step. The gradients and sown values are those of each optimizer's first update in it.
-    That step is a task's last in the epoch, a whole epoch in RL, and a phase's first part.
+    That step is one of each task in the epoch, a whole epoch in RL, and a phase's first part.
     """
 
     def __init__(self, every_n: int) -> None:
@@ -58,7 +58,7 @@ class LayerHistograms(TrainingStepCallback):
 
     def on_step_begin(self, step: int) -> None:
         if self._is_due(self.loop.epoch + 1):
-            self._begin(self.loop.ending_task)
+            self._begin(self.loop.task_to_log)
 
     def on_step_end(self, step: int) -> None:
         if self._prefix is not None:

@@ -13,7 +13,7 @@ from traxel.trainer.state import Learner
 from traxel.trainer.tracking.curves import Curve
 from traxel.trainer.tracking.stock_metrics import COMPILATION_SECONDS, EPOCH_SECONDS, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import Summaries
-from traxel.trainer.tracking.timing import compiling_seconds, working_seconds
+from traxel.trainer.tracking.timing import CompileMeter, working_seconds
 from traxel.trainer.tracking.totals import Totals
 
 Points = dict[str, dict[str, float]]
@@ -66,11 +66,12 @@ class Stepping(abc.ABC):
 
     def __init__(self, trainer: Trainable, callbacks: CallbackList) -> None:
         self._trainer, self._callbacks = trainer, callbacks
-        self._compiled_before = compiling_seconds()
+        self.compile_meter = CompileMeter()
 
     def start(self, reporting: Reporting) -> None:
         """The trainer has opened a run."""
         self._reporting = reporting
+        self.compile_meter.pause()
 
     @property
     def is_in_mid_epoch(self) -> bool:
@@ -108,11 +109,9 @@ class Stepping(abc.ABC):
         return False
 
     def _write_seconds(self, step: int, seconds: float) -> None:
-        summaries, compiled = self._reporting.summaries, compiling_seconds()
-        summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
-        if compiled > self._compiled_before:
-            summaries.write_scalar(*COMPILATION_SECONDS.curve, step, compiled - self._compiled_before)
-        self._compiled_before = compiled
+        self._reporting.summaries.write_scalar(*EPOCH_SECONDS.curve, step, seconds)
+        if compiled := self.compile_meter.take():
+            self._reporting.summaries.write_scalar(*COMPILATION_SECONDS.curve, step, compiled)
 
     def _train_step(self, n_done: int, clock: Clock) -> None:
         key = derive_key(self._trainer.random_seed, "update", n_done)

@@ -121,10 +121,12 @@ class TrainLoop:
         self._callbacks.check_are_not_shared()
         self._end_step_alone = end_step_alone
         self._parts.attach(self)
+        self._parts.stepping.compile_meter.resume()
         try:
             self._announce()
             yield
         finally:
+            self._parts.stepping.compile_meter.pause()
             self._parts.attach(None)
             self.on_turn()
             self._callbacks.call("on_run_end")

@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.models.adapters.sown import sown_places
 from traxel.models.model import Tree
-from traxel.models.names import names_of, starts_with
+from traxel.models.names import names_of
 from traxel.models.world.world_model import EXCEEDS
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.named_arrays import NamedArrays, from_named, leaves_by_name, list_some, mismatches, under
@@ -55,9 +54,7 @@ def restore_component(checkpoint: Checkpoint, name: str, shapes: Learner) -> Lea
 
 def upgraded(template: Tree, stored: NamedArrays) -> NamedArrays:
     """Returns arrays that an earlier version may have stored, as this one would have."""
-    # What a linen module sowed with a `reduce_fn` was state.
-    sown = sown_places(template)
-    arrays = {name: array for name, array in stored.items() if not any(starts_with(name, place) for place in sown)}
+    arrays = dict(stored)
     # An Equinox model's state was numbered, and is now named in the same order.
     for path, node in jax.tree.leaves_with_path(template, lambda node: isinstance(node, collections.OrderedDict)):
         if isinstance(node, collections.OrderedDict):

@@ -15,10 +15,12 @@ from traxel.jaxboard.rewinding import HPARAMS_TAG
 from traxel.jaxboard.run_writer import find_run_subfolders
 from traxel.trainer.trackers.tracker import Kind, Setting
 from traxel.trainer.tracking.overview import BAND_PREFIX, ROOT
+from traxel.trainer.tracking.stock_metrics import OF_A_START
 from traxel.urls import is_remote, retried
 
 _KINDS_BY_PLUGIN: dict[str, Kind] = {"scalars": "scalar", "histograms": "histogram", "text": "text"}
 _LAYOUT_PLUGINS = ("hparams", "custom_scalars")
+_OF_A_START = {note.curve for note in OF_A_START}
 _CHECKSUM_BYTES = 4
 
 
@@ -124,7 +126,8 @@ class EventReader:
                 if _only_repeats(folder, value.tag):
                     continue
                 if event.step > last_step:
-                    self.ahead.add(f"{folder}/{value.tag}")
+                    if (folder, value.tag) not in _OF_A_START:  # They lie at its first step, even if it takes none.
+                        self.ahead.add(f"{folder}/{value.tag}")
                     is_held = True
                 elif value.tag == HPARAMS_TAG:
                     if event.wall_time >= self._hparams.get(folder, (0, {}))[0]:

@@ -42,6 +42,14 @@ class History:
         self._folds[key] = len(values), summary
         return summary
 
+    def by_step(self, mode: str) -> dict[int, dict[str, float]]:
+        """Returns the values of all a mode's tags at each step, oldest first."""
+        values: dict[int, dict[str, float]] = {}
+        for tag in self.metrics_for_mode(mode):
+            for step, value in self.get(mode, tag):
+                values.setdefault(step, {})[tag] = value
+        return dict(sorted(values.items()))
+
     def latest(self, mode: str, tag: str) -> tuple[int, float] | None:
         steps, values = self._curves.get(mode, {}).get(tag, ((), ()))
         return (steps[-1], values[-1]) if steps and values else None

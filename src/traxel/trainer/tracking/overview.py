@@ -1,11 +1,12 @@
 """The few curves that say whether a run is learning: under tags that TensorBoard shows first, and as charts."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from traxel.errors import UsageError
 from traxel.jaxboard.layouts import Band, Series
 from traxel.trainer.tracking.curves import EVAL, Curve
+from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 from traxel.trainer.tracking.stock_metrics import COMPILATION_SECONDS
 
@@ -57,12 +58,9 @@ class Overview:
                     )
                 self._bands |= dict.fromkeys(headlines, band_of(chart))
 
-    def reads(self, mode: str) -> bool:
-        return mode in self._modes
-
     def points(self, mode: str, numbers: Mapping[str, float]) -> dict[Curve, float]:
         """Takes what a subfolder gets at one step."""
-        if not self.reads(mode):
+        if mode not in self._modes:
             return {}
         if not self._headlines:
             return {(ROOT, f"{PREFIX}{tag}/{EVAL}"): number for tag, number in numbers.items()}
@@ -74,6 +72,11 @@ class Overview:
                     spread = numbers.get(metric.spread or "", 0)
                     points |= {(mode, tag): value + sign * spread for tag, sign in zip(band, (0, -1, 1), strict=True)}
         return points
+
+    def points_of(self, history: History) -> Iterator[tuple[str, int, dict[Curve, float]]]:
+        """Yields a mode, a step and the `points` of that, for a whole run."""
+        for mode in sorted(self._modes):
+            yield from ((mode, step, self.points(mode, numbers)) for step, numbers in history.by_step(mode).items())
 
     def descriptions(self) -> dict[Curve, str]:
         described = {}

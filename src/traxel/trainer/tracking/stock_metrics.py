@@ -14,10 +14,11 @@ COMPILATION_SECONDS = Metric(
 )
 OF_TIMING = (EPOCH_SECONDS, COMPILATION_SECONDS)
 
-SETTINGS_TABLE = Metric("settings", "Every setting of a start, with the defaults filled in.")
-MODEL_TABLE = Metric("model", "The name, shape, type and size of each array of the model.")
+SETTINGS_TABLE = Metric("notes/settings", "Every setting of a start, with the defaults filled in.")
+MODEL_TABLE = Metric("notes/model", "The name, shape, type and size of each array of the model.")
 SETTINGS_CHANGES = Metric("settings_changes", "The settings that were changed on the run's resumes.")
 GIN_CONFIG = Metric("gin_config", "The run's config.gin, if it was started from the command line.")
+OF_A_START = (SETTINGS_TABLE, MODEL_TABLE, SETTINGS_CHANGES, GIN_CONFIG)
 
 
 def control_factor(setting: str) -> Metric:

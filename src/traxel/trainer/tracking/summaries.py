@@ -1,7 +1,7 @@
 """A run's summary writers and its history, fed together."""
 
-import collections
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self
 
 from traxel.errors import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
-from traxel.jaxboard.records import event_files
+from traxel.jaxboard.rewinding import Scope
 from traxel.jaxboard.run_writer import RunWriter, find_run_subfolders, wall_times
 from traxel.jaxboard.writer import naming
 from traxel.secrets import redact_text
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
-from traxel.trainer.tracking.curves import Curve
+from traxel.trainer.tracking.curves import Curve, is_evaluated
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, is_subfolder
 from traxel.trainer.tracking.overview import PREFIX, ROOT, Overview
@@ -65,7 +65,7 @@ class Summaries:
         self._writers: dict[str, RunWriter] = {}
         self._opening = threading.RLock()
 
-    def writer(self, name: str) -> SummaryWriter:
+    def writer(self, name: str) -> RunWriter:
         if not is_subfolder(name):
             raise UsageError(f"A writer is named by a subfolder of the run, such as 'samples', but got {name!r}.")
         return self._writer(name)
@@ -86,7 +86,7 @@ class Summaries:
         for name in names:
             self.writer(name)
         for name, writer in list(self._writers.items()):
-            writer.rewind(self._start_step_of(name))
+            self._rewind(name, writer)
         self._has_rewound = True
 
     def log(self, mode: str, step: int, metrics: Mapping[str, float]) -> None:
@@ -125,6 +125,11 @@ class Summaries:
         if note.description:
             writer.describe(note.tag, note.description)
         writer.text(note.tag, text, self._start_step if step is None else step, markdown=False)
+
+    def has_logged(self, note: Metric) -> bool:
+        """Whether the event files have the tag. It reads them all."""
+        times = wall_times(self._folder / note.mode) if self._folder else {}
+        return any(note.tag in tags for tags in times.values())
 
     def hold_notes(self, make_notes: Callable[[], Notes]) -> None:
         """They wait for `write_notes`, so that only looking at a run changes nothing."""
@@ -178,22 +183,25 @@ class Summaries:
             return self._open_root(self._folder)
         writer = RunWriter(self._folder, name)
         self._prepare(writer, name)
-        if self._start_step == 0:
-            for step, numbers, times in self._past_of(name, self._origin):
+        if self._start_step == 0 and (past := self.history.by_step(name)):
+            times = wall_times(self._origin / name) if self._origin else {}
+            for step, numbers in past.items():
                 for tag, number in numbers.items():
-                    writer.scalar(tag, number, step, wall_time=times.get(tag))
+                    writer.scalar(tag, number, step, wall_time=times.get(step, {}).get(tag))
         return writer
 
     def _open_root(self, folder: Path) -> RunWriter:
-        """A run of an earlier release has no overview yet, and gets that of its whole history."""
-        lacks_past = self._start_step == 0 or not event_files(folder)
-        writer = RunWriter(folder, ROOT, own_prefix=PREFIX)
+        """Writes whatever the overview lacks of the history, as all of it in a branch or a run of the first release."""
+        logged = functools.cache(lambda name: wall_times(folder / name) if self._start_step else {})
+        writer = RunWriter(folder, ROOT)
         self._prepare(writer, ROOT)
-        for mode in filter(self._overview.reads, self.history.modes if lacks_past else ()):
-            for step, numbers, times in self._past_of(mode, self._origin or folder):
-                for (name, tag), number in self._overview.points(mode, numbers).items():
-                    target = writer if name == ROOT else self._writer(name)
-                    target.scalar(tag, number, step, wall_time=min(times.values(), default=None))
+        origin_times = functools.cache(lambda mode: wall_times((self._origin or folder) / mode))
+        for mode, step, points in self._overview.points_of(self.history):
+            if any(name == ROOT and tag not in logged(ROOT).get(step, ()) for name, tag in points):
+                wall_time = min(origin_times(mode).get(step, {}).values(), default=None)
+                for (name, tag), number in points.items():
+                    if tag not in logged(name).get(step, ()):
+                        (writer if name == ROOT else self._writer(name)).scalar(tag, number, step, wall_time=wall_time)
         return writer
 
     def _prepare(self, writer: RunWriter, name: str) -> None:
@@ -201,16 +209,12 @@ class Summaries:
             if mode == name and description:
                 writer.describe(tag, description)
         if self._has_rewound:
-            writer.rewind(self._start_step_of(name))
+            self._rewind(name, writer)
 
-    def _past_of(self, mode: str, origin: Path | None) -> list[tuple[int, dict[str, float], dict[str, float]]]:
-        """Returns each step of the history, with its values and their wall times in the run `origin`, by tag."""
-        numbers: dict[int, dict[str, float]] = collections.defaultdict(dict)
-        for tag in self.history.metrics_for_mode(mode):
-            for step, value in self.history.get(mode, tag):
-                numbers[step][tag] = value
-        times = wall_times(origin / mode) if origin and numbers else {}
-        return [(step, numbers[step], times.get(step, {})) for step in sorted(numbers)]
+    def _rewind(self, name: str, writer: RunWriter) -> None:
+        """The first release kept a run's HParams beside its metrics, where they would now make a second row."""
+        outdated = "should_write_summaries" if is_evaluated(name) or name == "train" else None
+        writer.rewind(self._start_step_of(name), Scope((PREFIX,)) if name == ROOT else Scope(outdated_column=outdated))
 
 
 class LaterWriter:

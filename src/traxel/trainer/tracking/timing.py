@@ -36,3 +36,24 @@ def compiling_seconds() -> float:
 def working_seconds() -> float:
     """A clock that stands still while this thread compiles."""
     return time.perf_counter() - _compiling.seconds
+
+
+class CompileMeter:
+    """Counts one trainer's share of `compiling_seconds`: from its making on, but for while it is paused."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+        self._since: float | None = compiling_seconds()
+
+    def pause(self) -> None:
+        self._seconds, self._since = self.take(), None
+
+    def resume(self) -> None:
+        self._seconds, self._since = self.take(), compiling_seconds()
+
+    def take(self) -> float:
+        """Returns what is new since the last call."""
+        seconds, self._seconds = self._seconds, 0.0
+        if self._since is not None:
+            seconds, self._since = seconds + compiling_seconds() - self._since, compiling_seconds()
+        return seconds

@@ -10,7 +10,6 @@ import numpy as np
 from flax import linen
 
 from traxel.models.adapters import as_model
-from traxel.models.adapters.sown import Sown, sown_places
 from traxel.models.model import Tree
 from traxel.models.names import names_of
 
@@ -40,10 +39,10 @@ class OwnNetwork:
         first = functools.cache(lambda: model.init(owner.make_rng("params"), inputs))
 
         def held(collection: str, index: int) -> Tree:
-            if not _by_name(shapes[index]):
+            if not (names := names_of(shapes[index])):
                 return shapes[index]
             named = owner.variable(collection, _NAME, lambda: _by_name(first()[index])).value
-            return jax.tree.unflatten(jax.tree.structure(shapes[index]), [named[n] for n in names_of(shapes[index])])
+            return jax.tree.unflatten(jax.tree.structure(shapes[index]), [named[name] for name in names])
 
         key = owner.make_rng("dropout") if train else jax.random.key(0)
         outputs, state = model.apply(held("params", 0), held(_STATE, 1), inputs, key, train)
@@ -72,4 +71,4 @@ def are_alike(pair: Sequence[Any]) -> bool:
 
 
 def _by_name(tree: Tree) -> dict[str, Any]:
-    return dict(zip(names_of(tree), jax.tree.leaves(tree), strict=True)) | dict.fromkeys(sown_places(tree), Sown())
+    return dict(zip(names_of(tree), jax.tree.leaves(tree), strict=True))
