@@ -182,6 +182,7 @@ def test_a_real_tensorboard_shows_curves_config_and_settings(traxel, load_fast):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_signal_saves(tmp_path, number):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "traxel", *DIGITS, f"--output_dir={tmp_path}", "--config=train.steps=1e9"]

@@ -172,6 +172,7 @@ def test_other_runs_train_in_turn_and_are_plotted_together(traxel):
     )
 
 
+@pytest.mark.slow
 def test_a_refused_point_costs_no_other_and_the_folder_alone_keeps_every_points_bindings(traxel):
     Path("two.gin").write_text("include 'mlp_digits'\ntrain.optimizer = @optax.sgd\noptax.sgd.momentum = 0.5")
     sweep = "--sweep=train.optimizer=[@optax.adam, 3, @optax.sgd]"

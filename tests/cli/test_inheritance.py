@@ -88,6 +88,7 @@ Trainer.n_checkpoints_to_keep = 1
     assert settings(*names) == [2, 0.3, 0.2, 0.5, 0.25, 9, 1]
 
 
+@pytest.mark.slow
 def test_a_change_is_reported_once_under_whichever_class_it_is_bound(train):
     assert train("BonusAwr", steps=16).status == 0
     assert train(None, "BonusAwr.beta=1.0", "AWR.max_gradient_norm=None").err == ""
@@ -137,6 +138,7 @@ def test_a_binding_that_would_not_arrive_is_refused_by_name(train, kind, binding
     assert message in result.err
 
 
+@pytest.mark.slow
 def test_a_run_that_began_without_its_bases_bindings_goes_on_only_without_them(train):
     """The first release stored such a run with bindings of the subclass alone, as this config gives."""
     own = CONFIG.format(kind="PlainAwr", steps=16).replace("AWR.", "PlainAwr.").replace("include 'awr_cartpole'", "")

@@ -102,6 +102,7 @@ def test_bad_groups_are_refused_before_a_folder_is_made(tmp_path, given, message
     assert not (tmp_path / "group").exists()
 
 
+@pytest.mark.slow
 def test_a_group_shows_its_mean_and_interval_as_one_curve(tmp_path):
     runs = train_group(small_loop, tmp_path, 10, n_seeds=3, random_seed=0)[""]
     losses = np.array([[value for _, value in events.scalars(run / "eval")["metrics/loss"]] for run in runs])

@@ -85,6 +85,7 @@ def test_what_has_gone_wrong_before_a_resume_and_was_not_said_is_said_at_once(me
         (small_dqn, {"learning_rate": 3.0, "target_sync_updates": 1, "double": False, "gamma": 0.999}, "q_mean"),
     ],
 )
+@pytest.mark.slow
 def test_a_real_run_says_so_once_over_a_resume(tmp_path, messages, make, settings, name):
     for _ in range(2):
         with make("CartPole-v1", tmp_path, **settings) as trainer:

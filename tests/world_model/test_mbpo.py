@@ -37,6 +37,7 @@ def test_a_policy_learns_from_simulated_steps_and_a_learned_termination(tmp_path
     np.testing.assert_allclose(traxel.load_world_model(tmp_path).predict([[[0.6]]], [[[0.3]]]).rewards, 0, atol=0.5)
 
 
+@pytest.mark.slow
 def test_rollouts_follow_the_horizon_and_the_given_rules_and_updates_wait_for_them(tmp_path):
     rules = {"done_fn": lambda before, after: False, "reward_fn": lambda before, after: 7.0}
     rules |= {"max_disagreement": None, "disagreement_penalty": 0}

@@ -23,6 +23,7 @@ def from_world_model(run, make=small_ppo, env=Corridor, output_dir=None, **setti
     return make(env, output_dir, **{"model": None, "init_policy_from_world_model_output_dir": run} | settings)
 
 
+@pytest.mark.slow
 def test_acting_through_the_caches_equals_learning_from_windows_and_from_a_replay():
     """Greedy Box actions are the distribution's means. The weights change after 7 steps, and episodes end."""
     space, rng = spaces.Box(-1, 1, (2,)), np.random.default_rng(0)

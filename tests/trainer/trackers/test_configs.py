@@ -34,6 +34,7 @@ class Careless(trainer.Tracker):
         pass
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_a_tracker_another_or_none_and_records_no_change(traxel):  # noqa: F811
     def start(*bindings):
         result = traxel(*TRAIN, *(f"--config={each}" for each in bindings))
