@@ -17,8 +17,8 @@ from rich.table import Table
 from rich.text import Text
 
 from traxel.errors import RunError
-from traxel.results.text import printable
 from traxel.secrets import redact_text
+from traxel.text import printable
 
 # A cell is never folded, so that a path can be copied and a row found by grep.
 _TABLE_WIDTH = 1 << 20

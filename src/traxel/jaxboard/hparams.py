@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from traxel.secrets import HIDDEN, is_secret, redact
-from traxel.settings.describe import arguments_of, describe
+from traxel.settings.describe import arguments_of, describe, named_arguments
 
 Cell = bool | int | float | str
 
@@ -37,17 +37,10 @@ def _columns(name: str, value: Any, depth: int) -> Iterator[tuple[str, Cell]]:
         return
     yield name, _cell(value, plain)
     if plain != HIDDEN:
-        for key, argument in itertools.islice(_named_arguments(value).items(), _MAX_PARTS):
+        for key, argument in itertools.islice(named_arguments(value).items(), _MAX_PARTS):
             yield f"{name}.{key}", _cell(argument, redact(describe(argument), str(key)))
         parts = itertools.islice(_walk(name, value, depth), _MAX_PARTS)
         yield from ((inner, number) for inner, part in parts if isinstance(number := _as_python(part), int | float))
-
-
-def _named_arguments(value: Any) -> Mapping[str, Any]:
-    """Only a name tells a secret, so text that was given by position has no column."""
-    if isinstance(value, functools.partial):
-        return value.keywords
-    return arguments_of(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else {}
 
 
 def _cell(value: Any, plain: Any) -> Cell:

@@ -20,6 +20,7 @@ from tensorboard.plugins.projector.projector_config_pb2 import EmbeddingInfo, Pr
 from traxel.errors import UsageError, summarize
 from traxel.jaxboard import media
 from traxel.jaxboard.event_file import write_whole
+from traxel.text import printable
 
 _CONFIG = "projector_config.pbtxt"
 _FOLDER = "embeddings"
@@ -175,7 +176,7 @@ def _encode_labels(columns: dict[str, Any]) -> bytes:
 
 def _visible(text: str) -> str:
     """The page knows no quoting, and skips blank lines, which would shift all later labels."""
-    escaped = "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    escaped = printable(text)
     return escaped if escaped.strip() else f"'{escaped}'"
 
 

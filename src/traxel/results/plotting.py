@@ -11,10 +11,10 @@ from traxel.errors import UsageError, import_extra, suggest
 from traxel.output_files import check_replaceable, check_suffix, replacing
 from traxel.results.curves import Points, RunCurves, load_run
 from traxel.results.groups import has_begun, joined_curves, read_group
-from traxel.results.text import printable
 from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.text import printable
 from traxel.trainer.tracking.curves import Curve
 
 Curves = dict[tuple[str, str], dict[str, Points]]

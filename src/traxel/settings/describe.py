@@ -143,11 +143,16 @@ def arguments_of(instance: Any) -> dict[str, Any]:
     return {name: getattr(instance, name, None) for name in names}
 
 
-def _telling_parts(value: Any) -> Mapping[str, Any]:
+def named_arguments(value: Any) -> Mapping[str, Any]:
+    """Returns those of a partial or a dataclass. Only a name tells a secret, so one given by position is left out."""
     if isinstance(value, functools.partial):
         return value.keywords
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return arguments_of(value)
+    return arguments_of(value) if dataclasses.is_dataclass(value) and not isinstance(value, type) else {}
+
+
+def _telling_parts(value: Any) -> Mapping[str, Any]:
+    if arguments := named_arguments(value):
+        return arguments
     numbers: dict[str, Any] = {}
     for name, number in _captured_numbers("", value, depth=0):
         while numbers.setdefault(name, number) != number:

@@ -53,7 +53,7 @@ from traxel.trainer.tracking.curves import evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, check_declared, merge_declared
 from traxel.trainer.tracking.overview import Overview
-from traxel.trainer.tracking.stock_metrics import GIN_CONFIG, OF_TIMING, UPDATES_PER_SECOND
+from traxel.trainer.tracking.stock_metrics import OF_A_START, OF_TIMING, UPDATES_PER_SECOND
 from traxel.trainer.tracking.summaries import LaterWriter
 from traxel.trainer.tracking.totals import Totals
 
@@ -347,7 +347,7 @@ class Trainer(abc.ABC):
 
     def write_text(self, tag: str, text: str) -> None:
         """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
-        self._run.summaries.write_text(GIN_CONFIG if tag == GIN_CONFIG.tag else Metric(tag), text)
+        self._run.summaries.write_text(Metric(tag), text)
 
     def list_metrics(self) -> list[Metric]:
         """Returns the declaration of each curve that this run may log: the stock ones, a subclass's and callbacks'."""
@@ -428,7 +428,7 @@ class Trainer(abc.ABC):
     def _start_run(self, init_checkpoint: Path | None, resume_from: Path | None) -> None:
         run, spec, path = self._run, self._spec, self._output_dir
         point = run.take_starting_point()
-        run.summaries.declare(self._declarations, self._overview)
+        run.summaries.declare([*OF_A_START, *self._declarations], self._overview)
         self.random_seed = choose_seed(self._run_settings.random_seed, point, path)
         given = self._arguments.for_start(self.random_seed, init_checkpoint, resume_from, self._monitor)
         provenance = Provenance(path, given, spec.source.fingerprints() if path or resume_from else {}, self.n_devices)

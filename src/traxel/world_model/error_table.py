@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
+from traxel.text import aligned
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 
@@ -111,9 +112,7 @@ class ErrorTable(tuple[HorizonError, ...]):
         return [list(row) for row in zip(*filled, strict=True)]
 
     def __str__(self) -> str:
-        rows = self.cells()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return aligned(self.cells())
 
 
 def _tag(name: str, context: object, horizon: object, part: str) -> str:

@@ -6,9 +6,7 @@ from traxel.rl.tracking.health import Evidence, HealthCheck
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 
-# Q-learning overestimates while it is healthy, and a new network's values are not zero.
-_FACTOR = 2
-_MARGIN = 1.0
+_MARGIN = 1.0  # A new network's values are not zero.
 
 
 def q_check(
@@ -23,7 +21,7 @@ def q_check(
             assert rewards
             bonus = most_bonus(history)
             low, high = (rewards.low - bonus) / (1 - gamma), (rewards.high + bonus) / (1 - gamma)
-            slack = (_FACTOR - 1) * max(high, -low) + _MARGIN
+            slack = max(high, -low) + _MARGIN  # Q-learning overestimates while it is healthy.
             return not low - slack <= q <= high + slack
 
         if rewards is None or gamma == 1 or not is_beyond():

@@ -2,10 +2,11 @@
 
 import ast
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from traxel.jaxboard.hparams import to_columns
+from traxel.text import aligned
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.starting.changes import BESIDE_TRAINING, without_trackers
 from traxel.trainer.starting.provenance import Provenance
@@ -21,7 +22,7 @@ _MOST_ARRAYS_LISTED = 1000
 
 
 def notes_of(provenance: Provenance, shapes: Learner) -> Notes:
-    settings = _aligned([(name, str(value)) for name, value in sorted(provenance.settings.items())])
+    settings = aligned([(name, str(value)) for name, value in sorted(provenance.settings.items())])
     texts = {SETTINGS_TABLE: settings, MODEL_TABLE: _model_table(shapes)}
     if provenance.changes:
         texts[SETTINGS_CHANGES] = "\n".join(map(str, provenance.changes))
@@ -65,10 +66,5 @@ def _model_table(shapes: Learner) -> str:
             if len(rows) > _MOST_ARRAYS_LISTED:
                 rows[_MOST_ARRAYS_LISTED:] = [(f"and {len(rows) - _MOST_ARRAYS_LISTED:,} more", "", "", "")]
             total = "in all", "", "", f"{sum(sizes.values()):,}"
-            tables.append(_aligned([(title, "shape", "type", "size"), *rows, total]))
+            tables.append(aligned([(title, "shape", "type", "size"), *rows, total]))
     return "\n\n".join(tables)
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from traxel.errors import RunError, UsageError
 from traxel.jaxboard import SummaryWriter, media
+from traxel.jaxboard.dispatch import naming
 from traxel.jaxboard.rewinding import Scope
 from traxel.jaxboard.run_writer import RunWriter, find_run_subfolders, wall_times
-from traxel.jaxboard.writer import naming
 from traxel.secrets import redact_text
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
