@@ -9,6 +9,13 @@ class Reference(NamedTuple):
     env_name: str
     budget: str
 
+    def share(self, score, random):
+        """How far a score has come, on the way from a random policy's to this one."""
+        return (score - random) / (self.score - random)
+
+    def is_solved_by(self, score, random):
+        return self.share(score, random) >= 0.9
+
 
 # RL Baselines3 Zoo, benchmark.md: one run, and the mean over its greedy evaluation episodes.
 ZOO = "Zoo"
@@ -32,6 +39,8 @@ REFERENCES = {
     "sac_pendulum": Reference(-157, ZOO, "Pendulum-v1", "20k"),
     "sac_lunarlander": Reference(260, ZOO, "LunarLanderContinuous-v2", "500k"),
     "sac_hopper": Reference(2326, ZOO, "Hopper-v3", "1M"),
+    "td3_pendulum": Reference(-152, ZOO, "Pendulum-v1", "20k"),
+    "awr_cartpole": Reference(500, "the most", "CartPole-v1", "any budget"),
     "awr_lunarlander": Reference(193, AWR, "LunarLander-v2", "1M"),
-    "awr_hopper": Reference(2673, AWR, "Hopper-v2", "1M"),
+    "awr_hopper": Reference(3458, AWR, "Hopper-v2", "2M"),
 }

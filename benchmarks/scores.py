@@ -21,7 +21,9 @@ import traxel
 from traxel.cli import shipped
 from traxel.output_files import replacing
 
-WITHOUT_REFERENCE = ["awr_cartpole", "mlp_digits", "mlp_fashion_mnist", "cnn_fashion_mnist", "transformer_lm_text"]
+WITHOUT_REFERENCE = ["dqn_minatar", "mlp_digits", "mlp_fashion_mnist", "cnn_fashion_mnist", "transformer_lm_text"]
+CLASSIC_CONTROL = ("cartpole", "acrobot", "mountaincar", "pendulum")
+N_SEEDS, N_CLASSIC_CONTROL_SEEDS = 3, 20
 N_POINTS = 50
 N_COLUMNS = 4
 
@@ -34,33 +36,46 @@ def bindings_of(file_name):
             yield code
 
 
-def result_of(config, seed, flags):
+def results_of(config, flags):
+    """The seeds of a classic-control config are trained together, as a group."""
     version = zlib.crc32("\n".join([*bindings_of(f"{config}.gin"), *flags.config]).encode())
-    folder = flags.output_dir / f"{config}-{version:08x}" / f"seed_{seed}"
-    if not (path := folder / "result.json").exists():
-        run(traxel_command(config, folder, f"random_seed={seed}", *flags.config))
-        trained = traxel.inspect_run(folder)
-        result = {"steps": trained["step"], "score": scoring.score(config, folder)}
-        if config in REFERENCES:
-            result["env_name"] = trained["settings"]["env_name"]
-            result["curve"] = traxel.load_history(folder).get("rl", "rl/avg_return")
-            result["random"] = scoring.random_return(folder) if seed == flags.first_seed else None
-        with replacing(path, overwrite=True) as scratch:
-            scratch.write_text(json.dumps(result))
-    return json.loads(path.read_text())
+    folder, is_group = flags.output_dir / f"{config}-{version:08x}", config.endswith(CLASSIC_CONTROL)
+    first, n_seeds = flags.first_seed, flags.n_seeds or (N_CLASSIC_CONTROL_SEEDS if is_group else N_SEEDS)
+    if is_group := is_group and n_seeds > 1:
+        folder /= f"{n_seeds}_from_{first}"
+        run([*traxel_command(config, folder, f"random_seed={first}", *flags.config), f"--n_seeds={n_seeds}"])
+    results = []
+    for seed in range(first, first + n_seeds):
+        if not (path := folder / f"seed_{seed}" / "result.json").exists():
+            if not is_group:
+                run(traxel_command(config, path.parent, f"random_seed={seed}", *flags.config))
+            with replacing(path, overwrite=True) as scratch:
+                scratch.write_text(json.dumps(measure(config, path.parent)))
+        results.append(json.loads(path.read_text()))
+    if config in REFERENCES:
+        results[0]["random"] = scoring.random_return(folder / f"seed_{first}")
+    return results
+
+
+def measure(config, folder):
+    trained = traxel.inspect_run(folder)
+    result = {"steps": trained["step"], "score": scoring.score(config, folder)}
+    if env_name := trained["settings"].get("env_name"):
+        result |= {"env_name": env_name, "curve": traxel.load_history(folder).get("rl", "rl/avg_return")}
+    return result
 
 
 def row_of(config, results):
-    """The last cell is how far the mean has come, on the way from a random policy's score to the reference."""
     first, scores = results[0], [result["score"] for result in results]
-    mean, listed = np.mean(scores), ", ".join(f"{score:.4g}" for score in scores)
-    own = [f"`{config}`", first.get("env_name", ""), f"{first['steps']:,}", f"{mean:.4g}", listed]
+    figures = [f"{figure:.4g}" for figure in (np.mean(scores), min(scores))]
+    own = [f"`{config}`", first.get("env_name", ""), f"{first['steps']:,}", len(scores), *figures]
     if config not in REFERENCES:
-        return [*own, "", "", ""]
+        return [*own, "", "", "", ""]
     reference, random = REFERENCES[config], first["random"]
     version = "" if reference.env_name == first["env_name"] else f", {reference.env_name.rpartition('-')[2]}"
     published = f"{reference.score:g} ({reference.source}{version}, {reference.budget})"
-    return [*own, f"{random:.4g}", published, f"{(mean - random) / (reference.score - random):.1%}"]
+    solved = np.mean([reference.is_solved_by(score, random) for score in scores])
+    return [*own, f"{solved:.0%}", f"{random:.4g}", published, f"{reference.share(np.mean(scores), random):.1%}"]
 
 
 def draw_curves(results, to):
@@ -82,18 +97,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=list(REFERENCES), help=f"also {', '.join(WITHOUT_REFERENCE)}")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/scores"))
-    parser.add_argument("--n_seeds", type=int, default=3)
+    parser.add_argument(
+        "--n_seeds", type=int, help=f"{N_CLASSIC_CONTROL_SEEDS} for classic control, otherwise {N_SEEDS}"
+    )
     parser.add_argument("--first_seed", type=int, default=0, help="tune on seeds other than the reported ones")
     parser.add_argument("--config", action="append", default=[], help="a binding for every run")
     flags = parser.parse_args()
-    seeds = range(flags.first_seed, flags.first_seed + flags.n_seeds)
-    results = {config: [result_of(config, seed, flags) for seed in seeds] for config in flags.configs}
-    header = ["Config", "Environment", "Steps", "Mean", "Each seed", "Random", "Reference", "Share"]
+    results = {config: results_of(config, flags) for config in flags.configs}
+    header = ["Config", "Environment", "Steps", "Seeds", "Mean", "Worst", "Solved", "Random", "Reference", "Share"]
     text = f"{describe_machine()}\n\n{table(header, [row_of(*item) for item in results.items()])}\n"
     (flags.output_dir / "scores.md").write_text(text)
     if compared := {config: runs for config, runs in results.items() if config in REFERENCES}:
         draw_curves(compared, flags.output_dir / "scores.png")
     print(text)
+    for config, runs in results.items():
+        print(f"{config}:", ", ".join(f"{result['score']:.4g}" for result in runs))
 
 
 if __name__ == "__main__":

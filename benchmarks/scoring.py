@@ -16,14 +16,16 @@ FIRST_EPISODE_SEED = 10_000
 def mean_return(policy, env_name):
     if env_name not in gymnasium.registry:  # One of gymnax's.
         return policy.evaluate(n_episodes=N_EPISODES, seed=FIRST_EPISODE_SEED).mean
-    total = 0.0
-    with gymnasium.make(env_name) as env:
-        for episode in range(N_EPISODES):
-            observation, _ = env.reset(seed=FIRST_EPISODE_SEED + episode)
-            is_over = False
-            while not is_over:
-                observation, reward, terminated, truncated, _ = env.step(policy(observation))
-                total, is_over = total + float(reward), terminated or truncated
+    envs = [gymnasium.make(env_name) for _ in range(N_EPISODES)]
+    observations = np.array([env.reset(seed=FIRST_EPISODE_SEED + index)[0] for index, env in enumerate(envs)])
+    playing, total = dict(enumerate(envs)), 0.0
+    while playing:
+        actions = policy(observations)
+        for index, env in list(playing.items()):
+            observations[index], reward, terminated, truncated, _ = env.step(actions[index])
+            total += float(reward)
+            if terminated or truncated:
+                playing.pop(index).close()
     return total / N_EPISODES
 
 
@@ -33,7 +35,7 @@ def random_return(folder):
     env_name, actions = policy.settings["env_name"], policy.action_space
     if isinstance(actions, gymnasium.spaces.Box):
         actions.seed(0)
-        return mean_return(lambda observation: actions.sample(), env_name)
+        return mean_return(lambda observations: [actions.sample() for _ in observations], env_name)
     return mean_return(policy.with_weights({name: 0 * array for name, array in policy.weights.items()}), env_name)
 
 

@@ -25,6 +25,8 @@ def test_the_python_of_each_page_runs(page, tmp_path):
         rl.PPO,
         rl.DQN,
         rl.SAC,
+        rl.TD3,
+        rl.IQL,
         rl.AWR,
         rl.BehaviorCloning,
         rl.train_rl,
@@ -58,7 +60,9 @@ def test_every_tag_is_declared_and_in_the_glossary(tmp_path):
         glossary.assert_all_declared(each)
 
 
-@pytest.mark.parametrize("page", ["ppo.md", "dqn.md", "sac.md", "awr.md", "cloning.md", "simple.md", "mbpo.md"])
+@pytest.mark.parametrize(
+    "page", ["ppo.md", "dqn.md", "sac.md", "td3.md", "iql.md", "awr.md", "cloning.md", "simple.md", "mbpo.md"]
+)
 def test_the_algorithms_pages_share_a_template(page):
     headings = ["Example", "What it suits", "Settings", "Details", "What to watch", "Configs and results"]
     assert re.findall("^## (.*)", PAGES[page], re.MULTILINE) == headings

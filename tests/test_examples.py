@@ -33,7 +33,9 @@ def traxel(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", ["a2c.py", "catch.py", "ddpg.py", "gan.py", "gru_world_model.py", "ppo_kl_penalty.py"])
+@pytest.mark.parametrize(
+    "name", ["a2c.py", "bit_flipping.py", "catch.py", "ddpg.py", "gan.py", "gru_world_model.py", "ppo_kl_penalty.py"]
+)
 def test_each_is_short_and_imports_only_public_names(name):
     text = (EXAMPLES / name).read_text()
     modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}

@@ -19,7 +19,18 @@ import traxel
 from tests.export import run_exports
 from tests.support.envs import Strict
 from tests.support.networks import OwnBody
-from tests.support.runs import blobs, files_of, record_of, small_awr, small_dqn, small_loop, small_ppo, small_sac
+from tests.support.runs import (
+    blobs,
+    files_of,
+    record_of,
+    small_awr,
+    small_dqn,
+    small_iql,
+    small_loop,
+    small_ppo,
+    small_sac,
+    small_td3,
+)
 from tests.support.shops import Shop, shop_with_prices
 from tests.support.worlds import tiny_serialized_policy
 from traxel import UsageError, supervised
@@ -119,9 +130,11 @@ CASES = {
     "continuous": lambda folder: plain_case(
         trained_policy(folder, "Pendulum-v1", normalize_observations=True, normalize_rewards=True)
     ),
-    "dqn": lambda folder: plain_case(trained_policy(folder, "CartPole-v1", small_dqn, dueling=True)),
+    "dqn": lambda folder: plain_case(trained_policy(folder, "CartPole-v1", small_dqn, dueling=True, n_quantiles=3)),
     "awr": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_awr)),
     "sac": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_sac)),
+    "td3": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_td3)),
+    "iql": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", small_iql)),
     "classifier": classifier,
     "own network": lambda folder: plain_case(trained_policy(folder, "Pendulum-v1", model=OwnBody)),
     "memory": with_memory,

@@ -134,3 +134,24 @@ class Fork(gymnasium.Env):
         reward, is_over = [[1.0, 0.0], [4.0, -2.0]][self.state][action], (self.state, action) != (0, 1)
         self.state = 1
         return 1, reward, is_over, False, {}
+
+
+class TwoSteps(gymnasium.Env):
+    """The first step pays nothing. The second pays 1 - 10 (a - 0.3)^2, for the action scaled to -1..1."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Box(0, 10, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.is_last = False
+        return 0, {}
+
+    def step(self, action):
+        was_last, self.is_last = self.is_last, True
+        return 1, was_last * (1 - 10 * (float(action[0]) / 5 - 1.3) ** 2), was_last, False, {}
+
+
+def two_steps_log(actions):
+    """An episode of `TwoSteps` for each of these, which lie from -1 to 1 and are taken in both steps."""
+    actions, is_last = np.repeat(np.float32(actions), 2), np.tile([0, 1], len(actions))
+    rewards = is_last * (1 - 10 * (actions - 0.3) ** 2)
+    return {"observations": is_last, "actions": 5 + 5 * actions[:, None], "rewards": rewards, "terminals": is_last}

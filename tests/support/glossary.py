@@ -7,8 +7,10 @@ from tests.support.runs import REPOSITORY
 from traxel.rl.algorithms.awr import learning as awr
 from traxel.rl.algorithms.cloning import learning as cloning
 from traxel.rl.algorithms.dqn import learning as dqn
+from traxel.rl.algorithms.iql import learning as iql
 from traxel.rl.algorithms.ppo import learning as ppo
 from traxel.rl.algorithms.sac import learning as sac
+from traxel.rl.algorithms.td3 import learning as td3
 from traxel.rl.phases import imagination
 from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
@@ -44,6 +46,8 @@ SECTIONS = [
     ("PPO", "Losses and their parts are means over the epoch's minibatches.", ppo.METRICS),
     ("DQN", "Losses and Q values are means over the epoch's updates.", dqn.METRICS),
     ("SAC", "Losses, values and entropies are means over the epoch's updates.", sac.METRICS),
+    ("TD3", "Losses and values are means over the epoch's updates.", td3.METRICS),
+    ("IQL", "Losses and values are means over the epoch's updates. The losses are for scaled rewards.", iql.METRICS),
     ("AWR", "", awr.METRICS),
     ("Behaviour cloning", "", cloning.METRICS),
     (

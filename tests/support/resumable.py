@@ -13,12 +13,14 @@ import numpy as np
 import optax
 from flax import linen
 
+from examples.bit_flipping import BitFlipping
 from examples.gan import GAN
 from examples.ppo_kl_penalty import PenalizedPPO
 from tests.support.curricula import wrapped
-from tests.support.envs import Numbered
+from tests.support.envs import Numbered, TwoSteps, two_steps_log
+from tests.support.goals import Point
 from tests.support.networks import tiny_lm
-from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_loop, small_ppo, small_sac
+from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_iql, small_loop, small_ppo, small_sac, small_td3
 from tests.support.shops import shop_with_two_orders
 from tests.support.worlds import (
     imagining,
@@ -211,6 +213,9 @@ CASES = {
     ),
     "dqn-imagined": rl(dqn_from_imagination, "CartPole-v1", env_backend="gymnasium", n_step_return=2),
     "sac": rl(small_sac, "Pendulum-v1", n_step_return=2, priority_exponent=0.6, target_sync_updates=3),
+    "td3-hindsight": rl(small_td3, Point(), hindsight="future", policy_delay=3),
+    "dqn-quantiles-hindsight": dqn(BitFlipping, n_quantiles=3, hindsight="episode"),
+    "iql": rl(small_iql, TwoSteps, dataset=two_steps_log(np.linspace(-1, 1, 20)), max_timestep=None),
     "awr-compiled": rl(small_awr, "Pendulum-v1"),
     "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
 }

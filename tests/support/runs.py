@@ -45,7 +45,7 @@ def small_ppo(env="CartPole-v1", output_dir=None, **settings):
     return rl.PPO(env, output_dir=output_dir, **defaults | settings)
 
 
-def small_dqn(env="CartPole-v1", output_dir=None, **settings):
+def small_off_policy(kind, env, output_dir=None, **settings):
     defaults = {
         "random_seed": 0,
         "model": models.MLP((8,), out_activation=True),
@@ -56,7 +56,23 @@ def small_dqn(env="CartPole-v1", output_dir=None, **settings):
         "replay_capacity": 100,
         "n_eval_episodes": 0,
     }
-    return rl.DQN(env, output_dir=output_dir, **defaults | settings)
+    return kind(env, output_dir=output_dir, **defaults | settings)
+
+
+def small_dqn(env="CartPole-v1", output_dir=None, **settings):
+    return small_off_policy(rl.DQN, env, output_dir, **settings)
+
+
+def small_sac(env="Pendulum-v1", output_dir=None, **settings):
+    return small_off_policy(rl.SAC, env, output_dir, **settings)
+
+
+def small_td3(env="Pendulum-v1", output_dir=None, **settings):
+    return small_off_policy(rl.TD3, env, output_dir, **settings)
+
+
+def small_iql(env="Pendulum-v1", output_dir=None, **settings):
+    return small_off_policy(rl.IQL, env, output_dir, **settings)
 
 
 def small_awr(env="CartPole-v1", output_dir=None, **settings):
@@ -72,20 +88,6 @@ def small_awr(env="CartPole-v1", output_dir=None, **settings):
         "n_eval_episodes": 0,
     }
     return rl.AWR(env, output_dir=output_dir, **defaults | settings)
-
-
-def small_sac(env="Pendulum-v1", output_dir=None, **settings):
-    defaults = {
-        "random_seed": 0,
-        "model": models.MLP((8,), out_activation=True),
-        "n_envs": 2,
-        "n_interactions_per_epoch": 16,
-        "batch_size": 8,
-        "min_replay_size": 20,
-        "replay_capacity": 100,
-        "n_eval_episodes": 0,
-    }
-    return rl.SAC(env, output_dir=output_dir, **defaults | settings)
 
 
 def replay_of(folder):

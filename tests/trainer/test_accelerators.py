@@ -13,8 +13,9 @@ import pytest
 
 from tests.support.accelerators import PLATFORMS, Program, cpu_only_parts, record_programs
 from tests.support.envs import Numbered
+from tests.support.goals import Point
 from tests.support.resumable import OFFLINE, small_cloning
-from tests.support.runs import small_awr, small_dqn, small_loop, small_ppo, small_sac
+from tests.support.runs import small_awr, small_dqn, small_iql, small_loop, small_ppo, small_sac, small_td3
 from tests.support.worlds import small_mbpo, small_simple
 from traxel.models import NatureCNN
 
@@ -27,11 +28,13 @@ TRAINERS = {
     "Loop in bfloat16 microbatches": lambda: small_loop(task={"n_microbatches": 2, "compute_dtype": "bfloat16"}),
     "PPO": lambda: small_ppo("Pendulum-v1", normalize_observations=True, normalize_rewards=True, **EVALUATING),
     "PPO on the host": lambda: small_ppo(**ON_THE_HOST),
-    "DQN": lambda: small_dqn(n_step_return=2, double=True, **EVALUATING),
+    "DQN": lambda: small_dqn(n_step_return=2, double=True, n_quantiles=3, **EVALUATING),
     "DQN with a prioritized replay": lambda: small_dqn(priority_exponent=0.6, **EVALUATING),
     "DQN with a host replay": lambda: small_dqn(replay_location="host", priority_exponent=0.6, **ON_THE_HOST),
     "AWR": lambda: small_awr(**EVALUATING),
     "SAC": lambda: small_sac(**EVALUATING),
+    "TD3 with hindsight": lambda: small_td3(Point(), hindsight="future", **EVALUATING),
+    "IQL": lambda: small_iql(**EVALUATING),
     "BehaviorCloning": lambda: small_cloning(Numbered, None, len_history_for_policy=2, **OFFLINE, **EVALUATING),
     "SimPLe": lambda: small_simple(n_world_model_updates=3, **EVALUATING),
     "MBPO": lambda: small_mbpo(**EVALUATING),

@@ -7,16 +7,23 @@ import numpy as np
 import optax
 import pytest
 
+from examples.bit_flipping import BitFlipping
 from tests.support.resumable import gan
-from tests.support.runs import run_python, small_awr, small_dqn, small_loop, small_ppo
+from tests.support.runs import run_python, small_awr, small_dqn, small_iql, small_loop, small_ppo, small_td3
 from traxel.trainer.schedules.scheduled import Clock
 
 SGD = {"optimizer": optax.sgd, "learning_rate": 0.1}
+GENTLE_SGD = SGD | {"max_gradient_norm": 0.1}
 CASES = {
     "loop": lambda folder, **settings: small_loop(folder, shard_weights=True, task={"n_microbatches": 2}, **settings),
     "gan": gan,
     "ppo": lambda folder, **settings: small_ppo("CartPole-v1", folder, n_envs=4, **SGD, **settings),
     "dqn": lambda folder, **settings: small_dqn("CartPole-v1", folder, n_envs=4, **SGD, **settings),
+    "hindsight": lambda folder, **settings: small_dqn(
+        BitFlipping, folder, n_envs=4, hindsight="future", n_quantiles=3, **SGD, **settings
+    ),
+    "td3": lambda folder, **settings: small_td3("Pendulum-v1", folder, n_envs=4, **GENTLE_SGD, **settings),
+    "iql": lambda folder, **settings: small_iql("Pendulum-v1", folder, n_envs=4, **GENTLE_SGD, **settings),
     "awr": lambda folder, **settings: small_awr("CartPole-v1", folder, n_envs=4, env_backend="gymnasium", **settings),
 }
 

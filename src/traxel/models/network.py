@@ -21,6 +21,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 KERNEL_INITIALIZERS = {
     "lecun_normal": jax.nn.initializers.lecun_normal(),
     "orthogonal": jax.nn.initializers.orthogonal(2**0.5),
+    "glorot_uniform": jax.nn.initializers.glorot_uniform(),
     "fan_in_uniform": jax.nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
 }
 

@@ -16,11 +16,13 @@ from traxel.rl.datasets.dataset import Dataset
 from traxel.rl.datasets.dump import Dump
 from traxel.rl.datasets.formats import check_dataset, open_dataset, own_env, use_masks
 from traxel.rl.datasets.prefill import Prefill
+from traxel.rl.envs.goals import GoalReward
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.registry import EnvSettings, open_env
 from traxel.rl.experience.experience import Experience, Pace
 from traxel.rl.experience.replayed import ReplayedExperience
 from traxel.rl.experience.stored import ShardSchedule, StoredExperience
+from traxel.rl.masks import unmasked_space
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.problem import Problem, Solution
 from traxel.rl.replay.replay import Replay
@@ -138,7 +140,19 @@ class ReplaySetup:
             dataset.adopt_spaces(env.observation_space, env.action_space)
         return dataset.observation_space, dataset.action_space
 
-    def make_store(self, problem: Problem, solution: Solution, devices: Devices) -> ReplayStore:
+    def logged_rows(self, problem: Problem) -> Iterator[Transitions]:
+        """Reads all of the dataset, or of `prefill_dataset`."""
+        if self.dataset:
+            for shard in range(len(self.dataset.shard_sizes)):
+                yield from self._read_shard(self.dataset, shard)
+        elif self._prefill:
+            n_rows = sum(self._prefill.dataset.shard_sizes)
+            yield from map(self._clipped, self._prefill.read(n_rows, problem.observation_space, problem.action_space))
+
+    def make_store(
+        self, problem: Problem, solution: Solution, devices: Devices, resources: contextlib.ExitStack
+    ) -> ReplayStore:
+        """`resources` closes the environment that hindsight asks for rewards."""
         spec, network, pace = solution.replay, solution.network, solution.pace
         assert spec
         if self.dataset:
@@ -159,6 +173,7 @@ class ReplaySetup:
             n_envs=problem.n_envs,
             spec=spec,
             hooks=_choose_hooks(self._settings.replay, spec),
+            goal_reward=self._goal_reward(problem, resources) if spec.hindsight else None,
             fix=fix,
         )
         if store.binding.overrides("add") and (self.dataset or self._prefill):
@@ -188,6 +203,8 @@ class ReplaySetup:
     ) -> ReplaySource:
         algorithm, pace = solution.algorithm, solution.pace
         assert isinstance(algorithm, ReplayAlgorithm)
+        if hindsight := store.binding.hindsight:
+            algorithm = algorithm._replace(observe=hindsight.observing_goals(algorithm.observe))
 
         def read_prefill() -> Iterator[Transitions]:
             assert self._prefill
@@ -206,6 +223,15 @@ class ReplaySetup:
         fingerprints = {"dataset": self._dataset_fingerprint} if self.dataset else {}
         source = ReplaySource(collector, experience, dump, fingerprints, self._prefill, problem.action_space)
         return source
+
+    def _goal_reward(self, problem: Problem, resources: contextlib.ExitStack) -> GoalReward:
+        if not self.has_terminal_observations:
+            raise UsageError(
+                "hindsight needs the goal that each episode's last step achieved, and the dataset lacks that "
+                "observation. Add next_observations to it, or leave hindsight out."
+            )
+        space = unmasked_space(problem.observation_space)
+        return GoalReward(*self._spaces_from, space, resources, self._clips_rewards)
 
     def _capacity_for_dataset(self, dataset: Dataset, pace: Pace) -> tuple[int, str]:
         """Also returns what would make it smaller."""

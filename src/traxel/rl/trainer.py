@@ -46,6 +46,7 @@ from traxel.rl.replay_setup import ReplaySetup, check_batch_size
 from traxel.rl.running.source import RLSource
 from traxel.rl.running.stepping import EpochStepping
 from traxel.rl.spaces import Space
+from traxel.rl.tracking.goal_rewards import GoalRewardCheck
 from traxel.rl.tracking.health import Health
 from traxel.rl.tracking.metrics import EVALUATION_SECONDS, OF_COLLECTING
 from traxel.rl.types import Algorithm
@@ -55,6 +56,7 @@ from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
 from traxel.settings.constructors import keywords_of
 from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.callbacks.early_stopping import EarlyStopping
 from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed import hosts
@@ -240,7 +242,6 @@ class PolicyBasedTrainer(Trainer):
         declared = DeclaredMetrics([*solution.metrics, *of_training(check_declared(self, self.declared_metrics))])
         periods = solution.pace, problem.n_envs, shared.evaluation.eval_every_n
         self._stepping = EpochStepping(self, self._callbacks, source, declared, *periods, info, self._make_health)
-        target = shared.evaluation.stop_at_return
         scores = [*self._evaluation.metrics, *info.metrics(EVAL)] if self._evaluation else []
         of_phases, stored_envs = [metric for phase in source.phases for metric in phase.metrics], self._envs.stored()
         return TrainerSpec(
@@ -253,9 +254,18 @@ class PolicyBasedTrainer(Trainer):
             step_metrics=[*of_phases, *(each for each in solution.metrics if declared[each.tag].mode == each.mode)],
             eval_curves=[metric.curve for metric in scores],
             why_no_evaluation=None if self._evaluation else _EVALUATION_IS_OFF,
-            callbacks=[] if target is None else [StopAtReturn(target, min(shared.evaluation.eval_temperatures))],
+            callbacks=self._own_callbacks(),
             warm_start=functools.partial(copy_world_model, network=solution.network) if self._takes_torso else None,
         )
+
+    def _own_callbacks(self) -> list[TrainingStepCallback]:
+        callbacks: list[TrainingStepCallback] = []
+        evaluation, store = self._shared.evaluation, self._store
+        if evaluation.stop_at_return is not None:
+            callbacks.append(StopAtReturn(evaluation.stop_at_return, min(evaluation.eval_temperatures)))
+        if store and (hindsight := store.binding.hindsight):
+            callbacks.append(GoalRewardCheck(store, hindsight.observation_space, hindsight.reward))
+        return callbacks
 
     def _pose_problem(self) -> Problem:
         """Opens the environments that collect, if there is to be any collecting."""
@@ -292,7 +302,7 @@ class PolicyBasedTrainer(Trainer):
             assert collector
             experience = FreshExperience(solution.algorithm, collector, solution.pace, dump is not None)
             return RLSource(collector, experience, dump)
-        self._store = setup.make_store(self._problem, solution, self.devices)
+        self._store = setup.make_store(self._problem, solution, self.devices, self._resources)
         return setup.make_source(self._problem, solution, self._store, self.devices, collector, dump)
 
     def _make_phases(self) -> list[Phase]:
@@ -334,8 +344,9 @@ class PolicyBasedTrainer(Trainer):
 
     def _make_health(self, summaries: Summaries) -> Health:
         store = self._store
-        # A replay of the user's own may give other rewards than it stores.
-        read_rewards = store.reward_range if store and type(store.binding.hooks) is Replay else None
+        # Hindsight, or a replay of the user's own, may give other rewards than are stored.
+        is_plain = store and type(store.binding.hooks) is Replay and not store.binding.hindsight
+        read_rewards = store.reward_range if store and is_plain else None
         is_warm_start = bool(self.settings["init_checkpoint"] or self._takes_torso or self._imagination)
         label = redact_text(f"{self.output_dir}: ") if self.output_dir else ""
         return Health(self._solution.health_checks, summaries, read_rewards, is_warm_start, label)

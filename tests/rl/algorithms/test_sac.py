@@ -2,31 +2,17 @@
 
 import math
 
-import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from tests.support import glossary
+from tests.support.envs import TwoSteps
 from tests.support.runs import small_sac
 from traxel import UsageError, load_policy
 from traxel.models import MLP, NatureCNN
 from traxel.rl.algorithms.sac.learning import soft_value, temperature_loss
 from traxel.trainer import linear_decay
-
-
-class TwoSteps(gymnasium.Env):
-    """The first step pays nothing. The second pays 1 - 10 (a - 0.3)^2, for the action scaled to -1..1."""
-
-    observation_space, action_space = spaces.Discrete(2), spaces.Box(0, 10, (1,))
-
-    def reset(self, *, seed=None, options=None):
-        self.is_last = False
-        return 0, {}
-
-    def step(self, action):
-        was_last, self.is_last = self.is_last, True
-        return 1, was_last * (1 - 10 * (float(action[0]) / 5 - 1.3) ** 2), was_last, False, {}
 
 
 def test_the_soft_value_and_the_temperatures_loss():

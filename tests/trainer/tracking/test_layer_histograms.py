@@ -15,9 +15,11 @@ from tests.support.runs import (
     record_of,
     run_python,
     small_dqn,
+    small_iql,
     small_loop,
     small_ppo,
     small_sac,
+    small_td3,
 )
 from tests.support.worlds import small_simple
 from traxel import UsageError, models, supervised, train_group
@@ -225,10 +227,14 @@ ONE_UPDATE = {
     "ppo-compiled": functools.partial(small_ppo, "CartPole-v1", batch_size=16, n_passes=1, **SGD),
     "dqn-host": functools.partial(small_dqn, "CartPole-v1", env_backend="gymnasium", **ONE_ROUND, **SGD),
     "sac": functools.partial(small_sac, "Pendulum-v1", entropy_weight=0.1, **ONE_ROUND, **SGD),
+    "td3": functools.partial(small_td3, "Pendulum-v1", **ONE_ROUND, **SGD),
+    "iql": functools.partial(small_iql, "Pendulum-v1", **ONE_ROUND, **SGD),
 }
 
 
-@pytest.mark.parametrize("case", ["dqn-host", pytest.param("sac", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "case", ["dqn-host", *(pytest.param(case, marks=pytest.mark.slow) for case in ("sac", "td3", "iql"))]
+)
 def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, case):
     with ONE_UPDATE[case](tmp_path, histograms_every_n=1) as trainer:
         trainer.run(16)
@@ -237,7 +243,7 @@ def test_an_rl_trainer_logs_the_gradient_that_has_moved_its_weights(tmp_path, ca
         after = to_named(trainer.learner.weights)
     assert_logged(tmp_path / "layers", "gradients", 32, {name: before[name] - after[name] for name in before}, 1e-4)
     assert_logged(tmp_path / "layers", "weights", 32, after)
-    # DQN and SAC make no update before their buffers hold 20 steps.
+    # They make no update before their buffers hold 20 steps.
     assert list(histograms(tmp_path / "layers")["gradients/policy_head/bias"]) == [32]
 
 

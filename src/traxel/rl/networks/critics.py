@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -119,7 +120,7 @@ def _squashed_log_prob(unsquashed: Array, normal: Array, log_std: Array) -> PerS
 
 
 class CriticHead:
-    """Q(s, a): an `MLP` over the features and the sample side by side, then one number."""
+    """Q(s, a): an `MLP` over the features and the sample side by side, then one number. With no action it is V(s)."""
 
     def __init__(self, layers: MLP, n_actions: int, tower: str) -> None:
         self._layers, self._n_actions, self.tower = layers, n_actions, tower
@@ -130,7 +131,7 @@ class CriticHead:
         layers = self._layers.init(layers_key, jnp.zeros((1, width + self._n_actions), jnp.float32))["params"]
         return {"layers": layers, "output": self._output.init(output_key, self._layers.layer_widths[-1])}
 
-    def apply(self, weights: Tree, features: Features, samples: Array, key: PRNGKeyArray | None = None) -> PerSample:
+    def apply(self, weights: Tree, features: Features, samples: Tree, key: PRNGKeyArray | None = None) -> PerSample:
         rngs = {} if key is None else {"dropout": key}
         hidden: Tree = self._layers.apply({"params": weights["layers"]}, (features, samples), bool(rngs), rngs=rngs)
         return self._output.apply(weights["output"], hidden)[:, 0]
@@ -145,6 +146,7 @@ class ActorAndCritics(PolicyNetwork):
 
     kind = "actor_and_critics"
     default_body = MLP((256, 256), out_activation=True, kernel_init="fan_in_uniform")
+    stochastic_distribution: ClassVar[type[Bounded]] = SquashedGaussian
     distribution: Bounded
 
     def __init__(
@@ -156,13 +158,13 @@ class ActorAndCritics(PolicyNetwork):
         critic_widths: Sequence[int] | None = None,
         is_deterministic: bool = False,
     ) -> None:
-        distribution = (Deterministic if is_deterministic else SquashedGaussian)(action_space)
+        distribution = (Deterministic if is_deterministic else self.stochastic_distribution)(action_space)
         super().__init__(observation_space, action_space, body, distribution)
         is_mlp = type(self.settings.model) is MLP
         self.towers = ("torso",) if is_mlp else ("torso", "critic_torso")
         layers = self.settings.model if is_mlp else self.default_body
         layers = layers.clone(layer_widths=critic_widths or layers.layer_widths, out_activation=True)
-        widths = list(layers.layer_widths)
+        self.critic_layers, widths = layers, list(layers.layer_widths)
         self.arguments = {"n_critics": n_critics, "critic_widths": widths, "is_deterministic": is_deterministic}
         self._critics = [f"critic_{index}" for index in range(checks.check_count("n_critics", n_critics))]
         critic = CriticHead(layers, distribution.noise_shape[1], INPUTS if is_mlp else "critic_torso")

@@ -6,9 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 from gymnasium.spaces import Discrete
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import needs_model, rebuild_module
@@ -62,32 +61,54 @@ class QNetwork(PolicyNetwork):
     """The parameters are Q values, so a temperature samples by softmax(Q / temperature). The value is the largest.
 
     A dueling network (Wang et al., 2016) has Q = V + A - mean(A), where the mean is over the allowed actions.
+    With `n_quantiles`, it gives so many quantiles of each action's return, and Q is their mean.
     """
 
     kind = "q"
     default_body = MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
 
-    def __init__(self, observation_space: Space, action_space: Space, body: BodySettings, dueling: bool) -> None:
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        body: BodySettings,
+        dueling: bool,
+        n_quantiles: int | None = None,
+    ) -> None:
         if not isinstance(action_space, Discrete):
             raise UsageError(f"DQN needs Discrete actions, and these are {action_space}. Use PPO or AWR.")
         super().__init__(observation_space, action_space, body)
-        self.arguments = {"dueling": dueling}
+        self.arguments = {"dueling": dueling} | ({"n_quantiles": n_quantiles} if n_quantiles else {})
+        self._n_estimates = n_quantiles or 1
         gain = 3**-0.5  # As PyTorch's layers have, for which the published settings were tuned.
-        self.heads["policy_head"] = LinearHead(self.distribution.n_outputs, gain)
+        self.heads["policy_head"] = LinearHead(self.distribution.n_outputs * self._n_estimates, gain)
         if dueling:
-            self.heads["value_head"] = LinearHead(1, gain)
+            self.heads["value_head"] = LinearHead(self._n_estimates, gain)
 
     def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
-        q = self.head("policy_head", weights, features)
-        if self.arguments["dueling"]:
-            q = self.head("value_head", weights, features) + q - _mean(q, allowed)
+        q = self._read_quantiles(weights, features, allowed).mean(axis=2)
         return q, masked(q, allowed).max(axis=1)
 
+    def quantiles(
+        self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None
+    ) -> tuple[Float[Array, "batch action quantile"], Float[Array, "batch action"], Tree]:
+        """Also returns the Q values, which alone are masked, and the model state. With a key it is in training mode."""
+        (features, state), allowed = self.features(weights, state, windows, key), self.encoder.allowed(windows)
+        quantiles = self._read_quantiles(weights, features, allowed)
+        return quantiles, masked(quantiles.mean(axis=2), allowed), state
 
-def _mean(values: Array, allowed: Allowed) -> Array:
+    def _read_quantiles(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> Array:
+        outputs: Array = self.head("policy_head", weights, features)
+        outputs = outputs.reshape(outputs.shape[0], self.distribution.n_outputs, self._n_estimates)
+        if self.arguments["dueling"]:
+            return outputs + self.head("value_head", weights, features)[:, None] - _mean(outputs, allowed)
+        return outputs
+
+
+def _mean(values: Float[Array, "batch action quantile"], allowed: Allowed) -> Array:
     if allowed is None:
         return values.mean(axis=1, keepdims=True)
-    return jnp.where(allowed, values, 0).sum(axis=1, keepdims=True) / allowed.sum(axis=1, keepdims=True)
+    return values.mean(axis=1, keepdims=True, where=allowed[:, :, None])
 
 
 def _stock_kind(kind: str) -> Any:

@@ -81,6 +81,8 @@ class ImaginationSetup:
         network, module = solution.network, self.model.module
         if masks.is_masked(network.observation_space):
             raise UsageError("A world model predicts no action masks. Leave action_masks or n_imagined_steps out.")
+        if solution.replay and solution.replay.hindsight:
+            raise UsageError("A world model's rewards cannot be relabelled. Leave hindsight or n_imagined_steps out.")
         if real_collector.statistics():
             raise UsageError(
                 "A world model knows nothing of the environment's normalizing wrappers, so the policy would meet other "

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.model import Tree
+from traxel.rl.replay.hindsight import Hindsight
 from traxel.rl.replay.ring import Indices, ReplayState, Ring
 from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.transitions import lay_out
@@ -17,6 +18,7 @@ from traxel.rl.types import PerSample, Rollout
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 
 _LEAST_PRIORITY = 1e-6
+_OF_HINDSIGHT = 1 << 30  # An override of `read` has the same key, and may split it.
 
 
 class Batch(NamedTuple):
@@ -93,9 +95,11 @@ class Replay:
         return indices, importance_weights(priority, value_at(self.spec.importance_exponent, clock))
 
     def read(self, indices: Indices, key: PRNGKeyArray) -> Batch:
-        """Returns the transitions at these indices. What is not used of them costs nothing."""
+        """Returns the transitions at these indices, relabelled if there is `hindsight`. Unused parts cost nothing."""
         steps = self._binding.ring.n_step_transitions(self._contents, indices, self.spec.gamma, self.spec.n_step_return)
         steps = steps._replace(is_whole=steps.is_whole & (indices >= 0) & (indices < self.capacity))
+        if hindsight := self._binding.hindsight:
+            steps = hindsight.relabelled(self._contents, indices, steps, jax.random.fold_in(key, _OF_HINDSIGHT))
         return Batch(*steps, jnp.ones(len(indices)), indices)
 
     def sample(self, key: PRNGKeyArray, n: int, clock: Clock) -> Batch:
@@ -165,8 +169,7 @@ class Replay:
 
     def following(self, indices: Indices) -> tuple[Indices, Bool[Array, " batch"]]:
         """Returns the row after each in its episode, or the same where the buffer has none, and where it has one."""
-        next_offset = self._contents.next_offset[indices]
-        return (indices + next_offset) % self.capacity, next_offset > 0
+        return self._binding.ring.following(self._contents, indices), self._contents.next_offset[indices] > 0
 
     def _changed(self, **parts: Any) -> Self:
         changed = copy.copy(self)
@@ -185,6 +188,7 @@ class Binding:
     hooks: Replay
     ring: Ring
     spec: ReplaySpec
+    hindsight: Hindsight | None = None
 
     def overrides(self, hook: str) -> bool:
         return getattr(type(self.hooks), hook) is not getattr(Replay, hook)

@@ -153,6 +153,11 @@ class Ring:
     def previous(self, replay: ReplayState, indices: Indices) -> Indices:
         return self._step_back(replay, indices)[0]
 
+    def following(self, replay: ReplayState, indices: Indices) -> Indices:
+        """An episode's latest row is its own successor."""
+        following: Indices = (indices + replay.next_offset[indices]) % self.capacity
+        return following
+
     def indices_at(self, replay: ReplayState, ages: Array) -> Array:
         """The newest row has age 0. The same function turns indices into ages."""
         return (replay.cursor - 1 - ages) % self.capacity

@@ -13,6 +13,9 @@ from traxel.trainer.schedules.scheduled import Schedulable
 DatasetLike = Path | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 """A file or folder, a dict of arrays, or a list of episodes. It is checked where it is opened."""
 
+GoalStrategy = Annotated[str | None, checks.optional(checks.one_of(["future", "final", "episode"]))]
+
+DEFAULT_N_SAMPLED_GOALS = 4
 _MOST_RETURN_STEPS = 100
 
 
@@ -56,6 +59,8 @@ class ReplaySpec(Settings):
       importance_exponent: How fully a batch's weights correct for that, from 0 to 1.
       default_capacity: For a user who gives no `replay_capacity`.
       default_replay: A `Replay` that the algorithm needs. A user's own must then be of its class.
+      hindsight: Which achieved goals replace the desired ones in a batch: 'future', 'final' or 'episode'.
+      n_sampled_goals: How many transitions are so relabelled for each one that is not.
     """
 
     batch_size: Count
@@ -66,6 +71,8 @@ class ReplaySpec(Settings):
     importance_exponent: Schedulable = 0.5
     default_capacity: Count = 100_000
     default_replay: Any = None
+    hindsight: GoalStrategy = None
+    n_sampled_goals: Count = DEFAULT_N_SAMPLED_GOALS
 
     def __post_init__(self) -> None:
         super().__post_init__()

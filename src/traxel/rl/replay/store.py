@@ -11,8 +11,10 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl import masks
 from traxel.rl.batches import blank_observations
+from traxel.rl.envs.goals import GoalReward
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.gaps import RowsLeft
+from traxel.rl.replay.hindsight import Hindsight
 from traxel.rl.replay.own_state import Move, restored
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.replay import Binding, Replay
@@ -54,6 +56,7 @@ class ReplayStore:
         n_envs: int,
         spec: ReplaySpec,
         hooks: Replay | None = None,
+        goal_reward: GoalReward | None = None,
         fix: str = "Lower replay_capacity.",
     ) -> None:
         """Refuses a replay buffer that is too large, and then says `fix`."""
@@ -78,7 +81,8 @@ class ReplayStore:
             _check_cpu_backend()
         read_from_host = self._read_from_host if self.is_on_host else None
         self.ring = Ring(capacity, network.history.length, read_from_host, self._keeps_positions)
-        self.binding = Binding(hooks or Replay(), self.ring, spec)
+        hindsight = Hindsight(self.ring, spec, network.observation_space, goal_reward) if goal_reward else None
+        self.binding = Binding(hooks or Replay(), self.ring, spec, hindsight)
         self._initial_state = devices.jit(lambda replay: self.binding.bind(replay).initial_state())
         self._host_observations: Tree = None
         self._piece_rows = min(math.ceil(_PIECE_BYTES / row_bytes), _MOST_PIECE_ROWS, capacity)

@@ -10,44 +10,42 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
-from traxel.rl.algorithms.updates import learn_from_batches, mean_where
+from traxel.rl.algorithms.off_policy import OF_ROUNDS, Q_MEAN, learn_for_a_round
+from traxel.rl.algorithms.updates import mean_where
 from traxel.rl.masks import is_masked
 from traxel.rl.networks.kinds import QNetwork
 from traxel.rl.replay.replay import Batch, Replay
-from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
+from traxel.rl.tracking.metrics import GRADIENTS_L2
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.metrics import Metric
-from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 QValues = Float[Array, "batch action"]
 
 _OVERWHELMING = 1e30
 
 METRICS = (
-    TD_LOSS := Metric("train/td_loss", "The Huber or squared loss of the TD error.", must_be_finite=True),
+    TD_LOSS := Metric("train/td_loss", "The Huber, squared or quantile loss of the TD error.", must_be_finite=True),
     CQL_LOSS := Metric("train/cql_loss", "The conservative penalty, if it has any weight.", must_be_finite=True),
-    Q_MEAN := Metric("train/q_mean", "The mean Q value of the actions that were taken."),
     EXPLORATION_RATE := Metric(
         "training/exploration_rate", "The chance of a random action, in a run that collects.", reduction="last"
     ),
-    LEARNING_RATE,
-    GRADIENTS_L2,
-    N_OPTIMIZER_STEPS,
-    N_UPDATES,
-    REPLAY_SIZE,
+    *OF_ROUNDS,
 )
 
 
-def q_of(q: QValues, action: Array) -> PerSample:
+def q_of(q: Array, action: Array) -> Array:
+    """Takes Q values, or [batch, action, quantile]."""
     # A mask, not an index: the gradient of an index is a scatter, which is slow.
-    return jnp.where(jax.nn.one_hot(action, q.shape[1], dtype=bool), q, 0).sum(axis=1)
+    is_chosen = jax.nn.one_hot(action, q.shape[1], dtype=bool)
+    return jnp.where(jnp.expand_dims(is_chosen, range(2, q.ndim)), q, 0).sum(axis=1)
 
 
-def td_target(reward: PerSample, discount: PerSample, next_q: QValues, chooser: QValues) -> PerSample:
-    """reward + discount x next_q[argmax chooser]"""
+def td_target(reward: PerSample, discount: PerSample, next_q: Array, chooser: QValues) -> Array:
+    """reward + discount x next_q[argmax chooser], for each quantile if there are any"""
+    reward, discount = (jnp.expand_dims(each, range(1, next_q.ndim - 1)) for each in (reward, discount))
     return reward + discount * q_of(next_q, chooser.argmax(axis=1))
 
 
@@ -94,17 +92,16 @@ class DQNLearning:
         self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
         settings = self.settings
-        later = clock.after(settings.n_interactions_per_round)
         if period := settings.target_sync_steps:
             # The float step would not tell rounds apart in a long run.
             waited = learner.extras["steps_since_sync"] + settings.n_interactions_per_round
             learner = self.sync_target(learner, waited >= period)
             learner = learner._replace(extras=learner.extras | {"steps_since_sync": waited % period})
-        update = functools.partial(self.update, clock)
-        learner, replay, metrics = learn_from_batches(update, learner, replay, key, clock, settings.n_updates_per_round)
-        metrics |= self.optimizer.rate_metrics(later) | {N_UPDATES.tag: learner.extras["n_updates"]}
+        learner, replay, metrics = learn_for_a_round(self.update, self.optimizer, settings, learner, replay, key, clock)
         if self.is_online:
-            metrics[EXPLORATION_RATE.tag] = value_at(settings.exploration_rate, later)
+            metrics[EXPLORATION_RATE.tag] = value_at(
+                settings.exploration_rate, clock.after(settings.n_interactions_per_round)
+            )
         return learner, replay, metrics
 
     def sync_target(self, learner: Learner, is_due: Array) -> Learner:
@@ -121,10 +118,9 @@ class DQNLearning:
         settings = self.settings
         if settings.target_sync_updates:
             learner = self.sync_target(learner, learner.extras["n_updates"] % settings.target_sync_updates == 0)
-        next_q = self.network.apply(learner.extras["target"], learner.model_state, batch.next_observation).parameters
-        chooser = next_q
+        next_q, chooser, _ = self.estimates(learner.extras["target"], learner.model_state, batch.next_observation)
         if settings.double:
-            chooser = self.network.apply(learner.weights, learner.model_state, batch.next_observation).parameters
+            _, chooser, _ = self.estimates(learner.weights, learner.model_state, batch.next_observation)
         target = td_target(batch.reward, batch.discount, next_q, chooser)
         loss = functools.partial(self.loss, learner.model_state, batch, target, key)
         weights, slots, (model_state, error, metrics), own = self.optimizer.update(
@@ -135,15 +131,26 @@ class DQNLearning:
         return Learner(weights, model_state, slots, extras), error, metrics
 
     def loss(
-        self, model_state: Tree, batch: Batch, target: PerSample, key: PRNGKeyArray, weights: Tree
+        self, model_state: Tree, batch: Batch, target: Array, key: PRNGKeyArray, weights: Tree
     ) -> tuple[Scalar, tuple[Tree, PerSample, Metrics]]:
-        """The mean of weight x (huber or square)(Q - target), plus cql_weight x the mean penalty."""
-        q, _, model_state = self.network.apply(weights, model_state, batch.observation, key)
-        chosen = q_of(q, batch.action[:, 0])
-        error = chosen - target
-        loss = batch.mean(optax.huber_loss(error) if self.settings.loss == "huber" else error**2)
-        metrics = {TD_LOSS.tag: loss, Q_MEAN.tag: mean_where(chosen, batch.is_whole)}
+        """The mean of weight x the TD loss, plus cql_weight x the mean penalty."""
+        estimates, q, model_state = self.estimates(weights, model_state, batch.observation, key)
+        losses, error = self.td_losses(estimates, batch.action[:, 0], target)
+        loss = batch.mean(losses)
+        metrics = {TD_LOSS.tag: loss, Q_MEAN.tag: mean_where(q_of(q, batch.action[:, 0]), batch.is_whole)}
         if self.settings.cql_weight:
             metrics[CQL_LOSS.tag] = mean_where(conservative_penalty(q, batch.action[:, 0]), batch.is_whole)
             loss += self.settings.cql_weight * metrics[CQL_LOSS.tag]
         return loss, (model_state, error, metrics)
+
+    def estimates(
+        self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None
+    ) -> tuple[Array, QValues, Tree]:
+        """Returns what is fitted for each action, the Q values, and the model state."""
+        q, _, state = self.network.apply(weights, state, windows, key)
+        return q, q, state
+
+    def td_losses(self, estimates: Array, action: Array, targets: Array) -> tuple[PerSample, PerSample]:
+        """(huber or square)(Q - target). Also returns that difference."""
+        error = q_of(estimates, action) - targets
+        return optax.huber_loss(error) if self.settings.loss == "huber" else error**2, error

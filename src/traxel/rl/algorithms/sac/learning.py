@@ -1,7 +1,6 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018), as pure functions."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,30 +11,25 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
-from traxel.rl.algorithms.updates import learn_from_batches, mean_where
+from traxel.rl.algorithms.off_policy import CRITIC_LOSS, OF_ROUNDS, Q_MEAN, learn_for_a_round, polyak_share
+from traxel.rl.algorithms.updates import mean_where
 from traxel.rl.networks.critics import ActorAndCritics, SquashedGaussian
 from traxel.rl.replay.replay import Batch, Replay
-from traxel.rl.tracking.metrics import GRADIENTS_L2, N_OPTIMIZER_STEPS, N_UPDATES, REPLAY_SIZE
+from traxel.rl.tracking.metrics import GRADIENTS_L2
 from traxel.rl.types import Metrics, PerSample, ReplayAlgorithm
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.metrics import Metric
-from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 QValues = Float[Array, "critic batch"]
 
 METRICS = (
-    CRITIC_LOSS := Metric("train/critic_loss", "Half the squared TD error, summed over critics.", must_be_finite=True),
+    CRITIC_LOSS,
     ACTOR_LOSS := Metric("train/actor_loss", "Minus the soft value of the actor's own actions.", must_be_finite=True),
-    Q_MEAN := Metric("train/q_mean", "The mean Q value of the actions that were taken."),
     ENTROPY := Metric("train/entropy", "The mean of -log p of the actor's own actions, which lie from -1 to 1."),
     ENTROPY_WEIGHT := Metric("train/entropy_weight", "The temperature, alpha.", must_be_finite=True),
-    LEARNING_RATE,
-    GRADIENTS_L2,
-    N_OPTIMIZER_STEPS,
-    N_UPDATES,
-    REPLAY_SIZE,
+    *OF_ROUNDS,
 )
 
 
@@ -77,10 +71,7 @@ class SACLearning:
     def learn(
         self, learner: Learner, replay: Replay, key: PRNGKeyArray, clock: Clock
     ) -> tuple[Learner, Replay, Metrics]:
-        update, settings = functools.partial(self.update, clock), self.settings
-        learner, replay, metrics = learn_from_batches(update, learner, replay, key, clock, settings.n_updates_per_round)
-        metrics |= self.optimizers["actor"].rate_metrics(clock.after(settings.n_interactions_per_round))
-        return learner, replay, metrics | {N_UPDATES.tag: learner.extras["n_updates"]}
+        return learn_for_a_round(self.update, self.optimizers["actor"], self.settings, learner, replay, key, clock)
 
     def update(
         self, clock: Clock, learner: Learner, batch: Batch, key: PRNGKeyArray
@@ -90,7 +81,8 @@ class SACLearning:
         (actor, critics), state, keys = network.split(learner.weights), learner.model_state, jax.random.split(key, 4)
         temperature, is_learned = extras["temperature"], settings.entropy_weight is None
         alpha = jnp.exp(temperature["log_alpha"]) if is_learned else value_at(settings.entropy_weight, clock)
-        target = optax.incremental_update(critics, extras["target"], self.target_share(extras["n_updates"]))
+        share = polyak_share(extras["n_updates"], settings.target_tau, settings.target_sync_updates)
+        target = optax.incremental_update(critics, extras["target"], share)
 
         def descend(name: str, weights: Tree, loss: Any) -> tuple[Tree, Tree, Metrics]:
             weights, slots[name], aux, metrics = self.optimizers[name].update(weights, slots[name], clock, loss)
@@ -129,11 +121,6 @@ class SACLearning:
             GRADIENTS_L2.tag: jnp.hypot(of_critics["gradients_l2"], of_actor["gradients_l2"]),
         }
         return Learner(actor | critics, state, slots, extras), errors, metrics
-
-    def target_share(self, n_updates: Array) -> Scalar:
-        """Before the first update the target is a plain copy, which also carries a warm start over."""
-        share = jnp.where(n_updates % self.settings.target_sync_updates == 0, self.settings.target_tau, 0.0)
-        return jnp.where(n_updates == 0, 1.0, share)
 
     def sample(self, parameters: Array, key: PRNGKeyArray) -> tuple[Array, PerSample]:
         assert isinstance(self.network.distribution, SquashedGaussian)

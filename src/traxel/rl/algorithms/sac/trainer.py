@@ -1,30 +1,24 @@
 """The SAC trainer."""
 
-import dataclasses
 import math
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.rl.algorithms.off_policy import Q_MEAN, off_policy_solution
 from traxel.rl.algorithms.q_bounds import q_check
-from traxel.rl.algorithms.sac.learning import ENTROPY, ENTROPY_WEIGHT, METRICS, Q_MEAN, SACLearning
+from traxel.rl.algorithms.sac.learning import ENTROPY, ENTROPY_WEIGHT, METRICS, SACLearning
 from traxel.rl.algorithms.sac.settings import SACSettings
-from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.critics import ActorAndCritics
-from traxel.rl.problem import Problem, Solution, optimizer_for, whole_multiple
-from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
+from traxel.rl.problem import Problem, Solution
+from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
-from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.tracking.history import History
 
-_DEFAULT_CAPACITY = 1_000_000
-_DEFAULT_EPOCH_SIZE = 1000
-_DEFAULT_IMPORTANCE_EXPONENT = 0.5
 _DEFAULT_RATE = 3e-4
 _AGAINST_DIVERGENCE = "Lower learning_rate, target_tau or n_updates_per_round, or raise n_critics."
-# Each optimizer, and the tower that it leaves alone if that is frozen. The temperature has none.
-_TOWERS = {"actor": "torso", "critics": "critic_torso", "temperature": ""}
 
 
 class SAC(PolicyBasedTrainer):
@@ -57,39 +51,16 @@ class SAC(PolicyBasedTrainer):
 def sac_learning_for(problem: Problem, given: SACSettings, default_updates_per_step: int = 1) -> SACLearning:
     spaces = problem.observation_space, problem.action_space
     network = ActorAndCritics(*spaces, problem.body, given.n_critics, given.critic_widths)
-    chosen = network, given.optimizer, given.learning_rate, given.max_gradient_norm
-    optimizers = {
-        name: optimizer_for(*chosen, default_rate=_DEFAULT_RATE, tower=tower) for name, tower in _TOWERS.items()
-    }
-    settings = dataclasses.replace(
-        _with_defaults(given, problem, default_updates_per_step),
-        learning_rate=optimizers["actor"].learning_rate,
-        critic_widths=network.arguments["critic_widths"],
-    )
+    settings = _with_entropy_defaults(given, problem).in_rounds(problem, 1, default_updates_per_step)
+    settings, optimizers = settings.for_network(network, _DEFAULT_RATE, temperature="")  # That one has no tower.
     return SACLearning(network, optimizers, settings)
 
 
-def sac_solution(problem: Problem, learning: SACLearning, default_epoch_size: int = _DEFAULT_EPOCH_SIZE) -> Solution:
-    settings, size = learning.settings, learning.settings.n_interactions_per_round
-    replay = ReplaySpec(
-        settings.batch_size,
-        settings.gamma,
-        settings.n_step_return,
-        settings.min_replay_size,
-        settings.priority_exponent,
-        settings.importance_exponent or 0.0,
-        _DEFAULT_CAPACITY,
-    )
-    return Solution(
-        learning.algorithm(),
-        learning.network,
-        Pace(size, problem.epoch_size(default_epoch_size, size) // size),
-        flat_values(settings),
-        {"The learning rate": settings.learning_rate},
-        replay,
-        METRICS,
-        [q_check(Q_MEAN, settings.gamma, _AGAINST_DIVERGENCE, _most_entropy_bonus)],
-    )
+def sac_solution(problem: Problem, learning: SACLearning, **defaults: int) -> Solution:
+    """`defaults` are those that `off_policy_solution` takes."""
+    network, settings = learning.network, learning.settings
+    health_check = q_check(Q_MEAN, settings.gamma, _AGAINST_DIVERGENCE, _most_entropy_bonus)
+    return off_policy_solution(problem, learning.algorithm(), network, settings, METRICS, health_check, **defaults)
 
 
 def _most_entropy_bonus(history: History) -> float:
@@ -101,17 +72,13 @@ def _larger_size(size: float, value: float) -> float:
     return max(size, abs(value))
 
 
-def _with_defaults(given: SACSettings, problem: Problem, updates_per_step: int) -> Any:
-    size = whole_multiple("n_interactions_per_round", given.n_interactions_per_round, 1, problem.n_envs, "n_envs")
-    defaults: dict[str, Any] = {"n_interactions_per_round": size, "n_updates_per_round": updates_per_step * size}
-    if given.priority_exponent:
-        defaults["importance_exponent"] = _DEFAULT_IMPORTANCE_EXPONENT
+def _with_entropy_defaults(given: SACSettings, problem: Problem) -> SACSettings:
     n_actions = math.prod(problem.action_space.shape or ())
-    if given.entropy_weight is None:
-        defaults |= {"initial_entropy_weight": 1.0, "target_entropy": -float(n_actions)}
     if given.target_entropy is not None and given.target_entropy >= (most := n_actions * math.log(2)):
         raise UsageError(
             f"target_entropy is {given.target_entropy}, and even uniform actions have only {most:.3f}, so the "
             "entropy's weight would grow without end. Lower it."
         )
-    return dataclasses.replace(given, **{name: x for name, x in defaults.items() if getattr(given, name) is None})
+    if given.entropy_weight is not None:
+        return given
+    return given.with_defaults(initial_entropy_weight=1.0, target_entropy=-float(n_actions))

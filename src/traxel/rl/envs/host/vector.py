@@ -85,6 +85,12 @@ class VectorEnvs(EnvGroup):
     def identities(self) -> frozenset[int]:
         return identities_of(getattr(self._inner, "envs", [self._env]))
 
+    def single_env(self, resources: contextlib.ExitStack) -> Any:
+        """Returns an object of this process with an environment's own methods. `resources` closes one that it makes."""
+        if isinstance(self._inner, AsyncVectorEnv):
+            return resources.enter_context(contextlib.closing(self._inner.env_fns[0]()))
+        return self._inner.envs[0] if isinstance(self._inner, SyncVectorEnv) else self._env
+
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         seed: Any = seeds.tolist() if self._takes_seed_list else int(seeds[mask][0])
         if mask.all():

@@ -51,5 +51,7 @@ class MBPOSACSettings(SACSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.n_step_return != 1:
+        if self.n_step_return not in (None, 1):
             raise UsageError("MBPO learns from single simulated steps, so n_step_return must be 1. Leave it out.")
+        if self.hindsight:
+            raise UsageError("MBPO cannot relabel its simulated steps. For hindsight, use SAC.")

@@ -66,7 +66,7 @@ class MBPO(ModelBasedTrainer):
                 "MBPO's policy sees one observation, since its short rollouts start with no history. Set "
                 "len_history_for_policy to 1, or stack frames with gymnasium.wrappers.FrameStackObservation."
             )
-        solution, given = sac_solution(problem, sac, _DEFAULT_EPOCH_SIZE), self._own_settings
+        solution, given = sac_solution(problem, sac, default_epoch_size=_DEFAULT_EPOCH_SIZE), self._own_settings
         default_size = _DEFAULT_SIMULATED_STEPS_PER_STEP * solution.pace.epoch_size
         size = whole_multiple("n_simulated_steps", given.n_simulated_steps, default_size, MAX_HORIZON, "its rows")
         n_real = math.ceil(given.real_ratio * sac.settings.batch_size)
