@@ -10,7 +10,7 @@ from gymnasium import spaces
 from traxel import models, rl
 
 SETTINGS = {"n_envs": 16, "gamma": 0.9, "model": models.MLP((256,), out_activation=True)}
-N_STEPS = 100_000
+N_STEPS = 40_000
 
 
 class BitFlipping(gymnasium.Env):
