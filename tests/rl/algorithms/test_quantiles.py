@@ -9,6 +9,7 @@ from hypothesis import strategies
 
 from tests.support.runs import small_dqn
 from traxel import UsageError, load_policy
+from traxel.rl import masks
 from traxel.rl.algorithms.dqn.learning import td_target
 from traxel.rl.algorithms.dqn.quantiles import quantile_loss
 from traxel.trainer import linear_decay
@@ -59,8 +60,8 @@ def test_it_finds_the_known_quantiles_online_and_from_its_log(tmp_path):
     with small_dqn(Gamble, tmp_path / "offline", dataset=log, cql_weight=0.001, **settings) as offline:
         offline.run(1600)
     for trainer in (online, offline):
-        network, state = trainer._solution.network, trainer.state
-        windows = {"observation": np.arange(2), "__action_mask__": np.uint8([[1, 1, 0]] * 2)}
+        network, state = trainer._solution.network, trainer.learner
+        windows = masks.join(np.arange(2), np.uint8([[1, 1, 0]] * 2))
         quantiles = network.quantiles(state.weights, state.model_state, windows)[0][:, :2]
         # The Huber loss draws each a third of the way to its threshold, 1, inwards.
         np.testing.assert_allclose(quantiles, [[[0.5, 9.5], [0.5, 9.5]], [[5, 5], [1 / 3, 20 - 1 / 3]]], atol=0.4)

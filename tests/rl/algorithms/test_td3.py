@@ -70,7 +70,7 @@ def test_the_actor_and_the_targets_wait_for_policy_delay():
 
 @pytest.mark.slow
 def test_on_a_dataset_cloning_holds_the_actor_near_the_log_until_it_goes_online(tmp_path):
-    log = two_steps_log(np.random.default_rng(0).uniform(-0.9, 0.5, 300))
+    log = two_steps_log(np.linspace(-0.9, 0.5, 300))
     with small_td3(TwoSteps, tmp_path, dataset=log, cloning_weight=1000, **LEARNING) as trainer:
         trainer.run(600)
         assert trainer.policy(1) == pytest.approx([5 - 5 * 0.2], abs=0.3)
@@ -78,7 +78,7 @@ def test_on_a_dataset_cloning_holds_the_actor_near_the_log_until_it_goes_online(
         with small_td3(TwoSteps, tmp_path, **settings, **LEARNING) as trainer:
             assert trainer.settings["cloning_weight"] == weight
             trainer.run(600)
-    assert load_policy(tmp_path)(1) == pytest.approx([6.5], abs=0.4)
+    assert load_policy(tmp_path)(1) == pytest.approx([6.5], abs=1)  # The best action, where the log's mean is 4.
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,7 @@ def test_it_learns_to_reach_goals(kind):
         assert trainer.policy.evaluate(n_episodes=50, seed=0).success_rate > 0.9
 
 
+@pytest.mark.slow
 def test_rewards_that_compute_reward_does_not_give_stop_the_run():
     def scaled():
         return gymnasium.wrappers.TransformReward(Counting(), lambda reward: reward / 2)
