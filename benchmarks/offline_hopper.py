@@ -57,10 +57,8 @@ def main():
     episodes = [episode.rewards for episode in minari.MinariDataset(data / "data")]
     returns, lengths = [rewards.sum() for rewards in episodes], [len(rewards) for rewards in episodes]
     print(describe_machine())
-    print(
-        f"The log has {len(returns):,} episodes, with returns from {min(returns):.4g} to {max(returns):.4g}. Their mean "
-        f"is {np.mean(returns):.4g}, and {np.average(returns, weights=lengths):.4g} if each counts by its length."
-    )
+    print(f"The log has {len(returns):,} episodes, with returns from {min(returns):.4g} to {max(returns):.4g}.")
+    print(f"Their mean is {np.mean(returns):.4g}, or {np.average(returns, weights=lengths):.4g} weighted by length.")
     print_table(["Learner", "Mean", "Each seed"], rows)
 
 

@@ -109,7 +109,7 @@ def test_values_whose_quotes_the_shell_ate(traxel, typed, value):
         ("PPO.gama = 0.9", "line 3: PPO has no parameter 'gama'. Did you mean 'gamma'?"),
         ("PP0.gamma = 0.9", "line 3: gin knows nothing named 'PP0'. Did you mean 'PPO'?"),
         ("PPO.optimizer = @optax.adamm", "line 3: gin knows nothing named 'optax.adamm'. Did you mean 'optax.adam"),
-        ("train_rl.gamma = 0.9", "Did you mean AWR.gamma or DQN.gamma or PPO.gamma or SAC.gamma or MBPO.gamma or"),
+        ("train_rl.gamma = 0.9", "Did you mean AWR.gamma or DQN.gamma or IQL.gamma or PPO.gamma or SAC.gamma or"),
         ("train_rl.output_dir = 'x'", "Use the flag --output_dir"),
         ("train_rl.env_name = CartPole-v1", "Write: train_rl.env_name = 'CartPole-v1'"),
         ("PPO.two_towers = true", "line 3: cannot parse `PPO.two_towers = true`. Write: PPO.two_towers = True"),

@@ -66,7 +66,10 @@ class ReplaySetup:
 
     Attributes:
       dataset: What the run trains on, if it collects nothing.
+      goal_reward: The environment's reward for any goal, once a store with hindsight is made.
     """
+
+    goal_reward: GoalReward | None = None
 
     def __init__(
         self, settings: ReplaySettings, envs: EnvSettings, collection: CollectionSettings, places: Sequence[Path | None]
@@ -165,6 +168,8 @@ class ReplaySetup:
                 f"min_replay_size ({spec.min_replay_size}) is more than replay_capacity ({capacity}), "
                 "so learning would never start. Lower it."
             )
+        if spec.hindsight:
+            self.goal_reward = self._find_goal_reward(problem, resources)
         store = ReplayStore(
             network,
             devices,
@@ -173,7 +178,7 @@ class ReplaySetup:
             n_envs=problem.n_envs,
             spec=spec,
             hooks=_choose_hooks(self._settings.replay, spec),
-            goal_reward=self._goal_reward(problem, resources) if spec.hindsight else None,
+            goal_reward=self.goal_reward,
             fix=fix,
         )
         if store.binding.overrides("add") and (self.dataset or self._prefill):
@@ -224,7 +229,7 @@ class ReplaySetup:
         source = ReplaySource(collector, experience, dump, fingerprints, self._prefill, problem.action_space)
         return source
 
-    def _goal_reward(self, problem: Problem, resources: contextlib.ExitStack) -> GoalReward:
+    def _find_goal_reward(self, problem: Problem, resources: contextlib.ExitStack) -> GoalReward:
         if not self.has_terminal_observations:
             raise UsageError(
                 "hindsight needs the goal that each episode's last step achieved, and the dataset lacks that "

@@ -263,8 +263,8 @@ class PolicyBasedTrainer(Trainer):
         evaluation, store = self._shared.evaluation, self._store
         if evaluation.stop_at_return is not None:
             callbacks.append(StopAtReturn(evaluation.stop_at_return, min(evaluation.eval_temperatures)))
-        if store and (hindsight := store.binding.hindsight):
-            callbacks.append(GoalRewardCheck(store, hindsight.observation_space, hindsight.reward))
+        if store and (goal_reward := self._replay_setup.goal_reward):
+            callbacks.append(GoalRewardCheck(store, self._solution.network.observation_space, goal_reward))
         return callbacks
 
     def _pose_problem(self) -> Problem:

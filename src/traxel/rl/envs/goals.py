@@ -19,9 +19,8 @@ from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.jax import adapted
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.registry import EnvSettings, open_env
+from traxel.rl.replay.hindsight import ACHIEVED, DESIRED
 from traxel.rl.spaces import Space
-
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 _METHOD = "compute_reward"
 _PROBE_SIZES = (2, 3)  # One of them differs from a goal's length, so a sum over the wrong axis shows.
@@ -80,7 +79,8 @@ class GoalReward:
 
     def on_host(self, achieved: Tree, desired: Tree) -> Any:
         """The method gets copies, which it may change."""
-        return np.asarray(self._rewards(*jax.tree.map(np.array, (achieved, desired)), np))
+        achieved, desired = jax.tree.map(np.array, (achieved, desired))
+        return np.asarray(self._rewards(achieved, desired, np))
 
     def _rewards(self, achieved: Tree, desired: Tree, xp: Any) -> Any:
         n = len(jax.tree.leaves(achieved)[0])

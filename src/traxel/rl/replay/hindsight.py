@@ -9,12 +9,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
 from traxel.rl import masks
-from traxel.rl.envs.goals import ACHIEVED, DESIRED, GoalReward
 from traxel.rl.replay.ring import Indices, NStepTransitions, ReplayState, Ring
 from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.spaces import Space
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 MOST_STEPS_TO_GOAL = 1000
+
+RewardOfGoals = Callable[[Tree, Tree], Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Hindsight:
     ring: Ring
     spec: ReplaySpec
     observation_space: Space
-    reward: GoalReward
+    reward: RewardOfGoals
 
     def relabelled(
         self, replay: ReplayState, indices: Indices, steps: NStepTransitions, key: PRNGKeyArray

@@ -11,10 +11,9 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl import masks
 from traxel.rl.batches import blank_observations
-from traxel.rl.envs.goals import GoalReward
 from traxel.rl.networks.base import PolicyNetwork
 from traxel.rl.replay.gaps import RowsLeft
-from traxel.rl.replay.hindsight import Hindsight
+from traxel.rl.replay.hindsight import Hindsight, RewardOfGoals
 from traxel.rl.replay.own_state import Move, restored
 from traxel.rl.replay.priorities import Priorities
 from traxel.rl.replay.replay import Binding, Replay
@@ -56,7 +55,7 @@ class ReplayStore:
         n_envs: int,
         spec: ReplaySpec,
         hooks: Replay | None = None,
-        goal_reward: GoalReward | None = None,
+        goal_reward: RewardOfGoals | None = None,
         fix: str = "Lower replay_capacity.",
     ) -> None:
         """Refuses a replay buffer that is too large, and then says `fix`."""

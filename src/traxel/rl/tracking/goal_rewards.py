@@ -4,7 +4,8 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.rl import masks
-from traxel.rl.envs.goals import ACHIEVED, DESIRED, GoalReward
+from traxel.rl.envs.goals import GoalReward
+from traxel.rl.replay.hindsight import ACHIEVED, DESIRED
 from traxel.rl.replay.store import ReplayStore
 from traxel.rl.replay.transitions import take
 from traxel.rl.spaces import Space
