@@ -25,6 +25,7 @@ def ppo(workload, folder, n_workers="0", *modes):
         n_passes=workloads.N_PASSES,
         batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
         learning_rate=workloads.LEARNING_RATE,
+        normalize_rewards=False,
         # Once, as the timed run ends. The peers' timed runs do not evaluate at all.
         eval_every_n=None,
     )
@@ -41,6 +42,9 @@ def dqn(workload, folder):
         batch_size=work["batch_size"],
         n_interactions_per_round=work["steps_per_update"],
         n_updates_per_round=1,
+        model=None if is_pong else models.MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform"),
+        n_step_return=1,
+        loss="huber",
         learning_rate=workloads.LEARNING_RATE,
         replay_capacity=work["capacity"],
         min_replay_size=workloads.WARM_UP_STEPS,

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxtyping import PRNGKeyArray
 
@@ -72,6 +72,8 @@ from traxel.trainer.tracking.timing import working_seconds
 from traxel.trainer.trainer import Trainer, check_path
 
 logger = logging.getLogger(__name__)
+
+Group = TypeVar("Group", bound=Settings)
 
 _EVALUATION_IS_OFF = "Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env."
 
@@ -266,6 +268,12 @@ class PolicyBasedTrainer(Trainer):
         if store and (goal_reward := self._replay_setup.goal_reward):
             callbacks.append(GoalRewardCheck(store, self._solution.network.observation_space, goal_reward))
         return callbacks
+
+    def _with_own_defaults(self, given: Group, **defaults: Any) -> Group:
+        """Fills in those that are None. A run that goes on keeps the values that it began with."""
+        saved = saved_settings(*self._places) or {}
+        unset = {name: saved.get(name, value) for name, value in defaults.items() if getattr(given, name) is None}
+        return dataclasses.replace(given, **unset)
 
     def _pose_problem(self) -> Problem:
         """Opens the environments that collect, if there is to be any collecting."""

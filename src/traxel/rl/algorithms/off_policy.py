@@ -57,7 +57,7 @@ class OffPolicySettings(checks.Settings):
       n_updates_per_round: The updates that follow those.
       min_replay_size: No update is made until the replay buffer holds this many observations, or a whole dataset.
       gamma: The discount.
-      n_step_return: How many rewards a target sums before it bootstraps. The default is 1.
+      n_step_return: How many rewards a target sums before it bootstraps. The default is 1, but for DQN.
       priority_exponent: Above 0, replay is prioritized: draws are in proportion to |TD error| to this power.
       importance_exponent: How fully the losses correct for that, from 0 to 1. The default is 0.5.
       hindsight: For a goal environment, where relabelled goals come from: 'future', 'final' or 'episode'.

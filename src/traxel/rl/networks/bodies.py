@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, MultiBinary
 
 from traxel.errors import UsageError
 from traxel.inference.network_specs import rebuild_module
-from traxel.models import FrameStackMLP, MultiInputCNN, NatureCNN
+from traxel.models import MLP, FrameStackMLP, MultiInputCNN, NatureCNN
 from traxel.models.images import layout_of
 from traxel.models.names import names_of
 from traxel.models.nature_cnn import LEAST_LARGE_SIDE, cnn_for
@@ -29,6 +29,7 @@ from traxel.trainer.checkpoints.finding import find_weights
 
 _LEAST_SIDE_WITH_CHANNELS = 5
 _LEAST_SIDE_OF_GREY = 8
+_FORMER_BODY_OF_DQN = MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
 
 
 class FittedBody(NamedTuple):
@@ -54,16 +55,18 @@ def image_names(observation_space: Space) -> tuple[str, ...]:
 
 
 def former_default(observation_space: Space, own_runs: Sequence[Path | None], init_checkpoint: Path | None) -> Any:
-    """Returns the MLP of a run that began when such images were flattened, or of one that it starts from; or None."""
-    if not image_names(observation_space) or _is_screen(masks.unmasked_space(observation_space)):
+    """Returns the MLP of the run that goes on, or of the one that it starts from, if that was once the default."""
+    if _is_screen(masks.unmasked_space(observation_space)):
         return None
     for place in filter(None, [*own_runs, init_checkpoint]):
         with contextlib.suppress(UsageError, OSError):  # The trainer reports it when it opens the place.
             checkpoint = find_weights(place)
             if place is init_checkpoint or not checkpoint.is_initial or checkpoint.settings.get("init_checkpoint"):
                 network = checkpoint.network_spec["network"] if checkpoint.network_spec["kind"] == "policy" else {}
-                body = network.get("body", network)
-                return rebuild_module(body) if body.get("name") == "MLP" else None
+                if (body := network.get("body", network)).get("name") != "MLP":
+                    return None
+                mlp = rebuild_module(body)
+                return mlp if image_names(observation_space) or mlp == _FORMER_BODY_OF_DQN else None
     return None
 
 

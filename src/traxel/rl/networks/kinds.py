@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import needs_model, rebuild_module
-from traxel.models.mlp import MLP
 from traxel.models.model import Tree
 from traxel.rl.networks.base import STOCK_KINDS, BodySettings, PolicyNetwork
 from traxel.rl.networks.exported import ExportedNetwork, LoadedNetwork
@@ -65,7 +64,6 @@ class QNetwork(PolicyNetwork):
     """
 
     kind = "q"
-    default_body = MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ _MOST_QUANTILES = 1000
 @dataclasses.dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
     """DQN's own settings. By default the learning rate is 0.001, and a round is 4 steps, or one of each environment,
-    with an update for every 4.
+    with an update for every 4. `n_step_return` is 5, or 1 on a dataset or with hindsight.
 
     Attributes:
       exploration_rate: The chance of a random action while collecting.
@@ -24,7 +24,7 @@ class DQNSettings(OffPolicySettings):
       target_tau: The share of the way that the target network moves. Below 1, this is Polyak averaging.
       double: Chooses the next action by the trained network, and values it by the target (van Hasselt et al., 2016).
       dueling: Splits Q into a value and advantages.
-      loss: 'huber' or 'squared'.
+      loss: 'huber' or 'squared'. The default is 'squared', or 'huber' on a dataset.
       n_quantiles: Learns so many quantiles of each action's return, and acts on their mean (Dabney et al., 2018).
       cql_weight: The weight of the conservative penalty (Kumar et al., 2020): 0.3 on a dataset, and otherwise 0.
     """
@@ -38,7 +38,7 @@ class DQNSettings(OffPolicySettings):
     target_tau: Tau = 1.0
     double: Flag = False
     dueling: Flag = False
-    loss: Annotated[str, checks.one_of(["huber", "squared"])] = "huber"
+    loss: Annotated[str | None, checks.optional(checks.one_of(["huber", "squared"]))] = None
     n_quantiles: OptionalCount = None
     cql_weight: Annotated[float | None, checks.optional(checks.number(0))] = None
 
@@ -46,7 +46,7 @@ class DQNSettings(OffPolicySettings):
         super().__post_init__()
         if self.target_sync_steps and self.target_sync_updates:
             raise UsageError("target_sync_steps and target_sync_updates are both set. Set one of them to None.")
-        if self.n_quantiles and self.loss != "huber":
+        if self.n_quantiles and self.loss == "squared":
             raise UsageError("With n_quantiles the loss is the quantile Huber loss. Leave loss out.")
         if (self.n_quantiles or 0) > _MOST_QUANTILES:
             raise UsageError(f"n_quantiles must be at most {_MOST_QUANTILES:,}, but is {self.n_quantiles:,}.")

@@ -20,6 +20,7 @@ from traxel.settings.memory import check_fits_in_memory
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_CQL_WEIGHT = 0.3
+_DEFAULT_N_STEP_RETURN = 5
 _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
 _AGAINST_DIVERGENCE = "Set double, lower learning_rate, or raise target_sync_updates; on a dataset, raise cql_weight."
@@ -49,7 +50,7 @@ class DQN(PolicyBasedTrainer):
         super().__init__(train_env, eval_env, output_dir, shared, replay_settings)
 
     def solve(self, problem: Problem) -> Solution:
-        given, spaces = self._own_settings, (problem.observation_space, problem.action_space)
+        given, spaces = self._with_target_and_loss(problem), (problem.observation_space, problem.action_space)
         network = QNetwork(*spaces, problem.body, given.dueling, given.n_quantiles)
         if n := given.n_quantiles:
             what = f"The loss of n_quantiles = {n:,} in a batch_size of {given.batch_size:,}"
@@ -70,6 +71,15 @@ class DQN(PolicyBasedTrainer):
         algorithm = kind(network, optimizer, settings, is_online=not problem.is_offline).algorithm()
         health_check = q_check(Q_MEAN, settings.gamma, _AGAINST_DIVERGENCE)
         return off_policy_solution(problem, algorithm, network, settings, METRICS, health_check, _DEFAULT_CAPACITY)
+
+    def _with_target_and_loss(self, problem: Problem) -> DQNSettings:
+        """Several steps' rewards misjudge an action that was followed by another policy's, or for another goal."""
+        given = self._own_settings
+        return self._with_own_defaults(
+            given,
+            n_step_return=1 if problem.is_offline or given.hindsight else _DEFAULT_N_STEP_RETURN,
+            loss="huber" if problem.is_offline or given.n_quantiles else "squared",
+        )
 
     def _cql_weight(self) -> float:
         """With no play to correct them, the values of actions that a dataset lacks grow without bound."""

@@ -1,7 +1,7 @@
 """PPO's settings."""
 
 import dataclasses
-from typing import Any
+from typing import Annotated, Any
 
 import optax
 
@@ -14,6 +14,8 @@ from traxel.settings.checks import (
     OptionalLimit,
     OptionalPositive,
     Settings,
+    flag,
+    optional,
 )
 from traxel.trainer.schedules.scheduled import OptionalSchedulable, Schedulable
 
@@ -38,7 +40,8 @@ class PPOSettings(Settings):
       entropy_weight: The weight of the entropy bonus.
       target_kl: If set, an epoch's updates stop once the KL estimate passes 1.5 times this.
       normalize_advantages: Standardizes the advantages of each minibatch.
-      normalize_rewards: Divides rewards by the running standard deviation of the discounted return.
+      normalize_rewards: Divides rewards by the running standard deviation of the discounted return. By default
+        PPO does so for Box actions.
     """
 
     two_towers: Flag = True
@@ -56,4 +59,4 @@ class PPOSettings(Settings):
     entropy_weight: Schedulable = 0.0
     target_kl: OptionalLimit = None
     normalize_advantages: Flag = True
-    normalize_rewards: Flag = False
+    normalize_rewards: Annotated[bool | None, optional(flag)] = None

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from gymnasium.spaces import Box
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError
@@ -53,7 +54,8 @@ class PPO(PolicyBasedTrainer):
 
     def solve(self, problem: Problem) -> Solution:
         size = problem.epoch_size(default=problem.n_envs * _DEFAULT_STEPS_PER_ENV)
-        solution = solve_by_ppo(problem, self._ppo_settings, size, extra_losses=self.extra_losses)
+        given = self._with_own_defaults(self._ppo_settings, normalize_rewards=isinstance(problem.action_space, Box))
+        solution = solve_by_ppo(problem, given, size, extra_losses=self.extra_losses)
         assert isinstance(solution.algorithm, Algorithm)
         # A subclass that wraps `learn` is promised real transitions only.
         takes_reset_steps = not overrides(self, PPO, "solve")
@@ -83,7 +85,10 @@ def solve_by_ppo(
     if network.memory:
         given = dataclasses.replace(given, batch_size=_whole_columns(given.batch_size, size, problem.n_envs))
     settings = dataclasses.replace(
-        given, batch_size=_choose_batch_size(given, size, size_name), learning_rate=optimizer.learning_rate
+        given,
+        batch_size=_choose_batch_size(given, size, size_name),
+        learning_rate=optimizer.learning_rate,
+        normalize_rewards=bool(given.normalize_rewards),
     )
     kind = RecurrentPPOLearning if network.memory else PPOLearning
     learning = kind(network, optimizer, settings, problem.n_envs, extra_losses)
