@@ -1,0 +1,53 @@
+"""Defaults that depend on the problem, and those of 0.1.0, which a run that began with them keeps."""
+
+import numpy as np
+import pytest
+
+import traxel
+from tests.support.runs import assert_identical, record_of, small_dqn, small_ppo
+from traxel import models
+
+RELU = models.MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform")
+LOG = [{"observations": np.zeros((41, 4), np.float32), "actions": np.arange(40) % 2, "rewards": np.ones(40)}]
+LOG[0] |= {"terminals": np.arange(40) == 39, "timeouts": np.zeros(40, bool)}
+
+
+@pytest.mark.parametrize(
+    ("make", "env", "settings", "expected"),
+    [
+        (small_dqn, "CartPole-v1", {}, {"n_step_return": 5, "loss": "squared"}),
+        (small_dqn, "CartPole-v1", {"n_quantiles": 3}, {"n_step_return": 5, "loss": "huber"}),
+        (small_dqn, "CartPole-v1", {"dataset": LOG}, {"n_step_return": 1, "loss": "huber"}),
+        (small_ppo, "CartPole-v1", {}, {"normalize_rewards": False}),
+        (small_ppo, "Pendulum-v1", {}, {"normalize_rewards": True}),
+    ],
+)
+def test_they_suit_the_problem(make, env, settings, expected):
+    with make(env, **settings) as trainer:
+        assert {name: trainer.settings[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("make", "env", "former"),
+    [
+        (small_dqn, "CartPole-v1", {"model": RELU, "n_step_return": 1, "loss": "huber"}),
+        (small_ppo, "Pendulum-v1", {"normalize_rewards": False}),
+    ],
+)
+def test_a_run_goes_on_with_those_that_it_began_with(tmp_path, make, env, former):
+    with make(env, tmp_path / "whole", **former) as trainer:
+        trainer.run(64)
+    for settings in former, dict.fromkeys(former):
+        with make(env, tmp_path / "resumed", **settings) as trainer:
+            trainer.run(32)
+    assert_identical(record_of(tmp_path / "resumed")["weights"], record_of(tmp_path / "whole")["weights"])
+
+
+def test_weights_of_the_former_network_are_not_put_behind_another_activation(tmp_path):
+    with small_dqn(output_dir=tmp_path, model=RELU) as trainer:
+        trainer.run(32)
+    observation = np.float32([[1, -2, 0.1, 2]])
+    with small_dqn(model=None, init_checkpoint=tmp_path) as warm, small_dqn(model=None) as fresh:
+        found, saved = (policy.apply({}, observation) for policy in (warm.policy, traxel.load_policy(tmp_path)))
+        np.testing.assert_allclose(found["action_parameters"], saved["action_parameters"], rtol=1e-5)
+        assert "tanh" in str(fresh.settings["model"])
