@@ -44,6 +44,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("masked")
     parts = {"double": True, "dueling": True, "cql_weight": 1, "loss": "squared", "priority_exponent": 0.5}
     sizes = {"n_envs": 8, "n_interactions_per_epoch": 400, "n_updates_per_round": 1, "replay_capacity": 300}
+    parts |= {"n_step_return": 1}  # Keeps the targets, and so the losses, small.
     play = {"action_masks": True, "exploration_rate": 1.0, "trajectory_dump_dir": folder / "data"}
     with small_dqn(Shop, folder / "run", **parts | sizes | play) as dqn:
         dqn.run(1200)

@@ -178,7 +178,10 @@ def test_the_stock_trainers_learn_from_what_it_draws_and_reads(make):
             batch = super().read(indices, key)
             return batch._replace(reward=jnp.where(batch.observation[:, 0] == 0, -7.0, 7.0), discount=0 * batch.reward)
 
-    own = {"critic_learning_rate": 0.05, "n_critic_updates": 20} if make is small_awr else {"learning_rate": 0.1}
+    own = {
+        small_awr: {"critic_learning_rate": 0.05, "n_critic_updates": 20},
+        small_dqn: {"learning_rate": 0.1, "loss": "huber", "n_step_return": 1},
+    }[make]
     with make(Counting, replay=Spoiled, gamma=0.5, **own) as trainer:
         trainer.run(480)
         first, second = trainer.policy.value(np.float32([[0], [1]]))
