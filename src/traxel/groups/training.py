@@ -18,6 +18,7 @@ from traxel.groups.grid import Choice, Point, make_grid
 from traxel.results.curves import Points
 from traxel.results.group_overview import overview_of, write_group_overview
 from traxel.results.groups import Group, has_begun
+from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.rl.vmapped_runs import trace_epoch, train_vmapped
 from traxel.secrets import hidden_names, redact
 from traxel.seeds import draw_seed
@@ -33,6 +34,8 @@ from traxel.trainer.storage.background import SaveError
 logger = logging.getLogger(__name__)
 
 FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
+# A run that goes on keeps its own where these are left out, and a new seed would get today's defaults.
+_KEPT_BY_A_RUN = ("model", "n_step_return", "loss", "cql_weight", "normalize_rewards", "max_timestep_eval")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +96,7 @@ class GroupTraining(abc.ABC):
         if stored:
             _refuse_leaving_out(folder, stored, self.group)
         self._owners: dict[tuple[str, Path], str] = {}
+        self._first_of_point: dict[str, tuple[str, dict[str, Any]]] = {}
         self._has_begun = False
         self._failures: dict[str, TraxelError] = {}
         self._overviews: dict[str, dict[str, Points]] = {}
@@ -154,8 +158,16 @@ class GroupTraining(abc.ABC):
                 place = member.trainer.settings.get(setting)
                 if place and (owner := self._owners.setdefault((setting, Path(place).resolve()), name)) != name:
                     raise UsageError(f"{setting} is {place}, as for {owner}. Give each run a folder of its own.")
+            if isinstance(member.trainer, PolicyBasedTrainer):
+                self._check_like_other_seeds(name, member.trainer)
             cleanup.pop_all()
         return member
+
+    def _check_like_other_seeds(self, name: str, trainer: Trainer) -> None:
+        own = {setting: trainer.settings.get(setting) for setting in _KEPT_BY_A_RUN}
+        first, wanted = self._first_of_point.setdefault(name.rpartition("seed_")[0], (name, own))
+        if others := [f"{setting}={value!r}" for setting, value in wanted.items() if value != own[setting]]:
+            raise UsageError(f"It would differ from {first}, which has {', '.join(others)}. Set that for the group.")
 
     def _train_family(self, points: Sequence[str]) -> None:
         """Takes points that differ only in numbers. Their traces tell which of those set a shape."""

@@ -1,5 +1,7 @@
 """Defaults that depend on the problem, and those of 0.1.0, which a run that began with them keeps."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -51,3 +53,15 @@ def test_weights_of_the_former_network_are_not_put_behind_another_activation(tmp
         found, saved = (policy.apply({}, observation) for policy in (warm.policy, traxel.load_policy(tmp_path)))
         np.testing.assert_allclose(found["action_parameters"], saved["action_parameters"], rtol=1e-5)
         assert "tanh" in str(fresh.settings["model"])
+
+
+def test_a_group_gains_no_seed_with_other_defaults_than_its_runs_have(tmp_path):
+    def train(n_seeds, **settings):
+        make = functools.partial(small_dqn, "CartPole-v1", **settings)
+        return traxel.train_group(make, tmp_path, 16, n_seeds=n_seeds, random_seed=0)
+
+    train(1, n_step_return=1)
+    with pytest.raises(traxel.RunError, match="seed_1: It would differ from seed_0, which has n_step_return=1"):
+        train(2)
+    (runs,) = train(2, n_step_return=1).values()
+    assert [(record_of(run)["step"], record_of(run)["settings"]["n_step_return"]) for run in runs] == [(16, 1)] * 2
