@@ -78,11 +78,14 @@ def test_what_has_gone_wrong_before_a_resume_and_was_not_said_is_said_at_once(me
     assert "at step 21." in messages.text
 
 
+DIVERGING = {"learning_rate": 3.0, "target_sync_updates": 1, "gamma": 0.999, "n_step_return": 1, "loss": "huber"}
+
+
 @pytest.mark.parametrize(
     ("make", "settings", "name"),
     [
         (small_ppo, {"learning_rate": 1.0, "n_interactions_per_epoch": 32}, "entropy"),
-        (small_dqn, {"learning_rate": 3.0, "target_sync_updates": 1, "double": False, "gamma": 0.999}, "q_mean"),
+        (small_dqn, DIVERGING, "q_mean"),
     ],
 )
 @pytest.mark.slow
