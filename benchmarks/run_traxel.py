@@ -44,6 +44,7 @@ def dqn(workload, folder):
         n_updates_per_round=1,
         model=None if is_pong else models.MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform"),
         n_step_return=1,
+        double=False,
         loss="huber",
         learning_rate=workloads.LEARNING_RATE,
         replay_capacity=work["capacity"],

@@ -13,6 +13,7 @@ from traxel.trainer import linear_decay
 
 LEARNING = {"gamma": 0.5, "exploration_rate": 1.0, "learning_rate": linear_decay(0.03, 800), "target_sync_updates": 10}
 LEARNING |= {"n_updates_per_round": 4, "n_interactions_per_epoch": 200, "batch_size": 32, "n_step_return": 1}
+LEARNING |= {"double": False}
 
 
 def q_values(folder, observations):

@@ -79,6 +79,7 @@ def test_what_has_gone_wrong_before_a_resume_and_was_not_said_is_said_at_once(me
 
 
 DIVERGING = {"learning_rate": 3.0, "target_sync_updates": 1, "gamma": 0.999, "n_step_return": 1, "loss": "huber"}
+DIVERGING |= {"double": False}
 
 
 @pytest.mark.parametrize(

@@ -211,7 +211,7 @@ def DQN(
     target_sync_steps: int | None = None,
     target_sync_updates: int | None = None,
     target_tau: float = 1.0,
-    double: bool = False,
+    double: bool | None = None,
     dueling: bool = False,
     loss: str | None = None,
     n_quantiles: int | None = None,

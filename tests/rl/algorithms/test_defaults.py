@@ -17,9 +17,9 @@ LOG[0] |= {"terminals": np.arange(40) == 39, "timeouts": np.zeros(40, bool)}
 @pytest.mark.parametrize(
     ("make", "env", "settings", "expected"),
     [
-        (small_dqn, "CartPole-v1", {}, {"n_step_return": 5, "loss": "squared"}),
+        (small_dqn, "CartPole-v1", {}, {"n_step_return": 5, "loss": "squared", "double": True}),
         (small_dqn, "CartPole-v1", {"n_quantiles": 3}, {"n_step_return": 5, "loss": "huber"}),
-        (small_dqn, "CartPole-v1", {"dataset": LOG}, {"n_step_return": 1, "loss": "huber"}),
+        (small_dqn, "CartPole-v1", {"dataset": LOG}, {"n_step_return": 1, "loss": "huber", "double": False}),
         (small_ppo, "CartPole-v1", {}, {"normalize_rewards": False}),
         (small_ppo, "Pendulum-v1", {}, {"normalize_rewards": True}),
     ],
@@ -32,7 +32,7 @@ def test_they_suit_the_problem(make, env, settings, expected):
 @pytest.mark.parametrize(
     ("make", "env", "former"),
     [
-        (small_dqn, "CartPole-v1", {"model": RELU, "n_step_return": 1, "loss": "huber"}),
+        (small_dqn, "CartPole-v1", {"model": RELU, "n_step_return": 1, "loss": "huber", "double": False}),
         (small_ppo, "Pendulum-v1", {"normalize_rewards": False}),
     ],
 )

@@ -180,7 +180,7 @@ def test_the_stock_trainers_learn_from_what_it_draws_and_reads(make):
 
     own = {
         small_awr: {"critic_learning_rate": 0.05, "n_critic_updates": 20},
-        small_dqn: {"learning_rate": 0.1, "loss": "huber", "n_step_return": 1},
+        small_dqn: {"learning_rate": 0.1, "loss": "huber", "n_step_return": 1, "double": False},
     }[make]
     with make(Counting, replay=Spoiled, gamma=0.5, **own) as trainer:
         trainer.run(480)

@@ -23,6 +23,7 @@ class DQNSettings(OffPolicySettings):
       target_sync_updates: The same in updates. With neither, it is 100 updates, or 1 if `target_tau` is below 1.
       target_tau: The share of the way that the target network moves. Below 1, this is Polyak averaging.
       double: Chooses the next action by the trained network, and values it by the target (van Hasselt et al., 2016).
+        It is on by default, except on a dataset.
       dueling: Splits Q into a value and advantages.
       loss: 'huber' or 'squared'. The default is 'squared', or 'huber' on a dataset.
       n_quantiles: Learns so many quantiles of each action's return, and acts on their mean (Dabney et al., 2018).
@@ -36,7 +37,7 @@ class DQNSettings(OffPolicySettings):
     target_sync_steps: OptionalCount = None
     target_sync_updates: OptionalCount = None
     target_tau: Tau = 1.0
-    double: Flag = False
+    double: Annotated[bool | None, checks.optional(checks.flag)] = None
     dueling: Flag = False
     loss: Annotated[str | None, checks.optional(checks.one_of(["huber", "squared"]))] = None
     n_quantiles: OptionalCount = None

@@ -23,7 +23,7 @@ _DEFAULT_CQL_WEIGHT = 0.3
 _DEFAULT_N_STEP_RETURN = 5
 _DEFAULT_STEPS_PER_UPDATE = 4
 _DEFAULT_TARGET_SYNC_UPDATES = 100
-_AGAINST_DIVERGENCE = "Set double, lower learning_rate, or raise target_sync_updates; on a dataset, raise cql_weight."
+_AGAINST_DIVERGENCE = "Lower learning_rate or raise target_sync_updates; on a dataset, set double or raise cql_weight."
 
 
 class DQN(PolicyBasedTrainer):
@@ -79,6 +79,7 @@ class DQN(PolicyBasedTrainer):
             given,
             n_step_return=1 if problem.is_offline or given.hindsight else _DEFAULT_N_STEP_RETURN,
             loss="huber" if problem.is_offline or given.n_quantiles else "squared",
+            double=not problem.is_offline,
         )
 
     def _cql_weight(self) -> float:
