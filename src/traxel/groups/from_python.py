@@ -32,12 +32,14 @@ def train_group(
     """Trains several seeds at each point of a grid, and returns each point's run folders. The same call resumes.
 
     Args:
-      make_trainer: Is called with `output_dir`, `random_seed` and the swept settings, all by keyword.
+      make_trainer: A function that makes a trainer. It gets `output_dir`, `random_seed` and the swept settings by
+        keyword.
       output_dir: The group's folder.
-      steps, n_epochs: Each run's totals, as for `run_until`.
+      steps: Each run's total of steps.
+      n_epochs: Each run's total of epochs. With both totals, the first to be reached ends a run.
       n_seeds: How many seeds each point gets.
       sweep: For each setting, a list of its values: numbers, strings, None, or lists or tuples of those.
-      random_seed: The first seed. None stands for the folder's own, or for a drawn one in a new group.
+      random_seed: The first seed. None takes the folder's own, or draws one for a new group.
 
     Raises:
       RunError: If some runs diverged or were refused. The others have then ended.

@@ -63,23 +63,27 @@ class Trained(abc.ABC):
 
     @property
     def model_state(self) -> NamedArrays:
-        """The same for what gradients do not train, such as observation statistics."""
+        """The arrays that gradients do not train, such as observation statistics, by name."""
         return _read_only(self._checkpoint.model_state)
 
     def with_weights(self, weights: Mapping[str, Any]) -> Self:
-        """Returns a copy in which these weights replace those of their names."""
+        """Returns a copy with some or all weights replaced.
+
+        Args:
+          weights: The new arrays by name. An empty dict gives a plain copy.
+        """
         arrays = {name: np.array(array) for name, array in self._completed(weights).items()}
         changed: Self = copy.copy(self)
         changed._start_from(self._checkpoint.replace(weights=arrays))
         return changed
 
     def export(self, to: PathLike, format: str | None = None, *, overwrite: bool = False) -> None:
-        """Writes a function that runs without Traxel, or for safetensors the weights alone.
+        """Exports the network as a function that runs without Traxel, or for safetensors the weights alone.
 
         Args:
-          to: The file; for a SavedModel, the folder.
-          format: 'savedmodel', 'onnx', 'stablehlo' or 'safetensors'. By default, what `to` ends in.
-          overwrite: Whether an earlier export of that name is replaced, once the new one is whole.
+          to: The file to write; for a SavedModel, the folder.
+          format: 'savedmodel', 'onnx', 'stablehlo' or 'safetensors'. None goes by the suffix of `to`.
+          overwrite: Whether to replace an earlier export of that name, once the new one is whole.
         """
         format = formats.choose_format(to, format)
         if format == "onnx" and not self._has_source:

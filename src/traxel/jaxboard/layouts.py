@@ -13,7 +13,13 @@ PLUGIN = "custom_scalars"
 
 
 class Band(NamedTuple):
-    """A curve, with the area between two others shaded. Each is the tag of a scalar, and all lie in one folder."""
+    """A curve with the area between two others shaded, for `SummaryWriter.layout`. All three lie in one folder.
+
+    Attributes:
+      value: The tag of the curve.
+      lower: The tag of the band's lower edge.
+      upper: The tag of the band's upper edge.
+    """
 
     value: str
     lower: str

@@ -25,9 +25,20 @@ from traxel.jaxboard.hparams import to_columns
 from traxel.jaxboard.records import frame, framed, scalar_payload
 from traxel.secrets import redact_text
 from traxel.settings import checks
+from traxel.settings.documentation import documented_methods
 from traxel.urls import is_remote
 
 Step = npt.ArrayLike | None
+
+_ARGUMENTS = """
+Args:
+  tag: The summary's name in TensorBoard. Slashes group tags.
+  step (int | array | None): Its place on the x axis, a whole number. None repeats the last one given, or 0 at first.
+  every: Writes only at steps that are multiples of this.
+  wall_time: Seconds since 1970, for a point that was measured earlier. None means the time of writing.
+  prefix: The first part of every tag.
+  bins (int | array): The number of bins, up to 100,000, or their edges.
+"""
 
 
 class _Default(int):
@@ -47,16 +58,14 @@ _PLUGINS = {
 _check_wall_time = checks.optional(checks.number(0))
 
 
+@documented_methods(_ARGUMENTS)
 class SummaryWriter:
-    """Writes summaries to a new event file in `log_dir`.
-
-    A step is a whole number. Where `step` is left out, the last one given is used again (0 at first). With `every`,
-    only its multiples are written. `wall_time` is in seconds since 1970, and by default the time of writing.
+    """Writes TensorBoard summaries to a new event file.
 
     No call waits for a JAX array, and all that take arrays work inside `jit` and `scan`, given a step.
 
     Args:
-      log_dir: The folder, which is created if need be.
+      log_dir: The folder or URL, which is created if need be.
       enable: If false, nothing is written and no folder is made.
       start_step: For a resumed run: what earlier files hold from this step on is set aside, out of TensorBoard's sight.
     """
@@ -83,6 +92,11 @@ class SummaryWriter:
     def scalar(
         self, tag: str, value: npt.ArrayLike, step: Step = None, *, every: int = 1, wall_time: float | None = None
     ) -> None:
+        """Writes one point of a curve.
+
+        Args:
+          value (float | array): One number of any type, which is stored as float32.
+        """
         if type(value) in _NUMBERS and type(tag) is str and tag and self._is_plain(step, every, wall_time):
             self._write_numbers({tag: value}, step)
         else:
@@ -91,7 +105,11 @@ class SummaryWriter:
     def scalars(
         self, values: Any, step: Step = None, *, prefix: str = "", every: int = 1, wall_time: float | None = None
     ) -> None:
-        """Writes each number of a dict or another pytree. Its tag is the prefix and its keys, joined by slashes."""
+        """Writes a point for each number in a dict. Its tag is the prefix and its keys, joined by slashes.
+
+        Args:
+          values (pytree): A dict of numbers, or any other pytree of them.
+        """
         if not self._is_closed and self._dispatcher.skips(step, every):
             return
         leaves = trees.tagged_leaves(values, prefix)
@@ -103,7 +121,11 @@ class SummaryWriter:
     def image(
         self, tag: str, image: npt.ArrayLike, step: Step = None, *, every: int = 1, wall_time: float | None = None
     ) -> None:
-        """Writes [H, W] or [H, W, C] pixels with 1, 3 or 4 channels: integers in 0..255, floats in 0..1."""
+        """Writes an image.
+
+        Args:
+          image (array): [H, W] or [H, W, C] with 1, 3 or 4 channels: integers from 0 to 255, or floats from 0 to 1.
+        """
 
         def encode(image: Any) -> Summary.Value:
             return Summary.Value(image=media.encode_image(image))
@@ -121,7 +143,13 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes a batch of images as one grid, a single row by default."""
+        """Writes a batch of images as one grid, which is a single row by default.
+
+        Args:
+          images (array): The images, each as `image` takes it.
+          rows: The grid's height, in images.
+          cols: The grid's width, in images.
+        """
 
         def encode(images: Any) -> Summary.Value:
             return Summary.Value(image=media.encode_image(media.tile_images(images, rows, cols)))
@@ -139,7 +167,12 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes a series of images as an animation, which plays in the Images tab."""
+        """Writes an animation, which plays in the Images tab.
+
+        Args:
+          frames (array): The images in order, each as `image` takes it.
+          frames_per_second: How fast it plays.
+        """
 
         def encode(frames: Any) -> Summary.Value:
             return Summary.Value(image=media.encode_video(frames, frames_per_second))
@@ -157,7 +190,12 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes a Matplotlib figure, or the current figure if given the `pyplot` module."""
+        """Writes a Matplotlib figure as an image.
+
+        Args:
+          mpl_plt (Figure | module): The figure, or the `pyplot` module for its current one.
+          close_plot: Whether to close the figure afterwards.
+        """
         if not hasattr(mpl_plt, "savefig"):
             raise UsageError(f"Plot {tag!r} must be a Matplotlib figure or `pyplot`, but is {mpl_plt!r}.")
         figure = mpl_plt.gcf() if hasattr(mpl_plt, "gcf") else mpl_plt
@@ -177,7 +215,12 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes one channel of sound: floats in -1..1, or integers in int16's range."""
+        """Writes a sound.
+
+        Args:
+          audiodata (array): One channel: floats from -1 to 1, or integers in int16's range.
+          sample_rate: Samples a second.
+        """
 
         def encode(samples: Any) -> Summary.Value:
             return Summary.Value(audio=media.encode_audio(samples, sample_rate))
@@ -195,9 +238,12 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes the distribution of the finite values. `bins` is a count or the edges.
+        """Writes the distribution of an array's finite values.
 
         From the first time that any is not finite, the scalar `<tag>/non_finite_share` says how many.
+
+        Args:
+          values (array): Numbers of any shape.
         """
         with naming(_check_tag(tag)):
             if step is None and bins is not _DEFAULT_BINS and self._histogram_steps.get(tag) == self._dispatcher.step:
@@ -221,7 +267,11 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes a histogram of each array in a pytree, such as a model or its gradients. Tags are as in `scalars`."""
+        """Writes a histogram of each array in a pytree. Its tag is the prefix and its keys, joined by slashes.
+
+        Args:
+          tree (pytree): Arrays, such as a model or its gradients.
+        """
         if self._is_closed or not self._dispatcher.skips(step, every):
             encode = functools.partial(media.to_histogram, bins=media.check_bins(bins))
             self._write(_alone(trees.tagged_arrays(tree, prefix)), encode, media.as_numbers, step, every, wall_time)
@@ -238,7 +288,14 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes precision against recall, from labels of 0 or 1 and the predicted probabilities of 1."""
+        """Writes a precision-recall curve.
+
+        Args:
+          labels (array): The truth, as 0 or 1.
+          predictions (array): The predicted probabilities of 1.
+          weights (array): What each example counts.
+          n_thresholds: How many evenly spaced thresholds there are, from 2 to 100,000.
+        """
         with naming(_check_tag(tag)):
             if checks.whole_number(2)("n_thresholds", n_thresholds) > _MAX_THRESHOLDS:
                 raise UsageError(f"n_thresholds must be {_MAX_THRESHOLDS:,} at most, but is {n_thresholds}.")
@@ -256,7 +313,13 @@ class SummaryWriter:
         images: npt.ArrayLike | None = None,
         every: int = 1,
     ) -> None:
-        """Writes [N, D] points for the Projector tab, with N labels or a dict of such columns, and N thumbnails."""
+        """Writes points for the Projector tab.
+
+        Args:
+          vectors (array): Finite numbers as [N, D], with N up to 100,000 and D of 2 or more.
+          labels (list | dict | None): N labels, or a dict of such columns.
+          images (array): N thumbnails, which are padded to squares. Their square grid may be 8,192 pixels wide.
+        """
         with naming(_check_tag(tag)):
             if self._file is not None and self._projector is None:
                 raise UsageError(
@@ -276,14 +339,21 @@ class SummaryWriter:
         every: int = 1,
         wall_time: float | None = None,
     ) -> None:
-        """Writes a string, or a list or table of them. With `markdown=False` it shows exactly as given."""
+        """Writes text for the Text tab.
+
+        Args:
+          textdata (str | list): A string, or a list or table of them.
+          markdown: Whether it is read as Markdown. False shows it exactly as given.
+        """
         self._write_made(tag, lambda: media.encode_text(textdata, markdown), step, every, wall_time)
 
     def hparams(self, values: Mapping[str, Any], metrics: Any = None, step: Step = None) -> None:
-        """Writes settings for the HParams tab, which shows them beside the last value of this folder's scalars.
+        """Writes hyperparameters for the HParams tab, which shows them beside the last value of this folder's scalars.
 
-        They take the place of any that the folder had. Each number inside a value gets a column too.
-        `metrics` are written as by `scalars`, at `step`.
+        Args:
+          values: The settings by name, which replace any that the folder had. Each number inside a value gets a column
+            too.
+          metrics (pytree | None): Final results, which are written as by `scalars`.
         """
         from tensorboard.plugins.hparams import summary_v2
 
@@ -301,11 +371,20 @@ class SummaryWriter:
         self._replace_hparams()
 
     def describe(self, tag: str, description: str) -> None:
-        """Gives a tag the Markdown that TensorBoard shows beside it. Call it before the tag is first written."""
+        """Gives a tag a description, which TensorBoard shows beside it. Call it before the tag is first written.
+
+        Args:
+          description: The text, in Markdown.
+        """
         self._unwritten_descriptions[checks.text("The tag", tag)] = checks.text("The description", description)
 
     def layout(self, categories: layouts.Layout) -> None:
-        """Writes the charts of the Custom Scalars tab, as {category: {chart: [tag, pattern or `Band`, ...]}}."""
+        """Writes the charts of the Custom Scalars tab.
+
+        Args:
+          categories (dict): `{category: {chart: [curve, ...]}}`, where a curve is a tag, a compiled pattern of tags or
+            a `Band`.
+        """
         summary = media.string_summary(layouts.PLUGIN, [layouts.encode_layout(categories)])
         self._write_made(layouts.TAG, lambda: summary, None)
 
@@ -317,6 +396,7 @@ class SummaryWriter:
         self._dispatcher.backlog.raise_error()
 
     def close(self) -> None:
+        """Flushes and closes the file."""
         if self._is_closed:
             return
         # An error that is on its way says more, and most likely has the same cause.

@@ -9,16 +9,21 @@ from jaxtyping import Array, Float
 from traxel.errors import UsageError
 from traxel.models.images import Images, as_images
 from traxel.models.mlp import MLP
+from traxel.models.nature_cnn import NatureCNN
 from traxel.models.network import Sizes, StockNetwork
 from traxel.settings.checks import Count, Fraction, OptionalFlag
+from traxel.settings.documentation import documented
 
 
+@documented(NatureCNN)
 class CNN(StockNetwork):
-    """Blocks of a convolution, 2x2 max-pooling and ReLU, then an MLP. It takes images as `NatureCNN` does.
+    """An image classifier: blocks of a convolution, 2x2 max-pooling and ReLU, and then an MLP.
 
     Attributes:
-      channels: One entry for each block.
-      layer_widths, dropout: The MLP's. The last width is the output's.
+      channels (list[int]): The channels of each block.
+      kernel_size: The side of each convolution's kernel.
+      layer_widths (list[int]): The widths of the MLP's layers. The last is the number of outputs.
+      dropout: The dropout rate in the MLP.
     """
 
     channels: Sizes = (32, 64)

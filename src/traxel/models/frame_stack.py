@@ -12,9 +12,12 @@ from traxel.settings.checks import Count
 
 
 class FrameStackMLP(StockNetwork):
-    """Joins the frames of [batch, time, ...], then applies ReLU layers and a linear one.
+    """A policy's body that joins the latest observations, then applies ReLU layers and a linear one.
 
-    As a policy's body, it makes `len_history_for_policy` default to `n_frames`.
+    Attributes:
+      n_frames: How many observations it sees. `len_history_for_policy` defaults to this.
+      hidden_sizes (list[int]): The widths of the ReLU layers.
+      output_size: The width of the linear layer.
     """
 
     n_frames: Count = 4

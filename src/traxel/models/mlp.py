@@ -11,14 +11,15 @@ from traxel.settings.checks import Flag, Fraction
 
 
 class MLP(StockNetwork):
-    """Dense layers over the flattened input. The leaves of a dict or tuple are joined first.
+    """A multi-layer perceptron. Its input is flattened, and the parts of a dict or tuple are joined first.
 
     Attributes:
-      layer_widths: Each layer's width; the last is the output's.
-      activation_fn: A name from `ACTIVATIONS`, or any function.
+      layer_widths (list[int]): The width of each layer. The last is the number of outputs.
+      activation_fn (str | Callable): The activation: 'relu', 'tanh', 'gelu', 'silu', 'elu', or a function.
       out_activation: Whether the last layer is activated too, as the body of a policy should be.
-      dropout: The share of each activated layer's units to drop while training.
-      kernel_init: A name from `KERNEL_INITIALIZERS`.
+      dropout: The dropout rate after each activation.
+      kernel_init: The initializer: 'lecun_normal', 'orthogonal' (with gain √2), 'glorot_uniform' (Keras's default) or
+        'fan_in_uniform' (PyTorch's).
     """
 
     layer_widths: Sizes = (128, 64)

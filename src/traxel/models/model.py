@@ -15,9 +15,9 @@ class Model:
     """A network as an init/apply pair. Inputs and outputs lead with a batch axis.
 
     Attributes:
-      init: `(key, inputs) -> (weights, state)`. `state` is what gradients do not train, such as
-        batch-norm statistics.
-      apply: `(weights, state, inputs, key, train) -> (outputs, new_state)`. `train` is a Python bool.
+      init (Callable): `(key, inputs) -> (weights, state)`. `state` is what gradients do not train, such as batch norm's
+        statistics.
+      apply (Callable): `(weights, state, inputs, key, train) -> (outputs, new_state)`. `train` is a Python bool.
     """
 
     init: Callable[[PRNGKeyArray, Tree], tuple[Tree, Tree]]

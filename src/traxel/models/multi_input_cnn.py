@@ -19,9 +19,9 @@ class MultiInputCNN(StockNetwork):
     """Gives each image of a dict or tuple a `NatureCNN` of its size. ReLU layers then join those with the other parts.
 
     Attributes:
-      images: The paths of the parts that are images, such as 'camera' or 'views/0'. By default they are those with
-        three or more axes after the batch.
-      layer_widths: The joining layers'. The last is the output's.
+      images (list[str] | None): The paths of the parts that are images, such as 'camera' or 'views/0'. None means those
+        with three or more axes after the batch.
+      layer_widths (list[int]): The widths of the joining layers. The last is the number of outputs.
     """
 
     images: Annotated[Any, checks.optional(checks.tuple_of(checks.text))] = None

@@ -9,24 +9,29 @@ from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
 from traxel.models.images import Images, as_images, layout_of
-from traxel.models.mlp import flatten_features
+from traxel.models.mlp import MLP, flatten_features
 from traxel.models.network import KERNEL_INITIALIZERS, Initializer, Sizes, StockNetwork
 from traxel.settings.checks import Count, OptionalFlag
+from traxel.settings.documentation import documented
 
 LEAST_LARGE_SIDE = 36  # What the default kernels need.
 _MOST_SMALL_SIDE = 16
 
 
+@documented(MLP)
 class NatureCNN(StockNetwork):
-    """ReLU convolutions with VALID padding, then one ReLU layer.
+    """The network of the DQN paper: ReLU convolutions with VALID padding, then one ReLU layer.
 
-    It takes [batch, H, W], [batch, H, W, C] or [batch, C, H, W]. An axis of history after the batch becomes channels.
+    It takes [batch, H, W], [batch, H, W, C] or [batch, C, H, W]. An axis of stacked frames after the batch becomes
+    channels.
 
     Attributes:
-      channels, kernel_sizes, strides: One entry for each convolution.
-      width: The last layer's.
-      channels_first: By default the channels are whichever end of the image is the shorter; the last in a tie.
-      kernel_init: A name from `KERNEL_INITIALIZERS`.
+      channels (list[int]): The channels of each convolution.
+      kernel_sizes (list[int]): The side of each convolution's kernel.
+      strides (list[int]): The stride of each convolution.
+      width: The width of the last layer.
+      channels_first: Whether the channels come before the height and width. None takes the shorter end of the image for
+        them, and the last in a tie.
     """
 
     channels: Sizes = (32, 64, 64)

@@ -15,7 +15,15 @@ _CELLS = {"lstm": linen.OptimizedLSTMCell, "gru": linen.GRUCell}
 
 
 class RNNLM(LanguageModel):
-    """An embedding and a stack of LSTM or GRU layers, the `torso`, between a shift and a linear `head`."""
+    """A recurrent language model: an embedding and LSTM or GRU layers, the `torso`, and a linear `head`.
+
+    Attributes:
+      vocab_size: The number of different tokens.
+      d_model: The width of the embedding and of each layer.
+      n_layers: The number of recurrent layers.
+      rnn_cell: 'lstm' or 'gru'.
+      dropout: The dropout rate.
+    """
 
     vocab_size: Count
     d_model: Count = 512

@@ -13,6 +13,7 @@ from traxel.models.language_model import Embedding, LanguageModel, check_tokens
 from traxel.models.network import Activation, StockNetwork, activate
 from traxel.settings.checks import Count, Fraction, OptionalCount
 from traxel.settings.describe import arguments_of
+from traxel.settings.documentation import documented
 
 Hidden = Float[Array, "batch time d_model"]
 
@@ -25,12 +26,18 @@ class Cache(NamedTuple):
 
 
 class TransformerDecoder(StockNetwork):
-    """An embedding, trained positions, causal pre-norm blocks and a last norm. It does not shift its input.
+    """An embedding, learned positions, causal pre-norm blocks and a last norm. It does not shift its input.
 
     Attributes:
-      vocab_size: None takes vectors, [batch, time, width], through a linear layer.
-      max_len: The longest sequence.
-      dropout: Applies to the embedding, and to what each attention and feed-forward layer adds.
+      vocab_size: The number of different tokens. None takes vectors, [batch, time, width], through a linear layer.
+      d_model: The width of the embedding and of each block.
+      d_ff: The width of each feed-forward layer.
+      n_layers: The number of blocks.
+      n_heads: The number of attention heads.
+      max_len: The length of the longest sequence.
+      dropout: The dropout rate of the embedding, and of what each attention and feed-forward layer adds.
+      ff_activation (str | Callable): The feed-forward layers' activation: 'relu', 'tanh', 'gelu', 'silu', 'elu', or a
+        function.
     """
 
     vocab_size: OptionalCount = None
@@ -97,8 +104,13 @@ class TransformerDecoder(StockNetwork):
             raise UsageError(f"max_len is {self.max_len}, but a sequence has length {length}. Raise it, or cut that.")
 
 
+@documented(TransformerDecoder)
 class TransformerLM(LanguageModel):
-    """A `TransformerDecoder`, the `torso`, between a shift to the right and a linear `head`."""
+    """A Transformer language model: a shift to the right, a `TransformerDecoder` as `torso`, and a linear `head`.
+
+    Attributes:
+      vocab_size: The number of different tokens.
+    """
 
     vocab_size: Count
     d_model: Count = TransformerDecoder.d_model

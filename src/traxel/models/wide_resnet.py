@@ -8,15 +8,25 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.models.images import Images, as_images
+from traxel.models.nature_cnn import NatureCNN
 from traxel.models.network import StockNetwork
 from traxel.settings.checks import Count, Fraction, OptionalFlag
+from traxel.settings.documentation import documented
 
 _Conv = functools.partial(linen.Conv, use_bias=False, kernel_init=jax.nn.initializers.he_normal())
 _GROUPS = [(16, 1), (32, 2), (64, 2)]  # Channels and stride.
 
 
+@documented(NatureCNN)
 class WideResnet(StockNetwork):
-    """Three groups of `n_blocks` pre-activation blocks, a mean over the image, and a linear layer."""
+    """A wide residual network: three groups of pre-activation blocks with batch norm, a mean, and a linear layer.
+
+    Attributes:
+      n_blocks: The blocks in each group.
+      widen_factor: Multiplies the channels of every block.
+      n_output_classes: The number of outputs.
+      bn_momentum: The momentum of batch norm's running statistics.
+    """
 
     n_blocks: Count = 3
     widen_factor: Count = 1

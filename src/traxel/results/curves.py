@@ -39,6 +39,9 @@ def load_history(path: str | os.PathLike[str]) -> History:
 
     The checkpoint gives its own points in full precision. The event files add the timings, the user's own
     scalars and the points since. A group gives the curves of all its runs, with modes such as "seed_0/eval".
+
+    Args:
+      path: The folder of a run or a group.
     """
     place = path_or_url("The run", path)
     if (group := read_group(place)) is None:

@@ -24,6 +24,10 @@ def inspect_run(path: str | os.PathLike[str], step: int | str = "latest") -> dic
 
     It reads every checkpoint and snapshot to tell its health. If none is whole, `files` is all there is.
     For a group it returns its seeds and sweeps, and in `members` the same for each run, or that run's `problem`.
+
+    Args:
+      path: The folder of a run or a group, a snapshot, or a kept checkpoint.
+      step: Which checkpoint to describe: 'latest', 'best', or a step that was kept.
     """
     place = path_or_url("The run", path)
     if (group := read_group(place)) is None:

@@ -39,15 +39,15 @@ def plot_runs(
     *,
     overwrite: bool = False,
 ) -> None:
-    """Draws a panel for each tag, with a line for each run; or writes the same points as CSV.
+    """Plots learning curves, with a panel for each tag and a line for each run; or writes the same points as CSV.
 
     Args:
       runs: The runs' folders. That of a group gives its interquartile mean, with a bootstrap interval.
-      to: A .png, .svg, .pdf or .csv file.
-      tags: Such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default the returns,
-        losses and evaluation metrics; for a trainer of your own, all curves but those of timings and layers.
-      smoothing: From 0 to 1: the weight of the past in a moving average, as in TensorBoard.
-      overwrite: Whether an earlier file of that name is replaced.
+      to: The file to write: a .png, .svg, .pdf or .csv.
+      tags: The curves, such as "metrics/loss", "eval/metrics/loss" for one folder's, or "train/*". By default they are
+        the returns, losses and evaluation metrics; for a trainer of your own, all but timings and layers.
+      smoothing: The weight of the past in a moving average, from 0 to 1, as in TensorBoard.
+      overwrite: Whether to replace an earlier file of that name.
     """
     path, weight = checks.local_path("to", to), checks.number(0, 0.9999)("smoothing", smoothing)
     suffix = check_suffix("to", path, (".png", ".svg", ".pdf", ".csv"))

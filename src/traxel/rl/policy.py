@@ -28,6 +28,7 @@ from traxel.rl.spaces import OBSERVATION, describe_space
 from traxel.seeds import derive_key, draw_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented, documented_methods
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
@@ -36,12 +37,28 @@ from traxel.trainer.state import Learner
 
 _check_temperature = checks.number(0)
 
+_ARGUMENTS = """
+Args:
+  observation (array | pytree): One raw observation, or a batch of them.
+  action_mask (array | None): The allowed actions, in any form that an environment may give; for a batch, stacked.
+  temperature: The scale of the sampling noise; 0 is greedy. None means the policy's own.
+  carry (pytree): The memory so far, from `initial_carry` or the last call. Outside a scan, None is the empty one.
+  env (str | Callable | Env | None): The environment to play. None means the one that the run evaluated on.
+"""
 
+
+@documented_methods(_ARGUMENTS)
 class Policy(Trained):
-    """Maps one raw observation, or a batch of them, to actions in the environment's space. `load_policy` makes one.
+    """A trained policy, as `load_policy` returns it. Call it with a raw observation, or a batch, to get actions.
 
     A policy with memory keeps it between calls, for each row of the batch, until `reset`. One that was trained with
     `action_masks` needs an `action_mask` with every observation, unless that has a key of this name.
+
+    Attributes:
+      observation_space: The space of the observations that it takes.
+      action_space: The space that its actions lie in.
+      has_memory: Whether it is recurrent or stacks frames, and so needs `reset` between episodes.
+      takes_action_mask: Whether it was trained with `action_masks`.
     """
 
     def __init__(
@@ -65,8 +82,9 @@ class Policy(Trained):
         self._n_draws = itertools.count()
         super().__init__(checkpoint, model, self._functions.init)
 
+    @documented(_ARGUMENTS)
     def __call__(self, observation: Any, temperature: float | None = None, *, action_mask: Any = None) -> Any:
-        """Returns the action, and remembers the observation. The temperature is the policy's own by default."""
+        """Returns an action in the environment's space, or a batch of them."""
         batch, is_single, n = self._checked_batch(observation, action_mask)
         temperature = self._temperature_or_own(temperature)
         noise = self._no_noise
@@ -93,7 +111,11 @@ class Policy(Trained):
         return values[0] if is_single else values
 
     def reset(self, mask: Any = None) -> None:
-        """Clears the memory, or only that of the rows where `mask` is true."""
+        """Clears the memory. Call it between episodes.
+
+        Args:
+          mask (array | None): Clears only the rows of the batch where this is true.
+        """
         if mask is None:
             self._carry = None
             return
@@ -105,7 +127,11 @@ class Policy(Trained):
             self._carry = jax.device_get(self._actor.forget(self._carry, rows))  # type: ignore[arg-type]
 
     def initial_carry(self, n: int = 1) -> Tree:
-        """Returns the empty memory of `n` episodes, for `step` and `apply`."""
+        """Returns an empty memory, for `step` and `apply`.
+
+        Args:
+          n: The number of episodes, which is the size of the batch.
+        """
         return self._actor.initial_carry(checks.check_count("n", n))
 
     def step(
@@ -117,9 +143,10 @@ class Policy(Trained):
         *,
         action_mask: Any = None,
     ) -> tuple[Tree, Any]:
-        """The pure form, fit for `jax.jit` and `jax.lax.scan`. Returns the new carry and the action.
+        """Returns the new carry and the action. It is the pure form of a call, fit for `jax.jit` and `jax.lax.scan`.
 
-        None is the empty carry, but a scan needs `initial_carry`. Sampling needs a `key`.
+        Args:
+          key (random key): The random key, which sampling needs.
         """
         batch, is_single, n = self._checked_batch(observation, action_mask, as_array)
         temperature = self._temperature_or_own(temperature)
@@ -134,9 +161,11 @@ class Policy(Trained):
     def apply(
         self, weights: Mapping[str, Any], observations: Any, carry: Tree = None, *, action_mask: Any = None
     ) -> dict[str, Any]:
-        """Returns `action`, `action_parameters`, `value` and, with memory, `next_carry`; for `jax.grad`.
+        """Returns `action`, `action_parameters`, `value` and, with memory, `next_carry`. It is pure, for `jax.grad`.
 
-        Weights that are left out keep their trained values.
+        Args:
+          weights: Arrays by name. Those that are left out keep their trained values.
+          observations (array | pytree): A batch of raw observations.
         """
         batch, is_single, n = self._checked_batch(observations, action_mask, as_array)
         outputs = self._infer(self._as_tree(weights), self._carry_for(n, carry), batch)
@@ -147,12 +176,7 @@ class Policy(Trained):
     def evaluate(
         self, env: Any = None, *, settings: playing.PlaySettings, video_settings: playing.VideoSettings
     ) -> playing.Score:
-        """Plays whole episodes. The policy's own memory and noise are left as they are.
-
-        Args:
-          env: As a trainer's `eval_env`. By default it is the one that the run evaluated on, if that has an id.
-          **settings: The fields of `PlaySettings` and `VideoSettings`.
-        """
+        """Plays whole episodes, and returns their `Score`. The policy's own memory and noise are left as they are."""
         env, settings = self._to_play(env, settings)
         learner = Learner(*self._network, ())
         return playing.play(self._functions, learner, self._checkpoint, env, settings, video_settings)
@@ -162,9 +186,11 @@ class Policy(Trained):
     def record(
         self, to: PathLike, env: Any = None, *, overwrite: bool = False, settings: playing.PlaySettings
     ) -> playing.Score:
-        """Plays whole episodes as `evaluate` does, and writes them to the folder `to` as a Minari dataset.
+        """Plays whole episodes, and writes them as a Minari dataset.
 
-        With `overwrite`, it replaces a dataset that Traxel wrote there.
+        Args:
+          to: The dataset's folder.
+          overwrite: Whether to replace a dataset that Traxel wrote there.
         """
         env, settings = self._to_play(env, settings)
         learner, path = Learner(*self._network, ()), checks.local_path("to", to)
@@ -174,6 +200,9 @@ class Policy(Trained):
         """Sets an environment's `NormalizeObservation` and `NormalizeReward` to training's statistics, for good.
 
         Call it before playing in a loop of your own. `evaluate` and `record` need no such call.
+
+        Args:
+          env (Env): A Gymnasium environment with those wrappers.
         """
         group, statistics = as_group(env), statistics_of(self._checkpoint)
         if not statistics:
@@ -293,12 +322,13 @@ def load_policy(
     """Returns a run's policy. It needs no gin file or environment, and writes nothing.
 
     Args:
-      path: A run's folder, a snapshot, a kept checkpoint, or a `model.pkl`.
-      model: The network's body, or the run's subclass of `PolicyAndValue`, in place of the stock one or the export
-        that the run stored.
-      step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
-      temperature: 0 is greedy, and 1 samples as the policy did in training.
-      seed: For sampling. None draws one.
+      path: A run's folder, a snapshot, a folder of snapshots, a kept checkpoint, or a `model.pkl`.
+      model (module | type | None): The source of your own body, or of your subclass of `PolicyAndValue`, to use in
+        place of the export that the run stored.
+      step: Which weights to load: 'latest', 'best', or a step that has a checkpoint or a snapshot.
+      temperature: The scale of the sampling noise. 0 is greedy and deterministic, and 1 samples as PPO and AWR do in
+        training.
+      seed: The seed for sampling. None draws one.
     """
     checkpoint = find_weights(path, step)
     refuse_custom(checkpoint, path)

@@ -24,11 +24,15 @@ _LEAST_BYTES_OF_A_ROUND = 32
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """What an algorithm must suit.
+    """What `solve` is given: the task that the algorithm must suit.
 
     Attributes:
-      n_interactions_per_epoch: None if the user left it to the trainer.
-      is_offline: Whether it learns from a dataset alone.
+      observation_space: The observation space of one environment.
+      action_space: The action space of one environment.
+      body: The user's settings of the network, to pass to `PolicyAndValue` or `ActorAndCritics`.
+      n_envs: How many environments are stepped in parallel.
+      n_interactions_per_epoch: The user's setting, or None if it was left to the trainer.
+      is_offline: Whether the run learns from a dataset alone.
     """
 
     observation_space: Space
@@ -39,7 +43,13 @@ class Problem:
     is_offline: bool = False
 
     def epoch_size(self, default: int, round_size: int | None = None) -> int:
-        """Returns the user's choice, or else about `default`: whole rounds, or a step for every environment."""
+        """Returns the environment steps in an epoch: `n_interactions_per_epoch`, if the user set it.
+
+        Args:
+          default: About how many there are otherwise.
+          round_size: The steps in a round, of which an epoch has a whole number. None means one step of each
+            environment.
+        """
         unit = (round_size, "the steps of a round") if round_size else (self.n_envs, "n_envs")
         if (given := self.n_interactions_per_epoch) and given > MAX_EPOCH_SIZE:
             raise UsageError(
@@ -49,7 +59,11 @@ class Problem:
         return whole_multiple("n_interactions_per_epoch", given, default, *unit)
 
     def check(self, solution: "Solution") -> "Solution":
-        """Refuses a pace that the collector could not keep, or that would count other steps than it takes."""
+        """Refuses a pace that the collector could not keep, or that would count other steps than it takes.
+
+        Args:
+          solution (Solution): What `solve` returns. The trainer makes this check itself.
+        """
         check_metrics("The metrics of a Solution", solution.metrics)
         round_size, n_rounds, n_trajectories = pace = solution.pace
         for name in ("round_size", "n_rounds"):
@@ -72,14 +86,17 @@ class Problem:
 
 
 class Solution(NamedTuple):
-    """An algorithm, and what a run needs to know of it.
+    """What `solve` returns: an algorithm, and what a run needs to know of it.
 
     Attributes:
-      settings: Its settings by name, with defaults filled in.
-      vital_settings: Those at whose zero nothing is learned, to refuse a budget that outlasts one.
+      algorithm: The pure functions that initialize, act and learn.
+      network: A `PolicyAndValue`, an `ActorAndCritics` or a subclass. It is what `load_policy` rebuilds.
+      pace: How an epoch divides into rounds.
+      settings: The algorithm's settings by name, for the checkpoint, the HParams tab and the report of changes.
+      vital_settings: Schedules at whose zero nothing is learned, so that a budget that outlasts one is refused.
       replay: For a `ReplayAlgorithm`, the replay buffer that it learns from.
-      metrics: Declares what `learn` returns. A tag that is left out behaves as docs/extending.md says.
-      health_checks: Bounds on those metrics. A run that stays beyond one says so once.
+      metrics: Declarations of what `learn` returns. A tag that is left out is logged to `train` as a mean.
+      health_checks: Bounds on those metrics. A run that stays beyond one warns once.
     """
 
     algorithm: Algorithm | ReplayAlgorithm
@@ -109,7 +126,19 @@ def optimizer_for(
     default_rate: float = DEFAULT_LEARNING_RATE,
     tower: str | None = None,
 ) -> Optimizer:
-    """Returns one that leaves frozen towers alone. With a `tower`, it is for that one's weights and no other's."""
+    """Returns an optimizer for a policy's network, which leaves frozen towers alone.
+
+    Its `init(weights)` gives the optimizer state. Its `update(weights, slots, clock, loss)` returns `(weights, slots,
+    aux, metrics)`, for a function `loss(weights) -> (loss, aux)`.
+
+    Args:
+      network: The network to train.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adam`, or a finished transformation with its own rate.
+      learning_rate: The learning rate. None means `default_rate`, or the transformation's own.
+      max_gradient_norm: Gradient clipping: the largest global norm.
+      default_rate: The algorithm's default learning rate.
+      tower: Makes it an optimizer for one body's weights alone, such as 'torso' or 'critic_torso'.
+    """
     frozen = [name for name in network.frozen_towers if tower in (None, name)]
     return Optimizer(optimizer, learning_rate, default_rate, max_gradient_norm, is_looped=True, frozen_weights=frozen)
 

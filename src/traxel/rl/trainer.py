@@ -55,6 +55,7 @@ from traxel.seeds import KeyData, derive_seed
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike, Settings
 from traxel.settings.constructors import keywords_of
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.callbacks.early_stopping import EarlyStopping
@@ -80,7 +81,7 @@ _EVALUATION_IS_OFF = "Evaluation is off. It needs n_eval_episodes, and an enviro
 
 @dataclasses.dataclass(frozen=True)
 class RLSettings(Settings):
-    """The settings that every RL trainer takes."""
+    """The settings that every RL trainer takes, as one group for `flat_settings`."""
 
     body: BodySettings
     envs: EnvSettings
@@ -97,20 +98,23 @@ class RLSettings(Settings):
             raise UsageError("eval_video_steps would be ignored, since should_write_summaries is False. Set it to 0.")
 
 
+@documented()
 class PolicyBasedTrainer(Trainer):
-    """Collects and learns, an epoch at a time. A step is one environment step.
+    """The base of every RL trainer. It collects and learns, an epoch at a time, and counts environment steps.
 
-    A subclass gives only `solve`, and may set `default_n_envs`. See docs/extending.md.
+    A new algorithm implements only `solve`, and may set `default_n_envs`.
 
     Args:
-      train_env: A Gymnasium id, a function that returns an environment, or an environment. A dataset needs none.
-      eval_env: The same for evaluation, if it differs.
-      output_dir: The run's folder, or None to write no files.
-      shared: The settings of every RL trainer, as one group or as flat keywords.
-      replay_settings: Those of a trainer whose `solve` gives a `ReplayAlgorithm`, likewise.
+      train_env (str | Callable | Env | None): The environment: a Gymnasium id, a class or function that makes one, or a
+        ready-made Gymnasium, vector or `CompiledEnv` environment. A run on a dataset needs none.
+      eval_env (str | Callable | Env | None): The environment to evaluate in, which must have the same spaces. None
+        makes another like `train_env`.
+      shared: The settings of every RL trainer as one group, for a subclass that uses `flat_settings`.
+      replay_settings: The replay buffer's settings as one group, for a subclass that has a `ReplayAlgorithm`.
 
     Attributes:
-      observation_space, action_space: Those of one environment, or of the dataset.
+      observation_space: The observation space of one environment, or of the dataset.
+      action_space: The action space of one environment, or of the dataset.
     """
 
     default_n_envs = DEFAULT_N_ENVS
@@ -156,7 +160,11 @@ class PolicyBasedTrainer(Trainer):
 
     @abc.abstractmethod
     def solve(self, problem: Problem) -> Solution:
-        """Builds the algorithm, with its network and optimizers."""
+        """Builds the algorithm, with its network and optimizers.
+
+        Args:
+          problem: The spaces, the body and the number of environments that the algorithm must suit.
+        """
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -186,7 +194,14 @@ class PolicyBasedTrainer(Trainer):
         return self._read_replay(self._store)
 
     def call_envs(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Calls a method of every training environment, wherever it runs, and returns their answers in order."""
+        """Calls a method of every training environment, wherever it runs, and returns their answers in order.
+
+        Args:
+          name: The method to call, or an attribute to read. It is looked up through the wrappers.
+          *args (data): The method's arguments: None, numbers, strings, bytes and arrays, in lists, tuples, sets and
+            dicts.
+          **kwargs (data): The method's keyword arguments, of the same kinds.
+        """
         self._require_started(
             "call_envs cannot be called", "Call it in a step hook; a resume repeats the earlier calls by itself."
         )

@@ -11,10 +11,12 @@ from traxel.rl.trainer import PolicyBasedTrainer
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.settings.constructors import check_takes, keywords_of
+from traxel.settings.documentation import documented
 from traxel.trainer.callbacks.monitor import Monitor
 from traxel.trainer.trackers.tracker import Tracker
 
 
+@documented(PolicyBasedTrainer)
 def train_rl(
     output_dir: PathLike | None,
     env_name: Any = None,
@@ -27,19 +29,14 @@ def train_rl(
     monitor: Monitor | None = None,
     trackers: Tracker | Sequence[Tracker] | None = None,
 ) -> PolicyBasedTrainer:
-    """Trains until the run has `steps` or `n_epochs` in all. Returns the closed trainer, for its history.
+    """Trains an RL trainer up to a total of steps, as `traxel train-rl` does. Returns the closed trainer.
 
     Args:
       output_dir: The run's folder. If it holds a checkpoint, the run resumes.
-      env_name: A Gymnasium id, or anything else that a trainer takes as `train_env`.
-      trainer_class: The trainer, with its other settings bound by gin or `functools.partial`.
-      steps: The total of environment steps, rounded up to whole epochs.
-      n_epochs: The total of epochs.
-      random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
-      env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
-      dataset: A path, a dict of arrays or a list of episodes to train on. The environment is then only for evaluation.
-      monitor: Is told how the run goes.
-      trackers: They get the settings, curves and media. None stands for the trainer's own.
+      env_name (str | Callable | Env | None): A Gymnasium id, or anything else that a trainer takes as `train_env`.
+      trainer_class (type | Callable): The trainer, with its other settings bound by gin or `functools.partial`.
+      steps: The total of environment steps, rounded up to whole epochs. This or `n_epochs` is needed.
+      n_epochs: The total of epochs. With both totals, the first to be reached ends the run.
     """
     if env_name is None and dataset is None:
         raise UsageError("train_rl needs an environment. In gin: train_rl.env_name = 'CartPole-v1'.")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from traxel.models.model import Tree
+from traxel.settings.documentation import documented
 from traxel.trainer.schedules.scheduled import Clock, Scalar
 from traxel.trainer.state import Learner
 
@@ -19,18 +20,19 @@ class Rollout(NamedTuple):
     """Transitions, as [time, env, ...]. Each environment's column is in order of time.
 
     Attributes:
-      observation: What the policy saw, as the environment gave it.
+      observation (pytree): What the policy saw, as the environment gave it.
       action: What the policy sampled, before it was scaled and clipped to the space.
-      reward: After `clip_rewards`.
-      terminated: The episode is over, and nothing follows `next_observation`.
-      truncated: The episode was cut, though more could have followed `next_observation`.
-      next_observation: What the action led to: at an episode's end the final one, never the next start.
-      carry: The policy's memory before the first step, for an on-policy learner. It has no time axis.
-      collected_by: The weights and model state that acted, if they are older than the learner's. Nor have they.
-      extras: The step's value for each key of `log_info`, or NaN where it gave none.
-      valid: `()` if every step is a real transition, as it is unless the algorithm `takes_reset_steps`. Otherwise
-        false where a vector environment only reset itself. Such a step follows an episode's last, pays 0, is marked
-        as terminated, and must count for nothing.
+      reward: The reward, after `clip_rewards`.
+      terminated: Whether the episode is over, so that nothing follows `next_observation`.
+      truncated: Whether the episode was cut short, though more could have followed `next_observation`.
+      next_observation (pytree): What the action led to: at an episode's end the final one, never the next start.
+      carry (pytree): The policy's memory before the first step, for an on-policy learner. It has no time axis.
+      collected_by (pytree): The weights and model state that acted, if they are older than the learner's, as in
+        `async_mode`. They have no time axis.
+      extras (dict): The step's value for each key of `log_info`, or NaN where it gave none.
+      valid (array): `()` if every step is a real transition, as it is unless the algorithm `takes_reset_steps`.
+        Otherwise it is false where a vector environment only reset itself. Such a step follows an episode's last, pays
+        0, is marked as terminated, and must count for nothing.
     """
 
     observation: Tree
@@ -91,15 +93,15 @@ class Actor(NamedTuple):
 
 
 class Algorithm(NamedTuple):
-    """An algorithm never calls an environment, so it runs on every collector.
+    """An on-policy algorithm, as pure functions. It never calls an environment, so it runs with any of them.
 
     Attributes:
-      init: `key -> learner`.
-      actor: The policy that collects and is evaluated.
-      learn: `(learner, rollout, key, clock) -> (learner, metrics)`. The clock counts the environment steps
+      init (Callable): `key -> learner`, which makes a new run's `Learner`.
+      actor: The policy that collects and is evaluated, such as `network.actor()`.
+      learn (Callable): `(learner, rollout, key, clock) -> (learner, metrics)`. The clock counts the environment steps
         before this rollout, and the metrics are scalars by tag.
-      takes_reset_steps: Whether `learn` heeds `rollout.valid`. Then no transition is dropped to make the columns of a
-        vector environment whose resets take a step equally long.
+      takes_reset_steps: Whether `learn` heeds `rollout.valid`. If so, no transition is dropped with a vector
+        environment whose resets take a step.
     """
 
     init: Callable[[PRNGKeyArray], Learner]
@@ -108,14 +110,15 @@ class Algorithm(NamedTuple):
     takes_reset_steps: bool = False
 
 
+@documented(Algorithm)
 class ReplayAlgorithm(NamedTuple):
-    """An algorithm that learns from a replay, whether that is filled by a collector or from a dataset.
+    """An off-policy algorithm, as pure functions. It sees only the replay buffer, so it runs online and offline.
 
     Attributes:
-      init, actor: As in `Algorithm`.
-      observe: `(model_state, observations) -> model_state`, for each new batch that enters the replay.
-      learn: `(learner, replay, key, clock) -> (learner, replay, metrics)`. The clock counts the environment steps
-        before the latest round, and the `Replay` is returned for its priorities and state. A round whose
+      observe (Callable): `(model_state, observations) -> model_state`, which gets all that enters the buffer. Give
+        `network.observe`.
+      learn (Callable): `(learner, replay, key, clock) -> (learner, replay, metrics)`. The clock counts the environment
+        steps before the latest round, and the `Replay` is returned for its priorities and state. A round whose
         'train/n_optimizer_steps' is 0 counts for no mean.
     """
 
@@ -151,5 +154,9 @@ def valid_rows(steps: Tree, valid: Tree) -> Tree:
 
 
 def in_a_row(steps: Tree) -> Tree:
-    """Merges the time and environment axes."""
+    """Merges the time and environment axes into one batch axis.
+
+    Args:
+      steps (pytree): Arrays of [time, env, ...], such as a rollout's.
+    """
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps)

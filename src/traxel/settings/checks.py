@@ -144,9 +144,12 @@ check_positive = number(0, exclude_low=True)
 
 Flag = Annotated[bool, flag]
 Count = Annotated[int, check_count]
+"""The type of a setting that must be a whole number, 1 or more."""
 Natural = Annotated[int, check_natural]
 Fraction = Annotated[float, number(0, 1)]
+"""The type of a setting that must be a number from 0 to 1."""
 NonNegative = Annotated[float, number(0)]
+"""The type of a setting that must be a number, 0 or more."""
 Positive = Annotated[float, check_positive]
 OptionalFlag = Annotated[bool | None, optional(flag)]
 OptionalFunction = Annotated[Callable[..., Any] | None, optional(function)]

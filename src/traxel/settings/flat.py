@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NewType, TypeGuard, TypeVar, cast, get_args, get_origin
 
@@ -17,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 GivenNames = NewType("GivenNames", frozenset[str])
 """A keyword-only parameter of this type is hidden from callers, and receives the names of the arguments they gave."""
 
+_groups: weakref.WeakKeyDictionary[Any, list[type[Settings]]] = weakref.WeakKeyDictionary()
+
 
 def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     """Replaces each keyword-only `Settings` parameter of a function by its fields, nested groups included.
@@ -25,6 +28,9 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
 
     A positional parameter `shared: RLSettings | None = None` may also be given whole, and flat keywords beside it
     replace its fields. The function never receives None for it.
+
+    Args:
+      function: A function or constructor with parameters whose types are subclasses of `Settings`.
     """
     parameters = inspect.signature(function).parameters
     hints = {p.name: p.annotation for p in parameters.values() if p.kind is p.KEYWORD_ONLY}
@@ -61,7 +67,13 @@ def flat_settings(function: Callable[..., Result]) -> Callable[..., Result]:
 
     del with_flat_settings.__wrapped__  # gin would follow it back to the grouped signature.
     with_flat_settings.__signature__ = signature  # type: ignore[attr-defined]
+    _groups[with_flat_settings] = [inner for group in (groups | optional).values() for inner in _with_nested(group)]
     return with_flat_settings
+
+
+def groups_of(function: Callable[..., Any]) -> list[type[Settings]]:
+    """Returns the groups of settings whose fields `flat_settings` has made keywords of this function."""
+    return _groups.get(inspect.unwrap(function), []) if inspect.isfunction(function) else []
 
 
 def typed_as(signature: Function) -> Callable[[Callable[..., Any]], Function]:
@@ -70,7 +82,11 @@ def typed_as(signature: Function) -> Callable[[Callable[..., Any]], Function]:
 
 
 def flat_values(*groups: Settings) -> dict[str, Any]:
-    """Returns the groups' values under the names that callers use."""
+    """Returns the groups' values under the names that callers use.
+
+    Args:
+      *groups: Instances of subclasses of `Settings`.
+    """
     values = {}
     for group in groups:
         for field in dataclasses.fields(group):
@@ -81,6 +97,13 @@ def flat_values(*groups: Settings) -> dict[str, Any]:
 
 def _is_group(annotation: Any) -> TypeGuard[type[Settings]]:
     return inspect.isclass(annotation) and issubclass(annotation, Settings)
+
+
+def _with_nested(group: type[Settings]) -> Iterator[type[Settings]]:
+    yield group
+    for field in dataclasses.fields(group):
+        if _is_group(field.type):
+            yield from _with_nested(field.type)
 
 
 def _leaf_fields(group: type[Settings]) -> Iterator[dataclasses.Field[Any]]:

@@ -17,6 +17,7 @@ from traxel.models.model import Tree
 from traxel.seeds import KeyData
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.base import Examples
@@ -42,19 +43,15 @@ from traxel.trainer.tracking.timing import working_seconds
 from traxel.trainer.trainer import Trainer
 
 
+@documented()
 class Loop(Trainer):
     """Trains a model on labelled data. A step is one update, on one task.
 
     Args:
-      model: A Flax or Equinox module or an (init, apply) pair, or a function that returns one, from a key or nothing.
-      tasks: A `TrainTask` or a list of them. The model is initialized on the first one's inputs.
-      eval_tasks: An `EvalTask` or a list of them, if any.
-      output_dir, shard_weights: As in `Trainer`.
-      **settings: The fields of `TaskTimetable`, `RunSettings`, `SaveSettings` and `SnapshotSettings`.
-
-    Attributes:
-      model: The module, which holds no weights.
-      tasks, eval_tasks: As lists.
+      model (module | Callable): A Flax or Equinox module or an `(init, apply)` pair, or a function that returns one,
+        from a key or from nothing.
+      tasks: What to train on. The model is initialized on the first task's inputs.
+      eval_tasks: What to evaluate on, if anything.
     """
 
     @typed_as(signatures.Loop)
@@ -89,7 +86,7 @@ class Loop(Trainer):
 
     @property
     def model_state(self) -> Tree:
-        """The same for what gradients do not train."""
+        """The arrays that gradients do not train, such as batch norm's statistics, without a copy."""
         return self.learner.model_state
 
     @property
@@ -101,7 +98,11 @@ class Loop(Trainer):
         return self._runners[index].prefix if is_chosen else None
 
     def predict(self, inputs: Tree) -> Tree:
-        """Returns the outputs for a batch, from the current weights and in evaluation mode."""
+        """Returns the outputs for a batch, from the current weights and in evaluation mode.
+
+        Args:
+          inputs (array | pytree): A batch of inputs.
+        """
         self._run.require_usable()
         inputs = without_frames(
             in_order("the inputs", inputs, self._runners[0].examples.columns), self._model_check.example
@@ -109,7 +110,12 @@ class Loop(Trainer):
         return jax.device_get(self._predict(Learner(self.weights, self.model_state, ()), inputs))
 
     def update_weights_and_state(self, weights: Tree = None, state: Tree = None) -> None:
-        """Replaces some or all of them. Each is a tree like the loop's own, or a dict by names."""
+        """Replaces some or all of the model's arrays.
+
+        Args:
+          weights (pytree | None): New weights, as a tree like the loop's own or as a dict by name.
+          state (pytree | None): New model state, in the same forms.
+        """
         self._run.require_usable()
         changed = {
             section: replaced_by_name(getattr(self.learner, section), new)

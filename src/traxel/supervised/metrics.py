@@ -15,6 +15,7 @@ from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.settings import checks
 from traxel.settings.describe import is_plain
+from traxel.settings.documentation import documented
 
 MetricFn = Callable[..., Array]
 """Maps (outputs, targets) to values that lead with the batch axis.
@@ -28,9 +29,20 @@ Labels = Shaped[Array, "*batch"] | Shaped[Array, "*batch 1"] | Shaped[Array, "*b
 """Whole numbers of any type, also as a column; or rows with each class's probability, such as one-hot ones."""
 Values = Float[Array, "*batch"]
 
+_OF_CLASSES = """
+Args:
+  logits: The model's output for each class, before the softmax.
+  labels (array): The true classes: whole numbers from 0, or rows that add up to 1, such as one-hot ones.
+"""
 
+
+@documented(_OF_CLASSES)
 def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) -> Values:
-    """-log softmax(logits)[label]. Smoothing spreads that share of the label evenly over all classes."""
+    """The loss of a classifier or a language model: -log softmax(logits)[label].
+
+    Args:
+      label_smoothing: The fraction of the label that is spread evenly over all classes.
+    """
     labels = _labels_for(logits, labels)
     shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     log_total = jnp.log(jnp.exp(shifted).sum(axis=-1))
@@ -45,6 +57,7 @@ def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) 
     return (1 - share) * losses + share * (log_total - shifted.mean(axis=-1)) if share else losses
 
 
+@documented(_OF_CLASSES)
 def accuracy(logits: Logits, labels: Labels) -> Values:
     """1 where the largest logit is the label's, else 0."""
     labels = _labels_for(logits, labels)
@@ -52,13 +65,19 @@ def accuracy(logits: Logits, labels: Labels) -> Values:
     return (logits.argmax(axis=-1) == classes).astype(jnp.float32)
 
 
+@documented(_OF_CLASSES)
 def sequence_accuracy(logits: Logits, labels: Labels, weights: Array) -> Float[Array, " batch"]:
-    """1 for an example whose every token that has weight is right, else 0."""
+    """1 for a sequence whose every token is right, else 0.
+
+    Args:
+      weights: Each token's weight. One of weight 0, such as padding, is left out.
+    """
     is_right = accuracy(logits, labels) == 1
     is_fine = is_right | (_spread(without_column(weights, is_right.ndim), is_right.shape) == 0)
     return is_fine.reshape(len(is_fine), -1).all(axis=1).astype(jnp.float32)
 
 
+@documented(_OF_CLASSES)
 def perplexity(logits: Logits, labels: Labels) -> Values:
     """The exponential of the mean cross-entropy."""
     return cross_entropy(logits, labels)
@@ -67,24 +86,36 @@ def perplexity(logits: Logits, labels: Labels) -> Values:
 perplexity.after_mean = np.exp  # type: ignore[attr-defined]
 
 
+@documented(_OF_CLASSES)
 def bits_per_token(logits: Logits, labels: Labels) -> Values:
     """The cross-entropy in bits."""
     return cross_entropy(logits, labels) / math.log(2)
 
 
 def binary_cross_entropy(logits: Values, targets: Values) -> Values:
-    """-t log sigmoid(x) - (1 - t) log sigmoid(-x), for targets t from 0 to 1."""
+    """The loss for yes-or-no targets: -t log sigmoid(x) - (1 - t) log sigmoid(-x).
+
+    Args:
+      logits: The model's output for each target, before the sigmoid.
+      targets: The truth, from 0 to 1.
+    """
     logits, targets = _shaped_like(logits, targets), targets.astype(jnp.float32)
     return -targets * jax.nn.log_sigmoid(logits) - (1 - targets) * jax.nn.log_sigmoid(-logits)
 
 
+@documented(binary_cross_entropy)
 def binary_accuracy(logits: Values, targets: Values) -> Values:
-    """1 where the logit is positive just if the target is above a half, else 0."""
+    """1 where the logit's sign agrees with whether the target is above a half, else 0."""
     return ((_shaped_like(logits, targets) > 0) == (targets > 0.5)).astype(jnp.float32)
 
 
 def l2_loss(outputs: Values, targets: Values) -> Values:
-    """(output - target)^2"""
+    """The squared error, for regression.
+
+    Args:
+      outputs: The model's output for each target.
+      targets: The true values.
+    """
     return jnp.square(_shaped_like(outputs, targets) - targets)
 
 

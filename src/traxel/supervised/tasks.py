@@ -10,6 +10,7 @@ import optax
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
+from traxel.settings.documentation import documented
 from traxel.supervised.data.described import description_of
 from traxel.supervised.metrics import MetricFn, bare
 from traxel.trainer.schedules.scheduled import OptionalSchedulable
@@ -57,13 +58,16 @@ Prefix = Annotated[str | None, checks.optional(_check_prefix)]
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class UpdateSettings(Settings):
-    """How a batch becomes an update.
+    """The update.
 
     Attributes:
-      max_gradient_norm: If given, gradients are scaled down to this global norm.
-      n_microbatches: Adds up the gradient over this many parts of a batch, to save memory.
-      compute_dtype: 'bfloat16' runs the model in that while training. Weights, slots and the loss stay float32.
-      frozen_weights: Name prefixes, or patterns with *, of the weights and the state that stay as they are.
+      max_gradient_norm: Gradient clipping: the largest global norm.
+      n_microbatches: Gradient accumulation: splits each batch into this many parts and sums their gradients, to save
+        memory. The result is the same, unless the model has batch norm or dropout.
+      compute_dtype: Mixed precision: 'bfloat16' runs the model in that type while training. The weights, the optimizer
+        state, the loss and evaluation stay float32.
+      frozen_weights: Name prefixes or patterns, such as `['torso', '*/bias']`, of the weights that are not trained. A
+        frozen layer keeps its state too, and runs in evaluation mode.
     """
 
     max_gradient_norm: OptionalLimit = None
@@ -72,18 +76,20 @@ class UpdateSettings(Settings):
     frozen_weights: Annotated[tuple[str, ...], checks.tuple_of(checks.text)] = ()
 
 
+@documented()
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainTask(UpdateSettings):
-    """Data, and how to learn from it.
+    """Training data, and how to learn from it.
 
     Attributes:
-      labeled_data: A `Pipeline`, or its bare source.
-      loss_fn: Maps (outputs, targets) to a loss for each example or token. The default is `cross_entropy`, and
-        for a world model's data `world_model_loss`.
-      optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
-      learning_rate: A number, or a schedule over updates. The default is 0.001.
-      batch_size: Examples in one update, over all devices.
-      export_prefix: The task's folder of summaries. With several tasks, the default is its index.
+      labeled_data (Pipeline | data): The examples: a `Pipeline`, or any source that it takes.
+      loss_fn (Callable | None): Maps (outputs, targets) to a loss for each example or token. None means
+        `cross_entropy`, or `world_model_loss` for a world model's data.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+        rate.
+      learning_rate: The learning rate. A schedule counts updates. None means 0.001.
+      batch_size: The examples in one update, over all devices.
+      export_prefix: The subfolder for the task's curves. With several tasks, None means its index.
     """
 
     labeled_data: Any
@@ -99,16 +105,16 @@ class TrainTask(UpdateSettings):
             object.__setattr__(self, "loss_fn", description_of(self.labeled_data).default_loss())
 
 
+@documented(TrainTask)
 @dataclasses.dataclass(frozen=True, eq=False)
 class EvalTask(Settings):
-    """Data, and the metrics to average over all of it.
+    """Evaluation data, and the metrics to average over all of it.
 
     Attributes:
-      labeled_data: As in `TrainTask`.
-      metrics: Functions like `loss_fn`, as a list or by name.
-      batch_size: Changes the speed and memory of evaluating, but not the result.
-      n_eval_batches: Takes only the first so many, in place of a whole pass.
-      export_prefix: As in `TrainTask`.
+      metrics (list | dict): Functions that map (outputs, targets) to a value for each example or token, as a list or by
+        name.
+      batch_size: The examples in one batch. It changes the speed and memory of evaluation, but not the result.
+      n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
     """
 
     labeled_data: Any

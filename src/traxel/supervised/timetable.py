@@ -9,11 +9,12 @@ from traxel.trainer.running.timetable import Timetable
 
 @dataclasses.dataclass(frozen=True)
 class TaskTimetable(Timetable):
-    """Adds the tasks' turns.
+    """Epochs, evaluation and tasks.
 
     Attributes:
-      which_task: Maps a step to the index of its task. By default that is the step modulo their number.
-      train_sample_size: Each evaluation also measures this many training examples, always the same.
+      which_task (Callable | None): Maps a step to the index of the task that it trains. None takes the tasks in turn.
+      train_sample_size: Each evaluation also measures this many training examples: always the same, and without
+        augmentation.
     """
 
     which_task: OptionalFunction = None

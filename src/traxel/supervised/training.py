@@ -10,6 +10,7 @@ from traxel.errors import UsageError
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.constructors import check_takes, keywords_of
+from traxel.settings.documentation import documented
 from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_as
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.pipeline import Inputs
@@ -25,6 +26,7 @@ from traxel.trainer.trainer import Trainer
 _FOR_ANY_TRAINER = ("output_dir", "steps", "trainer_class")
 
 
+@documented(Loop, TrainTask)
 @typed_as(signatures.train)
 @flat_settings
 def train(
@@ -46,22 +48,19 @@ def train(
     run: RunSettings,
     given: GivenNames,
 ) -> Loop | Any:
-    """Trains until the run has `steps` updates in all. Returns the closed trainer, for its history and state.
+    """Trains a model up to a total of updates, as `traxel train` does. Returns the closed trainer.
 
     Args:
-      output_dir: The run's folder. If it holds a checkpoint, the run resumes.
-      model: As in `Loop`.
-      inputs: An `Inputs`, or a function that returns one.
-      optimizer: As in `TrainTask`.
-      lr_schedule_fn: A number, a schedule, or a function of no arguments that returns either.
-      loss_fn: As in `TrainTask`.
-      metrics: As in `EvalTask`. By default the loss, with a classifier's accuracy or the parts of a world model's loss.
-      steps: The total of updates.
-      trainer_class: `Loop` or a subclass, which gets the model and the tasks; or another subclass of `Trainer`,
+      inputs (Inputs | Callable): The data, or a function that returns it.
+      lr_schedule_fn (float | schedule | None): The learning rate, or a function of no arguments that returns it. None
+        means 0.001.
+      metrics (list | dict | None): Functions like `loss_fn` to evaluate, as a list or by name. None means the loss,
+        with a classifier's accuracy or the parts of a world model's loss.
+      steps: The total of updates, counting those of earlier starts.
+      trainer_class (type): `Loop` or a subclass, which gets the model and the tasks; or another subclass of `Trainer`,
         which gets `output_dir`. Either gets the settings that are given here, and keeps its own defaults for the rest.
-      shard_weights: As in `Loop`.
-      additional_train_tasks, additional_eval_tasks: They follow the tasks that are made from `inputs`.
-      **settings: The fields of `UpdateSettings`, `TaskTimetable`, `RunSettings` and `SaveSettings`.
+      additional_train_tasks: More tasks to train on, after the one that is made from `inputs`.
+      additional_eval_tasks: More tasks to evaluate on, after the one that is made from `inputs`.
     """
     kind = _class_of(trainer_class)
     every = {"shard_weights": shard_weights, **flat_values(timetable, run)}

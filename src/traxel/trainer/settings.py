@@ -25,17 +25,21 @@ def _check_prefixes(name: str, value: Any) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class SaveSettings(checks.Settings):
-    """When to save, and what to keep. A run also saves at its start and end, after its first epoch and on a signal.
+    """Checkpoints.
+
+    A run also saves at step 0, after its first epoch, at its end and on SIGTERM or Ctrl-C.
 
     Attributes:
-      should_save_checkpoints: If false, a checkpoint in the folder is restored but none is written.
-      save_every_n: A period in epochs.
-      save_every_steps: A period in steps.
-      save_every_seconds: A period in wall time.
-      n_checkpoints_to_keep: How many of the latest stay under `checkpoints/`.
-      checkpoints_at: Steps whose checkpoints stay for good. RL saves at the first epoch's end from there.
-      checkpoint_highest: An evaluation metric; its best checkpoint stays in `checkpoints/highest`.
-      checkpoint_lowest: The same for a metric that is best when low, in `checkpoints/lowest`.
+      should_save_checkpoints: Whether to write checkpoints. One that is in the folder is restored either way.
+      save_every_n: Saves every so many epochs.
+      save_every_steps: Saves every so many steps.
+      save_every_seconds: Saves every so many seconds of wall time. None turns that off.
+      n_checkpoints_to_keep: How many of the latest checkpoints stay under `checkpoints/`.
+      checkpoints_at: Steps whose checkpoints are never deleted. An RL run saves at the end of the first epoch that
+        reaches each. A step that is past and was not kept is refused.
+      checkpoint_highest: Keeps the checkpoint at which this evaluation metric was highest, in `checkpoints/highest`.
+        Name a tag with or without its first part, such as 'accuracy' or 'raw_reward_mean/temperature_0.0'.
+      checkpoint_lowest: Keeps the checkpoint at which this evaluation metric was lowest, in `checkpoints/lowest`.
     """
 
     should_save_checkpoints: Flag = True
@@ -50,13 +54,16 @@ class SaveSettings(checks.Settings):
 
 @dataclasses.dataclass(frozen=True)
 class SnapshotSettings(checks.Settings):
-    """Copies of the weights, for inference. A run also takes one at its end.
+    """Snapshots.
+
+    A snapshot is a copy of the weights for inference. A run also takes one at its end.
 
     Attributes:
-      snapshot_dir: The folder for them; by default `snapshots` in the run's.
-      snapshot_every_steps: A period in steps. RL takes each at the first epoch's end from there.
-      snapshot_every_seconds: A period in wall time.
-      n_snapshots_to_keep: How many of the latest stay. None keeps all, and 0 takes none.
+      snapshot_dir: The folder for snapshots. None means `snapshots` in the run's folder. One that holds another run's
+        snapshots is refused.
+      snapshot_every_steps: Takes a snapshot every so many steps; in RL, at the end of the epoch that reaches them.
+      snapshot_every_seconds: Takes a snapshot every so many seconds of wall time.
+      n_snapshots_to_keep: How many of the latest snapshots stay. None keeps all, and 0 takes none.
     """
 
     snapshot_dir: OptionalPath = None
@@ -77,20 +84,23 @@ class SnapshotSettings(checks.Settings):
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings(checks.Settings):
-    """How a run starts and what it writes.
+    """Starting and logging.
 
     Attributes:
-      random_seed: None stands for the checkpoint's seed, or for a drawn one in a new run.
-      n_devices: How many local devices to use; all of them by default.
-      should_write_summaries: If false, no event file is written. The history is kept all the same.
-      histograms_every_n: A period in epochs, at which each layer's weights and gradients get histograms and norms.
-      init_checkpoint: A run or checkpoint whose weights a new run starts from, at step 0.
-      init_prefixes: Limits the copied weights to these name prefixes; a dict renames them too.
-      resume_from: A checkpoint that a new folder goes on from, with its step, optimizer and curves.
-      allow_new_data: Lets a run go on with other data than its checkpoint's. The change is recorded.
-      callbacks: `TrainingStepCallback`s, or their classes, which are called with the trainer.
-      trackers: Each `Tracker` gets the settings, curves and media as checkpoints commit. They never change training.
-      monitor: The front end that runs the trainer.
+      random_seed: The seed of all randomness. None takes the checkpoint's, or draws one for a new run.
+      n_devices: How many of this host's devices to train on. None uses all.
+      should_write_summaries: Whether to write TensorBoard's event files. `history` is kept either way.
+      histograms_every_n: Logs histograms and norms of each layer's weights and gradients every so many epochs.
+      init_checkpoint: A run, checkpoint or snapshot to warm-start or fine-tune from. A new run takes its weights and
+        model state, and begins at step 0 with a fresh optimizer.
+      init_prefixes (str | list[str] | dict[str, str] | None): Copies only the layers of `init_checkpoint` that these
+        name prefixes or patterns match, such as `['torso', 'normalizer']`. A dict also renames them: `{'dense_0':
+        'torso/dense_0'}`. A prefix that matches nothing is an error.
+      resume_from: A checkpoint that a new folder branches from, with its step, optimizer, environments and curves.
+      allow_new_data: Lets a run resume with other data than it was trained on. The change is recorded.
+      callbacks (list[TrainingStepCallback | type]): Code to call between steps. A class is called with the trainer.
+      trackers: Experiment trackers, such as `MLflow` or `WandB`, which get the settings, curves and media.
+      monitor: The front end that runs the trainer, as the `traxel` command does. It cannot be bound in gin.
     """
 
     saving: SaveSettings

@@ -9,11 +9,11 @@ class Learner(NamedTuple):
     """What an update reads and writes.
 
     Attributes:
-      weights: What gradients train.
-      model_state: What else the model needs to give an output: batch-norm and observation statistics.
-      slots: The optimizer's state.
-      extras: What only training needs, such as reward statistics and metric accumulators. On resume,
-        an entry that new settings gave another shape starts afresh.
+      weights (pytree): The parameters that gradients train.
+      model_state (pytree): What else the model needs to give an output, such as batch norm's statistics.
+      slots (pytree): The optimizer state.
+      extras (pytree): What only training needs, such as target networks and reward statistics. On a resume, an entry
+        whose shape a new setting has changed starts afresh.
     """
 
     weights: Tree
@@ -26,10 +26,10 @@ class TrainerState(NamedTuple):
     """Everything that decides how a run goes on. Random keys derive from the seed and these counters.
 
     Attributes:
-      step: Updates so far in a supervised run; environment steps in an RL run.
-      epoch: Whole epochs so far.
-      learner: Weights and optimizer state, replicated over the devices.
-      source: Where the data stands: a position in a dataset, or environments in mid-episode.
+      step: The updates so far in a supervised run; the environment steps in an RL run.
+      epoch: The whole epochs so far.
+      learner: The weights and optimizer state, replicated over the devices.
+      source (pytree): Where the data stands: a position in a dataset, or environments in mid-episode.
     """
 
     step: int
@@ -39,4 +39,5 @@ class TrainerState(NamedTuple):
 
     @property
     def weights(self) -> Tree:
+        """The learner's weights."""
         return self.learner.weights

@@ -22,6 +22,7 @@ from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.constructors import record_arguments
 from traxel.settings.describe import describe
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.trainer.callbacks.callback_list import CallbackList
 from traxel.trainer.callbacks.layer_histograms import LayerHistograms
@@ -62,29 +63,29 @@ logger = logging.getLogger(__name__)
 check_path = checks.optional(checks.path_or_url)
 
 
+@documented()
 @record_arguments
 class Trainer(abc.ABC):
-    """Restores or initializes a run, trains it, evaluates it and saves it. Use it as a context manager.
+    """Restores or initializes a run, then trains, evaluates and saves it. Use it as a context manager.
 
-    A new kind of training gives `init_learner` and `train_step`, and may give `measure`. The constructor ends by
-    calling `reset`, and `run` goes through `train_epoch`, `evaluate` and `save`, so any of those can be overridden.
+    It is the base of every trainer. For a new kind of training, implement `init_learner` and `train_step`, and
+    optionally `measure`. The constructor ends by calling `reset`, and `run` goes through `train_epoch`, `evaluate` and
+    `save`, so any of those can be overridden.
 
     Args:
-      output_dir: The run's folder, or None to write no files.
-      shard_weights: Splits the weights and the optimizer's state over the devices, for a model that one cannot hold.
-      **settings: The fields of `Timetable`, `RunSettings`, `SaveSettings` and `SnapshotSettings`.
+      output_dir: The run's folder or URL. If it holds a checkpoint, the run resumes. None writes no files.
+      shard_weights: Shards the weights and the optimizer state over the devices, for a model that one cannot hold.
 
     Attributes:
-      step: Updates so far; in an RL run, environment steps.
-      epoch: Whole epochs so far.
-      learner: The present weights and optimizer state, without a copy. An update may reuse their memory.
-      devices: They compile for the mesh, and split batches over it.
-      random_seed: The run's seed, whether it was given, restored or drawn.
+      step: The updates so far; in an RL run, the environment steps.
+      epoch: The whole epochs so far.
+      learner: The present weights and optimizer state, without a copy. The next update may reuse their memory.
+      devices: The device mesh. Its `jit` compiles for it, and its `split_batch` spreads a batch over it.
       settings: The settings as plain data, as `model.pkl` and the HParams tab hold them.
       changes: Every setting that was changed on a resume of this run.
       stop_reason: Why the run ended before its budget, if it did.
-      declared_metrics: A subclass's own. Settings such as `checkpoint_highest` may name them.
-      eval_curves: The mode and tag of each metric that such a setting may name.
+      declared_metrics: A subclass's own metrics. Settings such as `checkpoint_highest` can name them.
+      eval_curves: The mode and tag of each metric that such a setting can name.
     """
 
     declared_metrics: Sequence[Metric] = ()
@@ -160,19 +161,27 @@ class Trainer(abc.ABC):
 
     @abc.abstractmethod
     def init_learner(self, key: PRNGKeyArray) -> Learner:
-        """Returns a new run's weights and optimizer state. It is a pure function, which is compiled once."""
+        """Returns a new run's weights and optimizer state. It must be a pure function, since JAX compiles it.
+
+        Args:
+          key (random key): A random key that depends on the run's seed.
+        """
 
     @abc.abstractmethod
     def train_step(self, key: KeyData, clock: Clock) -> Mapping[str, Any] | None:
         """Replaces `learner` by the next one, and returns the step's metrics. It need not wait for the device.
 
         Args:
-          key: A random key that depends on the seed and the step alone.
+          key (random key): A random key that depends on the seed and the step alone.
           clock: Gives `value_at` the present value of a schedule.
         """
 
     def measure(self, key: KeyData) -> Mapping[str, Any]:
-        """Returns what `evaluate` logs for the present weights: numbers, images or text, by tag."""
+        """Returns what `evaluate` logs for the present weights: numbers, images or text, by tag.
+
+        Args:
+          key (random key): A random key for this evaluation. Using it does not change training.
+        """
         return {}
 
     def get_state(self) -> Any:
@@ -180,7 +189,11 @@ class Trainer(abc.ABC):
         return None
 
     def set_state(self, state: Any) -> None:  # noqa: B027
-        """Gets what `get_state` gave when the checkpoint was taken, or before the first `reset` in a new run."""
+        """Restores a subclass's own attributes.
+
+        Args:
+          state (data): What `get_state` returned when the checkpoint was saved; in a new run, before the first `reset`.
+        """
 
     # The life of a run.
 
@@ -204,13 +217,24 @@ class Trainer(abc.ABC):
         self._open(path, init_path, resume_from)
 
     def run(self, n_steps: int) -> None:
-        """Trains for that many more steps (RL rounds up to whole epochs), then evaluates, saves and snapshots."""
+        """Trains for some more steps, then evaluates, saves and takes a snapshot.
+
+        Args:
+          n_steps: How many steps to add. RL rounds up to whole epochs.
+        """
         self._refuse_while_running("run")
         self.stop_reason = None
         self.run_until(self.step + checks.check_natural("n_steps", n_steps))
 
     def run_until(self, steps: int | None = None, n_epochs: int | None = None) -> None:
-        """Trains until the run has `steps` or `n_epochs` in all, whichever comes first, unless it was stopped."""
+        """Trains up to a total, then evaluates, saves and takes a snapshot. Use it in a script that should resume.
+
+        With both totals, the first to be reached ends the run. A run that a callback has stopped trains no further.
+
+        Args:
+          steps: The total of steps, counting those of earlier starts.
+          n_epochs: The total of epochs.
+        """
         run_together([self.train_loop(Budget(steps, n_epochs))])
 
     def train_epoch(self) -> None:
@@ -269,7 +293,11 @@ class Trainer(abc.ABC):
         self._run.checkpoints.wait()
 
     def stop(self, reason: str = "A callback stopped it.") -> None:
-        """Ends the run after the current step, with an evaluation and a save."""
+        """Ends the run after the current step, with an evaluation and a save.
+
+        Args:
+          reason: A sentence that is printed, and kept as `stop_reason`.
+        """
         self._run.owes_ending |= not self.stop_reason
         self.stop_reason = str(reason)
 
@@ -322,7 +350,11 @@ class Trainer(abc.ABC):
     # What a run shows.
 
     def writer(self, mode: str) -> SummaryWriter:
-        """Lends the run's one writer for the subfolder `mode`. Closing it, as a `with` block does, only flushes it."""
+        """Returns the run's own `SummaryWriter` for a subfolder. Closing it, as a `with` block does, only flushes it.
+
+        Args:
+          mode: The subfolder, such as 'train' or a name of your own.
+        """
 
         def current() -> RunWriter:
             (writer := self._run.summaries.writer(mode)).hand_on_to(current)
@@ -333,9 +365,13 @@ class Trainer(abc.ABC):
     def log_summary(
         self, values: Mapping[str, Any], mode: str = "train", value_prefix: str = "", stdout: bool = True
     ) -> None:
-        """Logs at the current step. Numbers also go into the history, and to the console if `stdout`.
+        """Logs values at the current step. Numbers also go into `history`, arrays become images, and strings text.
 
-        Arrays become images, and strings text.
+        Args:
+          values: The values by tag.
+          mode: The subfolder to log to, such as 'train' or 'eval'.
+          value_prefix: Text to put before each tag.
+          stdout: Whether numbers are printed too.
         """
         self._run.require_usable()
         for tag, number in self._log_values(
@@ -346,7 +382,12 @@ class Trainer(abc.ABC):
         self._save_if_due()
 
     def write_text(self, tag: str, text: str) -> None:
-        """Shows a note about this start in TensorBoard's Text tab, exactly as given."""
+        """Shows a note about this start in TensorBoard's Text tab, exactly as given.
+
+        Args:
+          tag: The note's name.
+          text: The note, which is not read as Markdown.
+        """
         self._run.summaries.write_text(Metric(tag), text)
 
     def list_metrics(self) -> list[Metric]:
@@ -355,6 +396,7 @@ class Trainer(abc.ABC):
 
     @property
     def history(self) -> History:
+        """Every scalar that the run has logged. `history.get(mode, tag)` gives (step, value) pairs."""
         if not self._run.why_unusable and self._callbacks.hook != "on_progress":
             self._spec.stepping.catch_up()
         return self._run.summaries.history
@@ -381,15 +423,17 @@ class Trainer(abc.ABC):
 
     @property
     def output_dir(self) -> Path | None:
+        """The run's folder, or None if it writes no files."""
         return self._output_dir
 
     @property
     def n_devices(self) -> int:
+        """How many devices the run trains on."""
         return self.devices.count
 
     @property
     def state(self) -> TrainerState:
-        """A copy, so it stays valid while training goes on."""
+        """A copy of the counters, weights and optimizer state, which stays valid while training goes on."""
         learner, source = jax.tree.map(lambda leaf: leaf.copy(), (self.learner, self._handler.source_state()))
         return TrainerState(self.step, self.epoch, learner, source)
 

@@ -8,6 +8,7 @@ from typing import Any
 from traxel.errors import UsageError
 from traxel.models.world.world_model import WorldModel
 from traxel.settings import checks
+from traxel.settings.documentation import documented
 from traxel.supervised import EvalTask, Loop, TrainingStepCallback
 from traxel.supervised.data.described import description_of
 from traxel.trainer.running.timetable import check_steps, includes
@@ -18,16 +19,20 @@ from traxel.world_model.open_loop import OpenLoop, OpenLoopSettings
 from traxel.world_model.pictures import draw_trajectories
 
 
+@documented()
 class SerializedModelEvaluation(TrainingStepCallback):
-    """Gives any world model C true steps, and then its own samples with the true actions. Horizon H is the H-th sample.
+    """A callback that measures any world model's multi-step prediction error, and logs it under `srl_eval`.
+
+    The model gets C true steps, and then its own predictions with the true actions. Horizon H is the H-th prediction.
 
     Args:
-      loop: As for every callback.
-      eval_at: A period, a list of steps, or a predicate. By default it goes with the loop's own evaluations.
-      eval_task: Whose episodes to use. By default the loop's only one.
-      context_lengths, horizon_lengths: Each C, and each H.
-      n_sequences: How many sequences from the held-out episodes are tried for each C. They are always the same.
-      temperature: 1 by default. 0 takes the model's best guess.
+      eval_at (int | list[int] | Callable | None): When to measure: a period, a list of steps, or a function from the
+        step to a bool. None follows the loop's own evaluations.
+      eval_task: The task whose episodes to use. None means the loop's only one.
+      context_lengths (list[int]): Each C. It may exceed the window, and for a serialized model it may be 0.
+      horizon_lengths (list[int]): Each H. A sequence counts for the horizons that its episode reaches.
+      n_sequences: How many held-out sequences are tried for each C. They are always the same.
+      temperature: The scale of the model's noise. 0 takes its best guess. None means 1 for a model that has noise.
     """
 
     def __init__(

@@ -27,6 +27,7 @@ from traxel.rl.replay.transitions import Transitions, take
 from traxel.rl.types import Action, Actor
 from traxel.settings import checks, signatures
 from traxel.settings.checks import Count, Fraction, Natural, PathLike, Settings
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised import Inputs
@@ -45,13 +46,15 @@ _LEAST_N_PARTS = 10
 
 @dataclasses.dataclass(frozen=True)
 class WindowSettings(Settings):
-    """How episodes become a `Loop`'s data.
+    """Training sequences.
 
     Attributes:
-      window: Observations in a sequence of training, and so the most that the model sees.
-      batch_size: In windows.
-      eval_fraction: The share of the episodes that is held out; of their parts, if they are too few.
-      seed: Chooses those, and any data that is made. The run's seed does not, so all its seeds share their data.
+      window: The observations in one training sequence, and so the most that the model sees at once.
+      batch_size: The sequences in one update.
+      eval_fraction: The fraction of the episodes that is held out for evaluation. If there are too few episodes, parts
+        of them are held out.
+      seed: Chooses the held-out episodes, and any data that is generated. The run's own seed does not, so all seeds of
+        a group share their data.
     """
 
     window: Annotated[int, checks.whole_number(2)] = 8
@@ -60,6 +63,7 @@ class WindowSettings(Settings):
     seed: Natural = 0
 
 
+@documented()
 @typed_as(signatures.episode_inputs)
 @flat_settings
 def episode_inputs(
@@ -70,9 +74,14 @@ def episode_inputs(
     *,
     cutting: WindowSettings,
 ) -> Inputs:
-    """Takes a dataset as offline RL does; or plays `n_steps` (10,000) with an untrained policy in an environment.
+    """Returns the `Inputs` for training a world model, from a dataset or from random play in an environment.
 
-    Beside a dataset, the environment only gives the spaces, which bare arrays do not say.
+    Args:
+      dataset (path | dict | list[dict] | None): Logged episodes, in any form that offline RL takes.
+      env_name (str | Callable | Env | None): The environment in which an untrained policy plays. Beside a dataset it
+        only supplies the spaces.
+      n_steps: How many steps to play. None means 10,000.
+      env_kwargs (dict | None): Arguments for the environment.
     """
     if env_name is None and (dataset is None or env_kwargs is not None):
         raise UsageError("episode_inputs needs a dataset or an env_name, and env_kwargs needs an env_name. Give one.")
@@ -85,10 +94,15 @@ def episode_inputs(
     return _as_inputs(*_play(env_name, env_kwargs, n_steps, cutting.seed), cutting)
 
 
+@documented()
 @typed_as(signatures.series_inputs)
 @flat_settings
 def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
-    """Takes a list of series of numbers, of any lengths, for a `TimeSeriesModel`."""
+    """Returns the `Inputs` for training a `TimeSeriesModel`.
+
+    Args:
+      series (list[array]): Series of numbers, of any lengths.
+    """
     episodes = []
     for number, each in enumerate(series):
         values = to_numbers(f"The values of series {number}", each)
@@ -98,12 +112,19 @@ def series_inputs(series: Any, *, cutting: WindowSettings) -> Inputs:
     return _as_inputs((Box(-np.inf, np.inf, ()), Discrete(1)), episodes, cutting)
 
 
+@documented()
 @typed_as(signatures.sine_inputs)
 @flat_settings
 def sine_inputs(
     n_series: int = 10_000, min_period: float = 0.1, max_period: float = 10.0, *, cutting: WindowSettings
 ) -> Inputs:
-    """Trax's series: sin((t - phase) / period), with a log-uniform period. Each is two windows long."""
+    """Returns Trax's toy data for a `TimeSeriesModel`: sin((t - phase) / period), with a log-uniform period.
+
+    Args:
+      n_series: How many series to generate. Each is two windows long.
+      min_period: The shortest period.
+      max_period: The longest period.
+    """
     rng, shape = np.random.default_rng(cutting.seed), (checks.check_count("n_series", n_series), 1)
     check_fits_in_memory(
         f"n_series={shape[0]:,} with window={cutting.window:,}", 16 * shape[0] * cutting.window, "Lower either."

@@ -17,10 +17,11 @@ from traxel.rl.envs.simulated import Rule, SimulatedEnv, SimulationSettings, as_
 from traxel.seeds import derive_key
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.supervised import Inputs
 from traxel.supervised.data.batch import to_numbers
 from traxel.supervised.data.described import description_of
-from traxel.supervised.trained.model import TrainedModel
+from traxel.supervised.trained.model import TrainedModel, load_model
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import as_key
 from traxel.world_model.episodes import Windows
@@ -38,20 +39,27 @@ class _PredictedSteps(NamedTuple):
 
 
 class Prediction(_PredictedSteps):
-    """Each is [batch, horizon, ...]. `terminations` are probabilities.
+    """What a world model predicts. Each array is [batch, horizon, ...].
+
+    Args:
+      observations (pytree): The predicted observations, nested as the space is.
+      rewards (array): The predicted rewards.
+      terminations (array): The probability that the episode ends at each step.
 
     Attributes:
-      disagreements: An ensemble's, or None. It is no item of the tuple, which unpacks alike for every model.
+      disagreements: An ensemble's disagreement at each step, or None. It is no item of the tuple, so that unpacks alike
+        for every model.
     """
 
     disagreements: npt.NDArray[np.float32] | None = None
 
 
 class TrainedWorldModel(TrainedModel):
-    """`load_world_model` makes one.
+    """A trained world model, as `load_world_model` returns it.
 
     Attributes:
-      observation_space, action_space: Gymnasium's.
+      observation_space: The Gymnasium space of its observations.
+      action_space: The Gymnasium space of its actions.
     """
 
     def __init__(self, checkpoint: Checkpoint, model: Any = None) -> None:
@@ -68,14 +76,15 @@ class TrainedWorldModel(TrainedModel):
         temperature: float = 0.0,
         seed: int = 0,
     ) -> Prediction:
-        """Returns what follows a context of C observations.
+        """Predicts H steps from a context of C observations.
 
         Args:
-          observations: [batch, C, ...].
-          actions: [batch, C - 1 + H, ...]: the one after each observation, and then those for the predicted ones.
+          observations (array | pytree): The context, as [batch, C, ...].
+          actions (array | None): The action after each observation of the context, and then those for the predicted
+            ones, as [batch, C - 1 + H, ...].
           horizon: H, for a time series, which has no actions.
-          temperature: 0 takes the likeliest, or an ensemble's mean, and 1 samples.
-          seed: For sampling.
+          temperature: The scale of the noise. 0 takes the likeliest outcome or an ensemble's mean, and 1 samples.
+          seed: The seed for sampling.
         """
         seen, acted = self._module.spaces
         observations = _checked("observations", observations, seen, 2)
@@ -99,6 +108,7 @@ class TrainedWorldModel(TrainedModel):
         prediction.disagreements = disagreements if self._module.has_disagreement else None
         return prediction
 
+    @documented(SimulationSettings)
     def as_env(
         self,
         first_observations: Any,
@@ -109,9 +119,11 @@ class TrainedWorldModel(TrainedModel):
         max_disagreement: float | str | None = "auto",
         disagreement_penalty: float | None = None,
     ) -> CompiledEnv:
-        """Returns a compiled environment whose episodes start from a random one of these observations.
+        """Returns the model as a `CompiledEnv`, for any trainer. An ensemble's `info` has its `disagreement`.
 
-        The other arguments are the fields of `SimulationSettings`. An ensemble's `info` has its `disagreement`.
+        Args:
+          first_observations (array | pytree): A batch of observations. Each episode starts from a random one of them.
+          max_episode_steps: The time limit of an episode.
         """
         settings = SimulationSettings(reward_fn, done_fn, max_disagreement, disagreement_penalty)
         settings.check_fits(self._module)
@@ -131,9 +143,14 @@ class TrainedWorldModel(TrainedModel):
         """Returns the error at each horizon beside that of predicting no change, as rows that print as a table.
 
         Args:
-          inputs: What `episode_inputs` or `series_inputs` returns, for its held-out episodes; or its `train_data`.
-          context_lengths, horizon_lengths, n_sequences, temperature: As in `SerializedModelEvaluation`. By default
-            they are those of the run's own `srl_eval`, as far as these episodes reach.
+          inputs (Inputs): What `episode_inputs` or `series_inputs` returns, for its held-out episodes; or its
+            `train_data`.
+          context_lengths (list[int] | None): How many true steps the model gets. Here and below, None means the run's
+            own setting.
+          horizon_lengths (list[int] | None): How far ahead to measure. The run's own are cut to what these episodes
+            reach.
+          n_sequences: How many sequences to try for each context length.
+          temperature: The scale of the model's noise. 0 takes its best guess.
         """
         data = description_of(inputs.eval_data if isinstance(inputs, Inputs) else inputs)
         if not isinstance(data, Windows):
@@ -169,8 +186,9 @@ class TrainedWorldModel(TrainedModel):
         return imagined.observation, imagined.reward, jax.nn.sigmoid(imagined.termination_logit), imagined.disagreement
 
 
+@documented(load_model)
 def load_world_model(path: PathLike, model: Any = None, *, step: int | str = "latest") -> TrainedWorldModel:
-    """Returns the world model of a supervised run, or of SimPLe's. The arguments are those of `load_model`."""
+    """Returns the world model of a supervised run, or of a run of SimPLe or MBPO."""
     return TrainedWorldModel(read_world_model(path, step), model)
 
 

@@ -30,7 +30,7 @@ class DoneOutside(Settings):
     """A `done_fn` for vectors, which ends an episode once an element is no longer strictly inside its range.
 
     Attributes:
-      ranges: (low, high) by the element's index. A bound may be infinite.
+      ranges (dict[int, tuple[float, float]]): The allowed (low, high) by the element's index. A bound may be infinite.
     """
 
     ranges: Annotated[Any, _check_ranges]

@@ -14,12 +14,14 @@ from traxel.models.world.ensemble import Forecast, StackedMLP
 from traxel.models.world.torso import OptionalSpaces, Ranges, Torso, declare_moments, declare_ranges, standardized
 from traxel.models.world.world_model import Imagined, Steps, WorldModel, at_time, for_each_step
 from traxel.settings.checks import Count, Flag, OptionalCount
+from traxel.settings.documentation import documented
 
 _N_ENSEMBLE_LAYERS = 3
 
 
+@documented(WorldModel)
 class ScaledMLP(MLP, Torso):
-    """An `MLP` over observations whose ranges are scaled to -1..1. The trainer fills in `spaces`."""
+    """An `MLP` over observations whose ranges are scaled to -1..1. It is the torso of an `MLPWorldModel`."""
 
     architecture: ClassVar[type] = MLP
 
@@ -36,13 +38,16 @@ class ScaledMLP(MLP, Torso):
         return super().__call__(self.serializers()[0].features(inputs), train)
 
 
+@documented(MLP)
 class MLPWorldModel(WorldModel):
-    """Predicts the next observation from the latest one and the action alone.
+    """A world model for vectors, which predicts the next step from the latest observation and the action.
 
     Attributes:
-      layer_widths, activation_fn: The torso's, which sees only an observation.
-      head_width, n_head_layers: The hidden layers of each head. The default is 1 layer, or in an ensemble 3.
-      n_members: Above 1, it is an ensemble. Each member has heads of its own, and predicts a variance too.
+      layer_widths (list[int]): The widths of the torso's layers. The torso sees only an observation.
+      head_width: The width of each head's hidden layers. MBPO's paper uses 200 for MuJoCo.
+      n_members: Above 1, it is a probabilistic ensemble. Each member has heads of its own, and predicts a variance too.
+      n_head_layers: The hidden layers of the head for observations; that for rewards and terminations has at most 2.
+        None means 1, or 3 in an ensemble.
     """
 
     layer_widths: Sizes = (64, 64)

@@ -23,6 +23,7 @@ from traxel.models.world.torso import FITTED, OptionalSpaces, Ranges, Torso, dec
 from traxel.models.world.world_model import Imagined, Steps, WorldModel, at_time, for_each_step
 from traxel.settings import checks
 from traxel.settings.checks import Count
+from traxel.settings.documentation import documented
 
 _SMALL_CHANNELS, _LARGE_CHANNELS = (16,), (48, 48)
 _MOST_LEVELS = 256
@@ -59,15 +60,15 @@ class Encoding(NamedTuple):
     summary: Float[Array, "batch width"]
 
 
+@documented(WorldModel)
 class PixelEncoder(StockNetwork, Torso):
-    """Convolutions over each image of an observation, and one ReLU layer that joins them with its other parts.
+    """The torso of a `PixelWorldModel`: convolutions over each image, and a ReLU layer that joins all parts.
 
     Attributes:
-      channels: One entry for each 3x3 convolution. The default is (16,) up to 21 pixels a side, and else (48, 48).
-      width: The last layer's.
+      channels (list[int] | None): The channels of each 3x3 convolution. None means (16,) up to 21 pixels a side, and
+        otherwise (48, 48). A larger image is first cut into square patches, at most 21 a side.
+      width: The width of the joining layer.
       n_frames: How many of the latest observations it sees.
-      observation_range, action_range: As in `PixelWorldModel`.
-      spaces: The trainer fills these in.
     """
 
     takes_image: ClassVar[bool] = True
@@ -154,14 +155,16 @@ class _OutcomeHead(linen.Module):
         return MLP((_OUTCOME_WIDTH, 2), name="join")([*events, *vectors, step, summary])
 
 
+@documented(PixelEncoder)
 class PixelWorldModel(WorldModel):
-    """Predicts the next observation from the window's and the action. It takes images, alone or beside other parts.
+    """A world model for images, which predicts the next frame from the window's earlier ones and the action.
 
-    An image is bytes or floats, as [H, W], [H, W, C] or [C, H, W]. Its prediction has no noise.
+    An image is bytes or floats, as [H, W], [H, W, C] or [C, H, W], alone or beside other parts. Its prediction has no
+    noise.
 
     Attributes:
-      channels, width: The torso's, a `PixelEncoder`.
-      n_levels: How many values a channel of a pixel can change to, between the lowest and the highest in the data.
+      n_levels: How many values a channel of a pixel can change to, between the lowest and the highest in the data. At
+        most 256.
     """
 
     takes_image: ClassVar[bool] = True

@@ -25,6 +25,7 @@ from traxel.models.world.world_model import Imagined, Steps, WorldModel
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
 from traxel.settings.describe import arguments_of
+from traxel.settings.documentation import documented
 
 Features = Float[Array, "batch d_model"]
 
@@ -32,13 +33,18 @@ _MARK_SIZE = 1.5
 _N_SMOOTH_STRETCHES = 10
 _OWN_SHARE = 0.15  # Choices share the symbols, and must be told apart.
 
+_PRECISION = """
+Args:
+  precision: The digits that each element of a Box is written with.
+"""
 
+
+@documented(WorldModel, _PRECISION)
 class SerializedPolicy(TransformerDecoder, SymbolTorso):
-    """A policy's body that reads the latest observations and actions as symbols. It takes `Steps`.
+    """A policy's body that reads the latest observations and actions as tokens: the torso of a `SerializedModel`.
 
     Attributes:
-      precision, observation_range, action_range: As in `SerializedModel`.
-      spaces: The trainer fills these in.
+      vocab_size: The base of the digits that numbers are written in.
     """
 
     architecture: ClassVar[type] = TransformerDecoder
@@ -91,14 +97,14 @@ def _check_language_model(name: str, value: Any) -> TransformerLM | OwnNetwork:
     return model if isinstance(model, TransformerLM | OwnNetwork) else OwnNetwork(model)
 
 
+@documented(_PRECISION)
 class SerializedModel(WorldModel):
-    """Predicts each observation symbol by symbol, and from its last symbol the reward and the termination.
+    """A world model that predicts each observation token by token, and from its last the reward and the termination.
 
     Attributes:
-      seq_model: A language model, whose vocabulary is the digits' base. Only a `TransformerLM` has a cache, and a
-        torso for a policy.
-      precision: Digits for each element of a Box.
-      significance_decay: Each digit counts this much less in the loss than the one before it.
+      seq_model (module): A language model, whose vocabulary size is the base of the digits. Only a `TransformerLM` has
+        a cache, and a torso for a policy.
+      significance_decay: Each digit's weight in the loss, as a fraction of that of the digit before it.
     """
 
     seq_model: Annotated[Any, _check_language_model]
@@ -203,8 +209,14 @@ class SerializedModel(WorldModel):
         return Imagined.of(serializer.deserialize(symbols.T), outcomes)
 
 
+@documented()
 class TimeSeriesModel(SerializedModel):
-    """A model of one number from `low` to `high`, with no actions, rewards or ends. It takes bare series too."""
+    """A `SerializedModel` of one number, with no actions, rewards or terminations.
+
+    Attributes:
+      low: The lowest value of the series.
+      high: The highest value of the series.
+    """
 
     low: Annotated[float, checks.number()] = 0.0
     high: Annotated[float, checks.number()] = 1.0

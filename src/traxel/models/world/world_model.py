@@ -83,12 +83,15 @@ class WorldModel(StockNetwork):
     Its `torso` holds the ranges, and can be the body of a policy.
 
     Attributes:
-      observation_range, action_range: As a `Serializer`'s `ranges`. Elements without one are fitted to data, if
-        they are unbounded or the data leaves their bounds.
-      spaces, window: The two spaces, and the steps in a sequence of training. The data fills these in.
-      has_terminal_observations: False if the data holds stand-ins for them. The reward and the termination are then
-        predicted without the next observation, which would give each end away by being unchanged.
-      takes_image: As its torso's.
+      observation_range (tuple | list | None): Bounds to use in place of the space's: `(low, high)`, or a list with that
+        or None for each element. An element without one is fitted to the data, if it is unbounded or the data leaves
+        its bounds.
+      action_range (tuple | list | None): Bounds for the actions, in the form of `observation_range`.
+      spaces (tuple | None): The observation and action spaces. The data or the trainer fills them in.
+      window: The observations in one training sequence. The data fills it in.
+      has_terminal_observations: False if the data lacks the observations after terminal steps, which the data says
+        itself. The reward and the termination are then predicted without the next observation, whose stand-in would
+        give each end away.
     """
 
     takes_image: ClassVar[bool] = False

@@ -48,20 +48,23 @@ _MOST_COUNTED = 1 << 30
 
 @dataclasses.dataclass(frozen=True)
 class OffPolicySettings(checks.Settings):
-    """A round collects a few steps, then makes a few updates. Schedules count environment steps.
+    """What the off-policy algorithms share.
+
+    A round collects a few steps, then makes a few updates. Schedules count environment steps.
 
     Attributes:
-      optimizer, learning_rate, max_gradient_norm: As for PPO. An actor and its critics each have their own optimizer.
-      batch_size: Transitions in one update.
-      n_interactions_per_round: Environment steps, over all environments.
-      n_updates_per_round: The updates that follow those.
-      min_replay_size: No update is made until the replay buffer holds this many observations, or a whole dataset.
-      gamma: The discount.
-      n_step_return: How many rewards a target sums before it bootstraps. The default is 1, but for DQN.
-      priority_exponent: Above 0, replay is prioritized: draws are in proportion to |TD error| to this power.
-      importance_exponent: How fully the losses correct for that, from 0 to 1. The default is 0.5.
-      hindsight: For a goal environment, where relabelled goals come from: 'future', 'final' or 'episode'.
-      n_sampled_goals: Relabelled transitions for each one that keeps its goal. The default is 4.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+        rate. An actor and its critics each get their own.
+      max_gradient_norm: Gradient clipping: the largest global norm. None turns it off.
+      batch_size: The transitions in one update.
+      gamma: The discount factor.
+      priority_exponent: Above 0, this turns on prioritized experience replay (PER): transitions are drawn in proportion
+        to their absolute TD error to this power. 0.6 is usual.
+      importance_exponent: How fully importance weights correct the loss for prioritized draws, from 0 to 1. None means
+        0.5.
+      hindsight: Turns on hindsight experience replay (HER) in a goal environment. A new goal is one that the episode
+        achieved: at this step or later for 'future', at its end for 'final', or at any step for 'episode'.
+      n_sampled_goals: With `hindsight`, the relabelled transitions for each one that keeps its goal. None means 4.
     """
 
     optimizer: Any = optax.adam
@@ -107,13 +110,20 @@ class OffPolicySettings(checks.Settings):
 
 @dataclasses.dataclass(frozen=True)
 class ActorCriticSettings(OffPolicySettings):
-    """By default a round is one step of each environment, with an update for each. Actions are uniform at first,
-    for `min_replay_size` steps.
+    """What the off-policy actor-critic algorithms share.
 
     Attributes:
-      target_tau: The share of the way that the target networks move: Polyak averaging.
-      n_critics: How many there are. The least of their values counts.
-      critic_widths: Each one's layers. By default they are those of `model`, if it is an `MLP`, or else 256x256.
+      n_interactions_per_round: The environment steps between updates, a multiple of `n_envs`. None means one step of
+        each environment.
+      n_updates_per_round: The gradient steps after each round. None means one for each environment step, so more
+        environments do not mean fewer updates.
+      min_replay_size: The warm-up: a run takes this many uniform random actions first, and makes no update until the
+        replay buffer holds this many observations, or a whole dataset.
+      n_step_return: How many rewards a target sums before it bootstraps, at most 100. None means 1.
+      target_tau: The coefficient of Polyak averaging: the fraction of the way that the target networks move each time.
+      n_critics: How many Q networks there are. The least of their values counts.
+      critic_widths: The widths of each critic's layers. None means those of `model` if it is an `MLP`, or else (256,
+        256).
     """
 
     target_tau: Tau = 0.005

@@ -17,10 +17,21 @@ def generalized_advantage(
     gamma: float,
     lambda_: float,
 ) -> Steps:
-    """GAE (Schulman et al., 2016). A time limit bootstraps, a termination does not, and both end the sum.
+    """Returns GAE's advantages (Schulman et al., 2016). A time limit bootstraps, and a termination does not.
 
+    ```
     delta_t = r_t + gamma (1 - terminated_t) V(next observation_t) - V(observation_t)
-    A_t = delta_t + gamma lambda (1 - done_t) A_{t+1}
+    A_t = delta_t + gamma lambda (1 - terminated_t) (1 - truncated_t) A_{t+1}
+    ```
+
+    Args:
+      reward: Each step's reward.
+      value: The value of each observation.
+      next_value: The value of each next observation.
+      terminated: Where the task ended.
+      truncated: Where the episode was cut short.
+      gamma: The discount factor.
+      lambda_: The trade between bias (0) and variance (1).
     """
     delta = reward + gamma * jnp.where(terminated, 0, next_value) - value
     carried_share = jnp.where(terminated | truncated, 0, gamma * lambda_).astype(delta.dtype)

@@ -38,9 +38,16 @@ def learn_from_batches(
     clock: Clock,
     n_updates: int | Array = 1,
 ) -> tuple[Tree, Replay, Metrics]:
-    """The usual `learn` of a `ReplayAlgorithm`: some updates, each on a batch of its own, once the replay is ready.
+    """The usual `learn` of a `ReplayAlgorithm`: once the replay buffer is ready, some updates on a batch each.
 
-    `update(learner, batch, key)` returns the learner, each transition's error for the replay or None, and metrics.
+    Args:
+      update (Callable): `(learner, batch, key) -> (learner, errors, metrics)`. The errors are each transition's, for
+        prioritized replay, or None.
+      learner (Learner): The learner that `learn` was given.
+      replay: The replay buffer that `learn` was given.
+      key (random key): The random key that `learn` was given.
+      clock: The clock that `learn` was given.
+      n_updates: How many updates to make.
     """
 
     def draw_and_update(state: tuple[Tree, Replay], key: PRNGKeyArray) -> tuple[tuple[Tree, Replay], Metrics]:

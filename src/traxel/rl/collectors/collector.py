@@ -38,16 +38,19 @@ The reports may still be on their way, and are to be joined along their first ax
 
 @dataclasses.dataclass(frozen=True)
 class CollectionSettings(Settings):
-    """How experience is gathered.
+    """Collecting experience.
 
     Attributes:
-      n_interactions_per_epoch: Steps over all environments. Each trainer has its own default.
-      max_timestep: Cuts a training episode at this length, as a time limit would.
-      clip_rewards: The learner sees rewards clipped to -1..1. Reported returns stay raw.
-      end_on_life_loss: The learner sees each lost life as a termination. Reported returns are whole games.
-      max_resume_steps: On resume, a host episode that is longer than this starts anew and is not replayed.
-      trajectory_dump_dir: A folder in which the run, at its end, leaves all that it played as a Minari dataset.
-      async_mode: Steps host environments while the learner updates, with a policy that is one epoch old.
+      n_interactions_per_epoch: The environment steps in an epoch, summed over all environments. None means about 1,000,
+        in whole rounds.
+      max_timestep: Truncates a training episode at this length, as a time limit would.
+      clip_rewards: Clips the rewards that the algorithm sees to ±1. Reported returns stay raw.
+      end_on_life_loss: Treats each fall of `info['lives']` as a termination for learning. Reported returns are whole
+        games.
+      max_resume_steps: The longest episode of a Gymnasium environment that a resume replays. A longer one starts anew,
+        and the resume is then inexact.
+      trajectory_dump_dir: A folder to which the run, at its end, writes all that it played as a Minari dataset.
+      async_mode: Steps Gymnasium environments while the learner updates, with a policy that is one epoch old.
     """
 
     n_interactions_per_epoch: OptionalCount = None

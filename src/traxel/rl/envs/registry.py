@@ -44,19 +44,25 @@ gymnasium.register(catch.ENV_ID, catch.ENTRY_POINT)
 
 @dataclasses.dataclass(frozen=True)
 class EnvSettings(Settings):
-    """How environments are made and run.
+    """Environments.
 
     Attributes:
-      n_envs: Parallel environments: 8 by default, or as many as a ready-made one has. DQN's default is 1.
-      env_backend: 'compiled', 'gymnasium', or 'auto' for the JAX port where there is one.
-      env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment.
-      n_workers: Processes that step the training environments; 0 steps them in this one.
-      work_beside_workers: Whether this process steps a share of them too, and so uses its core while it would wait.
-      worker_timeout_seconds: How long a worker may take over a step before it counts as hung.
-      new_env_per_episode: For an exact resume of an environment that remembers earlier episodes.
-      action_masks: Chooses only among the actions that the environment's mask allows, in training and evaluation.
-      log_info: Keys of `info` to log as env/<key>, each summed over an episode. A dict gives each key its own
-        reduction: 'sum', 'mean', 'last', 'max' or 'min'.
+      n_envs: How many environments are stepped in parallel. None means 8, or 1 in DQN, SAC, TD3, IQL, MBPO and SimPLe.
+        A ready-made vector environment brings its own number. At most 1,048,576, or 65,536 that are made one by one.
+      env_backend: 'gymnasium' steps Gymnasium's own environment, and 'compiled' its JAX port. 'auto' takes the port
+        where there is one.
+      env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment. They reach `eval_env`
+        too, if that is the same id or function.
+      n_workers: How many subprocesses step the training environments, at most 1,024. 0 steps them in this process.
+        Results do not depend on it.
+      work_beside_workers: Whether this process steps a share of the environments too. With a worker for each other
+        core, that is the quickest way.
+      worker_timeout_seconds: How long a worker may take over one step before it counts as hung. None waits for ever.
+      new_env_per_episode: Makes a new environment for each episode, so that one that remembers earlier episodes resumes
+        exactly.
+      action_masks: Invalid action masking: the policy chooses only among the actions that the environment allows.
+      log_info (list[str] | dict[str, str]): Keys of `info` to log as `env/<key>`, each summed over an episode. A dict
+        gives each key its own reduction: 'sum', 'mean', 'last', 'max' or 'min'.
     """
 
     n_envs: OptionalCount = None

@@ -44,14 +44,16 @@ def _check_max_disagreement(name: str, value: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class SimulationSettings(Settings):
-    """How a world model's predictions become rewards and endings.
+    """Rewards and terminations in a world model.
 
     Attributes:
-      reward_fn, done_fn: JAX functions of (previous observations, observations) that replace the model's heads.
-      max_disagreement: An ensemble's episode is truncated after a step at which its members disagree by more. 'auto'
-        is 1, the size of a usual step's change, and None never cuts.
-      disagreement_penalty: Each reward is lowered by this times the disagreement, in standard deviations of the reward.
-        For an ensemble the default is 1.
+      reward_fn (Callable | None): A JAX function of batches of previous and new observations, which gives the rewards.
+        None uses the model's learned ones.
+      done_fn (Callable | None): A function like `reward_fn` that gives the terminations, such as a `DoneOutside`.
+      max_disagreement: Truncates an episode after a step at which an ensemble's members disagree by more than this.
+        'auto' means 1, the size of a usual step's change, and None never truncates.
+      disagreement_penalty: Lowers each reward by this times the ensemble's disagreement, in standard deviations of the
+        data's rewards. None means 1 for an ensemble.
     """
 
     reward_fn: OptionalFunction = None

@@ -39,15 +39,19 @@ def _check_step_cap(name: str, value: Any) -> int | str | None:
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationSettings(Settings):
-    """Evaluation plays environments of its own, and never changes training.
+    """Evaluation.
+
+    It plays environments of its own, and never changes training.
 
     Attributes:
-      eval_every_n: The period in epochs. With None, a run evaluates only at its end.
-      n_eval_episodes: Episodes at each temperature. 0 turns evaluation off.
-      eval_temperatures: 0 is the greedy policy, and 1 the one that collects.
-      max_timestep_eval: Cuts an evaluation episode at this length. 'auto' leaves it to the environment's own
-        time limit, or cuts at 20,000 if it declares none. None never cuts.
-      eval_video_steps: If above 0, each evaluation also records a video for TensorBoard, cut at this length.
+      eval_every_n: Evaluates every so many epochs. With None, a run evaluates only at its end.
+      n_eval_episodes: The episodes to play at each temperature. 0 turns evaluation off.
+      eval_temperatures: The scales of sampling noise to evaluate at. 0 is the greedy, deterministic policy, and 1
+        samples as PPO and AWR do in training.
+      max_timestep_eval: Truncates an evaluation episode at this length. 'auto' leaves it to the environment's time
+        limit, or truncates at 20,000 if there is none. None never truncates.
+      eval_video_steps: Above 0, each evaluation also records a video of up to this many steps for TensorBoard. The
+        environment must be an id, or a function that takes `render_mode`.
       stop_at_return: Ends the run once an evaluation's mean return, at the lowest temperature, is this or more.
     """
 

@@ -34,15 +34,15 @@ from traxel.trainer.state import Learner
 
 @dataclasses.dataclass(frozen=True)
 class PlaySettings(Settings):
-    """How a loaded policy plays.
+    """The episodes.
 
     Attributes:
-      n_episodes: Each is played to its end.
-      temperature: By default the policy's own.
-      max_timestep: Cuts an episode at this length. By default the run's `max_timestep_eval`.
-      seed: Chooses the episodes and the policy's noise.
-      env_kwargs: Arguments for the environment; for the run's own, they add to those it had.
-      env_backend: By default an id stands for Gymnasium's own environment; 'compiled' takes its JAX port.
+      n_episodes: How many episodes to play, each to its end.
+      temperature: The scale of the sampling noise; 0 is greedy. None means the policy's own.
+      max_timestep: Truncates an episode at this length. None means the run's `max_timestep_eval`.
+      seed: Chooses the episodes and the policy's noise. It gives the same episodes however many follow.
+      env_kwargs: Arguments for the environment. For the run's own environment they add to those that it had.
+      env_backend: 'compiled' plays the JAX port. None plays Gymnasium's own environment.
     """
 
     n_episodes: Count = 10
@@ -55,12 +55,12 @@ class PlaySettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class VideoSettings(Settings):
-    """Which episodes are recorded as a video.
+    """Video.
 
     Attributes:
       video: A .gif or .mp4 file to record the first episodes in.
-      n_video_episodes: How many to record; one by default.
-      overwrite: Whether to replace a video that is there.
+      n_video_episodes: How many episodes the video shows. None means 1.
+      overwrite: Whether to replace an earlier video of that name.
     """
 
     video: OptionalPath = None
@@ -75,11 +75,17 @@ class VideoSettings(Settings):
 
 
 class Score(NamedTuple):
-    """Raw returns: `std` is their standard deviation, and `returns` and `lengths` list each episode.
+    """The result of `Policy.evaluate`. Returns are raw: neither clipped nor normalized by the trainer.
 
-    `n_cut` counts the episodes that `max_timestep` cut short, whose returns are therefore partial. `info` has
-    the mean over episodes for each key of the run's `log_info` that they gave, and `success_rate` is None if none
-    gave `is_success`. Only `evaluate` reads these two.
+    Attributes:
+      mean: The mean return.
+      std: The standard deviation of the returns.
+      returns: Each episode's return.
+      lengths: Each episode's length.
+      env_name: The name of the environment that was played.
+      n_cut: How many episodes `max_timestep` truncated. Their returns are partial.
+      info: The mean over episodes of each key in the run's `log_info` that they gave.
+      success_rate: The fraction of episodes that succeeded, or None if none gave `is_success`.
     """
 
     mean: float

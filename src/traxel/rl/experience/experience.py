@@ -17,8 +17,8 @@ class Pace(NamedTuple):
     """How an epoch divides into rounds, each of which collects and then learns.
 
     Attributes:
-      round_size: Environment steps, over all environments.
-      n_rounds: In an epoch.
+      round_size: The environment steps in a round, summed over all environments.
+      n_rounds: The rounds in an epoch.
       n_trajectories: If set, an epoch collects rounds until this many episodes have ended, and then learns once.
     """
 
@@ -28,6 +28,7 @@ class Pace(NamedTuple):
 
     @property
     def epoch_size(self) -> int:
+        """The environment steps in an epoch."""
         return self.round_size * self.n_rounds
 
 

@@ -28,6 +28,7 @@ from traxel.rl.networks.step_memory import StepHistory
 from traxel.rl.types import Action, Actor, Rollout, in_a_row
 from traxel.settings import checks
 from traxel.settings.checks import Flag, OptionalCount, Settings
+from traxel.settings.documentation import documented_methods
 from traxel.settings.memory import check_fits_in_memory
 
 _DEFAULT_MEMORY_SIZE = 64
@@ -35,23 +36,40 @@ _DEFAULT_MEMORY_SIZE = 64
 STOCK_KINDS: dict[str, type["PolicyNetwork"]] = {}
 """Each of Traxel's own classes that names a `kind` enters itself."""
 
+NETWORK_ARGUMENTS = """
+Args:
+  observation_space: The problem's observation space.
+  action_space: The problem's action space.
+  body: The problem's `body`: the user's settings of the network.
+  weights (pytree): The network's weights, by tower and head.
+  state (pytree): The model state, such as observation statistics.
+  windows (pytree): A batch of observations, each stacked with those before it, as `in_windows` or a `Batch` has them.
+  key (random key): With a key, the network runs in training mode: with dropout, and with the batch's own statistics.
+  features: Each tower's output, as `features` returns it.
+  allowed: The action mask, or None.
+"""
+
 
 @dataclasses.dataclass(frozen=True)
 class BodySettings(Settings):
-    """The network's body, and what it sees.
+    """The network.
 
     Attributes:
-      model: A module or a `Model`, or a function that returns one, which may take a key. It maps encoded observations
-        to features. The default is a `NatureCNN` for an image, a `MultiInputCNN` for a Dict or Tuple that holds one,
-        and otherwise a 64x64 `MLP`.
-      normalize_observations: Standardizes each feature by running statistics, saved with the policy.
-      len_history_for_policy: Above 1, the body sees that many of the latest observations, on a new axis 1.
-        The default is 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps that it sees.
-      init_policy_from_world_model_output_dir: A world model's run, whose torso a new policy's body starts from.
-      world_model_towers: Which bodies start from it: 'both', 'policy', 'value', or 'none' for its architecture alone.
-      freeze_world_model_towers: Whether those stay as they are.
-      memory: For PPO, 'gru' or 'lstm': a recurrent layer after each body, trained through time.
-      memory_size: Its units. The default is 64.
+      model (module | Callable | None): The network's body, which maps observations to features; Traxel adds the heads.
+        Any Flax or Equinox module, `(init, apply)` pair or function that returns one will do. None chooses by the
+        observation space: a CNN for images, and otherwise a 64x64 tanh MLP, or a 256x256 ReLU one in SAC, TD3 and IQL.
+      normalize_observations: Standardizes each feature by its running mean and variance, and clips it to ±10. The
+        statistics are saved with the policy.
+      len_history_for_policy: Frame stacking: above 1, the body sees this many of the latest observations on a new axis
+        1, oldest first. None means 1, or a `FrameStackMLP`'s `n_frames`. For a `SerializedPolicy` it is the most steps
+        that it sees.
+      init_policy_from_world_model_output_dir: A world model's run. A new policy's body starts from the model's torso,
+        and `n_imagined_steps` are played inside it.
+      world_model_towers: Which bodies start from the world model's torso: 'both', 'policy' or 'value'. 'none' takes
+        only its architecture and ranges.
+      freeze_world_model_towers: Whether the bodies that were copied from the world model stay fixed in training.
+      memory: Makes the policy recurrent, with a 'gru' or 'lstm' layer after each body. Only PPO takes it.
+      memory_size: The units of the recurrent layer. None means 64.
     """
 
     model: Any = None
@@ -81,6 +99,7 @@ class Unrolled(NamedTuple):
     carries: Tree
 
 
+@documented_methods(NETWORK_ARGUMENTS)
 class PolicyNetwork:
     """Pure functions over weights that are named after the `towers` and the `heads`.
 
@@ -167,7 +186,11 @@ class PolicyNetwork:
         }
 
     def init(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
-        """Returns the weights and the model state."""
+        """Returns a new network's weights and model state.
+
+        Args:
+          key (random key): The random key that chooses the weights.
+        """
         n_head_keys = max(len(self.heads), 2)
         inputs, keys = self._blank_inputs(), jax.random.split(key, n_head_keys + len(self.towers))
         weights: dict[str, Tree] = {}
@@ -185,9 +208,12 @@ class PolicyNetwork:
         return weights, state | self.encoder.init()
 
     def check_batch_fits(self, name: str, n: int, weights: Tree = ()) -> None:
-        """Refuses a setting that sends more windows through the body at once than memory holds.
+        """Refuses a setting that sends more observations through the body at once than memory holds.
 
-        With the weights, whose shapes will do, the outputs of the widest layer count too.
+        Args:
+          name: The setting, for the error's message.
+          n: How many observations it sends.
+          weights (pytree): The weights, or their shapes. With them, the outputs of the widest layer count too.
         """
         observation = blank_observations(self.observation_space, 1)
         widest = max((leaf.shape[-1] for leaf in jax.tree.leaves(weights) if leaf.ndim > 1), default=0)
@@ -195,12 +221,20 @@ class PolicyNetwork:
         check_fits_in_memory(f"A batch of {name} = {n:,}", n * n_bytes, f"Lower {name}.")
 
     def in_windows(self, rollout: Rollout) -> Rollout:
-        """Returns the steps of a rollout, with each observation as the window that `apply` takes."""
+        """Returns a rollout with each observation stacked with those before it, as `apply` takes them.
+
+        Args:
+          rollout: The rollout that `learn` was given.
+        """
         self._require_no_memory()
         return self.history.in_windows(rollout._replace(collected_by=()))._replace(carry=())
 
     def observe(self, state: Tree, observations: Tree) -> Tree:
-        """Returns the model state with a batch of raw observations added to the statistics."""
+        """Returns the model state, with observations added to the statistics of `normalize_observations`.
+
+        Args:
+          observations (pytree): A batch of raw observations.
+        """
         return self.encoder.observe(state, observations)
 
     def features(
@@ -211,7 +245,12 @@ class PolicyNetwork:
         return self._body_features(weights, state, windows, key)
 
     def head(self, name: str, weights: Tree, features: Mapping[str, Features], *inputs: Any) -> Any:
-        """Applies one head to its tower's features, and to whatever else it takes."""
+        """Returns one head's output.
+
+        Args:
+          name: The head's key in `self.heads`.
+          *inputs (array): Whatever else the head takes, such as a critic's action.
+        """
         head = self.heads[name]
         return head.apply(weights[name], features[head.tower], *inputs)
 
@@ -220,7 +259,7 @@ class PolicyNetwork:
         return self.head("policy_head", weights, features), None
 
     def apply(self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None) -> Outputs:
-        """Runs in training mode (dropout, batch statistics) if given a key. Unused outputs cost nothing."""
+        """Returns the distribution's parameters, the value and the new model state. Unused outputs cost nothing."""
         features, new_state = self.features(weights, state, windows, key)
         return Outputs(*self._read_out_masked(weights, features, windows), new_state)
 
@@ -233,7 +272,13 @@ class PolicyNetwork:
         resets: Bool[Array, "time env"],
         key: PRNGKeyArray | None = None,
     ) -> Unrolled:
-        """As `apply`, for raw observations in order of time. Those where `resets` is true start an episode."""
+        """Runs the network through time, as a recurrent one needs. Returns what `apply` does, and each step's carry.
+
+        Args:
+          carry (pytree): The memory before the first step.
+          observations (pytree): Raw observations, as [time, env, ...].
+          resets: True where an observation starts an episode. The memory is cleared there.
+        """
         windows, carries = self.history.unroll(carry.history if self.memory else carry, observations, resets)
         windows = in_a_row(windows)
         if self.memory:
@@ -250,6 +295,7 @@ class PolicyNetwork:
         return Unrolled(parameters, value, new_state, carries)
 
     def actor(self) -> Actor:
+        """Returns the `Actor` that samples from this network, for an `Algorithm`."""
         if isinstance(self.history, StepHistory) and self.is_stock:  # The cache goes round `apply`.
             return self._actor_with_cache(self.history)
 

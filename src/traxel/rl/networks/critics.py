@@ -13,13 +13,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from traxel.errors import UsageError
 from traxel.models.mlp import MLP
 from traxel.models.model import Tree
-from traxel.rl.networks.base import BodySettings, PolicyNetwork
+from traxel.rl.networks.base import NETWORK_ARGUMENTS, BodySettings, PolicyNetwork
 from traxel.rl.networks.distributions import Distribution, Gaussian, Parameters, PerSample
 from traxel.rl.networks.features import Allowed
 from traxel.rl.networks.heads import INPUTS, Features, LinearHead
 from traxel.rl.spaces import Space
 from traxel.rl.types import Actor
 from traxel.settings import checks
+from traxel.settings.documentation import documented, documented_methods
 from traxel.trainer.schedules.scheduled import Clock, ScheduledValue, value_at
 
 _ACTOR_PARTS = ("torso", "policy_head")
@@ -137,11 +138,18 @@ class CriticHead:
         return self._output.apply(weights["output"], hidden)[:, 0]
 
 
+@documented_methods(NETWORK_ARGUMENTS)
+@documented(NETWORK_ARGUMENTS)
 class ActorAndCritics(PolicyNetwork):
-    """A squashed Gaussian actor, or a deterministic one, and critics. The value is the least Q of the greedy action.
+    """The network of an off-policy actor-critic algorithm: a squashed Gaussian or deterministic actor, and Q critics.
 
     If the body is an `MLP`, each critic is another like it, over the observation and the action. Any other body has a
-    copy that the critics share, and each then has two layers of 256. `critic_widths` replaces a critic's widths.
+    copy that the critics share. The value is the least Q of the greedy action.
+
+    Args:
+      n_critics: How many Q networks there are.
+      critic_widths: The widths of each critic's layers. None means those of an `MLP` body, or else (256, 256).
+      is_deterministic: Whether the actor gives one action, as in DDPG and TD3, in place of a distribution.
     """
 
     kind = "actor_and_critics"
@@ -178,23 +186,34 @@ class ActorAndCritics(PolicyNetwork):
     def action_parameters(
         self, weights: Tree, state: Tree, windows: Tree, key: PRNGKeyArray | None = None
     ) -> tuple[Parameters, Tree]:
-        """Takes the actor's weights. Also returns the model state. With a key it runs in training mode."""
+        """Returns the parameters of the actor's distribution, and the model state. It takes the actor's weights."""
         features, state = self.features(weights, state, windows, key)
         return self.head("policy_head", weights, features), state
 
     def q_values(
         self, weights: Tree, state: Tree, windows: Tree, samples: Array, key: PRNGKeyArray | None = None
     ) -> tuple[Float[Array, "critic batch"], Tree]:
-        """Takes the critics' weights. Also returns the model state. With a key it runs in training mode."""
+        """Returns Q as [critic, batch], and the model state. It needs only the critics' weights.
+
+        Args:
+          samples: A batch of actions, from -1 to 1.
+        """
         features, state = self.features(weights, state, windows, key)
         return self._read_critics(weights, features, samples, key), state
 
     def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
+        """Returns the distribution's parameters, and the least Q of the greedy action."""
         parameters = self.head("policy_head", weights, features)
         return parameters, self._read_critics(weights, features, self.distribution.greedy_sample(parameters)).min(0)
 
     def exploring_actor(self, n_uniform_steps: int, temperature: ScheduledValue = 1.0) -> Actor:
-        """Returns one that collects with uniform actions in a run's first steps, and then at this temperature."""
+        """Returns an `Actor` that takes uniform random actions at first, and then samples from the policy.
+
+        Args:
+          n_uniform_steps: How many of a run's first steps are uniform.
+          temperature: The scale of the noise afterwards. For a deterministic actor it is the standard deviation of
+            added noise.
+        """
 
         def explore(key: PRNGKeyArray, clocks: Clock) -> Array:
             (uniform_key, own_key), shape = jax.random.split(key), clocks.step.shape

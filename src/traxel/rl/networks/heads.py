@@ -31,17 +31,35 @@ class Head(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class LinearHead:
-    """One layer, whose outputs start at about `gain` times the size of the features."""
+    """A head of one linear layer, for the `heads` of a policy's network.
+
+    Attributes:
+      n_outputs: The size of its output.
+      gain: The scale of its first weights. Outputs start at about this times the size of the features.
+      tower: The body whose features it reads, or 'inputs' for the encoded observation itself.
+    """
 
     n_outputs: int
     gain: float = 1.0
     tower: str = "torso"
 
     def init(self, key: PRNGKeyArray, width: int) -> Tree:
+        """Returns the head's first weights.
+
+        Args:
+          key (random key): The random key that chooses them.
+          width: The number of features.
+        """
         kernel = jax.random.normal(key, (width, self.n_outputs), jnp.float32) * (self.gain / math.sqrt(width))
         return {"kernel": kernel, "bias": jnp.zeros(self.n_outputs, jnp.float32)}
 
     def apply(self, weights: Tree, features: Features) -> Array:
+        """Returns the head's output.
+
+        Args:
+          weights (pytree): The head's own weights.
+          features: The output of its tower.
+        """
         return features @ weights["kernel"] + weights["bias"][None]
 
 

@@ -12,11 +12,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import needs_model, rebuild_module
 from traxel.models.model import Tree
-from traxel.rl.networks.base import STOCK_KINDS, BodySettings, PolicyNetwork
+from traxel.rl.networks.base import NETWORK_ARGUMENTS, STOCK_KINDS, BodySettings, PolicyNetwork
 from traxel.rl.networks.exported import ExportedNetwork, LoadedNetwork
 from traxel.rl.networks.features import Allowed, masked
 from traxel.rl.networks.heads import DistributionHead, Features, LinearHead
 from traxel.rl.spaces import Space, build_space
+from traxel.settings.documentation import documented, documented_methods
 
 
 class PolicyAlone(PolicyNetwork):
@@ -33,8 +34,15 @@ class PolicyAlone(PolicyNetwork):
         self.heads["policy_head"] = DistributionHead(self.distribution, initial_std or 1.0)
 
 
+@documented_methods(NETWORK_ARGUMENTS)
+@documented(NETWORK_ARGUMENTS)
 class PolicyAndValue(PolicyAlone):
-    """A value too, with a body of its own if there are `two_towers`."""
+    """The network of an on-policy algorithm: a policy head and a value head, over one body or two.
+
+    Args:
+      initial_std: The first standard deviation of Box actions, as a fraction of half their range. None means 1.
+      two_towers: Whether the value has a body of its own.
+    """
 
     kind = "policy_and_value"
 
@@ -52,6 +60,7 @@ class PolicyAndValue(PolicyAlone):
         self.heads["value_head"] = LinearHead(1, tower=self.towers[-1])
 
     def read_out(self, weights: Tree, features: Mapping[str, Features], allowed: Allowed) -> tuple[Array, Array | None]:
+        """Returns the distribution's parameters, before the mask, and the value. Override it to combine heads."""
         value = self.head("value_head", weights, features)[:, 0]
         return super().read_out(weights, features, allowed)[0], value
 

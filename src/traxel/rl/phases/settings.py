@@ -9,14 +9,15 @@ from traxel.settings.checks import Natural, OptionalCount, OptionalNatural, Sett
 
 @dataclasses.dataclass(frozen=True)
 class ImaginationSettings(Settings):
-    """Training inside the world model of `init_policy_from_world_model_output_dir`, before any real step.
+    """Pretraining in a world model.
 
     Attributes:
-      n_imagined_steps: How many, rounded up to whole epochs. Schedules count them, and budgets do not.
-      imagined_horizon: Cuts an imagined episode at this length. By default it has the real time limit, or else 1,000.
-      n_imagined_starts: How many resets of the real environment give first observations. The default is 256.
-      imagined_replay_steps: Imagined transitions leave a replay buffer evenly over this many real steps, the oldest
-        first. The default is 10,000, and 0 empties the buffer at once.
+      n_imagined_steps: The steps to train inside the world model before the first real one, rounded up to whole epochs.
+        Schedules count them, and budgets do not.
+      imagined_horizon: Truncates an imagined episode at this length. None means the real time limit, or else 1,000.
+      n_imagined_starts: How many resets of the real environment supply first observations. None means 256.
+      imagined_replay_steps: The real steps over which imagined transitions leave the replay buffer, oldest first. None
+        means 10,000, and 0 drops them at once.
     """
 
     n_imagined_steps: Natural = 0

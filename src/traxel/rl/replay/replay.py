@@ -15,22 +15,35 @@ from traxel.rl.replay.ring import Indices, ReplayState, Ring
 from traxel.rl.replay.settings import ReplaySpec
 from traxel.rl.replay.transitions import lay_out
 from traxel.rl.types import PerSample, Rollout
+from traxel.settings.documentation import documented_methods
 from traxel.trainer.schedules.scheduled import Clock, Scalar, value_at
 
 _LEAST_PRIORITY = 1e-6
 _OF_HINDSIGHT = 1 << 30  # An override of `read` has the same key, and may split it.
 
+_ARGUMENTS = """
+Args:
+  rollout: The steps of one round, as [time, env, ...].
+  indices: Rows of the buffer.
+  key (random key): A key for any randomness.
+  n: How many transitions to draw.
+  clock: What `value_at` needs to read a schedule.
+"""
+
 
 class Batch(NamedTuple):
-    """What followed some actions for up to `n_step_return` steps, but never beyond their episodes' ends.
+    """Transitions from a replay buffer. Each spans up to `n_step_return` steps, but never an episode's end.
+
+    A target is `reward + discount * value(next_observation)`.
 
     Attributes:
-      observation, next_observation: Raw, and as windows of history where the network takes those.
-      action: As the policy sampled it: flat, and from -1 to 1 in a bounded Box.
-      reward: The discounted sum on the way.
-      discount: What the value of `next_observation` is worth; 0 after a termination.
+      observation (pytree): The raw observation, stacked with those before it if the network stacks frames.
+      action: The action as the policy sampled it: flat, and from -1 to 1 in a bounded Box.
+      reward: The discounted sum of the rewards on the way.
+      discount: What the value of `next_observation` is worth. It is 0 after a termination.
+      next_observation (pytree): The observation to bootstrap from, in the form of `observation`.
       is_whole: False for a draw that counts for nothing, since it is no transition or part of it has left the buffer.
-      weight: What each counts in a loss.
+      weight: Each transition's importance weight in a loss.
       indices: Where each is in the buffer.
     """
 
@@ -44,7 +57,11 @@ class Batch(NamedTuple):
     indices: Indices
 
     def mean(self, losses: PerSample) -> Scalar:
-        """Returns the mean of weight x loss over the whole transitions."""
+        """Returns the weighted mean over the whole transitions. Use it for every loss.
+
+        Args:
+          losses: One number for each transition.
+        """
         return jnp.where(self.is_whole, self.weight * losses, 0).sum() / jnp.maximum(self.is_whole.sum(), 1)
 
 
@@ -53,6 +70,7 @@ def importance_weights(priority: PerSample, exponent: Scalar) -> PerSample:
     return (priority.min() / priority) ** exponent
 
 
+@documented_methods(_ARGUMENTS)
 class Replay:
     """A replay buffer inside compiled code: a pytree whose methods are pure, and return a new one to change it.
 
@@ -113,7 +131,12 @@ class Replay:
         return batch._replace(weight=batch.weight * drawn[1])
 
     def with_errors(self, batch: Batch, errors: PerSample) -> Self:
-        """Takes each transition's error after an update. A prioritized buffer makes priorities of them."""
+        """Is called after each update, and returns the buffer. A prioritized one makes priorities of the errors.
+
+        Args:
+          batch: The batch that was learned from.
+          errors: Each transition's TD error; in AWR the critic's error, and in cloning the loss.
+        """
         if self._contents.priorities is None:
             return self
         new = jnp.where(batch.is_whole, jnp.abs(errors), 0) + _LEAST_PRIORITY
@@ -126,7 +149,11 @@ class Replay:
         return self._contents.own
 
     def with_state(self, state: Tree) -> Self:
-        """Takes arrays of the shapes and types that `initial_state` gave."""
+        """Returns the buffer with another `state`.
+
+        Args:
+          state (pytree): Arrays of the shapes and types that `initial_state` gave.
+        """
         if (new := _form(state)) != (old := _form(self.state)):
             raise UsageError(f"{type(self).__name__}'s state must stay as initial_state gave it, {old}, but is {new}.")
         return self._changed(_contents=self._contents._replace(own=state))
@@ -138,6 +165,7 @@ class Replay:
 
     @property
     def capacity(self) -> int:
+        """How many rows there are in all."""
         return self._binding.ring.capacity
 
     @property
@@ -151,10 +179,15 @@ class Replay:
         return self.size >= self.spec.min_replay_size if self.spec.min_replay_size else True
 
     def indices_at(self, ages: Indices) -> Indices:
-        """The newest row has age 0, and the oldest `size` - 1."""
+        """Returns the indices of the rows with these ages.
+
+        Args:
+          ages: The newest row has age 0, and the oldest `size` - 1.
+        """
         return self._binding.ring.indices_at(self._contents, ages)
 
     def ages_of(self, indices: Indices) -> Indices:
+        """Returns how many rows are newer than each of these."""
         return self._binding.ring.indices_at(self._contents, indices)
 
     def indices_for(self, rollout: Rollout) -> Int[Array, "time env"]:

@@ -21,16 +21,20 @@ _MOST_RETURN_STEPS = 100
 
 @dataclasses.dataclass(frozen=True)
 class ReplaySettings(Settings):
-    """What the replay buffer holds.
+    """The replay buffer and datasets.
 
     Attributes:
-      replay_capacity: In observations: one for each step, and one more for each episode.
-      replay_location: Where the observations are: 'device', 'host', or 'auto' for the host if they are large.
-      dataset: Trains on this alone, with no collection: a path, a dict of arrays or a list of episodes.
-      prefill_dataset: Fills the replay buffer before collection starts.
-      n_resident_shards: How many shards of a DQN Replay dataset are in memory at once; 2 by default.
-      redraw_every_n: The period, in epochs, at which others take their place; 250 by default.
-      replay: A subclass of `Replay`, or one that is ready-made, to change what is added or how batches are drawn.
+      replay_capacity: The size of the replay buffer in observations: one for each step, and one more for each episode.
+        None means 100,000 in DQN, 50,000 in AWR, and 1,000,000 in SAC, TD3 and IQL. At most 2**30.
+      replay_location: Where the observations are stored: 'device' or 'host'. 'auto' takes the host above 512 MiB.
+      dataset (path | dict | list[dict] | None): Offline RL: trains on this data alone, and collects none. Give a Minari
+        dataset, a `.npz` or HDF5 file, DQN Replay's shards, a dict of arrays or a list of episodes.
+      prefill_dataset (path | dict | list[dict] | None): Data that fills a new replay buffer before collection starts.
+        If it exceeds the default capacity, that grows by its size. With a smaller `replay_capacity` of your own, its
+        end is kept.
+      n_resident_shards: How many shards of a DQN Replay dataset are in memory at once. None means 2.
+      redraw_every_n: Every so many epochs, other shards take their place. None means 250.
+      replay (Replay | type | None): A replay buffer of your own, to change what is stored or how batches are drawn.
     """
 
     replay_capacity: OptionalCount = None
@@ -52,15 +56,16 @@ class ReplaySpec(Settings):
     """The replay buffer that a `ReplayAlgorithm` asks for.
 
     Attributes:
-      batch_size: Transitions in one update.
-      gamma, n_step_return: A batch's discount, and how many rewards it sums.
-      min_replay_size: The buffer is ready once it holds this many observations, or a whole dataset.
-      priority_exponent: Above 0, draws are in proportion to |error| to this power.
-      importance_exponent: How fully a batch's weights correct for that, from 0 to 1.
-      default_capacity: For a user who gives no `replay_capacity`.
-      default_replay: A `Replay` that the algorithm needs. A user's own must then be of its class.
+      batch_size: The transitions in one update.
+      gamma: The discount factor of a batch's `reward` and `discount`.
+      n_step_return: How many rewards a batch's `reward` sums.
+      min_replay_size: The buffer `is_ready` once it holds this many observations, or a whole dataset.
+      priority_exponent: Above 0, replay is prioritized: draws are in proportion to the absolute error to this power.
+      importance_exponent: How fully a batch's importance weights correct for prioritized draws, from 0 to 1.
+      default_capacity: The buffer's size if the user gives no `replay_capacity`.
+      default_replay (Replay | None): A `Replay` that the algorithm needs. A user's own must then be of its class.
       hindsight: Which achieved goals replace the desired ones in a batch: 'future', 'final' or 'episode'.
-      n_sampled_goals: How many transitions are so relabelled for each one that is not.
+      n_sampled_goals: How many transitions are relabelled for each one that keeps its goal.
     """
 
     batch_size: Count

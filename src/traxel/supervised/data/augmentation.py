@@ -13,7 +13,15 @@ from traxel.settings import checks
 def shift_and_flip(
     images: npt.NDArray[Any], targets: Any, rng: np.random.Generator, max_shift: int = 2, flip: bool = True
 ) -> tuple[npt.NDArray[Any], Any]:
-    """Moves each image by up to `max_shift` pixels each way, filling with zeros, and mirrors half of them."""
+    """An `augment` function that moves each image at random, filling with zeros, and mirrors half of them.
+
+    Args:
+      images (array): A batch of images.
+      targets (array): Their targets, which are returned as they are.
+      rng: The generator that the pipeline passes.
+      max_shift: The most pixels that an image moves each way.
+      flip: Whether to mirror images from left to right.
+    """
     margin, flip = checks.check_natural("max_shift", max_shift), checks.flag("flip", flip)
     if getattr(images, "ndim", None) not in (3, 4):
         raise UsageError(

@@ -8,12 +8,14 @@ import numpy as np
 
 from traxel.errors import UsageError, install_hint
 from traxel.settings.checks import PathLike, local_path
+from traxel.settings.documentation import documented
 from traxel.supervised.data.files.arrays import read_idx
 from traxel.supervised.data.pipeline import Inputs, Pipeline
 
 _HELD_OUT_EVERY = 5
 
 
+@documented(Inputs)
 def digits(batch_size: int = 64) -> Inputs:
     """The 1,797 handwritten digits that scikit-learn ships, with every fifth one held out.
 
@@ -33,6 +35,7 @@ def digits(batch_size: int = 64) -> Inputs:
     )
 
 
+@documented(Inputs, Pipeline)
 def fashion_mnist(
     data_dir: PathLike = "/usr/share/datasets/fashion-mnist",
     batch_size: int = 128,
@@ -40,7 +43,8 @@ def fashion_mnist(
 ) -> Inputs:
     """Zalando Research's 60,000 training and 10,000 test images (MIT licence), as 28x28 floats from 0 to 1.
 
-    The default folder is that of Debian's `dataset-fashion-mnist`. A folder with MNIST's four files works too.
+    Args:
+      data_dir: The folder of its four files; MNIST's work too. The default is that of Debian's `dataset-fashion-mnist`.
     """
     folder = local_path("data_dir", data_dir)
     train, test = (

@@ -14,19 +14,27 @@ def _check_boundaries(name: str, value: Any) -> tuple[int, ...]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pipeline(Settings):
-    """A source of examples, with how to read it. Wherever one is taken, a bare source stands for the defaults.
+    """A source of examples, with how to read it. Wherever one is taken, a bare source gets these defaults.
 
     Attributes:
-      source: Arrays, a data frame, a `.npz` file, a random-access dataset or a stream; or a function that returns one.
-      input_key, target_key, weight_key: Where examples are dicts. A list of input keys gives the model a dict.
-      preprocess: Maps whatever the source yields to an example. It must not be random.
-      is_batched: Whether the source yields batches, and not single examples. It is then read as a stream.
-      id_to_mask: Targets that equal it get weight 0.
-      bucket_boundaries: For sequences of many lengths: the lengths to pad to. Each compiles once.
-      shuffle: By default all is shuffled but a stream, which can only be within pools.
+      source (data): Arrays, a data frame, a `.npz` file, a random-access dataset or a stream; or a function that
+        returns one.
+      input_key (str | list[str]): The key of the inputs in a dict, a frame or a `.npz` file. A list of keys gives the
+        model a dict.
+      target_key: The key of the targets.
+      weight_key: The key of the examples' weights. None means 'weights', if that is there.
+      preprocess (Callable | None): Maps whatever the source yields to an example. It must not be random.
+      is_batched: Whether the source yields batches. They are then read as a stream, and cut anew to the task's size.
+      id_to_mask: Targets that equal this get weight 0, as padding should.
+      bucket_boundaries: For sequences of many lengths: the lengths to pad to, with zeros at the end. Each compiles
+        once, and padded targets get weight 0.
+      shuffle: Whether to shuffle the training examples. None shuffles all but streams, which can only be shuffled
+        within pools.
       pool_size: How many examples are read at once, to group them by length or to shuffle a stream.
-      augment: `(inputs, targets, rng) -> (inputs, targets)`, for each batch of training, with a NumPy generator.
-      n_prefetched_batches: How many a thread makes ahead. By default 4, and none for plain arrays in memory.
+      augment (Callable | None): Data augmentation: `(inputs, targets, rng) -> (inputs, targets)`, for each training
+        batch, with a seeded NumPy generator.
+      n_prefetched_batches: How many batches a background thread prepares ahead. None means 4, or 0 for plain arrays in
+        memory.
     """
 
     source: Any
@@ -50,7 +58,15 @@ class Pipeline(Settings):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Inputs(Settings):
-    """The data for `train`. Each set is a `Pipeline` or a bare source; the rest is as in the tasks."""
+    """The data for `train`.
+
+    Attributes:
+      train_data (Pipeline | data): The training set: a `Pipeline`, or any source that it takes.
+      eval_data (Pipeline | data | None): The validation set, in the same forms.
+      batch_size: The examples in one update, over all devices.
+      eval_batch_size: The examples in one batch of evaluation. It does not change the result.
+      n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
+    """
 
     train_data: Any
     eval_data: Any = None

@@ -15,11 +15,11 @@ from traxel.trainer.named_arrays import to_named
 
 
 def load_trax_checkpoint(path: PathLike, model: Any) -> TrainedModel:
-    """Returns the model as `load_model` does. It needs no Trax, runs nothing from the file, and writes nothing.
+    """Returns the model of a Trax checkpoint. It needs no Trax, runs nothing from the file, and writes nothing.
 
     Args:
       path: A Trax output folder, or one `.pkl.gz` in it.
-      model: An `MLP`, `TransformerLM` or `TimeSeriesModel` with the arguments that Trax's had.
+      model (module): An `MLP`, `TransformerLM` or `TimeSeriesModel` with the arguments that Trax's had.
     """
     module = instantiate("model", model)
     if not isinstance(module, MLP | TransformerLM | TimeSeriesModel):

@@ -19,6 +19,7 @@ from traxel.models.world.world_model import WorldModel
 from traxel.seeds import derive_key
 from traxel.settings import checks, signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.described import description_of
@@ -54,7 +55,7 @@ def model_spec(module: Any, example: Tree, examples: Examples | None = None, los
 
 
 class TrainedModel(Trained):
-    """Maps a batch of inputs to the model's outputs, in evaluation mode. `load_model` makes one."""
+    """A trained model, as `load_model` returns it. Call it with a batch of inputs to get its outputs."""
 
     def __init__(self, checkpoint: Checkpoint, model: Any = None) -> None:
         self._module, self._example = (
@@ -67,12 +68,23 @@ class TrainedModel(Trained):
         super().__init__(checkpoint, model, lambda key: self._model.init(key, self._example))
 
     def __call__(self, inputs: Tree) -> Tree:
+        """Returns the model's outputs, in evaluation mode.
+
+        Args:
+          inputs (array | pytree): A batch of inputs.
+        """
         return jax.device_get(self._predict(*self._network, self._to_batch(inputs)))
 
     def apply(self, weights: Mapping[str, Any], inputs: Tree) -> Tree:
-        """The pure form, for `jax.grad` and `jax.jit`. Weights that are left out keep their trained values."""
+        """Returns the outputs for these weights. It is the pure form of a call, for `jax.grad` and `jax.jit`.
+
+        Args:
+          weights: Arrays by name. Those that are left out keep their trained values.
+          inputs (array | pytree): A batch of inputs.
+        """
         return self._infer(self._as_tree(weights), self._state, self._to_batch(inputs))
 
+    @documented(EvalTask)
     def evaluate(
         self,
         labeled_data: Any,
@@ -80,9 +92,11 @@ class TrainedModel(Trained):
         batch_size: int = EvalTask.batch_size,
         n_eval_batches: int | None = None,
     ) -> dict[str, float]:
-        """Returns each metric's exact mean, by name. The arguments are those of `EvalTask`.
+        """Returns each metric's exact mean over some data, by name.
 
-        By default the metrics are the run's loss, and for a classifier the accuracy.
+        Args:
+          metrics (list | dict | None): Functions of (outputs, targets). None means the run's loss, and for a classifier
+            the accuracy.
         """
         return self.measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
 
@@ -106,12 +120,14 @@ class TrainedModel(Trained):
         evaluation.check(ModelCheck(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
 
+    @documented()
     @typed_as(signatures.TrainedModel_sample)
     @flat_settings
     def sample(self, prompt: str | Sequence[int] = "", *, sampling: SampleSettings) -> Any:
-        """Returns what a language model writes after the prompt: text for text, and tokens for tokens.
+        """Returns what a language model generates after a prompt: text for text, and tokens for tokens.
 
-        It takes the fields of `SampleSettings`.
+        Args:
+          prompt: The beginning to go on from.
         """
         sampler, vocab_size = self._sampler
         if isinstance(prompt, str) and self._codec:
@@ -127,11 +143,21 @@ class TrainedModel(Trained):
         return sampler.sample(self._network, tokens, sampling)
 
     def start(self, batch_size: int, length: int) -> Tree:
-        """Returns a stock language model's empty cache, with room for `length` tokens."""
+        """Returns a stock language model's empty cache, for decoding of your own with `extend`.
+
+        Args:
+          batch_size: How many sequences it holds.
+          length: How many tokens each has room for.
+        """
         return self._call_language_model("start", batch_size, length)
 
     def extend(self, tokens: Any, cache: Tree) -> tuple[Any, Tree]:
-        """Reads [batch, time] tokens on from the cache, and returns logits for the one after each. It is pure."""
+        """Reads more tokens, and returns the logits for the one after each, and the new cache. It is pure.
+
+        Args:
+          tokens (array): The next tokens, as [batch, time]. A sequence's first is 0.
+          cache (pytree): What `start` or the last call returned.
+        """
         return self._call_language_model("extend", jax.numpy.asarray(tokens), cache)
 
     def _call_language_model(self, method: str, *arguments: Any) -> Any:
@@ -193,9 +219,12 @@ def load_model(path: PathLike, model: Any = None, *, step: int | str = "latest")
     """Returns a supervised run's model. It needs no gin file or data, and writes nothing.
 
     Args:
-      path: A run's folder, a snapshot, a kept checkpoint, or a `model.pkl`.
-      model: The network, in place of the stock one or the export that the run stored.
-      step: 'latest', 'best', or a step that has a checkpoint or a snapshot.
+      path: A run's folder, a snapshot, a folder of snapshots, a kept checkpoint, or a `model.pkl`.
+      model (module | Callable | None): The source of your own network, to use in place of the export that the run
+        stored.
+      step: Which weights to load: 'latest', 'best', or a step that has a checkpoint or a snapshot. 'best' is the
+        checkpoint of `checkpoint_highest` or `checkpoint_lowest`; with both, say 'highest' or 'lowest'. With neither,
+        it is the weights that had the best evaluation.
     """
     checkpoint = find_weights(path, step)
     refuse_custom(checkpoint, path)

@@ -19,12 +19,13 @@ from traxel.trainer.distributed.devices import as_key
 
 @dataclasses.dataclass(frozen=True)
 class SampleSettings(Settings):
-    """How to sample.
+    """Sampling.
 
     Attributes:
-      n_tokens: How many to add to the prompt.
-      temperature: 0 is greedy.
-      top_k: Draws only among this many of the likeliest.
+      n_tokens: How many tokens to add to the prompt.
+      temperature: Divides the logits. 0 is greedy.
+      top_k: Draws only among this many of the likeliest tokens.
+      seed: The seed for sampling.
     """
 
     n_tokens: Natural = 200

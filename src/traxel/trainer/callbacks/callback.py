@@ -3,17 +3,27 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from traxel.settings.documentation import documented_methods
 from traxel.trainer.tracking.metrics import Metric
 
+_HOOK_ARGUMENTS = """
+Args:
+  step: The number of the update, from 1. In RL it is the count of environment steps so far.
+  phase (Phase): It has a `name`, and a `step` that is its own counter.
+"""
 
+
+@documented_methods(_HOOK_ARGUMENTS)
 class TrainingStepCallback:
-    """Override what you need. Give the trainer an instance, or the class, which it then calls with itself.
+    """Code that a trainer calls between steps. Subclass it, and override the hooks that you need.
 
-    In RL the step hooks come round each epoch, with the count of environment steps so far.
+    In RL the step hooks come before and after each epoch.
+
+    Args:
+      loop (Trainer | None): The trainer, which hooks reach as `self.loop`. The trainer sets it, so leave it out.
 
     Attributes:
-      loop: The trainer. It has `writer`, `log_summary`, `stop`, `save`, `history` and `state`.
-      declared_metrics: Those that this callback logs. Settings such as `checkpoint_highest` may then name them.
+      declared_metrics: The metrics that this callback logs. Settings such as `checkpoint_highest` can then name them.
     """
 
     loop: Any
@@ -24,42 +34,55 @@ class TrainingStepCallback:
             self.loop = loop
 
     def on_ready(self) -> None:
-        """The trainer is built and no file has been touched. Raise here to refuse the run."""
+        """Is called once, when the trainer is built and no file has been touched. Raise here to refuse the run."""
 
     def on_run_begin(self, final_step: int) -> None:
-        """Training towards `final_step` is about to start. If epochs vary in length, that is a guess."""
+        """Is called whenever training starts or resumes.
+
+        Args:
+          final_step: The step at which it is to end. If epochs vary in length, this is an estimate.
+        """
 
     def call_at(self, step: int) -> bool:
-        """Whether to call `on_step_begin` and `on_step_end` with this step. The first update is step 1."""
+        """Returns whether `on_step_begin` and `on_step_end` are called at this step. By default they always are."""
         return True
 
     def on_step_begin(self, step: int) -> None:
+        """Is called before an update, if `call_at(step)` is true."""
         pass
 
     def on_step_end(self, step: int) -> None:
-        """Comes after the update, and before that step's evaluation and save."""
+        """Is called after an update, if `call_at(step)` is true, and before that step's evaluation and save."""
 
     def on_part_begin(self, phase: Any) -> None:
-        """Comes before each part of a phase: work that takes no step, such as training a world model."""
+        """Is called before each part of a phase: work that takes no real step, such as training a world model."""
 
     def on_part_end(self, phase: Any) -> None:
-        """Comes before that part's save. The phase has a `name`, and a `step` that is its own counter."""
+        """Is called after each part of a phase, before its save."""
 
     def on_evaluation(self, step: int, metrics: Mapping[str, float]) -> None:
-        """Gets what the trainer's `evaluate` returns."""
+        """Is called after each evaluation.
+
+        Args:
+          metrics: The results by tag, as the trainer's `evaluate` returns them.
+        """
 
     def on_progress(self) -> None:
-        """Comes last in every step, for display. It does not wait for the device, so `history` may be behind."""
+        """Is called last in every step, for a display. It does not wait for the device, so `history` may lag."""
 
     def on_run_end(self) -> None:
-        """Training has paused, for whatever reason."""
+        """Is called whenever training ends or pauses, for any reason."""
 
     def get_state(self) -> Any:
         """Returns what a resume needs: numbers, text and arrays, in lists, tuples and dicts."""
         return None
 
     def set_state(self, state: Any) -> None:
-        """Gets what `get_state` gave when the checkpoint was taken."""
+        """Restores the callback on a resume.
+
+        Args:
+          state (data): What `get_state` returned when the checkpoint was saved.
+        """
 
     def settings(self) -> Any:
         """Returns what the run records of this callback, to report changes on a resume."""

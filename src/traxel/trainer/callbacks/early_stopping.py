@@ -6,14 +6,16 @@ from typing import Any
 
 from traxel.errors import UsageError
 from traxel.settings import signatures
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.trainer.schedules.control import Plateau
 from traxel.trainer.tracking.curves import name_of
 
 
+@documented()
 class EarlyStopping(TrainingStepCallback):
-    """Ends the run at the first `Plateau` of its `curve`."""
+    """A callback that ends the run once an evaluation metric stops improving."""
 
     @typed_as(signatures.EarlyStopping)
     @flat_settings

@@ -3,16 +3,24 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
+from traxel.settings.documentation import documented_methods
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 
+_HOOK_ARGUMENTS = """
+Args:
+  trainer (Trainer): The trainer that the front end runs.
+"""
 
+
+@documented_methods(_HOOK_ARGUMENTS)
 class Monitor:
-    """A front end. The binaries check their config and draw their progress bar here.
+    """A front end, such as the one with which the `traxel` command checks its config and draws its progress bar.
 
     Unlike a callback it is no part of the run: it has no state, and a checkpoint does not record it.
 
     Attributes:
-      worker_setup: Is pickled and called first in each environment worker, to repeat the front end's set-up.
+      worker_setup: A function that is pickled and called first in each environment worker, to repeat the front end's
+        set-up.
     """
 
     worker_setup: Callable[[], object] | None = None
@@ -29,12 +37,21 @@ class Monitor:
         return ()
 
     def train(self, trainer: Any, steps: int | None, n_epochs: int | None) -> None:
-        """`train` and `train_rl` hand over the trainer that they have built, to be run and closed."""
+        """Runs and closes the trainer that `train` or `train_rl` has built.
+
+        Args:
+          steps: The total of steps, or None.
+          n_epochs: The total of epochs, or None.
+        """
         with trainer:
             trainer.run_until(steps, n_epochs)
 
     def on_start(self, trainer: Any, final_step: int) -> None:
-        """Training towards `final_step` is about to start."""
+        """Is called when training is about to start.
+
+        Args:
+          final_step: The step at which it is to end.
+        """
 
     def on_progress(self, trainer: Any) -> None:
         """Called after each update or RL epoch, so it should be quick."""

@@ -6,14 +6,18 @@ import jax
 
 from traxel.errors import UsageError
 from traxel.settings import checks
+from traxel.settings.documentation import documented
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 from traxel.urls import is_remote
 
 
+@documented()
 class Profile(TrainingStepCallback):
-    """Writes a trace of `n_steps` steps to the run's folder `profile`, for TensorBoard, XProf or Perfetto.
+    """A callback that writes a trace to the run's folder `profile`, for Perfetto or TensorBoard's XProf plugin.
 
-    In RL it traces whole epochs: the first that begins at `first_step` or later, and more until the steps are past.
+    Args:
+      first_step: The step at which the trace begins. In RL it begins with the first epoch from there.
+      n_steps: How many steps to trace. RL traces whole epochs, until so many steps have passed.
     """
 
     def __init__(self, loop: Any = None, *, first_step: int = 10, n_steps: int = 5) -> None:

@@ -24,12 +24,15 @@ Steps = Annotated[Collection[int] | Callable[[int], Any] | None, checks.optional
 
 @dataclasses.dataclass(frozen=True)
 class Timetable(Settings):
-    """Steps count from 1.
+    """Epochs and evaluation.
 
     Attributes:
-      eval_frequency: The steps in an epoch. Each epoch ends with a report and, unless `eval_at` is set, an evaluation.
-      eval_at: The steps to evaluate at, as a list or a predicate. A run also evaluates at its end.
-      checkpoint_at: The same for checkpoints that stay for good, beside the saves that `SaveSettings` make due.
+      eval_frequency: The updates in an epoch. Each epoch ends with a report and, unless `eval_at` is set, an
+        evaluation.
+      eval_at (list[int] | Callable | None): The steps to evaluate at, as a list or a function from the step to a bool.
+        The first update is step 1. A run also evaluates at its end.
+      checkpoint_at (list[int] | Callable | None): The steps whose checkpoints are never deleted, in the same forms. For
+        periodic saves that replace each other, use `save_every_steps`.
     """
 
     eval_frequency: Count = 100

@@ -11,6 +11,7 @@ import numpy as np
 from traxel.errors import UsageError
 from traxel.settings import checks, signatures
 from traxel.settings.checks import Count, Fraction, Settings
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.schedules.scheduled import Clock, Controlled, Schedule
 from traxel.trainer.tracking.curves import Curve, evaluated_curves, find_curve, main_curve
@@ -34,12 +35,16 @@ class Progress(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plateau(Settings):
-    """Says when a metric has stopped getting better. By default that is the evaluation's return or loss.
+    """The plateau.
+
+    It says when a metric has stopped improving.
 
     Attributes:
-      highest, lowest: An evaluation metric that is best when high, or one that is best when low.
-      patience: How many evaluations in a row without a gain make a plateau.
-      min_improvement: The least that counts as a gain, as a share of the best so far.
+      highest: The evaluation metric to watch, if higher is better. With neither this nor `lowest`, it watches the
+        return in RL, and otherwise the first evaluation task's loss.
+      lowest: The evaluation metric to watch, if lower is better.
+      patience: How many evaluations in a row without an improvement make a plateau.
+      min_improvement: The least change that counts as an improvement, as a fraction of the best value so far.
     """
 
     highest: str | None = None
@@ -74,6 +79,13 @@ class Plateau(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class _Reduction(Settings):
+    """The reduction.
+
+    Attributes:
+      factor: What the value is multiplied by at each plateau.
+      min_factor: The floor for the product of all these factors.
+    """
+
     plateau: Plateau
     factor: Fraction = 0.5
     min_factor: Fraction = 0.0
@@ -83,10 +95,15 @@ class _Reduction(Settings):
         return max(self.factor**n_plateaus, self.min_factor)
 
 
+@documented()
 @typed_as(signatures.reduce_on_plateau)
 @flat_settings
 def reduce_on_plateau(value: float | Schedule, *, reduction: _Reduction) -> Controlled:
-    """Multiplies a number or a schedule by `factor` at each `Plateau`, but in all by no less than `min_factor`."""
+    """Returns a schedule that lowers a value, such as the learning rate, whenever a metric stops improving.
+
+    Args:
+      value (float | schedule): The number or schedule to scale.
+    """
     return Controlled(value, reduction)
 
 

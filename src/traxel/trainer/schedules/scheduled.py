@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from traxel.errors import UsageError, summarize
 from traxel.settings import checks
+from traxel.settings.documentation import documented
 from traxel.trainer.tracking.history import History
 
 Scalar = Float[Array, ""]
@@ -24,13 +25,13 @@ _control_keys = itertools.count()
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Controlled:
-    """A number or a schedule, times a factor that the run's history decides after each evaluation.
+    """A number or a schedule, times a factor that is computed from the run's history after each evaluation.
 
-    It is no function, so it cannot end up inside another schedule, where its factor would be lost.
+    It cannot be called, so it cannot end up inside another schedule, where its factor would be lost.
 
     Attributes:
-      value: What the factor multiplies.
-      control: Maps the `History` to the factor, which is 1 until the first evaluation.
+      value (float | schedule): The number or schedule that the factor multiplies.
+      control: A plain Python function from the `History` to the factor, which is 1 until the first evaluation.
     """
 
     value: float | Schedule
@@ -68,13 +69,20 @@ class Clock(NamedTuple):
 
 
 def linear_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
-    """Moves in a straight line to `final_value` over `decay_steps` of the trainer's steps, then stays."""
+    """Returns a schedule that moves in a straight line from one value to another, and then stays there.
+
+    Args:
+      initial_value: The value at step 0.
+      decay_steps: How long the move takes: in updates for a `Loop`, and in environment steps in RL.
+      final_value: The value from `decay_steps` on.
+    """
     initial_value, decay_steps, final_value = _check_decay(initial_value, decay_steps, final_value)
     return lambda step: final_value + (initial_value - final_value) * _share_left(step, decay_steps)
 
 
+@documented(linear_decay)
 def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
-    """As `linear_decay`, along half a cosine wave."""
+    """Returns a schedule that moves along half a cosine wave from one value to another, and then stays there."""
     initial_value, decay_steps, final_value = _check_decay(initial_value, decay_steps, final_value)
 
     def schedule(step: Scalar) -> Scalar:
@@ -85,6 +93,12 @@ def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.
 
 
 def value_at(setting: ScheduledValue, clock: Clock) -> Scalar:
+    """Returns the present value of a setting that may be scheduled. It works inside compiled code.
+
+    Args:
+      setting: A number, a schedule or a `Controlled` one.
+      clock: The clock that `learn` or `train_step` was given.
+    """
     if isinstance(setting, Controlled):
         return value_at(setting.value, clock) * clock.factors.get(setting.key, 1.0)
     return jnp.asarray(setting(clock.step) if callable(setting) else setting, jnp.float32)
@@ -110,6 +124,7 @@ def check_schedulable(name: str, value: Any) -> ScheduledValue:
 
 
 Schedulable = Annotated[ScheduledValue, check_schedulable]
+"""The type of a setting that takes a number or a schedule. Read it with `value_at`."""
 OptionalSchedulable = Annotated[ScheduledValue | None, checks.optional(check_schedulable)]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from traxel.settings import checks
+from traxel.settings.documentation import documented
 from traxel.trainer.schedules.scheduled import Scalar, Schedule
 
 _check_value = checks.number(0)
@@ -22,7 +23,20 @@ def multifactor(
     second_constant_step: int = 10_000,
     minimum: float = 0.0,
 ) -> Schedule:
-    """The product of the named factors, but at least `minimum`."""
+    """Returns Trax's schedule that is a product of named factors.
+
+    Args:
+      factors: Names joined by `*`, from `constant`, `two_constants`, `linear_warmup`, `rsqrt_decay`,
+        `rsqrt_normalized_decay`, `decay_every` and `cosine_decay`.
+      constant: The value of the factor `constant`, and the first value of `two_constants`.
+      warmup_steps: The length of `linear_warmup`, after which the square-root and cosine decays begin.
+      decay_factor: What `decay_every` multiplies by each time.
+      steps_per_decay: The period of `decay_every`.
+      steps_per_cycle: The steps in which `cosine_decay` falls from 1 to 0, before it begins again.
+      second_constant: The second value of `two_constants`.
+      second_constant_step: The step from which `two_constants` has its second value.
+      minimum: The floor for the product.
+    """
     first, second = _check_value("constant", constant), _check_value("second_constant", second_constant)
     decay, minimum = _check_value("decay_factor", decay_factor), _check_value("minimum", minimum)
     n_warmup = max(checks.check_natural("warmup_steps", warmup_steps), 1)
@@ -43,13 +57,19 @@ def multifactor(
 
 
 def warmup(n_warmup_steps: int, max_value: float) -> Schedule:
-    """max_value x min(1, step / (n_warmup_steps + 1))"""
+    """Returns Trax's linear warm-up: `max_value * min(1, step / (n_warmup_steps + 1))`.
+
+    Args:
+      n_warmup_steps: The steps before the peak.
+      max_value: The value at the peak.
+    """
     peak_step, max_value = _check_warmup(n_warmup_steps, max_value)
     return lambda step: max_value * jnp.minimum(_from_one(step) / peak_step, 1)
 
 
+@documented(warmup)
 def warmup_and_rsqrt_decay(n_warmup_steps: int, max_value: float) -> Schedule:
-    """As `warmup`, and from its peak on max_value x sqrt((n_warmup_steps + 1) / step)."""
+    """Returns a linear warm-up that is followed by `max_value * sqrt((n_warmup_steps + 1) / step)`."""
     peak_step, max_value = _check_warmup(n_warmup_steps, max_value)
     return lambda step: max_value * jnp.minimum(_from_one(step) / peak_step, jnp.sqrt(peak_step / _from_one(step)))
 

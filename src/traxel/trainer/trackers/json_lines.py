@@ -11,6 +11,7 @@ from traxel.errors import RunError, UsageError
 from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.trainer.trackers.tracker import SUFFIXES, Point, Setting, TrackedRun, Tracker
 from traxel.urls import is_remote
 
@@ -19,12 +20,12 @@ _MEDIA = "media"
 _LINE_STARTS = (b'{"name": ', b'{"kind": "settings"')
 
 
+@documented()
 class JSONLines(Tracker):
     """Appends a line for each point to `metrics.jsonl`, and keeps images, videos and sound in `media/` beside it.
 
     Args:
-      folder: A local folder, in which each run gets a subfolder named by its id. None stands for the run's own folder.
-      timeout_seconds: How long closing a run waits for this tracker.
+      folder: A local folder, in which each run gets a subfolder named by its id. None means the run's own folder.
     """
 
     def __init__(self, folder: PathLike | None = None, timeout_seconds: float = 30.0) -> None:

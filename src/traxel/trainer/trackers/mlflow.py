@@ -12,6 +12,7 @@ from typing import Any
 from traxel.errors import UsageError, import_extra
 from traxel.secrets import redact
 from traxel.settings import checks
+from traxel.settings.documentation import documented
 from traxel.trainer.trackers.tracker import SUFFIXES, Point, Setting, Status, TrackedRun, Tracker
 
 _ID_TAG = "traxel.run_id"
@@ -23,15 +24,15 @@ _SQLITE = "sqlite:///"
 _connecting = threading.Lock()  # Alembic, which makes a new database's tables, keeps its state in globals.
 
 
+@documented()
 class MLflow(Tracker):
-    """Logs settings as parameters, numbers as metrics and all else as artifacts. It needs the `mlflow` extra.
+    """Logs to MLflow: settings as parameters, numbers as metrics and media as artifacts. It needs the `mlflow` extra.
 
     Args:
-      tracking_uri: A server or a database. None stands for MLflow's own choice, as by `MLFLOW_TRACKING_URI`.
-      experiment_name: It is made if need be. None stands for `MLFLOW_EXPERIMENT_NAME`, or else 'Default'.
-      run_name: By default that of the run's folder.
-      tags: A dict of strings to tag the run with.
-      timeout_seconds: How long closing a run waits for this tracker.
+      tracking_uri: A server or a database. None means `MLFLOW_TRACKING_URI`, or else `sqlite:///mlflow.db`.
+      experiment_name: The experiment, which is made if need be. None means `MLFLOW_EXPERIMENT_NAME`, or else 'Default'.
+      run_name: The tracked run's name. None means that of the run's folder.
+      tags: Tags for the tracked run.
     """
 
     def __init__(

@@ -21,15 +21,15 @@ _MAX_NAME_LENGTH = 200
 
 
 class Point(NamedTuple):
-    """One summary of a run.
+    """One logged value, as a tracker gets it.
 
     Attributes:
-      name: That of its curve: the subfolder and the tag, such as `eval/metrics/loss`. No other curve has it.
-      kind: 'scalar', 'histogram', 'text', 'image', 'video' or 'audio'.
+      name: The name of its curve: the subfolder and the tag, such as `eval/metrics/loss`.
+      kind: What sort of value it is.
       step: Its place on the x axis.
-      value: A float; a dict of `edges` and `counts`; a string; or the bytes of a PNG, a GIF or a WAV file.
+      value (float | dict | str | bytes): A number; a histogram's `edges` and `counts`; text; or a PNG, GIF or WAV file.
       wall_time: When it was logged, in seconds since 1970.
-      phase: The phase whose counter `step` is, or None if it is the run's.
+      phase: The phase whose counter `step` is, or None if it is the run's own step.
     """
 
     name: str
@@ -45,7 +45,7 @@ class TrackedRun(NamedTuple):
 
     Attributes:
       id: 32 hexadecimal digits, the same on every start of the run and for all its trackers.
-      name: That of its folder, with the group's in front for a member of one.
+      name: The name of its folder, with the group's in front for a member of a group.
       group: The name of its group's folder, if it is in one.
       folder: The run's `output_dir`.
     """
@@ -63,7 +63,7 @@ class Tracker(abc.ABC):
     runs, and any method may be slow or raise: what it failed to take is given again later.
 
     Args:
-      timeout_seconds: How long closing a run waits for this tracker.
+      timeout_seconds: How long closing a run waits for this tracker to send what is left.
     """
 
     timeout_seconds = 30.0
@@ -77,11 +77,19 @@ class Tracker(abc.ABC):
         return ""
 
     def check(self, folder: Path) -> None:  # noqa: B027
-        """May refuse a run's folder with a `UsageError`, before any file is touched."""
+        """May refuse a run's folder with a `UsageError`, before any file is touched.
+
+        Args:
+          folder: The run's `output_dir`.
+        """
 
     @abc.abstractmethod
     def open(self, run: TrackedRun) -> None:
-        """Finds the tracked run that has `run.id`, or else makes it."""
+        """Finds the tracked run, or else makes it.
+
+        Args:
+          run: Says which. Its `id` is the same on every start.
+        """
 
     def last_steps(self) -> Mapping[str, int] | None:
         """Returns the last step that the tracked run holds of each curve, by name. It is asked again after a failure.
@@ -91,19 +99,35 @@ class Tracker(abc.ABC):
         return None
 
     def clean_name(self, name: str) -> str:
-        """Returns a name that the tracker accepts. By default that is a relative path of plain characters."""
+        """Returns a name that the tracker accepts. By default that is a relative path of plain characters.
+
+        Args:
+          name: A curve's subfolder and tag, joined by a slash.
+        """
         parts = re.sub(r"[^\w./ -]", "_", name).encode()[:_MAX_NAME_LENGTH].decode(errors="ignore").split("/")
         return "/".join(part if part.strip(". ") else "_" for part in parts)
 
     def log_settings(self, settings: Mapping[str, Setting]) -> None:  # noqa: B027
-        """Takes the columns of the HParams tab, on each start. They may differ from those of the start before."""
+        """Stores the run's settings. It is called on each start.
+
+        Args:
+          settings: The columns of the HParams tab. They may differ from those of the start before.
+        """
 
     @abc.abstractmethod
     def log(self, points: Sequence[Point]) -> None:
-        """Stores up to 1,000 points before it returns. Each curve's steps rise, and none comes twice."""
+        """Stores points before it returns.
+
+        Args:
+          points: Up to 1,000 of them. Each curve's steps rise, and none comes twice.
+        """
 
     def close(self, status: Status) -> None:  # noqa: B027
-        """This start of the run has ended: 'finished', 'killed' short of its budget, or 'failed'."""
+        """Is called when this start of the run has ended.
+
+        Args:
+          status: How it ended. 'killed' means interrupted short of its budget.
+        """
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({redact_text(self.destination)})"

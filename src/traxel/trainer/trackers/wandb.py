@@ -16,6 +16,7 @@ import numpy as np
 from traxel.errors import RunError, import_extra
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.trainer.trackers.tracker import SUFFIXES, Point, Setting, Status, TrackedRun, Tracker
 
 _LAST_STEPS = "_traxel_last_steps"
@@ -36,19 +37,20 @@ _NOTHING_BUT_THE_RUN = {
 }
 
 
+@documented()
 class WandB(Tracker):
     """Logs to Weights & Biases, with the run's step as each chart's x axis. It needs the `wandb` extra.
 
     An argument that is None is left to W&B, which reads variables such as `WANDB_PROJECT` and `WANDB_API_KEY`.
 
     Args:
-      project, entity: Where the run goes.
-      name: By default that of the run's folder.
-      group: By default that of its group's folder, if it is in one.
-      tags: A list of strings.
-      mode: 'online', or 'offline' to leave files for `wandb sync`.
-      dir: The folder in which W&B makes its `wandb/`.
-      timeout_seconds: How long closing a run waits for this tracker.
+      project: The project that the run goes to.
+      entity: The user or team that owns the project.
+      name: The tracked run's name. None means that of the run's folder.
+      group: The group in W&B. None means the name of its group's folder, if the run is in one.
+      tags: Tags for the tracked run.
+      mode: 'online', or 'offline' to leave files for `wandb sync`. None means `WANDB_MODE`, or else 'online'.
+      dir: The folder in which W&B makes its `wandb/`. None means `WANDB_DIR`, or else the working directory.
     """
 
     def __init__(

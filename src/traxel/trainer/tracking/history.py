@@ -8,9 +8,18 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from traxel.settings.documentation import documented_methods
+
 Summary = TypeVar("Summary")
 
+_CURVE_ARGUMENTS = """
+Args:
+  mode: The curve's subfolder, such as 'train' or 'eval'.
+  tag: The curve's name, such as 'metrics/loss'.
+"""
 
+
+@documented_methods(_CURVE_ARGUMENTS)
 class History:
     """Every metric that a run logged, by mode (`train`, `eval`, ...) and tag. Timings are left out."""
 
@@ -19,6 +28,12 @@ class History:
         self._folds: dict[object, tuple[int, Any]] = {}
 
     def append(self, mode: str, tag: str, step: int, value: float) -> None:
+        """Adds a point to a curve.
+
+        Args:
+          step: The point's place on the x axis.
+          value: The point's value.
+        """
         curves = self._curves.setdefault(mode, {})
         if tag not in curves:
             curves[tag] = array.array("q"), array.array("d")
@@ -33,7 +48,13 @@ class History:
     def fold(
         self, mode: str, tag: str, update: Callable[[Summary, float], Summary], first: Summary, first_step: int = 0
     ) -> Summary:
-        """Reduces a curve's values from `first_step` on. It remembers how far it got, so a call costs what is new."""
+        """Reduces a curve's values to one result. It remembers how far it got, so a call costs only what is new.
+
+        Args:
+          update: A function of the result so far and the next value, which returns the new result.
+          first (any): The result before any value.
+          first_step: Points before this step are left out.
+        """
         steps, values = self._curves.get(mode, {}).get(tag, ((), ()))
         key = mode, tag, update, first_step
         n_seen, summary = self._folds.get(key, (0, first))
@@ -51,14 +72,17 @@ class History:
         return dict(sorted(values.items()))
 
     def latest(self, mode: str, tag: str) -> tuple[int, float] | None:
+        """Returns a curve's last (step, value) pair, or None if it has none."""
         steps, values = self._curves.get(mode, {}).get(tag, ((), ()))
         return (steps[-1], values[-1]) if steps and values else None
 
     @property
     def modes(self) -> list[str]:
+        """The modes in which something has been logged."""
         return sorted(self._curves)
 
     def metrics_for_mode(self, mode: str) -> list[str]:
+        """Returns the tags that have been logged in a mode."""
         return sorted(self._curves.get(mode, {}))
 
     def to_dict(self, n_skipped: Mapping[tuple[str, ...], int] | None = None) -> dict[str, Any]:

@@ -29,17 +29,18 @@ def _check_description(name: str, value: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Metric(Settings):
-    """Declares a metric.
+    """Declares a metric of your own: where it is logged, and how an epoch's values become one point.
 
     Attributes:
       tag: Its name in the history and in TensorBoard.
-      description: What it measures, in a sentence.
+      description: What it measures, in a sentence, which TensorBoard shows.
       mode: The subfolder that it is logged to.
       reduction: How the values of an epoch's updates become one point: 'mean', 'sum' or 'last'.
-      must_be_finite: Whether NaN or infinity ends the run, before that is saved.
-      headline: Shows it among TensorBoard's first cards too, as `Overview/<headline>`. Those that agree up to the
-        first slash, as 'loss/eval' and 'loss/train' do, share a chart in Custom Scalars.
-      spread: The tag of a standard deviation that is logged with it, which that chart draws as a band.
+      must_be_finite: Whether NaN or infinity ends the run, before that state is saved.
+      headline: Repeats it among TensorBoard's first cards, as `Overview/<headline>`. Headlines that agree up to the
+        first slash, as 'loss/eval' and 'loss/train' do, share a chart. Of two metrics with one headline, the later
+        takes it.
+      spread: The tag of its standard deviation, which that chart draws as a band.
     """
 
     tag: Annotated[str, checks.text]
@@ -60,12 +61,23 @@ class Metric(Settings):
         return self.mode, self.tag
 
     def reduce(self, values: npt.NDArray[Any]) -> float:
-        """Takes the values of an epoch, in order."""
+        """Returns an epoch's one point.
+
+        Args:
+          values (array): The values of the epoch's updates, in order.
+        """
         if self.reduction == "last":
             return float(values[-1])
         return float(values.sum(dtype=np.float64) if self.reduction == "sum" else values.mean(dtype=np.float64))
 
     def check(self, values: npt.ArrayLike, step: int, fix: str) -> None:
+        """Raises a `RunError` if the metric must be finite and is not.
+
+        Args:
+          values (array): The values to check.
+          step: The step, for the error's message.
+          fix: What the message advises.
+        """
         if self.must_be_finite and not np.isfinite(values).all():
             raise non_finite_error(f"the metric {self.tag}", step, fix)
 

@@ -12,13 +12,19 @@ from traxel.trainer.schedules.scheduled import OptionalSchedulable
 
 @dataclasses.dataclass(frozen=True)
 class WorldModelSettings(Settings):
-    """Before each epoch of play, the world model is trained on the replay buffer. Schedules count real steps.
+    """The world model.
+
+    Before each epoch of play, it is trained on the replay buffer. Schedules count real steps.
 
     Attributes:
-      world_model: A stock world model, or a network of your own. The trainer's default suits the observations.
-      window: Observations in a sequence of its training. The default is the model's own: 2 for an MLP.
-      world_model_optimizer, world_model_learning_rate, world_model_batch_size: The default rate is 0.001.
-      n_world_model_updates: In each epoch.
+      world_model (module | Callable | None): A stock world model, or a network of your own. None means a
+        `PixelWorldModel` for images, and otherwise an `MLPWorldModel`.
+      window: The observations in one of its training sequences. None means the model's own number, which is 2 for an
+        MLP.
+      world_model_optimizer (Optax optimizer): The world model's optimizer. Its gradients are clipped to norm 1.
+      world_model_learning_rate: The world model's learning rate. None means 0.001.
+      world_model_batch_size: The sequences in one update of the world model.
+      n_world_model_updates: The world model's updates before each epoch.
     """
 
     world_model: Any = None

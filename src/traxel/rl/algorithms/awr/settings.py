@@ -23,22 +23,30 @@ _MOST_UPDATES = 2**31 - 1
 
 @dataclasses.dataclass(frozen=True)
 class AWRSettings(Settings):
-    """AWR's own settings. An epoch collects, then trains the critic, then the actor. Schedules count environment steps.
+    """AWR's settings.
+
+    An epoch collects, then trains the critic, then the actor. Schedules count environment steps.
 
     Attributes:
-      n_trajectories_per_epoch: Collects until this many episodes have ended, in place of `n_interactions_per_epoch`.
-      actor_optimizer, critic_optimizer: Each an Optax optimizer, uncalled, or a finished transformation.
-      actor_learning_rate, critic_learning_rate: Numbers or schedules. The defaults are 0.0001 and 0.001.
-      n_actor_updates, n_critic_updates: In each epoch.
-      max_gradient_norm: Each one's gradients are scaled down to this global norm.
-      batch_size: Transitions in one update.
-      gamma: The discount.
-      lambda_: TD(lambda)'s trade between bias (0) and variance (1).
-      beta: The scale of standardized advantages: the smaller, the more the best actions count.
-      weight_clip: The most that an action can count.
-      entropy_weight: The weight of the entropy bonus.
-      initial_std: For Box actions, as a share of half the range. The default is 0.4.
-      learn_std: Whether that is trained too.
+      n_trajectories_per_epoch: Collects until at least this many episodes have ended, in place of
+        `n_interactions_per_epoch`. It checks every 8 steps of each environment.
+      actor_optimizer (Optax optimizer): The actor's optimizer: an uncalled one, or a finished transformation with its
+        own rate.
+      critic_optimizer (Optax optimizer): The critic's optimizer, in the same forms.
+      actor_learning_rate: The actor's learning rate. None means 0.0001.
+      critic_learning_rate: The critic's learning rate. None means 0.001.
+      n_actor_updates: The actor's gradient steps in each epoch.
+      n_critic_updates: The critic's gradient steps in each epoch.
+      max_gradient_norm: Gradient clipping: the largest global norm, for the actor and the critic each.
+      batch_size: The transitions in one update.
+      gamma: The discount factor.
+      lambda_: The lambda of TD(lambda) returns, which trades bias (0) against variance (1).
+      beta: The temperature of the advantage weights: the smaller, the more the best actions count. Advantages are
+        standardized, so the paper's 0.05 does not carry over.
+      weight_clip: The largest weight that an action can have.
+      entropy_weight: The coefficient of the entropy bonus.
+      initial_std: The standard deviation of Box actions, as a fraction of half their range. None means 0.4.
+      learn_std: Whether that standard deviation is trained. Otherwise no optimizer moves it.
     """
 
     n_trajectories_per_epoch: OptionalCount = None

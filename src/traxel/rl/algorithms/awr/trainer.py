@@ -13,6 +13,7 @@ from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_ACTOR_RATE = 1e-4
@@ -23,10 +24,12 @@ _DEFAULT_STD = 0.4
 _STEPS_BETWEEN_COUNTS = 8
 
 
+@documented()
 class AWR(PolicyBasedTrainer):
-    """Advantage-weighted regression.
+    """Advantage-weighted regression (Peng et al., 2019), for every kind of action, online or on a dataset.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `AWRSettings`, `ReplaySettings` and `RLSettings`.
+    Args:
+      n_interactions_per_epoch: The environment steps in an epoch, summed over all environments. None means 2,048.
     """
 
     @typed_as(signatures.AWR)

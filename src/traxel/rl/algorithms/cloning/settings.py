@@ -11,11 +11,14 @@ from traxel.trainer.schedules.scheduled import OptionalSchedulable
 
 @dataclasses.dataclass(frozen=True)
 class CloningSettings(Settings):
-    """Behaviour cloning's own settings.
+    """Behaviour cloning's settings.
 
     Attributes:
-      optimizer, learning_rate, max_gradient_norm: As for PPO. The default rate is 0.001.
-      batch_size: Transitions in one update.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+        rate.
+      learning_rate: The learning rate. None means 0.001.
+      max_gradient_norm: Gradient clipping: the largest global norm. None turns it off.
+      batch_size: The transitions in one update.
     """
 
     optimizer: Any = optax.adam

@@ -12,15 +12,18 @@ from traxel.rl.replay.settings import ReplaySettings, ReplaySpec
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_EPOCH_SIZE = 1000
 
 
+@documented()
 class BehaviorCloning(PolicyBasedTrainer):
-    """Learns to take the actions of a dataset: the baseline for offline RL. A step is one update.
+    """Learns to take the actions of a dataset: imitation learning, and the baseline for offline RL.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `CloningSettings`, `ReplaySettings` and `RLSettings`.
+    Args:
+      n_interactions_per_epoch: The updates in an epoch, since here a step is one update. None means 1,000.
     """
 
     default_n_envs = 1

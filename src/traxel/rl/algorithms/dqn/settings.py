@@ -14,20 +14,31 @@ _MOST_QUANTILES = 1000
 
 @dataclasses.dataclass(frozen=True)
 class DQNSettings(OffPolicySettings):
-    """DQN's own settings. By default the learning rate is 0.001, and a round is 4 steps, or one of each environment,
-    with an update for every 4. `n_step_return` is 5, or 1 on a dataset or with hindsight.
+    """DQN's settings.
 
     Attributes:
-      exploration_rate: The chance of a random action while collecting.
-      target_sync_steps: The period at which the target network moves, in environment steps.
-      target_sync_updates: The same in updates. With neither, it is 100 updates, or 1 if `target_tau` is below 1.
-      target_tau: The share of the way that the target network moves. Below 1, this is Polyak averaging.
-      double: Chooses the next action by the trained network, and values it by the target (van Hasselt et al., 2016).
-        It is on by default, except on a dataset.
-      dueling: Splits Q into a value and advantages.
-      loss: 'huber' or 'squared'. The default is 'squared', or 'huber' on a dataset.
-      n_quantiles: Learns so many quantiles of each action's return, and acts on their mean (Dabney et al., 2018).
-      cql_weight: The weight of the conservative penalty (Kumar et al., 2020): 0.3 on a dataset, and otherwise 0.
+      learning_rate: The learning rate. None means 0.001.
+      n_interactions_per_round: The environment steps between updates, a multiple of `n_envs`. None means 4, or one step
+        of each environment.
+      n_updates_per_round: The gradient steps after each round. None means one for every 4 environment steps.
+      min_replay_size: The warm-up: no update is made until the replay buffer holds this many observations, or a whole
+        dataset.
+      n_step_return: How many rewards a target sums before it bootstraps, at most 100. None means 5, or 1 on a dataset
+        or with `hindsight`.
+      exploration_rate: The epsilon of epsilon-greedy exploration: the chance of a random action while collecting.
+      target_sync_steps: Updates the target network every so many environment steps, before a round's updates.
+      target_sync_updates: Updates the target network every so many updates. Set this or `target_sync_steps`. With
+        neither, it is 100, or 1 if `target_tau` is below 1.
+      target_tau: The fraction of the way that the target network moves each time. Below 1, this is Polyak averaging, or
+        a soft update.
+      double: Double Q-learning: the trained network chooses the next action, and the target network values it. None
+        means True, or False on a dataset.
+      dueling: A dueling network, which computes Q as V + A - mean(A).
+      loss: The loss of the TD error, 'huber' or 'squared'. None means 'squared', or 'huber' on a dataset.
+      n_quantiles: Turns on quantile regression (QR-DQN): learns this many quantiles of each action's return, at most
+        1,000, and acts on their mean.
+      cql_weight: The coefficient of conservative Q-learning's (CQL) penalty, which keeps offline learning near the
+        data. None means 0.3 on a dataset, and otherwise 0.
     """
 
     max_gradient_norm: OptionalLimit = 10.0

@@ -15,6 +15,7 @@ from traxel.rl.replay_setup import COLLECTS_NOTHING
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
 
@@ -26,10 +27,11 @@ _DEFAULT_TARGET_SYNC_UPDATES = 100
 _AGAINST_DIVERGENCE = "Lower learning_rate or raise target_sync_updates; on a dataset, set double or raise cql_weight."
 
 
+@documented()
 class DQN(PolicyBasedTrainer):
-    """Deep Q-learning.
+    """Deep Q-learning (Mnih et al., 2015), for Discrete actions, online or on a dataset.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `DQNSettings`, `ReplaySettings` and `RLSettings`.
+    A resumed run keeps its own `n_step_return`, `double`, `loss` and `cql_weight`, unless they are given.
     """
 
     default_n_envs = 1

@@ -11,14 +11,17 @@ from traxel.settings.checks import OptionalPositive, Positive
 
 @dataclasses.dataclass(frozen=True)
 class IQLSettings(ActorCriticSettings):
-    """IQL's own settings. The default learning rate is 0.0003.
+    """IQL's settings.
 
     Attributes:
-      expectile: Which expectile of Q the value fits. At 0.5 that is the mean, and near 1 the best logged action's.
-      beta: The scale of advantages: the smaller, the more the best actions count. The paper's is its inverse.
-      weight_clip: The most that an action can count.
-      reward_scale: Multiplies every reward. By default it is the dataset's longest episode, in steps, over the
-        difference between its best and its worst return; with no dataset, 1. A run keeps the one that it began with.
+      learning_rate: The learning rate of the actor, the critics and the value. None means 0.0003.
+      expectile: Which expectile of Q the value fits. At 0.5 that is the mean over the logged actions, and near 1 the
+        best of them. Sparse rewards want about 0.9.
+      beta: The temperature of the advantage weights: the smaller, the more the best actions count. The paper's beta is
+        its inverse.
+      weight_clip: The largest weight that an action can have.
+      reward_scale: Multiplies every reward, so that `beta` means the same in every task. None means the length of the
+        dataset's longest episode over the difference between its best and worst return, or 1 with no dataset.
     """
 
     expectile: Annotated[float, checks.number(0, 1, exclude_low=True)] = 0.7

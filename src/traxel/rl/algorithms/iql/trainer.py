@@ -16,6 +16,7 @@ from traxel.rl.replay.transitions import Transitions
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.checkpoints.reading import saved_settings
 
@@ -24,11 +25,9 @@ _LEAST_SPREAD = 0.1
 _AGAINST_DIVERGENCE = "Lower learning_rate, target_tau or expectile."
 
 
+@documented()
 class IQL(PolicyBasedTrainer):
-    """Implicit Q-learning, for actions in a bounded Box: from a dataset, and then online.
-
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `IQLSettings`, `ReplaySettings` and `RLSettings`.
-    """
+    """Implicit Q-learning (Kostrikov et al., 2022), for actions in a bounded Box: from a dataset, and then online."""
 
     default_n_envs = 1
 

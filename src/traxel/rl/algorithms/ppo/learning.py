@@ -65,18 +65,20 @@ class Samples(NamedTuple):
 
 
 class Minibatch(NamedTuple):
-    """What `PPO.extra_losses` gets. Each array leads with one entry for each step.
+    """What `PPO.extra_losses` gets. Each array has one entry for each step along its first axis.
 
     Attributes:
-      weights: Those that the gradient is taken of.
-      distribution, parameters, value: The policy and the value that these weights give.
-      observation: Raw, and the latest alone.
-      allowed: The action mask, or None. The logits that it forbids are -1e30.
-      action: As it was sampled.
-      log_ratio: The log of the action's probability now, less that when it was taken.
-      advantage: Before it is normalized.
-      key: For any randomness.
-      clock: For `value_at`.
+      weights (pytree): The weights that the gradient is taken of.
+      distribution: The policy's family of distributions, with `log_prob` and `entropy`.
+      parameters: The distribution's parameters at each step, such as logits, by these weights.
+      value: The value at each step, by these weights.
+      observation (pytree): The latest raw observation.
+      allowed: The action mask, or None. A forbidden logit is -1e30, so select by the mask before you square one.
+      action: The action as it was sampled.
+      log_ratio: The action's log-probability now, less that when it was taken.
+      advantage: The advantage, before it is normalized.
+      key (random key): A key for any randomness.
+      clock: What `value_at` needs to read a schedule.
     """
 
     weights: Tree

@@ -22,26 +22,31 @@ from traxel.trainer.schedules.scheduled import OptionalSchedulable, Schedulable
 
 @dataclasses.dataclass(frozen=True)
 class PPOSettings(Settings):
-    """PPO's own settings. A schedule counts environment steps, and is read once in each epoch.
+    """PPO's settings.
+
+    A schedule counts environment steps, and is read once in each epoch.
 
     Attributes:
-      two_towers: Whether the value has a body of its own.
-      initial_std: For Box actions, as a share of half the range. The default is 1.
-      optimizer: An Optax optimizer, uncalled; or a finished transformation with its own rate.
-      learning_rate: A number or a schedule. The default is 0.001, or 0.0004 with memory.
-      max_gradient_norm: Gradients are scaled down to this global norm; None turns that off.
-      batch_size: The minibatch. By default a rollout is split in four; with memory, by environments.
-      n_passes: Passes over each rollout.
-      gamma: The discount.
-      lambda_: GAE's trade between bias (0) and variance (1).
-      clip_epsilon: How far from 1 the probability ratio may go and still be rewarded.
-      value_clip: If set, the same for the value, in units of return.
-      value_weight: The weight of the value's squared error in the loss.
-      entropy_weight: The weight of the entropy bonus.
-      target_kl: If set, an epoch's updates stop once the KL estimate passes 1.5 times this.
-      normalize_advantages: Standardizes the advantages of each minibatch.
-      normalize_rewards: Divides rewards by the running standard deviation of the discounted return. By default
-        PPO does so for Box actions.
+      two_towers: Whether the value function has a body of its own. False shares one with the policy.
+      initial_std: The first standard deviation of Box actions, as a fraction of half their range. It is then learned,
+        and is the same in every state. None means 1.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+        rate.
+      learning_rate: The learning rate. None means 0.001, or 0.0004 with `memory`.
+      max_gradient_norm: Gradient clipping: the largest global norm. None or `inf` turns it off.
+      batch_size: The size of a minibatch, which must divide the rollout. None means a quarter of the rollout.
+      n_passes: How many times an epoch goes over its rollout. Other libraries call these the epochs.
+      gamma: The discount factor.
+      lambda_: The lambda of generalized advantage estimation (GAE), which trades bias (0) against variance (1).
+      clip_epsilon: The clip range: how far from 1 the probability ratio may go and still be rewarded.
+      value_clip: Clips how far the value may move from its old prediction, in units of return. None or `inf` does not.
+      value_weight: The coefficient of the value's mean squared error in the loss.
+      entropy_weight: The coefficient of the entropy bonus. Raise it to explore for longer.
+      target_kl: Ends an epoch's updates at the first minibatch whose KL estimate is over 1.5 times this. None or `inf`
+        never does.
+      normalize_advantages: Standardizes the advantages in each minibatch.
+      normalize_rewards: Divides rewards by the running standard deviation of the discounted return, and clips them to
+        ±10. None means True for Box actions, and in a resumed run what it began with.
     """
 
     two_towers: Flag = True

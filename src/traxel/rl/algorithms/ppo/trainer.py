@@ -20,6 +20,7 @@ from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.rl.types import Algorithm
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE
@@ -32,10 +33,15 @@ _DEFAULT_RATE_WITH_MEMORY = 4e-4
 _DEFAULT_STEPS_PER_ENV = 128
 
 
+@documented()
 class PPO(PolicyBasedTrainer):
-    """Proximal policy optimization.
+    """Proximal policy optimization (Schulman et al., 2017), for every kind of action.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `PPOSettings` and `RLSettings`.
+    An epoch collects one rollout, and makes `n_passes` shuffled passes over it.
+
+    Args:
+      n_interactions_per_epoch: The size of a rollout, summed over all environments, and so a multiple of `n_envs`. None
+        means 128 steps of each.
     """
 
     @typed_as(signatures.PPO)
@@ -62,7 +68,11 @@ class PPO(PolicyBasedTrainer):
         return solution._replace(algorithm=solution.algorithm._replace(takes_reset_steps=takes_reset_steps))
 
     def extra_losses(self, batch: Minibatch) -> Mapping[str, Scalar]:
-        """Override it to add terms to each update's loss. Each is logged under its key. It is traced by JAX."""
+        """Override it to add terms to each update's loss. Returns them by the tag to log each under. JAX traces it.
+
+        Args:
+          batch: The minibatch, with the policy and the value that the present weights give.
+        """
         return {}
 
 

@@ -12,13 +12,15 @@ from traxel.trainer.schedules.scheduled import OptionalSchedulable
 
 @dataclasses.dataclass(frozen=True)
 class SACSettings(ActorCriticSettings):
-    """SAC's own settings. The default learning rate is 0.0003, for the entropy's weight too.
+    """SAC's settings.
 
     Attributes:
-      target_sync_updates: The period at which the target critics move, in updates.
-      entropy_weight: The paper's temperature, alpha: a number or a schedule. By default it is learned.
-      initial_entropy_weight: Where a learned one starts; 1 by default.
-      target_entropy: What a learned one aims at, for actions from -1 to 1. The default is minus their number.
+      learning_rate: The learning rate of the actor, the critics and the entropy's weight. None means 0.0003.
+      target_sync_updates: Moves the target critics every so many updates.
+      entropy_weight: The entropy coefficient, which the paper calls the temperature or alpha. None learns it.
+      initial_entropy_weight: Where a learned entropy coefficient starts. None means 1.
+      target_entropy: The entropy that a learned coefficient aims at, for actions from -1 to 1. None means minus the
+        number of action dimensions.
     """
 
     target_sync_updates: Count = 1

@@ -14,6 +14,7 @@ from traxel.rl.replay.settings import ReplaySettings
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.tracking.history import History
 
@@ -21,11 +22,9 @@ _DEFAULT_RATE = 3e-4
 _AGAINST_DIVERGENCE = "Lower learning_rate, target_tau or n_updates_per_round, or raise n_critics."
 
 
+@documented()
 class SAC(PolicyBasedTrainer):
-    """Soft actor-critic, for actions in a bounded Box.
-
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `SACSettings`, `ReplaySettings` and `RLSettings`.
-    """
+    """Soft actor-critic (Haarnoja et al., 2018), for actions in a bounded Box."""
 
     default_n_envs = 1
 

@@ -12,15 +12,17 @@ from traxel.trainer.schedules.scheduled import Schedulable
 
 @dataclasses.dataclass(frozen=True)
 class TD3Settings(ActorCriticSettings):
-    """TD3's own settings. The default learning rate is 0.001. Noise is a share of half the range of the actions.
+    """TD3's settings.
 
     Attributes:
-      exploration_noise: The standard deviation of the noise on actions while collecting: a number or a schedule.
-      target_noise: The same for the next action in a target, which smooths the critics.
-      target_noise_clip: The most that this noise may be.
-      policy_delay: The period, in updates, at which the actor is trained and the target networks move.
-      cloning_weight: The weight of the squared distance from the logged action, beside a Q value that is scaled to 1
-        (TD3+BC). The default is 0.4 on a dataset, and otherwise 0.
+      learning_rate: The learning rate of the actor and the critics. None means 0.001.
+      exploration_noise: The standard deviation of the Gaussian noise on actions while collecting, as a fraction of half
+        their range.
+      target_noise: Target policy smoothing: the standard deviation of the noise on the next action in a target.
+      target_noise_clip: The largest size of that noise.
+      policy_delay: Trains the actor and moves the target networks every so many updates.
+      cloning_weight: The coefficient of TD3+BC's behaviour cloning term, the mean squared distance from the logged
+        action. It is 1 / alpha of the paper. None means 0.4 on a dataset, and otherwise 0.
     """
 
     min_replay_size: Natural = 1000

@@ -13,6 +13,7 @@ from traxel.rl.replay_setup import COLLECTS_NOTHING
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 
 _DEFAULT_CLONING_WEIGHT = 0.4  # The paper's alpha, 2.5, weighs the other term.
@@ -20,11 +21,9 @@ _DEFAULT_RATE = 1e-3
 _AGAINST_DIVERGENCE = "Lower learning_rate or target_tau, or raise n_critics; on a dataset, raise cloning_weight."
 
 
+@documented()
 class TD3(PolicyBasedTrainer):
-    """Twin delayed DDPG, for actions in a bounded Box. On a dataset it is TD3+BC.
-
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `TD3Settings`, `ReplaySettings` and `RLSettings`.
-    """
+    """Twin delayed DDPG (Fujimoto et al., 2018), for actions in a bounded Box. On a dataset it is TD3+BC."""
 
     default_n_envs = 1
 

@@ -19,11 +19,15 @@ from traxel.settings import checks
 
 
 class EnvStep(NamedTuple):
-    """What a step led to.
+    """What a step of a `CompiledEnv` returns.
 
     Attributes:
-      truncated: For cuts other than `max_episode_steps`, which Traxel applies.
-      info: A dict with numbers for `log_info`, and `is_success`. NaN stands for no value at this step.
+      state (pytree): The new state, with the structure, shapes and types that `reset` gave it.
+      observation (array | pytree): The new observation; at an episode's end, the final one.
+      reward (float): The step's reward.
+      terminated (bool): Whether the task has ended, so that no reward can follow.
+      truncated (bool): Whether the episode is cut short for another reason than `max_episode_steps`.
+      info: Numbers for `log_info`, and `is_success`. NaN stands for no value at this step.
     """
 
     state: Tree
@@ -35,14 +39,15 @@ class EnvStep(NamedTuple):
 
 
 class CompiledEnv(abc.ABC):
-    """One environment as two pure functions. Traxel batches it, resets it and saves its state.
+    """The base of an environment that is written in JAX, as two pure functions.
 
-    For action masks, give it a method `action_masks(state)`, or its observation a key `action_mask`.
+    Write it for one environment. Traxel batches it, resets it and saves its state. For action masks, give it a method
+    `action_masks(state)`, or its observation a key `action_mask`.
 
     Attributes:
-      observation_space: A Gymnasium space.
-      action_space: A Gymnasium space.
-      max_episode_steps: The time limit, if any.
+      observation_space: The Gymnasium space of one observation.
+      action_space: The Gymnasium space of one action.
+      max_episode_steps: The time limit, if any, which Traxel applies.
     """
 
     observation_space: Space
@@ -51,11 +56,21 @@ class CompiledEnv(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> tuple[Tree, Tree]:
-        """Returns an episode's first state, any pytree of arrays, and its observation."""
+        """Returns an episode's first state, any pytree of arrays, and its observation.
+
+        Args:
+          key (random key): A fresh random key.
+        """
 
     @abc.abstractmethod
     def step(self, state: Tree, action: Tree, key: PRNGKeyArray) -> EnvStep:
-        """Takes one action. It never resets: the final observation is needed for bootstrapping."""
+        """Takes one action. It never resets: the final observation is needed for bootstrapping.
+
+        Args:
+          state (pytree): What `reset` or the last step returned as the state.
+          action (array | pytree): One action, which is already inside the space.
+          key (random key): A fresh random key.
+        """
 
 
 def reset_batch(env: CompiledEnv, keys: PRNGKeyArray) -> tuple[Tree, Tree, Tree]:

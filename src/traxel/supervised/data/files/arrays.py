@@ -25,7 +25,11 @@ class PickledError(UsageError):
 
 
 def read_idx(path: str | os.PathLike[str]) -> npt.NDArray[Any]:
-    """Reads a file in MNIST's format, gzipped or not."""
+    """Returns the array in a file of MNIST's format.
+
+    Args:
+      path: The file, gzipped or not.
+    """
     place = local_path("The IDX file", path)
     with reading(place), open_unpacked(place) as file:
         magic = file.read(4)

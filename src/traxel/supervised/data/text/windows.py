@@ -49,16 +49,21 @@ def text_files(
     encoding: str = "utf-8",
     eval_batch_size: int | None = None,
 ) -> Inputs:
-    """Training sees windows from every offset. Evaluation cuts its text into windows, so each token counts once.
+    """Returns the `Inputs` for a language model, from text files.
+
+    Training sees windows from every offset. Evaluation cuts its text into windows, so each token counts once.
 
     Args:
-      paths: Files, and folders of `.txt` files, packed by gzip, bzip2 or xz or not. They are joined in order.
-      length: Tokens in a window.
-      batch_size, eval_batch_size: In windows. Evaluation's is training's by default.
-      tokenizer: None for bytes; or a `tokenizer.json`, its folder, a name on the Hugging Face hub, or a tokenizer.
-      eval_paths: The held-out text.
-      eval_fraction: Without `eval_paths`, the share at the end that is held out. The default is 0.1.
-      encoding: For files without a byte-order mark.
+      paths (path | list[path]): Files and folders, which are joined in order. A folder gives the `.txt` files in it and
+        its subfolders, linked ones too, but no hidden ones. A file may be compressed by gzip, bzip2 or xz.
+      length: The tokens in a window.
+      batch_size: The windows in one update.
+      tokenizer (str | path | Tokenizer | None): A `tokenizer.json`, its folder, a name on the Hugging Face hub, or a
+        fast tokenizer; these need the `tokenizers` extra. None means UTF-8 bytes. Checkpoints hold it.
+      eval_paths (path | list[path] | None): The held-out text, in the form of `paths`.
+      eval_fraction: Without `eval_paths`, the fraction at the end of the text that is held out. None means 0.1.
+      encoding: The encoding of files without a byte-order mark, such as 'cp1252'.
+      eval_batch_size: The windows in one batch of evaluation. None means `batch_size`.
     """
     length, codec = checks.check_count("length", length), open_codec(tokenizer)
     if eval_paths is not None and eval_fraction is not None:

@@ -12,7 +12,14 @@ from traxel.trainer.storage.backends import Storage
 
 
 class Change(NamedTuple):
-    """A setting that was given a new value when the run resumed at `step`."""
+    """A setting that was given a new value when the run resumed.
+
+    Attributes:
+      step: The step at which the run resumed.
+      name: The setting's name.
+      old: The value before, as text.
+      new: The value after, as text.
+    """
 
     step: int
     name: str

@@ -16,13 +16,15 @@ MAX_HORIZON = 100
 
 @dataclasses.dataclass(frozen=True)
 class MBPOSettings(Settings):
-    """MBPO's own settings. Schedules count real steps.
+    """MBPO's settings.
 
     Attributes:
-      n_simulated_steps: Before each epoch, so many replace the last epoch's. The default is 400 for each real step.
-      simulated_horizon: The most steps of a rollout, which starts from a real one. A schedule is rounded down, and
-        held from 1 to 100.
-      real_ratio: The share of each batch that is real transitions, rounded up. The rest is simulated.
+      n_simulated_steps: The simulated transitions that replace the last epoch's, a multiple of 100. None means 400 for
+        each real step. Every checkpoint holds them.
+      simulated_horizon: The most steps of a simulated rollout, from 1 to 100. A schedule counts real steps, and is
+        rounded down.
+      real_ratio: The fraction of each batch that is real transitions, rounded up. Priorities and a `replay` of your own
+        apply to that part.
     """
 
     n_simulated_steps: OptionalCount = None
@@ -37,7 +39,14 @@ class MBPOSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class MBPOModelSettings(WorldModelSettings):
-    """MBPO's epochs are short, so each has fewer updates. Its default `world_model` is an ensemble of 5."""
+    """The world model.
+
+    MBPO's epochs are short, so each has fewer updates.
+
+    Attributes:
+      world_model (module | Callable | None): A stock world model, or a network of your own. None means an ensemble,
+        `MLPWorldModel(n_members=5)`.
+    """
 
     world_model_batch_size: Count = 256
     n_world_model_updates: Count = 500
@@ -45,7 +54,14 @@ class MBPOModelSettings(WorldModelSettings):
 
 @dataclasses.dataclass(frozen=True)
 class MBPOSACSettings(SACSettings):
-    """By default `n_updates_per_round` is 10 for each real step. They begin once the model has been trained."""
+    """SAC's settings.
+
+    Attributes:
+      n_updates_per_round: SAC's gradient steps after each round. None means 10 for each real step.
+      min_replay_size: A run takes this many uniform random actions first. The world model, and then SAC, start to train
+        at the next epoch.
+      n_step_return: It must be 1, since most transitions are simulated.
+    """
 
     min_replay_size: Natural = 250
 

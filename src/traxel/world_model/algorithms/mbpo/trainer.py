@@ -14,6 +14,7 @@ from traxel.rl.replay.store import ReplayStore
 from traxel.rl.trainer import RLSettings
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.world_model.algorithms.mbpo.learning import MBPOLearning
 from traxel.world_model.algorithms.mbpo.settings import MAX_HORIZON, MBPOModelSettings, MBPOSACSettings, MBPOSettings
@@ -27,11 +28,12 @@ _DEFAULT_SIMULATED_STEPS_PER_STEP = 400
 _DEFAULT_UPDATES_PER_STEP = 10
 
 
+@documented()
 class MBPO(ModelBasedTrainer):
-    """Model-based policy optimization (Janner et al., 2019): SAC on short rollouts of an ensemble, from real steps.
+    """Model-based policy optimization (Janner et al., 2019): SAC on short rollouts of an ensemble, from real states.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `MBPOSettings`, `WorldModelSettings`, `SACSettings`,
-    `ReplaySettings` and `RLSettings`.
+    Args:
+      n_interactions_per_epoch: The real steps between two trainings of the world model. None means 250.
     """
 
     _model_metrics = ModelMetrics.in_folder(FOLDER)

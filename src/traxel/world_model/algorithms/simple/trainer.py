@@ -19,6 +19,7 @@ from traxel.rl.trainer import RLSettings
 from traxel.rl.types import Algorithm, ReplayAlgorithm
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike
+from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.world_model.algorithms.phases import ModelMetrics, ModelTraining
 from traxel.world_model.algorithms.settings import WorldModelSettings
@@ -29,11 +30,13 @@ from traxel.world_model.algorithms.trainer import ModelBasedTrainer
 _DEFAULT_EPOCH_SIZE = 1000
 
 
+@documented()
 class SimPLe(ModelBasedTrainer):
     """Simulated policy learning (Kaiser et al., 2020): PPO inside a world model that learns from real play.
 
-    Its arguments are `PolicyBasedTrainer`'s, and the fields of `SimPLeSettings`, `WorldModelSettings`, `PPOSettings`
-    and `RLSettings`.
+    Args:
+      n_interactions_per_epoch: The real steps between two trainings of the world model. None means 1,000.
+      normalize_rewards: Divides rewards by the running standard deviation of the discounted return. None means False.
     """
 
     _model_metrics = ModelMetrics.in_folder(FOLDER)
