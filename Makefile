@@ -13,7 +13,7 @@ PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 # runs on the other side of that line.
 SECOND_PYTHON ?= $(shell $(PYTHON) scripts/second_python.py)
 
-.PHONY: demo test lint test-all test-slow test-optimized test-second-python benchmark clean
+.PHONY: demo docs test lint test-all test-slow test-optimized test-second-python benchmark clean
 
 # The sets of tests compile many of the same programs.
 test test-slow test-optimized: export JAX_COMPILATION_CACHE_DIR ?= $(abspath $(VENV))/compiled-tests
@@ -22,6 +22,10 @@ demo: $(VENV)/.demo
 	$(BIN)/traxel train-rl --config_file=ppo_cartpole --output_dir=runs/ppo
 	$(BIN)/traxel train --config_file=mlp_digits --output_dir=runs/digits
 	@echo "See both with: $(BIN)/tensorboard --logdir runs"
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+	@echo "Read it, with search, by: $(BIN)/mkdocs serve"
 
 test: lint
 	$(BIN)/python $(PYTEST) -m "not slow"
@@ -48,12 +52,13 @@ benchmark: $(VENV)/.all .venv-peers/.installed
 	$(BIN)/python benchmarks/speed.py --peers .venv-peers/bin/python
 
 clean:
-	rm -rf $(VENV) .venv-second .venv-peers build dist *.egg-info
+	rm -rf $(VENV) .venv-second .venv-peers build dist site *.egg-info
 
 $(VENV)/.demo: EXTRAS := examples
+$(VENV)/.docs: EXTRAS := docs
 $(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
-$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,gymnax,mlflow,mujoco,onnx,tensorflow,test-browser,test-data,wandb
-$(VENV)/.demo $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
+$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,docs,gymnax,mlflow,mujoco,onnx,tensorflow,test-browser,test-data,wandb
+$(VENV)/.demo $(VENV)/.docs $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
 

@@ -33,7 +33,7 @@ def test_a_trax_config_gets_all_its_replacements_at_once(tmp_path, capsys):
     assert main(["train-rl", f"--config_file={tmp_path}/old.gin", f"--output_dir={tmp_path}/run"]) == 2
     first, *problems = capsys.readouterr().err.splitlines()
     gin.clear_config()
-    assert first == f"traxel: error: The config has {len(TRAXS_CONFIG)} problems. See docs/trax.md."
+    assert first == f"traxel: error: The config has {len(TRAXS_CONFIG)} problems. See docs/how-to/trax.md."
     for number, (problem, advice) in enumerate(zip(problems, TRAXS_CONFIG.values(), strict=True), start=1):
         assert re.search(rf"line {number}: \S+ is Trax's; {re.escape(advice)}", problem), problem
 
@@ -55,7 +55,7 @@ def test_each_name_gets_its_replacement_on_that_owner_and_no_guess(owner, replac
     with pytest.raises(UsageError) as refusal:
         owner(None, **dict.fromkeys(replacements, 1))
     assert str(refusal.value).splitlines() == [
-        f"{owner.__name__} has no setting {old!r}. {old} is Trax's; use {new}. See docs/trax.md."
+        f"{owner.__name__} has no setting {old!r}. {old} is Trax's; use {new}. See docs/how-to/trax.md."
         for old, new in replacements.items()
     ]
 
@@ -77,5 +77,5 @@ def test_every_replacement_exists():
 
 
 def test_the_page_for_trax_users_has_every_name_that_points_to_it():
-    page = (REPOSITORY / "docs" / "trax.md").read_text()
+    page = (REPOSITORY / trax_names.PAGE).read_text()
     assert sorted(name for name in trax_names.TRAX_NAMES if f"`{name.rpartition('.')[2]}`" not in page) == []

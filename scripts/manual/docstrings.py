@@ -5,14 +5,7 @@ import inspect
 import griffe
 
 from scripts.manual import public_api
-from traxel.settings.documentation import documentation_of
-
-KINDS = {
-    inspect.Parameter.POSITIONAL_OR_KEYWORD: griffe.ParameterKind.positional_or_keyword,
-    inspect.Parameter.VAR_POSITIONAL: griffe.ParameterKind.var_positional,
-    inspect.Parameter.KEYWORD_ONLY: griffe.ParameterKind.keyword_only,
-    inspect.Parameter.VAR_KEYWORD: griffe.ParameterKind.var_keyword,
-}
+from traxel.settings.documentation import documentation_of, type_text
 
 
 class AsHelpShows(griffe.Extension):
@@ -52,16 +45,20 @@ def class_of(name, kind, parent):
 
 
 def function_of(name, function, parent):
-    made = griffe.Function(name, parameters=parameters_of(function), parent=parent)
+    returns = type_text(inspect.signature(function).return_annotation).strip("'")
+    is_telling = "Any" not in returns and "Union" not in returns  # Otherwise the summary says more.
+    made = griffe.Function(name, parameters=parameters_of(function), returns=returns if is_telling else None)
+    made.parent = parent
     made.docstring = docstring_of(function, made)
     return made
 
 
 def parameters_of(thing):
     """A signature shows groups of settings as `**settings`, since the tables below it list them."""
-    declared, arguments = inspect.signature(thing).parameters, documentation_of(thing)[1]
+    arguments, declared = documentation_of(thing)[1], inspect.signature(thing).parameters
+    kinds = {name: griffe.ParameterKind[each.kind.name.lower()] for name, each in declared.items()}
     shown = [(argument.name.lstrip("*"), argument.default) for argument in arguments if not argument.group]
-    parameters = [griffe.Parameter(name, kind=KINDS[declared[name].kind], default=default) for name, default in shown]
+    parameters = [griffe.Parameter(name, kind=kinds[name], default=default) for name, default in shown]
     if len(shown) < len(arguments):
         parameters.append(griffe.Parameter("settings", kind=griffe.ParameterKind.var_keyword))
     return griffe.Parameters(*parameters)

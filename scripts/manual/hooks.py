@@ -11,7 +11,9 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 DOCS = REPOSITORY / "docs"
 OUTSIDE = [REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("examples/*.py"))]
 
-sys.path.append(str(REPOSITORY))  # For the extension that mkdocs.yml names.
+
+def on_config(_):
+    sys.path.append(str(REPOSITORY))  # For the extension that mkdocs.yml names.
 
 
 def uri_of(path):
@@ -21,7 +23,10 @@ def uri_of(path):
 def on_files(files, config):
     for path in OUTSIDE:
         text = path.read_text()
-        page = text if path.suffix == ".md" else f"# {path.name}\n\n```python\n{text}```\n"
+        if path.suffix == ".md":
+            page = text.replace("\n  - ", "\n    - ")  # Python-Markdown nests a list only at four spaces.
+        else:
+            page = f"# {path.name}\n\n```python\n{text}```\n"
         files.append(File.generated(config, uri_of(path), content=page))
 
 

@@ -11,11 +11,11 @@ class TraxelError(Exception):
 
 
 class UsageError(TraxelError, ValueError):
-    """Bad input: a setting, a file, an environment or a folder. The binaries exit with status 2."""
+    """Bad input: a setting, a file, an environment or a folder. The commands exit with status 2."""
 
 
 class RunError(TraxelError, RuntimeError):
-    """A run that cannot go on. The binaries exit with status 1."""
+    """A run that cannot go on. The commands exit with status 1."""
 
 
 class NonFiniteError(RunError):

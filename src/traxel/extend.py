@@ -1,4 +1,4 @@
-"""What it takes to add an RL algorithm. docs/extending.md is the guide, and examples/a2c.py and ddpg.py follow it."""
+"""The parts for adding an RL algorithm. examples/a2c.py and examples/ddpg.py are built from them."""
 
 from traxel.rl.algorithms.ppo.learning import Minibatch
 from traxel.rl.algorithms.returns import generalized_advantage

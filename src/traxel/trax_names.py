@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-PAGE = "docs/trax.md"
+PAGE = "docs/how-to/trax.md"
 
 MODULES = ("trax.", "lr_schedules.", "tf_inputs.", "trainer_lib.")
 """How Trax's configs qualify its names."""

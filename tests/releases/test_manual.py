@@ -41,13 +41,12 @@ def released(page, language):
 
 
 PAGES = sorted(path.name.removesuffix(".md.txt") for path in RELEASE.glob("manual/*"))
+TODAY = [block for path in REPOSITORY.glob("docs/**/*.md") for block in blocks_in(path.read_text(), "python")]
 
 
 def has_changed(page):
     """tests/test_docs.py runs the Python of today's pages."""
-    today = REPOSITORY / "README.md" if page == "README" else REPOSITORY / "docs" / f"{page}.md"
-    blocks = blocks_in(today.read_text(), "python") if today.exists() else []
-    return any(block not in blocks for block in released(page, "python"))
+    return any(block not in TODAY for block in released(page, "python"))
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The table in docs/algorithms.md is true, cell by cell."""
+"""The table in docs/how-to/algorithms.md is true, cell by cell."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from gymnasium import spaces
 from tests.support import runs, worlds
 from traxel import UsageError, rl, world_model
 
-TABLE = (runs.REPOSITORY / "docs/algorithms.md").read_text().partition("## What each takes")[2]
+TABLE = (runs.REPOSITORY / "docs/how-to/algorithms.md").read_text().partition("## What each takes")[2]
 (_, *COLUMNS), *ROWS = [re.findall(r"\| `?(\w[\w ]*)`? ", line) for line in TABLE.splitlines() if line.startswith("| ")]
 CELLS = {(row[0], column): cell for row in ROWS for column, cell in zip(COLUMNS, row[1:], strict=True)}
 

@@ -1,4 +1,4 @@
-"""Writes the table of tags in docs/tensorboard.md from the declarations: `python -m tests.support.glossary`."""
+"""Writes the table of tags in docs/reference/tags.md from the declarations: `python -m tests.support.glossary`."""
 
 import re
 
@@ -24,7 +24,7 @@ from traxel.world_model.algorithms.mbpo import simulation as mbpo
 from traxel.world_model.algorithms.simple import simulation as simple
 from traxel.world_model.error_table import disagreement, no_change_error, pictures, prediction_error
 
-PAGE = REPOSITORY / "docs" / "tensorboard.md"
+PAGE = REPOSITORY / "docs" / "reference" / "tags.md"
 HEADER = "| Folder | Tag | Meaning |\n|---|---|---|\n"
 OF_INFO = [
     rl.info_metric(*of_key, mode) for of_key in [("<key>", "sum"), ("is_success", "last")] for mode in ("rl", "eval")

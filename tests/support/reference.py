@@ -1,120 +1,99 @@
-"""Writes docs/reference.md, and the signatures that editors see, from the code."""
+"""Writes the pages of docs/reference/ that follow the code, and the signatures that editors see."""
 
 import argparse
-import dataclasses
-import functools
 import inspect
 
 import traxel
+from scripts.manual import public_api
 from tests.support import signatures
 from tests.support.runs import REPOSITORY
-from traxel.cli import registry
+from traxel.cli import registry, shipped
 from traxel.cli.flags import make_parser
 from traxel.cli.gin_config import internals
 
-INTRODUCTION = """# Reference
+FOLDER = REPOSITORY / "docs" / "reference"
+NOTICE = "\n<!-- `python -m tests.support.reference` writes this page. -->\n"
 
-Every command, flag, gin name and public Python name. A program that keeps to these, and to the attributes that
-the other pages name, goes on working in later releases. Anything else may change. Those pages explain each setting.
-"""
-NOT_MADE_BY_USERS = (
-    "Policy",
-    "Problem",
-    "RLSettings",
-    "ReplaySettings",
-    "Settings",
-    "TrainedModel",
-    "TrainedWorldModel",
-)
-FOR_TRAXEL_ALONE = {
-    "ActorAndCritics": ["spec", "frozen_towers", "infer", "seeded_towers", "is_stock", "check_batch_fits", "unroll"],
-    "Controlled": ["key"],
-    "History": ["from_dict", "to_dict"],
-    "Metric": ["curve"],
-    "Pipeline": ["choices"],
-    "PolicyBasedTrainer": ["next_fused_call"],
-    "Trainer": ["train_loop"],
-    "PolicyAndValue": ["spec", "frozen_towers", "infer", "prepare", "seeded_towers"],
-    "TrainedModel": ["measure"],
+COMMANDS = """# Commands
+
+`traxel --version` prints the version, and every command takes `--help`. `python -m traxel` is the same program.
+
+The exit status is 0 for a finished run, 2 for a mistake in the input, 1 for a run that failed, 130 after Ctrl-C and 143
+after SIGTERM. A terminal gets a progress bar, and anything else a plain line every five seconds."""
+
+GIN = """# gin names and shipped configs
+
+## Names
+
+Each of these takes the arguments of its Python namesake, but for `output_dir`, `monitor` and a callback's `loop`.
+Optax's optimizers and schedules are there too, as `optax.adam` is. [Write a config](../how-to/configs.md) shows how to
+bind them.
+
+| Package | Names |
+|---|---|"""
+
+# `help` has nothing to say of an `Annotated`.
+CHECKED_TYPES = {
+    "Count": "The type of a setting that is a whole number from 1.",
+    "Fraction": "The type of a setting from 0 to 1.",
+    "NonNegative": "The type of a setting that is 0 or more.",
+    "Schedulable": "The type of a setting that is a number or a schedule.",
 }
-PACKAGES = [traxel, *(each for name in traxel.__all__ if inspect.ismodule(each := getattr(traxel, name)))]
 
 
-def default_text(value):
-    return f"@{value.__name__}" if callable(value) else repr(value)
-
-
-def signature_of(function):
-    parts = []
-    for each in inspect.signature(function).parameters.values():
-        if each.kind is each.KEYWORD_ONLY and "*" not in parts:
-            parts.append("*")
-        is_bookkeeping = each.name in ("self", "cls") or (each.name in ("parent", "name") and hasattr(function, "bind"))
-        if not is_bookkeeping:
-            star = "*" * (each.kind is each.VAR_POSITIONAL)
-            parts.append(star + each.name + ("" if each.default is each.empty else f"={default_text(each.default)}"))
-    return f"({', '.join(parts)})"
-
-
-def members_of(kind, listed):
-    """Yields the public methods and properties that come from Traxel, but for those of a base that is `listed`."""
-    bases = [base for base in kind.__mro__[1:] if base in listed]
-    fields = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
-    for name in sorted(set(dir(kind)) - fields):
-        owner = next(base for base in kind.__mro__ if name in vars(base))
-        is_own = owner.__module__.startswith("traxel") and not any(hasattr(base, name) for base in bases)
-        if name.startswith("_") or not is_own or name in FOR_TRAXEL_ALONE.get(kind.__name__, ()):
-            continue
-        if isinstance(vars(owner)[name], property | functools.cached_property):
-            yield name
-        elif inspect.isroutine(member := getattr(kind, name)):
-            yield name + signature_of(member)
-
-
-def is_network(thing):
-    return thing.__module__.startswith("traxel.models") and hasattr(thing, "bind")
-
-
-def python_lines():
-    listed = [getattr(package, name) for package in PACKAGES for name in package.__all__]
-    for package in PACKAGES:
-        yield f"\n### {package.__name__}\n"
-        for name in package.__all__:
-            thing = getattr(package, name)
-            is_class = inspect.isclass(thing)
-            is_made_by_users = name not in NOT_MADE_BY_USERS and not (is_class and issubclass(thing, Exception))
-            has_signature = (is_class or inspect.isfunction(thing)) and is_made_by_users
-            yield f"- `{name}{signature_of(thing) if has_signature else ''}`"
-            if is_class and not is_network(thing):
-                yield from (f"  - `{member}`" for member in members_of(thing, listed))
-
-
-def flag_lines():
+def command_lines():
+    yield COMMANDS
     (commands,) = (action for action in make_parser()._actions if isinstance(action, argparse._SubParsersAction))
     purposes = {action.dest: action.help for action in commands._choices_actions}
     for name, command in commands.choices.items():
-        yield f"\n### traxel {name}\n\n{purposes[name][0].upper()}{purposes[name][1:]}."
-        if actions := [action for action in command._actions if action.dest != "help"]:
-            yield "\n| Argument | Meaning |\n|---|---|"
-        for action in actions:
-            yield f"| `{action.option_strings[0] if action.option_strings else action.metavar}` | {action.help} |"
+        yield f"\n## traxel {name}\n\n{purposes[name][0].upper()}{purposes[name][1:]}.\n"
+        yield "| Argument | Meaning |\n|---|---|"
+        for action in sorted(command._actions, key=lambda action: action.dest == "debug"):
+            if action.dest != "help":
+                flag = action.option_strings[0] if action.option_strings else action.metavar
+                yield f"| `{flag}` | {action.help.replace('<', '&lt;')} |"
 
 
 def gin_lines():
     registry.register_all()
     names = sorted(name.rpartition(".")[::2] for name in internals.full_names() if name.startswith("traxel."))
-    yield "Each takes the parameters of its Python namesake, but for `output_dir`, `monitor` and a callback's `loop`."
-    yield "Optax's optimizers and schedules are there too, as `optax.adam` is.\n\n| Package | Names |\n|---|---|"
+    yield GIN
     for package in dict(names):
-        yield f"| `{package}` | {', '.join(f'`{name}`' for home, name in names if home == package)} |"
+        listed = ", ".join(f"`{name}`" for home, name in names if home == package)
+        yield f"| [`{package}`]({package.removeprefix('traxel.')}.md) | {listed} |"
+    yield "\n## Shipped configs\n\nGive a name to `--config_file`, or `include` it in a config of your own.\n"
+    yield "| Config | What it does |\n|---|---|"
+    for file in sorted(shipped.folder().iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".gin"):
+            yield f"| `{file.name.removesuffix('.gin')}` | {file.read_text().splitlines()[0].removeprefix('# ')} |"
 
 
-def page():
-    commands = "## Commands\n\n`traxel --version` prints the version, and every command takes `--help`."
-    sections = [commands, *flag_lines(), "\n## gin names\n", *gin_lines(), "\n## Python", *python_lines()]
-    return "\n".join([INTRODUCTION, *sections])
+def page_of(package):
+    return "traxel.md" if package is traxel else f"{package.__name__.removeprefix('traxel.')}.md"
+
+
+def python_lines(package):
+    yield f"# {package.__name__}\n\n{inspect.getdoc(package)}\n"
+    yield "Python's `help()` describes the arguments of each of these, as the site does below.\n"
+    yield "| Name | What it is |\n|---|---|"
+    for name, thing in public_api.exports_of(package).items():
+        path = public_api.paths()[thing]
+        page = "" if path == f"{package.__name__}.{name}" else page_of(traxel.trainer)
+        summary = CHECKED_TYPES.get(name) or inspect.getdoc(thing).splitlines()[0]
+        yield f"| [`{name}`]({page}#{path}) | {summary} |"
+    yield f"\n::: {package.__name__}"
+
+
+def pages():
+    lines = {"commands.md": command_lines(), "gin.md": gin_lines()}
+    lines |= {page_of(package): python_lines(package) for package in public_api.PACKAGES}
+    return {FOLDER / name: "\n".join([*each, NOTICE]) for name, each in lines.items()}
+
+
+def outdated():
+    return [path.name for path, text in pages().items() if not path.exists() or path.read_text() != text]
 
 
 if __name__ == "__main__":
-    (REPOSITORY / "docs" / "reference.md").write_text(page() + "\n")
-    signatures.PATH.write_text(signatures.stub())
+    for path, text in (pages() | {signatures.PATH: signatures.stub()}).items():
+        path.write_text(text)

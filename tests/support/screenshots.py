@@ -39,7 +39,7 @@ def main():
                     page.locator("tf-runs-selector input").first.fill(runs)
                 page.wait_for_timeout(MILLISECONDS_TO_DRAW)
                 png = page.screenshot(clip={"x": 0, "y": 0, "width": width, "height": height})
-            Image.open(io.BytesIO(png)).convert("RGB").quantize().save(REPOSITORY / "docs" / file, optimize=True)
+            Image.open(io.BytesIO(png)).convert("RGB").quantize().save(REPOSITORY / "docs/images" / file, optimize=True)
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ _check_wall_time = checks.optional(checks.number(0))
 class SummaryWriter:
     """Writes TensorBoard summaries to a new event file.
 
-    No call waits for a JAX array, and all that take arrays work inside `jit` and `scan`, given a step.
+    Calls do not normally wait for a JAX array, and all that take arrays work inside `jit` and `scan`, given a step.
 
     Args:
       log_dir: The folder or URL, which is created if need be.

@@ -55,10 +55,10 @@ class Policy(Trained):
     `action_masks` needs an `action_mask` with every observation, unless that has a key of this name.
 
     Attributes:
-      observation_space: The space of the observations that it takes.
-      action_space: The space that its actions lie in.
-      has_memory: Whether it is recurrent or stacks frames, and so needs `reset` between episodes.
-      takes_action_mask: Whether it was trained with `action_masks`.
+      observation_space (Space): The space of the observations that it takes.
+      action_space (Space): The space that its actions lie in.
+      has_memory (bool): Whether it is recurrent or stacks frames, and so needs `reset` between episodes.
+      takes_action_mask (bool): Whether it was trained with `action_masks`.
     """
 
     def __init__(
@@ -325,7 +325,9 @@ def load_policy(
       path: A run's folder, a snapshot, a folder of snapshots, a kept checkpoint, or a `model.pkl`.
       model (module | type | None): The source of your own body, or of your subclass of `PolicyAndValue`, to use in
         place of the export that the run stored.
-      step: Which weights to load: 'latest', 'best', or a step that has a checkpoint or a snapshot.
+      step: Which weights to load: 'latest', 'best', or a step that has a checkpoint or a snapshot. 'best' is the
+        checkpoint of `checkpoint_highest` or `checkpoint_lowest`; with both, say 'highest' or 'lowest'. With neither,
+        it is the weights that had the best evaluation.
       temperature: The scale of the sampling noise. 0 is greedy and deterministic, and 1 samples as PPO and AWR do in
         training.
       seed: The seed for sampling. None draws one.

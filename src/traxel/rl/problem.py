@@ -96,7 +96,7 @@ class Solution(NamedTuple):
       vital_settings: Schedules at whose zero nothing is learned, so that a budget that outlasts one is refused.
       replay: For a `ReplayAlgorithm`, the replay buffer that it learns from.
       metrics: Declarations of what `learn` returns. A tag that is left out is logged to `train` as a mean.
-      health_checks: Bounds on those metrics. A run that stays beyond one warns once.
+      health_checks: Bounds on those metrics, which only stock algorithms set. A run that stays beyond one warns once.
     """
 
     algorithm: Algorithm | ReplayAlgorithm
@@ -133,7 +133,7 @@ def optimizer_for(
 
     Args:
       network: The network to train.
-      optimizer (Optax optimizer): An uncalled one such as `optax.adam`, or a finished transformation with its own rate.
+      optimizer (Optax optimizer): An uncalled one such as `optax.adam`, or a ready-made one with its own rate.
       learning_rate: The learning rate. None means `default_rate`, or the transformation's own.
       max_gradient_norm: Gradient clipping: the largest global norm.
       default_rate: The algorithm's default learning rate.

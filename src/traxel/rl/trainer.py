@@ -106,15 +106,15 @@ class PolicyBasedTrainer(Trainer):
 
     Args:
       train_env (str | Callable | Env | None): The environment: a Gymnasium id, a class or function that makes one, or a
-        ready-made Gymnasium, vector or `CompiledEnv` environment. A run on a dataset needs none.
+        ready-made Gymnasium, vector or `CompiledEnv` environment. Only offline RL needs none.
       eval_env (str | Callable | Env | None): The environment to evaluate in, which must have the same spaces. None
         makes another like `train_env`.
       shared: The settings of every RL trainer as one group, for a subclass that uses `flat_settings`.
       replay_settings: The replay buffer's settings as one group, for a subclass that has a `ReplayAlgorithm`.
 
     Attributes:
-      observation_space: The observation space of one environment, or of the dataset.
-      action_space: The action space of one environment, or of the dataset.
+      observation_space (Space): The observation space of one environment, or of the dataset.
+      action_space (Space): The action space of one environment, or of the dataset.
     """
 
     default_n_envs = DEFAULT_N_ENVS

@@ -100,7 +100,7 @@ def documentation_of(target: Any) -> tuple[str, list[Argument]]:
     for name, parameter in inspect.signature(target).parameters.items():
         if name != "self" and not (name in ("parent", "name") and hasattr(target, "bind")):  # Flax adds those two.
             kind, description = entries.get(name, ("", ""))
-            kind = kind or _type_text(parameter.annotation)
+            kind = kind or type_text(parameter.annotation)
             shown = _STARS.get(parameter.kind, "") + name
             arguments.append(Argument(shown, kind, _default_text(parameter), description, titles.get(name)))
     names = {argument.name.lstrip("*") for argument in arguments}
@@ -128,7 +128,8 @@ def _parse(text: str) -> dict[str, tuple[str, str]]:
     return {name: (kind, description) for name, kind, description in entries}
 
 
-def _type_text(annotation: Any) -> str:
+def type_text(annotation: Any) -> str:
+    """Returns an annotation without its checks and the names of modules."""
     if annotation is inspect.Parameter.empty:
         return ""
     text = inspect.formatannotation(get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation)

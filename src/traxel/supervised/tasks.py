@@ -85,7 +85,7 @@ class TrainTask(UpdateSettings):
       labeled_data (Pipeline | data): The examples: a `Pipeline`, or any source that it takes.
       loss_fn (Callable | None): Maps (outputs, targets) to a loss for each example or token. None means
         `cross_entropy`, or `world_model_loss` for a world model's data.
-      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a ready-made one with its own
         rate.
       learning_rate: The learning rate. A schedule counts updates. None means 0.001.
       batch_size: The examples in one update, over all devices.

@@ -77,15 +77,16 @@ class Trainer(abc.ABC):
       shard_weights: Shards the weights and the optimizer state over the devices, for a model that one cannot hold.
 
     Attributes:
-      step: The updates so far; in an RL run, the environment steps.
-      epoch: The whole epochs so far.
-      learner: The present weights and optimizer state, without a copy. The next update may reuse their memory.
-      devices: The device mesh. Its `jit` compiles for it, and its `split_batch` spreads a batch over it.
-      settings: The settings as plain data, as `model.pkl` and the HParams tab hold them.
-      changes: Every setting that was changed on a resume of this run.
-      stop_reason: Why the run ended before its budget, if it did.
-      declared_metrics: A subclass's own metrics. Settings such as `checkpoint_highest` can name them.
-      eval_curves: The mode and tag of each metric that such a setting can name.
+      step (int): The updates so far; in an RL run, the environment steps.
+      epoch (int): The whole epochs so far.
+      learner (Learner): The present weights and optimizer state, without a copy. The next update may reuse their
+        memory.
+      devices (Devices): The device mesh. Its `jit` compiles for it, and its `split_batch` spreads a batch over it.
+      settings (dict): The settings as plain data, as `model.pkl` and the HParams tab hold them.
+      changes (list[Change]): Every setting that was changed on a resume of this run.
+      stop_reason (str | None): Why the run ended before its budget, if it did.
+      declared_metrics (list[Metric]): A subclass's own metrics. Settings such as `checkpoint_highest` can name them.
+      eval_curves (list): The mode and tag of each metric that such a setting can name.
     """
 
     declared_metrics: Sequence[Metric] = ()
@@ -245,7 +246,7 @@ class Trainer(abc.ABC):
         self._in_train_loop(lambda: cast(TrainLoop, self._train_loop).train_epoch())
 
     def evaluate(self) -> dict[str, float]:
-        """Evaluates the current weights, logs the result and returns its numbers. It never changes training."""
+        """Evaluates the current weights, logs the result and returns its numbers. The weights stay as they are."""
         callbacks, run = self._callbacks, self._run
         if not callbacks.is_between_steps and callbacks.hook != "on_step_end":
             callbacks.refuse_inside_hook("evaluate", "Call it in on_step_end.")

@@ -151,7 +151,7 @@ def _as_inputs(
             f"Lower that, or give more than {n_steps} steps."
         )
     logger.info(
-        "The data is %s steps in %s %s, of which %s are held out.",
+        "The data is %s steps in %s %s, with %s held out.",
         *(f"{n_steps:,}", f"{len(training + held_out):,}", unit, f"{len(held_out):,}"),
     )
     train_data, eval_data = (

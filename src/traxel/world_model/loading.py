@@ -47,8 +47,8 @@ class Prediction(_PredictedSteps):
       terminations (array): The probability that the episode ends at each step.
 
     Attributes:
-      disagreements: An ensemble's disagreement at each step, or None. It is no item of the tuple, so that unpacks alike
-        for every model.
+      disagreements (array | None): An ensemble's disagreement at each step, or None. It is no item of the tuple, so
+        that unpacks alike for every model.
     """
 
     disagreements: npt.NDArray[np.float32] | None = None
@@ -58,8 +58,8 @@ class TrainedWorldModel(TrainedModel):
     """A trained world model, as `load_world_model` returns it.
 
     Attributes:
-      observation_space: The Gymnasium space of its observations.
-      action_space: The Gymnasium space of its actions.
+      observation_space (Space): The Gymnasium space of its observations.
+      action_space (Space): The Gymnasium space of its actions.
     """
 
     def __init__(self, checkpoint: Checkpoint, model: Any = None) -> None:

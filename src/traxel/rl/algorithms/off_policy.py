@@ -53,7 +53,7 @@ class OffPolicySettings(checks.Settings):
     A round collects a few steps, then makes a few updates. Schedules count environment steps.
 
     Attributes:
-      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a ready-made one with its own
         rate. An actor and its critics each get their own.
       max_gradient_norm: Gradient clipping: the largest global norm. None turns it off.
       batch_size: The transitions in one update.

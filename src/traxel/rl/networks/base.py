@@ -57,7 +57,8 @@ class BodySettings(Settings):
     Attributes:
       model (module | Callable | None): The network's body, which maps observations to features; Traxel adds the heads.
         Any Flax or Equinox module, `(init, apply)` pair or function that returns one will do. None chooses by the
-        observation space: a CNN for images, and otherwise a 64x64 tanh MLP, or a 256x256 ReLU one in SAC, TD3 and IQL.
+        observation space: a CNN for images, and otherwise a 64x64 tanh MLP, or a 256x256 ReLU one in SAC, TD3,
+        IQL and MBPO.
       normalize_observations: Standardizes each feature by its running mean and variance, and clips it to ±10. The
         statistics are saved with the policy.
       len_history_for_policy: Frame stacking: above 1, the body sees this many of the latest observations on a new axis

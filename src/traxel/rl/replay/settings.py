@@ -25,7 +25,7 @@ class ReplaySettings(Settings):
 
     Attributes:
       replay_capacity: The size of the replay buffer in observations: one for each step, and one more for each episode.
-        None means 100,000 in DQN, 50,000 in AWR, and 1,000,000 in SAC, TD3 and IQL. At most 2**30.
+        None means 100,000 in DQN, 50,000 in AWR, and 1,000,000 in the others. At most 2**30.
       replay_location: Where the observations are stored: 'device' or 'host'. 'auto' takes the host above 512 MiB.
       dataset (path | dict | list[dict] | None): Offline RL: trains on this data alone, and collects none. Give a Minari
         dataset, a `.npz` or HDF5 file, DQN Replay's shards, a dict of arrays or a list of episodes.

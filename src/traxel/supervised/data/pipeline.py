@@ -64,7 +64,7 @@ class Inputs(Settings):
       train_data (Pipeline | data): The training set: a `Pipeline`, or any source that it takes.
       eval_data (Pipeline | data | None): The validation set, in the same forms.
       batch_size: The examples in one update, over all devices.
-      eval_batch_size: The examples in one batch of evaluation. It does not change the result.
+      eval_batch_size: The examples in one batch of evaluation, which does not change the result. None means 256.
       n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
     """
 

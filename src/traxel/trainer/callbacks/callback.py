@@ -23,7 +23,8 @@ class TrainingStepCallback:
       loop (Trainer | None): The trainer, which hooks reach as `self.loop`. The trainer sets it, so leave it out.
 
     Attributes:
-      declared_metrics: The metrics that this callback logs. Settings such as `checkpoint_highest` can then name them.
+      declared_metrics (list[Metric]): The metrics that this callback logs. Settings such as `checkpoint_highest` can
+        then name them.
     """
 
     loop: Any

@@ -19,8 +19,8 @@ class Monitor:
     Unlike a callback it is no part of the run: it has no state, and a checkpoint does not record it.
 
     Attributes:
-      worker_setup: A function that is pickled and called first in each environment worker, to repeat the front end's
-        set-up.
+      worker_setup (Callable | None): A function that is pickled and called first in each environment worker, to repeat
+        the front end's set-up.
     """
 
     worker_setup: Callable[[], object] | None = None

@@ -14,7 +14,7 @@ class CloningSettings(Settings):
     """Behaviour cloning's settings.
 
     Attributes:
-      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a ready-made one with its own
         rate.
       learning_rate: The learning rate. None means 0.001.
       max_gradient_norm: Gradient clipping: the largest global norm. None turns it off.

@@ -42,6 +42,7 @@ def health_checks(n_gaussians: int) -> list[HealthCheck]:
             EXPLAINED_VARIANCE,
             lambda share, _: share < 0,
             "The explained variance stays below zero, so the value predicts returns worse than a constant would.",
-            "Set normalize_rewards and normalize_observations, or lower learning_rate.",
+            "Set normalize_rewards and normalize_observations. If train/approx_kl is near 0, raise learning_rate, "
+            "and otherwise lower it.",
         ),
     ]

@@ -30,7 +30,7 @@ class PPOSettings(Settings):
       two_towers: Whether the value function has a body of its own. False shares one with the policy.
       initial_std: The first standard deviation of Box actions, as a fraction of half their range. It is then learned,
         and is the same in every state. None means 1.
-      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a finished transformation with its own
+      optimizer (Optax optimizer): An uncalled one such as `optax.adamw`, or a ready-made one with its own
         rate.
       learning_rate: The learning rate. None means 0.001, or 0.0004 with `memory`.
       max_gradient_norm: Gradient clipping: the largest global norm. None or `inf` turns it off.

@@ -18,8 +18,9 @@ class TD3Settings(ActorCriticSettings):
       learning_rate: The learning rate of the actor and the critics. None means 0.001.
       exploration_noise: The standard deviation of the Gaussian noise on actions while collecting, as a fraction of half
         their range.
-      target_noise: Target policy smoothing: the standard deviation of the noise on the next action in a target.
-      target_noise_clip: The largest size of that noise.
+      target_noise: Target policy smoothing: the standard deviation of the noise on the next action in a target, in
+        the units of `exploration_noise`.
+      target_noise_clip: The largest size of that noise, in the same units.
       policy_delay: Trains the actor and moves the target networks every so many updates.
       cloning_weight: The coefficient of TD3+BC's behaviour cloning term, the mean squared distance from the logged
         action. It is 1 / alpha of the paper. None means 0.4 on a dataset, and otherwise 0.

@@ -45,9 +45,9 @@ class CompiledEnv(abc.ABC):
     `action_masks(state)`, or its observation a key `action_mask`.
 
     Attributes:
-      observation_space: The Gymnasium space of one observation.
-      action_space: The Gymnasium space of one action.
-      max_episode_steps: The time limit, if any, which Traxel applies.
+      observation_space (Space): The Gymnasium space of one observation.
+      action_space (Space): The Gymnasium space of one action.
+      max_episode_steps (int | None): The time limit, if any, which Traxel applies.
     """
 
     observation_space: Space

@@ -1,4 +1,4 @@
-"""What a `model.pkl` holds. docs/runs.md describes each entry."""
+"""What a `model.pkl` holds. docs/reference/run-folder.md describes each entry."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
