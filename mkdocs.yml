@@ -32,6 +32,7 @@ plugins:
           options:
             extensions: [scripts.manual.docstrings]
             filters: []
+            line_length: 100
             members_order: __all__
             merge_init_into_class: true
             separate_signature: true

@@ -21,7 +21,7 @@ TERMS = {
     "replay buffer": "how-to/replay.html",
     "fine-tune": "how-to/resuming.html",
     "Polyak": "explanations/sac.html",
-    "clip_epsilon": "reference/rl.html",
+    "target_noise_clip": "reference/rl.html",
 }
 
 
@@ -45,7 +45,7 @@ def test_the_reference_has_every_public_name_and_the_flat_keywords(site):
     paths += [f"{path}.{name}" for kind, path in public_api.paths().items() for name in public_api.members_of(kind)]
     assert [path for path in paths if f'id="{path}"' not in html] == []
     assert "<code>n_passes</code>" in html
-    assert "PPOSettings" not in html
+    assert "PPOSettings" not in (site / "reference/rl.html").read_text()
 
 
 @pytest.mark.skipif(not browser.CHROMIUM, reason="needs chromium on the path")

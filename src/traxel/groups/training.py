@@ -35,7 +35,16 @@ logger = logging.getLogger(__name__)
 
 FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 # A run that goes on keeps its own where these are left out, and a new seed would get today's defaults.
-_KEPT_BY_A_RUN = ("model", "n_step_return", "loss", "double", "cql_weight", "normalize_rewards", "max_timestep_eval")
+_KEPT_BY_A_RUN = (
+    "model",
+    "n_step_return",
+    "loss",
+    "double",
+    "exploration_rate",
+    "cql_weight",
+    "normalize_rewards",
+    "max_timestep_eval",
+)
 
 
 @dataclasses.dataclass(frozen=True)

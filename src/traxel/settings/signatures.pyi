@@ -207,7 +207,7 @@ def DQN(
     importance_exponent: float | Callable[[Any], Any] | traxel.trainer.schedules.scheduled.Controlled | None = None,
     hindsight: str | None = None,
     n_sampled_goals: int | None = None,
-    exploration_rate: float | Callable[[Any], Any] | traxel.trainer.schedules.scheduled.Controlled = 0.1,
+    exploration_rate: float | Callable[[Any], Any] | traxel.trainer.schedules.scheduled.Controlled | None = None,
     target_sync_steps: int | None = None,
     target_sync_updates: int | None = None,
     target_tau: float = 1.0,

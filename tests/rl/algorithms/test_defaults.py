@@ -33,6 +33,7 @@ def test_they_suit_the_problem(make, env, settings, expected):
     ("make", "env", "former"),
     [
         (small_dqn, "CartPole-v1", {"model": RELU, "n_step_return": 1, "loss": "huber", "double": False}),
+        (small_dqn, "CartPole-v1", {"exploration_rate": 0.1}),
         (small_ppo, "Pendulum-v1", {"normalize_rewards": False}),
     ],
 )
@@ -43,6 +44,18 @@ def test_a_run_goes_on_with_those_that_it_began_with(tmp_path, make, env, former
         with make(env, tmp_path / "resumed", **settings) as trainer:
             trainer.run(32)
     assert_identical(record_of(tmp_path / "resumed")["weights"], record_of(tmp_path / "whole")["weights"])
+
+
+def test_dqn_explores_less_and_less():
+    with small_dqn(exploration_rate=None) as dqn:
+        dqn.run(32)
+    assert dqn.history.latest("train", "training/exploration_rate") == (32, pytest.approx(1 - 0.97 * 32 / 10_000))
+
+
+def test_on_a_dataset_dqn_takes_the_rate_that_an_old_config_binds_and_no_other():
+    small_dqn(dataset=LOG, exploration_rate=0.1).close()
+    with pytest.raises(traxel.UsageError, match="exploration_rate=None"):
+        small_dqn(dataset=LOG, exploration_rate=0.2)
 
 
 def test_weights_of_the_former_network_are_not_put_behind_another_activation(tmp_path):

@@ -7,7 +7,7 @@ from traxel.errors import UsageError
 from traxel.rl.algorithms.off_policy import OffPolicySettings, Tau
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, Natural, OptionalCount, OptionalLimit
-from traxel.trainer.schedules.scheduled import Schedulable
+from traxel.trainer.schedules.scheduled import OptionalSchedulable
 
 _MOST_QUANTILES = 1000
 
@@ -26,6 +26,7 @@ class DQNSettings(OffPolicySettings):
       n_step_return: How many rewards a target sums before it bootstraps, at most 100. None means 5, or 1 on a dataset
         or with `hindsight`.
       exploration_rate: The epsilon of epsilon-greedy exploration: the chance of a random action while collecting.
+        None means a linear decay from 1 to 0.03 over 10,000 steps.
       target_sync_steps: Updates the target network every so many environment steps, before a round's updates.
       target_sync_updates: Updates the target network every so many updates. Set this or `target_sync_steps`. With
         neither, it is 100, or 1 if `target_tau` is below 1.
@@ -44,7 +45,7 @@ class DQNSettings(OffPolicySettings):
     max_gradient_norm: OptionalLimit = 10.0
     batch_size: Count = 64
     min_replay_size: Natural = 1000
-    exploration_rate: Schedulable = 0.1
+    exploration_rate: OptionalSchedulable = None
     target_sync_steps: OptionalCount = None
     target_sync_updates: OptionalCount = None
     target_tau: Tau = 1.0

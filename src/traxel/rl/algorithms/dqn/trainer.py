@@ -18,6 +18,7 @@ from traxel.settings.checks import PathLike
 from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
+from traxel.trainer.schedules.scheduled import ScheduledValue, linear_decay
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_CQL_WEIGHT = 0.3
@@ -31,7 +32,8 @@ _AGAINST_DIVERGENCE = "Lower learning_rate or raise target_sync_updates; on a da
 class DQN(PolicyBasedTrainer):
     """Deep Q-learning (Mnih et al., 2015), for Discrete actions, online or on a dataset.
 
-    A resumed run keeps its own `n_step_return`, `double`, `loss` and `cql_weight`, unless they are given.
+    A resumed run keeps its own `n_step_return`, `double`, `loss`, `cql_weight` and constant `exploration_rate`, unless
+    they are given.
     """
 
     default_n_envs = 1
@@ -64,9 +66,11 @@ class DQN(PolicyBasedTrainer):
             learning_rate=optimizer.learning_rate,
             target_sync_updates=None if given.target_sync_steps else sync_updates,
             cql_weight=self._cql_weight(),
+            exploration_rate=self._exploration_rate(problem),
         )
         if problem.is_offline:
-            idle = {"exploration_rate": DQNSettings.exploration_rate}
+            # Every config.gin of 0.1.0 binds this rate, also on a dataset.
+            idle = {} if given.exploration_rate == 0.1 else {"exploration_rate": None}
             self._replay_setup.refuse_idle(flat_values(given), idle, COLLECTS_NOTHING)
             settings = dataclasses.replace(settings, min_replay_size=0)
         kind = QuantileLearning if given.n_quantiles else DQNLearning
@@ -83,6 +87,15 @@ class DQN(PolicyBasedTrainer):
             loss="huber" if problem.is_offline or given.n_quantiles else "squared",
             double=not problem.is_offline,
         )
+
+    def _exploration_rate(self, problem: Problem) -> ScheduledValue | None:
+        """A run that began with a constant rate keeps it."""
+        given, saved = self._own_settings.exploration_rate, self._replay_setup.saved_settings.get("exploration_rate")
+        if given is not None:
+            return given
+        if isinstance(saved, float):
+            return saved
+        return None if problem.is_offline else linear_decay(1.0, decay_steps=10_000, final_value=0.03)
 
     def _cql_weight(self) -> float:
         """With no play to correct them, the values of actions that a dataset lacks grow without bound."""
