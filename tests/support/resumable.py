@@ -87,6 +87,7 @@ def tasks(folder, **settings):
         callbacks=Counter,
         eval_frequency=20,
         random_seed=0,
+        ema_decay=0.9,
         **settings,
     )
 

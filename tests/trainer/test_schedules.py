@@ -5,8 +5,9 @@ import pytest
 from tests.support.networks import SCALE
 from tests.support.runs import small_ppo
 from traxel import UsageError
+from traxel.settings.describe import describe
 from traxel.supervised import EvalTask, Loop, TrainTask, l2_loss
-from traxel.trainer import Controlled, multifactor, reduce_on_plateau, warmup, warmup_and_rsqrt_decay
+from traxel.trainer import Controlled, cosine_decay, multifactor, reduce_on_plateau, warmup, warmup_and_rsqrt_decay
 
 SIZES = {"constant": 2, "warmup_steps": 4, "steps_per_decay": 10, "steps_per_cycle": 8, "second_constant_step": 5}
 
@@ -57,3 +58,15 @@ def test_history_controls_an_rl_setting():
     assert ppo.history.get("train", "training/entropy_weight") == [(16, 0.5), (32, 1), (48, 1.5)]
     with pytest.raises(UsageError, match="follows evaluations, and this run has none"):
         small_ppo(learning_rate=reduce_on_plateau(0.1))
+
+
+def test_cosine_decay_takes_a_warm_up():
+    schedule = cosine_decay(2.0, decay_steps=12, final_value=1.0, warmup_steps=4)
+    assert [float(schedule(step)) for step in (0, 1, 3, 4, 8, 12, 99)] == pytest.approx([0.5, 1, 2, 2, 1.5, 1, 1])
+    with pytest.raises(UsageError, match="must be below decay_steps"):
+        cosine_decay(2.0, decay_steps=4, warmup_steps=4)
+
+
+def test_a_run_records_a_warm_up_only_if_there_is_one():
+    assert describe(cosine_decay(2.0, 12)) == "cosine_decay(decay_steps=12, final_value=0.0, initial_value=2.0)"
+    assert "warmup_steps=4" in describe(cosine_decay(2.0, 12, warmup_steps=4))

@@ -6,15 +6,26 @@ from traxel.supervised.data.files.arrays import read_idx
 from traxel.supervised.data.pipeline import Inputs, Pipeline
 from traxel.supervised.data.text.windows import text_files
 from traxel.supervised.loop import Loop
-from traxel.supervised.metrics import (
+from traxel.supervised.metrics.per_example import (
     accuracy,
     binary_accuracy,
     binary_cross_entropy,
     bits_per_token,
     cross_entropy,
     l2_loss,
+    mean_absolute_error,
     perplexity,
     sequence_accuracy,
+    top_k_accuracy,
+)
+from traxel.supervised.metrics.whole_set import (
+    confusion_matrix,
+    macro_f1,
+    precision,
+    r2,
+    recall,
+    roc_auc,
+    whole_set_metric,
 )
 from traxel.supervised.tasks import EvalTask, TrainTask
 from traxel.supervised.trained.model import TrainedModel
@@ -35,14 +46,23 @@ __all__ = [
     "binary_accuracy",
     "binary_cross_entropy",
     "bits_per_token",
+    "confusion_matrix",
     "cross_entropy",
     "digits",
     "fashion_mnist",
     "l2_loss",
+    "macro_f1",
+    "mean_absolute_error",
     "perplexity",
+    "precision",
+    "r2",
     "read_idx",
+    "recall",
+    "roc_auc",
     "sequence_accuracy",
     "shift_and_flip",
     "text_files",
+    "top_k_accuracy",
     "train",
+    "whole_set_metric",
 ]

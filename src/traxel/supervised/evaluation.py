@@ -1,21 +1,26 @@
 """Exact evaluation: one pass that weighs every example once, whatever the batch size or device count."""
 
+import collections
 import functools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
+import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.models.model import Model, Tree
 from traxel.seeds import KeyData, derive_key
+from traxel.settings.memory import check_fits_in_memory
 from traxel.supervised import steps
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples.base import Examples, Pass
 from traxel.supervised.data.feed import check_batches_fit
 from traxel.supervised.data.labeled_data import open_examples
-from traxel.supervised.metrics import bare, default_metrics
+from traxel.supervised.data.pipeline import ONLY_FOR_TRAINING
+from traxel.supervised.metrics.per_example import bare, default_metrics, whole_set_score
+from traxel.supervised.metrics.whole_set import confusion_matrix
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.task_runner import TaskRunner, named_data
@@ -30,12 +35,14 @@ EVALUATION_SECONDS = Metric("timing/evaluation", "The seconds that the evaluatio
 
 # With a long queue, the collectives of several CPU devices can wait for each other for good.
 _MOST_BATCHES_UNDER_WAY = 8
-_ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
+_MANY_BYTES = 2**28
+_N_COPIES = 3  # Of the rows: by batch, joined, and without padding.
 
 
 class Measurement(NamedTuple):
     metrics: dict[str, float]
     n_examples: int
+    matrices: dict[str, npt.NDArray[np.float64]]
 
 
 class Evaluation:
@@ -55,7 +62,7 @@ class Evaluation:
     @classmethod
     def open(cls, name: str, model: Model, task: EvalTask, devices: Devices, columns: Sequence[str] | None) -> Self:
         examples = open_examples(name, task.labeled_data, columns)
-        for setting in _ONLY_FOR_TRAINING:
+        for setting in ONLY_FOR_TRAINING:
             if (value := getattr(examples.pipeline, setting)) and value != getattr(type(examples.pipeline), setting):
                 raise UsageError(f"{setting} would be ignored, since {name} is read once and as it is. Leave it out.")
         return cls(model, task, examples, devices)
@@ -74,23 +81,38 @@ class Evaluation:
         self._one_pass: Pass = self._open_passes()
 
     def run(self, learner: Learner, key: KeyData) -> Measurement:
-        measured, n_examples = [], 0
+        under_way: collections.deque[Tree] = collections.deque()
+        measured, n_examples, n_bytes = [], 0, 0
         for batch, n_real in self._one_pass():
             if n_real < self._batch_size:
                 batch = batch._replace(weights=np.array(batch.weights))
                 batch.weights[max(n_real - self._rows.start, 0) :] = 0
-            measured.append(self._measure(_network_of(learner), self._devices.join_rows(batch), key))
+            under_way.append(self._measure(_network_of(learner), self._devices.join_rows(batch), key))
             n_examples += n_real
-            if len(measured) > _MOST_BATCHES_UNDER_WAY:
-                jax.block_until_ready(measured[-1 - _MOST_BATCHES_UNDER_WAY])
-        measured, means = jax.device_get(measured), {}
-        for name, metric in self.task.metrics.items():
-            total, weight = np.array([batch[name] for batch in measured], np.float64).sum(axis=0)
-            if not weight:
-                raise UsageError(f"The weights of {self.examples.name} are all 0. Check them and id_to_mask.")
+            if len(under_way) > _MOST_BATCHES_UNDER_WAY:
+                measured.append(jax.device_get(under_way.popleft()))
+                if (n_bytes := n_bytes + sum(leaf.nbytes for leaf in jax.tree.leaves(measured[-1]))) > _MANY_BYTES:
+                    what = f"What the metrics keep of the first {n_examples:,} examples of {self.examples.name}"
+                    check_fits_in_memory(what, _N_COPIES * n_bytes, "Set n_eval_batches, or leave roc_auc out.")
+        measured += jax.device_get(list(under_way))
+        results = {name: self._result(name, [batch[name] for batch in measured]) for name in self.task.metrics}
+        numbers = {name: float(result) for name, result in results.items() if not result.ndim}
+        return Measurement(numbers, n_examples, {name: results[name] for name in results if name not in numbers})
+
+    def _result(self, name: str, batches: Sequence[Sequence[Any]]) -> npt.NDArray[np.float64]:
+        metric = self.task.metrics[name]
+        if not any(np.any(batch[0 if whole_set_score(metric) else 1]) for batch in batches):
+            raise UsageError(f"The weights of {self.examples.name} are all 0. Check them and id_to_mask.")
+        if not (score := whole_set_score(metric)):
+            total, weight = np.array(batches, np.float64).sum(axis=0)
             with np.errstate(over="ignore"):
-                means[name] = float(getattr(bare(metric), "after_mean", float)(total / weight))
-        return Measurement(means, n_examples)
+                return np.asarray(getattr(bare(metric), "after_mean", float)(total / weight))
+        weights, *columns = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+        is_real = weights > 0
+        result = score(*(column[is_real] for column in columns), sample_weight=weights[is_real].astype(np.float64))
+        if np.ndim(result) and bare(metric) is not confusion_matrix:
+            raise UsageError(f"The metric {name!r} must give one number, but gives shape {np.shape(result)}.")
+        return np.asarray(result, np.float64)
 
     def _measure_on_devices(self, learner: Learner, batch: Batch, key: KeyData) -> Tree:
         return steps.measure(self._model, self.task.metrics, learner, self._devices.split_batch(batch), as_key(key))

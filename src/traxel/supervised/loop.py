@@ -19,12 +19,16 @@ from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
+from traxel.supervised.averaging import Averaging
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import open_examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
 from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric, open_evaluations
+from traxel.supervised.metrics.confusion_picture import draw_confusion
+from traxel.supervised.metrics.per_example import bare
+from traxel.supervised.metrics.whole_set import confusion_matrix
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.source import TaskSource
 from traxel.supervised.task_runner import WEIGHTS_L2, TaskRunner, largest_rate, named_data
@@ -52,6 +56,8 @@ class Loop(Trainer):
         from a key or from nothing.
       tasks: What to train on. The model is initialized on the first task's inputs.
       eval_tasks: What to evaluate on, if anything.
+      ema_decay: Keeps an exponential moving average (EMA) of the weights with this decay, such as 0.999. The average is
+        what `weights` gives, and what is evaluated, loaded and exported.
     """
 
     @typed_as(signatures.Loop)
@@ -64,6 +70,7 @@ class Loop(Trainer):
         output_dir: PathLike | None = None,
         *,
         shard_weights: bool = False,
+        ema_decay: float | None = None,
         timetable: TaskTimetable,
         run: RunSettings,
     ) -> None:
@@ -74,7 +81,7 @@ class Loop(Trainer):
         self.tasks, self.eval_tasks = list(self._training.values()), list(self._evaluating.values())
         if not self.tasks:
             raise UsageError("tasks is empty, so there is nothing to train on. Give a TrainTask.")
-        self._given_model, self._task_timetable = model, timetable
+        self._given_model, self._task_timetable, self._ema_decay = model, timetable, ema_decay
         self._task_at = functools.lru_cache(1)(functools.partial(timetable.task_at, n_tasks=len(self.tasks)))
         self._latest_epochs: dict[int, int] = {}  # In which each task has had a step.
         super().__init__(output_dir, shard_weights=shard_weights, **flat_values(run))
@@ -122,6 +129,9 @@ class Loop(Trainer):
             for section, new in [("weights", weights), ("model_state", state)]
             if new is not None
         }
+        if self._averaging and weights is not None:
+            trained = jax.tree.map(np.array, replaced_by_name(self.learner.slots[-1], weights))
+            changed["slots"] = (*self.learner.slots[:-1], trained)
         self.learner = self.devices.place(self.learner._replace(**changed))
 
     def init_learner(self, key: PRNGKeyArray) -> Learner:
@@ -129,22 +139,27 @@ class Loop(Trainer):
             weights, model_state = self._model_check.model.init(key, self._model_check.example)
         model_state = self._runners[0].examples.description.fitted(self.model, model_state)
         slots = tuple(runner.optimizer.init(weights, model_state) for runner in self._runners)
-        return Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
+        learner = Learner(weights, model_state, slots, tuple(runner.descent.empty_tally() for runner in self._runners))
+        return self._averaging.init(learner) if self._averaging else learner
 
     def train_step(self, key: KeyData, clock: Clock) -> Mapping[str, Any]:
         """Its own metrics are summed on the device, so it returns none."""
         runner = self._runners[index := self._task_at(self.step)]
         self._latest_epochs[index] = self.epoch
-        self.learner = runner.update(self.learner, key, self.step - 1, clock)
+        update = functools.partial(runner.update, key=key, step=self.step - 1, clock=clock)
+        self.learner = (
+            self._averaging.around(update, self.learner, self.step) if self._averaging else update(self.learner)
+        )
         return {}
 
     def measure(self, key: KeyData) -> Mapping[str, Any]:
         start_time = working_seconds()
-        scores = {
-            self._scored[folder, name]: mean
-            for folder, evaluation in self._evaluations.items()
-            for name, mean in evaluation.run(self.learner, key).metrics.items()
-        }
+        scores: dict[Metric, float] = {}
+        for folder, evaluation in self._evaluations.items():
+            measured = evaluation.run(self.learner, key)
+            scores |= {self._scored[folder, name]: mean for name, mean in measured.metrics.items()}
+            for name, counts in measured.matrices.items():
+                self.writer(folder).image(self._scored[folder, name].tag, draw_confusion(counts), self.step)
         if not np.isfinite([mean for metric, mean in scores.items() if metric.must_be_finite]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
         if scores:
@@ -155,6 +170,7 @@ class Loop(Trainer):
 
     def _build_spec(self) -> TrainerSpec:
         timetable, devices = self._task_timetable, self.devices
+        self._averaging = None if self._ema_decay is None else Averaging(self._ema_decay, devices)
         sets: list[Examples] = []
         for prefix, task in self._training.items():
             columns = sets[0].columns if sets else None
@@ -176,7 +192,16 @@ class Loop(Trainer):
             for folder, evaluation in self._evaluations.items()
             for name in evaluation.task.metrics
         }
-        curves = [metric.curve for metric in self._scored.values()]
+        scalars = [
+            metric
+            for (folder, name), metric in self._scored.items()
+            if bare(self._evaluations[folder].task.metrics[name]) is not confusion_matrix
+        ]
+        curves = [metric.curve for metric in scalars]
+        if self._scored and not curves:
+            raise UsageError(
+                "confusion_matrix is a picture, so there would be no score. Add a metric such as accuracy."
+            )
         if timetable.eval_at is not None and not curves:
             raise UsageError("eval_at would be ignored, because there is nothing to evaluate. Give an EvalTask.")
         self._predict, self._norm = devices.jit(self._model_check.predict), devices.jit(optax.tree.norm)
@@ -189,14 +214,14 @@ class Loop(Trainer):
                 **{name: value for runner in runners for name, value in runner.settings.items()},
                 **flat_values(timetable),
                 "shard_weights": devices.splits_learner,
+                "ema_decay": self._averaging and self._averaging.decay,
             },
             source=TaskSource(runners, sets),
-            defaults={
-                f"{r.prefix}{each.name}": each.default for r in runners for each in dataclasses.fields(TrainTask)
-            },
+            defaults={f"{r.prefix}{each.name}": each.default for r in runners for each in dataclasses.fields(TrainTask)}
+            | {"ema_decay": None},
             vital_settings={"The learning rate": largest_rate(runners)},
             network_spec=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
-            metrics=_with_headlines([*of_training, *self._scored.values(), EVALUATION_SECONDS]),
+            metrics=_with_headlines([*of_training, *scalars, EVALUATION_SECONDS]),
             eval_curves=curves,
             default_callbacks=[
                 callback

@@ -16,7 +16,8 @@ from traxel.models.language_model import LanguageModel
 from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples.base import Examples
-from traxel.supervised.metrics import BINARY, OVER_CLASSES, MetricFn, bare, without_column
+from traxel.supervised.metrics.per_example import BINARY, OVER_CLASSES, MetricFn, bare, is_single_logit, without_column
+from traxel.supervised.metrics.whole_set import OF_A_CLASSIFIER
 from traxel.trainer.checkpoints.format.unpickling import unpickle
 from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import leaves_by_name
@@ -55,6 +56,9 @@ class ModelCheck(NamedTuple):
         functions = list(map(bare, metrics))
         has_classes = any(function in OVER_CLASSES for function in functions) and hasattr(outputs, "shape")
         is_binary = any(function in BINARY for function in functions)
+        if any(function in OF_A_CLASSIFIER for function in functions) and hasattr(outputs, "shape"):
+            has_classes |= not is_single_logit(outputs)
+            is_binary |= is_single_logit(outputs)
         if has_classes and outputs.ndim < 2:
             raise UsageError(
                 "The model gives one number for each example, and not a logit for each class. For two classes, use "

@@ -32,7 +32,11 @@ class TaskSource(Source):
             )
 
     def fingerprints(self) -> Mapping[str, str]:
-        return {name: examples.fingerprint for name, examples in self._sets.items()}
+        """Another `eval_fraction` counts as other data, since it could evaluate on what was trained on."""
+        return {
+            name: examples.fingerprint + (f", split at {examples.part.eval_fraction}" if examples.part else "")
+            for name, examples in self._sets.items()
+        }
 
     def start(self, start: Start) -> Learner:
         saved = start.resumed.source if start.resumed else {}

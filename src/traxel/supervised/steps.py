@@ -1,7 +1,7 @@
 """The pure functions of supervised training."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,8 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.models.model import Model, Tree
+from traxel.supervised.class_weights import weighted_by_class
 from traxel.supervised.data.batch import Batch
-from traxel.supervised.metrics import MetricFn, weighted_total
+from traxel.supervised.metrics.per_example import MetricFn, weighted_rows, weighted_total, whole_set_score
 from traxel.supervised.tasks import TrainTask
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.optimizer import Optimizer
@@ -53,6 +54,7 @@ class Descent:
     optimizer: Optimizer
     devices: Devices
     epoch_length: int
+    class_weights: Sequence[float] = ()
 
     def empty_tally(self) -> Tally:
         zero = jnp.zeros((), jnp.float32)
@@ -81,6 +83,8 @@ class Descent:
         outputs, new_state = self.model.apply(weights, model_state, inputs, key, True)
         if self.task.compute_dtype != "float32":
             outputs, new_state = _cast_floats(outputs, "float32"), optax.tree.cast_like(new_state, model_state)
+        if self.class_weights:
+            example_weights = weighted_by_class(self.class_weights, outputs, targets, example_weights)
         total, weight = weighted_total("loss_fn", self.task.loss_fn, outputs, targets, example_weights)
         return total, _Pass(new_state, total, weight)
 
@@ -117,11 +121,13 @@ class Descent:
 
 def measure(
     model: Model, metrics: Mapping[str, MetricFn], learner: Learner, batch: Batch, key: PRNGKeyArray
-) -> dict[str, tuple[Array, Array]]:
-    """Returns each metric's weighted total and total weight over a batch."""
+) -> dict[str, Sequence[Array]]:
+    """Returns each metric's weighted total and total weight over a batch; or its rows, if it needs the whole set."""
     outputs, _ = model.apply(learner.weights, learner.model_state, batch.inputs, key, False)
     return {
-        name: weighted_total(f"The metric {name!r}", metric, outputs, batch.targets, batch.weights)
+        name: (weighted_rows if whole_set_score(metric) else weighted_total)(
+            f"The metric {name!r}", metric, outputs, batch.targets, batch.weights
+        )
         for name, metric in metrics.items()
     }
 

@@ -14,9 +14,11 @@ from traxel.errors import UsageError, non_finite_error
 from traxel.models.adapters import as_model
 from traxel.seeds import KeyData, derive_key, derive_seed
 from traxel.settings.flat import flat_values
+from traxel.supervised.class_weights import balanced
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.feed import Feed, augmented, check_batches_fit
+from traxel.supervised.metrics.whole_set import precision
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.steps import BATCH_LOSS, GRADIENTS_L2, Descent, Tally
@@ -101,7 +103,12 @@ class TaskRunner:
         check_batches_fit(examples, size, self._devices.own_rows(size))
         what = f"An update with batch_size={size:,} and n_microbatches={self.task.n_microbatches:,}"
         with examples.suspecting_batches():
-            model_check.hold(examples, [self.task.loss_fn], shapes)
+            # The labels must then be classes, as for `precision`, whatever the loss.
+            model_check.hold(examples, [self.task.loss_fn, *([precision] if self.task.class_weights else [])], shapes)
+            if weights := self.task.class_weights:
+                if weights == "balanced":
+                    weights = balanced(examples, jax.eval_shape(model_check.predict, shapes, examples.first.inputs))
+                self.descent = dataclasses.replace(self.descent, class_weights=weights)
             batch = examples.first
             if examples.pipeline.augment:
                 batch = augmented(examples, jax.tree.map(lambda leaf: leaf.repeat(size, axis=0), batch), 0, 0)

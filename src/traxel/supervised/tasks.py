@@ -11,8 +11,9 @@ from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
 from traxel.settings.documentation import documented
+from traxel.supervised.class_weights import check_class_weights
 from traxel.supervised.data.described import description_of
-from traxel.supervised.metrics import MetricFn, bare
+from traxel.supervised.metrics.per_example import FOR_REGRESSION, MetricFn, bare, whole_set_score
 from traxel.trainer.schedules.scheduled import OptionalSchedulable
 from traxel.trainer.storage import layout
 from traxel.trainer.tracking.summaries import is_subfolder
@@ -36,9 +37,10 @@ def _check_metrics(name: str, value: Any) -> dict[str, MetricFn]:
 
 
 def _check_loss(name: str, value: Any) -> MetricFn:
-    if hasattr(bare(_check_metric(name, value)), "after_mean"):
+    if hasattr(bare(_check_metric(name, value)), "after_mean") or whole_set_score(value):
         raise UsageError(
-            f"{name} is no plain mean, so it is only for evaluation. For perplexity, train on cross_entropy."
+            f"{name} is no plain mean, so it is only for evaluation. List it among the metrics, and train on "
+            "cross_entropy or l2_loss."
         )
     return value
 
@@ -68,12 +70,15 @@ class UpdateSettings(Settings):
         state, the loss and evaluation stay float32.
       frozen_weights: Name prefixes or patterns, such as `['torso', '*/bias']`, of the weights that are not trained. A
         frozen layer keeps its state too, and runs in evaluation mode.
+      class_weights (list[float] | dict[int, float] | str | None): Each class's weight in the training loss, against
+        imbalance. 'balanced' reads the labels once, and makes every class count equally. Evaluation is not weighted.
     """
 
     max_gradient_norm: OptionalLimit = None
     n_microbatches: Count = 1
     compute_dtype: Annotated[str, _check_dtype] = "float32"
     frozen_weights: Annotated[tuple[str, ...], checks.tuple_of(checks.text)] = ()
+    class_weights: Annotated[Any, checks.optional(check_class_weights)] = None
 
 
 @documented()
@@ -103,6 +108,8 @@ class TrainTask(UpdateSettings):
         super().__post_init__()
         if self.loss_fn is None:
             object.__setattr__(self, "loss_fn", description_of(self.labeled_data).default_loss())
+        if self.class_weights and bare(self.loss_fn) in FOR_REGRESSION:
+            raise UsageError("class_weights are for a classifier. For regression, give each example a weight.")
 
 
 @documented(TrainTask)
@@ -111,8 +118,8 @@ class EvalTask(Settings):
     """Evaluation data, and the metrics to average over all of it.
 
     Attributes:
-      metrics (list | dict): Functions that map (outputs, targets) to a value for each example or token, as a list or by
-        name.
+      metrics (list | dict): Functions that map (outputs, targets) to a value for each example or token, or metrics of
+        the whole set such as `macro_f1`; as a list or by name.
       batch_size: The examples in one batch. It changes the speed and memory of evaluation, but not the result.
       n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
     """

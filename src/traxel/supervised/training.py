@@ -15,7 +15,7 @@ from traxel.settings.flat import GivenNames, flat_settings, flat_values, typed_a
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.loop import Loop
-from traxel.supervised.metrics import MetricFn
+from traxel.supervised.metrics.per_example import MetricFn
 from traxel.supervised.tasks import EvalTask, TrainTask, UpdateSettings, by_prefix
 from traxel.supervised.timetable import TaskTimetable
 from traxel.trainer.callbacks.monitor import Monitor
@@ -41,6 +41,7 @@ def train(
     *,
     trainer_class: Callable[..., Trainer] = Loop,
     shard_weights: bool = False,
+    ema_decay: float | None = None,
     additional_train_tasks: Sequence[TrainTask] = (),
     additional_eval_tasks: Sequence[EvalTask] = (),
     update: UpdateSettings,
@@ -64,6 +65,7 @@ def train(
     """
     kind = _class_of(trainer_class)
     every = {"shard_weights": shard_weights, **flat_values(timetable, run)}
+    every |= {"ema_decay": ema_decay} if issubclass(kind, Loop) else {}
     settings = {"output_dir": output_dir} | {name: value for name, value in every.items() if name in given}
     if unusable := sorted(given - {*settings, *own_settings_of_train(kind)}):
         raise UsageError(

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from traxel.models.world.world_model import WorldModel
 from traxel.supervised import TrainingStepCallback
-from traxel.supervised.metrics import MetricFn, bare
+from traxel.supervised.metrics.per_example import MetricFn, bare
 from traxel.world_model.episodes import Windows
 from traxel.world_model.evaluation import SerializedModelEvaluation
 from traxel.world_model.losses import observation_loss, reward_loss, termination_loss, world_model_loss

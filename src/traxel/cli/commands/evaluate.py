@@ -40,6 +40,9 @@ def run_evaluate(flags: argparse.Namespace) -> None:
     else:
         rows = [(name, f"{value:.6g}") for name, value in result["metrics"].items()]
         show_table(rows, f"{flags.run} at step {result['step']:,}, on {result['n_examples']:,} examples")
+        for name, counts in result["matrices"].items():
+            cells = [(str(true), *(f"{count:.9g}" for count in row)) for true, row in enumerate(counts)]
+            show_table([("true", *map(str, range(len(cells)))), *cells], f"{name}, with a column for each prediction")
         show_errors(result.get(_ERRORS, ErrorTable()), result["step"])
 
 
@@ -100,6 +103,9 @@ def _scores_in(result: dict[str, Any]) -> dict[str, float]:
 
 
 def _as_plain(result: dict[str, Any]) -> dict[str, Any]:
+    matrices = {name: counts.tolist() for name, counts in result.get("matrices", {}).items()}
+    result = {name: value for name, value in result.items() if name != "matrices"}
+    result |= {"metrics": result["metrics"] | matrices} if matrices else {}
     if _ERRORS not in result:
         return result
     return result | {_ERRORS: [row._asdict() | {"ratio": row.ratio} for row in result[_ERRORS]]}

@@ -5,7 +5,7 @@ from typing import Any
 
 from traxel.models.model import Tree
 from traxel.supervised.data.pipeline import Pipeline
-from traxel.supervised.metrics import MetricFn, cross_entropy, default_metrics
+from traxel.supervised.metrics.per_example import MetricFn, cross_entropy, default_metrics
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 
 

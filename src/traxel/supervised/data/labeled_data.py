@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 from traxel.errors import UsageError, summarize
+from traxel.supervised.data.described import Described
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.examples.from_arrays import ArrayExamples
 from traxel.supervised.data.examples.one_by_one import SingleExamples
 from traxel.supervised.data.files.arrays import read_npz
-from traxel.supervised.data.pipeline import Pipeline
+from traxel.supervised.data.pipeline import PartOfPipeline, Pipeline
 from traxel.supervised.data.sources.column_order import column_names, in_order
 from traxel.supervised.data.sources.columns import is_columns, open_columns
 from traxel.supervised.data.sources.kinds import Arrays, Indexed, Source, Stream
@@ -35,6 +36,13 @@ def open_examples(name: str, labeled_data: Any, columns: Sequence[str] | None = 
         ArrayExamples(name, pipeline, source) if isinstance(source, Arrays) else SingleExamples(name, pipeline, source)
     )
     examples.columns = own_columns
+    if isinstance(pipeline, PartOfPipeline):
+        if type(examples.description) is not Described:
+            raise UsageError(
+                "Windows of text or of episodes overlap, so Inputs cannot hold some out. "
+                "Give eval_fraction to the function that makes them."
+            )
+        examples.narrow_to(pipeline.part)
     return examples
 
 

@@ -6,6 +6,9 @@ from typing import Annotated, Any
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.checks import Count, Flag, OptionalCount, Settings
+from traxel.supervised.data.holding_out import Part
+
+ONLY_FOR_TRAINING = ("augment", "shuffle", "pool_size", "n_prefetched_batches")
 
 
 def _check_boundaries(name: str, value: Any) -> tuple[int, ...]:
@@ -52,8 +55,29 @@ class Pipeline(Settings):
 
     def choices(self) -> dict[str, Any]:
         """Returns the settings that differ from the defaults, and can change a run."""
-        fields = [field for field in dataclasses.fields(self) if field.name not in ("source", "n_prefetched_batches")]
+        fields = [f for f in dataclasses.fields(Pipeline) if f.name not in ("source", "n_prefetched_batches")]
         return {field.name: value for field in fields if (value := getattr(self, field.name)) != field.default}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PartOfPipeline(Pipeline):
+    """One side of the split that `eval_fraction` makes."""
+
+    part: Part
+
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | {"eval_fraction": self.part.eval_fraction}
+
+
+def _split(labeled_data: Any, eval_fraction: float) -> tuple[Pipeline, Pipeline]:
+    whole = labeled_data if isinstance(labeled_data, Pipeline) else Pipeline(labeled_data)
+    settings = {field.name: getattr(whole, field.name) for field in dataclasses.fields(Pipeline)}
+    for_evaluation = {name: value for name, value in settings.items() if name not in ONLY_FOR_TRAINING}
+    part = Part(eval_fraction, is_held_out=False, fingerprints=set())
+    return (
+        PartOfPipeline(**settings, part=part),
+        PartOfPipeline(**for_evaluation, part=dataclasses.replace(part, is_held_out=True)),
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,6 +90,8 @@ class Inputs(Settings):
       batch_size: The examples in one update, over all devices.
       eval_batch_size: The examples in one batch of evaluation, which does not change the result. None means 256.
       n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
+      eval_fraction: In place of `eval_data`, holds out this fraction of `train_data` at random, such as 0.1. Every run
+        holds out the same examples, whatever its seed. The two attributes are then the two parts.
     """
 
     train_data: Any
@@ -73,8 +99,16 @@ class Inputs(Settings):
     batch_size: Count = 32
     eval_batch_size: OptionalCount = None
     n_eval_batches: OptionalCount = None
+    eval_fraction: Annotated[float | None, checks.optional(checks.number(0, 1, exclude_low=True))] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.eval_fraction:
+            if self.eval_data is not None or isinstance(self.train_data, PartOfPipeline):
+                raise UsageError("eval_fraction splits data that has no eval_data yet. Give one of the two.")
+            for name, data in zip(
+                ("train_data", "eval_data"), _split(self.train_data, self.eval_fraction), strict=True
+            ):
+                object.__setattr__(self, name, data)
         if self.eval_data is None and (self.eval_batch_size or self.n_eval_batches):
             raise UsageError("eval_batch_size and n_eval_batches would be ignored without eval_data. Add some.")

@@ -28,7 +28,7 @@ from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
 from traxel.supervised.data.text.codecs import codec_from_plain
 from traxel.supervised.evaluation import Evaluation, Measurement
-from traxel.supervised.metrics import stock_loss_from_plain, stock_loss_to_plain
+from traxel.supervised.metrics.per_example import stock_loss_from_plain, stock_loss_to_plain
 from traxel.supervised.model_check import ModelCheck, check_vocabulary
 from traxel.supervised.tasks import EvalTask
 from traxel.supervised.trained.sampling import Sampler, SampleSettings
@@ -91,14 +91,15 @@ class TrainedModel(Trained):
         metrics: Any = None,
         batch_size: int = EvalTask.batch_size,
         n_eval_batches: int | None = None,
-    ) -> dict[str, float]:
-        """Returns each metric's exact mean over some data, by name.
+    ) -> dict[str, Any]:
+        """Returns each metric's exact value over some data, by name. That of `confusion_matrix` is an array.
 
         Args:
           metrics (list | dict | None): Functions of (outputs, targets). None means the run's loss, and for a classifier
             the accuracy.
         """
-        return self.measure(labeled_data, metrics, batch_size, n_eval_batches).metrics
+        measured = self.measure(labeled_data, metrics, batch_size, n_eval_batches)
+        return measured.metrics | measured.matrices
 
     def measure(self, labeled_data: Any, metrics: Any, batch_size: int, n_eval_batches: int | None) -> Measurement:
         """As `evaluate`, with the number of examples."""

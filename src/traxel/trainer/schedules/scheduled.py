@@ -81,15 +81,27 @@ def linear_decay(initial_value: float, decay_steps: int, final_value: float = 0.
 
 
 @documented(linear_decay)
-def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.0) -> Schedule:
-    """Returns a schedule that moves along half a cosine wave from one value to another, and then stays there."""
+def cosine_decay(initial_value: float, decay_steps: int, final_value: float = 0.0, warmup_steps: int = 0) -> Schedule:
+    """Returns a schedule that moves along half a cosine wave from one value to another, and then stays there.
+
+    Args:
+      initial_value: The value at which the decay begins: at step 0, or after the warm-up.
+      warmup_steps: The first steps, in which the value rises in a straight line from 0 to `initial_value`. They count
+        among `decay_steps`, and step 0 already has the first part of the rise.
+    """
     initial_value, decay_steps, final_value = _check_decay(initial_value, decay_steps, final_value)
+    if (warmup_steps := checks.check_natural("warmup_steps", warmup_steps)) >= decay_steps:
+        raise UsageError(f"warmup_steps, {warmup_steps:,}, must be below decay_steps, {decay_steps:,}. Lower it.")
 
+    # A run records what its schedule has captured, so one without a warm-up must not capture that.
     def schedule(step: Scalar) -> Scalar:
-        height = jnp.sin(jnp.pi / 2 * _share_left(step, decay_steps)) ** 2
-        return final_value + (initial_value - final_value) * height
+        return _cosine(initial_value, final_value, _share_left(step, decay_steps))
 
-    return schedule
+    def with_warmup(step: Scalar) -> Scalar:
+        decayed = _cosine(initial_value, final_value, _share_left(step - warmup_steps, decay_steps - warmup_steps))
+        return jnp.where(step < warmup_steps, initial_value * (step + 1) / warmup_steps, decayed)
+
+    return with_warmup if warmup_steps else schedule
 
 
 def value_at(setting: ScheduledValue, clock: Clock) -> Scalar:
@@ -138,3 +150,7 @@ def _check_decay(initial_value: float, decay_steps: int, final_value: float) -> 
 
 def _share_left(step: Scalar, decay_steps: int) -> Scalar:
     return jnp.maximum(float(decay_steps) - step, 0) / float(decay_steps)
+
+
+def _cosine(initial_value: float, final_value: float, share_left: Scalar) -> Scalar:
+    return final_value + (initial_value - final_value) * jnp.sin(jnp.pi / 2 * share_left) ** 2

@@ -18,7 +18,7 @@ from traxel.rl.replay.ring import Indices, ReplayState, Ring
 from traxel.rl.replay.transitions import take
 from traxel.rl.spaces import Space
 from traxel.rl.types import Actor, Metrics, Rollout, in_a_row
-from traxel.supervised.metrics import weighted_total
+from traxel.supervised.metrics.per_example import weighted_total
 from traxel.trainer.optimizer import Optimizer
 from traxel.trainer.schedules.scheduled import Clock, Scalar
 from traxel.trainer.state import Learner

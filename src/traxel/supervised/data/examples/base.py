@@ -13,6 +13,7 @@ from traxel.models.model import Tree
 from traxel.supervised.data.batch import Batch, Indices, Origin, cast_like, checked
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.order import Order
+from traxel.supervised.data.holding_out import Part
 from traxel.supervised.data.pipeline import Pipeline
 
 Pass = Callable[[], Iterator[tuple[Batch, int]]]
@@ -26,12 +27,15 @@ class Examples(abc.ABC):
       columns: The names of the inputs' columns, if they are a data frame.
       is_random: Whether its examples differ each time they are read.
       first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
+      part: The side of an `eval_fraction` that it is, if any.
     """
 
     n_examples: int | None = None
     columns: list[str] | None = None
     is_random = False
     first: Batch
+    part: Part | None = None
+    _numbers: Indices | None = None
 
     def __init__(self, name: str, pipeline: Pipeline) -> None:
         self.name, self.pipeline = name, pipeline
@@ -52,14 +56,20 @@ class Examples(abc.ABC):
     def fingerprint(self) -> str:
         """Tells these examples from others, wherever their files lie. It reads only a part of large data."""
 
+    def narrow_to(self, part: Part) -> None:
+        """From now on it gives only that part's examples. They keep their numbers, for messages."""
+        self.part = part
+        if self.n_examples:
+            self._numbers = part.numbers(self.n_examples, self.fingerprint)
+            self.n_examples = len(self._numbers)
+
     def suspecting_batches(self) -> contextlib.AbstractContextManager[None]:
         """Adds to a refusal that the examples look like batches, if they do."""
         return contextlib.nullcontext()
 
     def from_position(self, seed: int, position: int, batch_size: int, rows: slice) -> Iterator[Batch]:
         """Yields those rows of batch after batch, as if `position` examples had been taken already."""
-        assert self.n_examples
-        order = Order(self.n_examples, None if self.pipeline.shuffle is False else seed)
+        order = self._order(None if self.pipeline.shuffle is False else seed)
         return (self._take(order.take(start, batch_size)[rows]) for start in itertools.count(position, batch_size))
 
     def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
@@ -85,6 +95,10 @@ class Examples(abc.ABC):
         for check in self._checks:
             check(batch, origin)
 
+    def _order(self, seed: int | None) -> Order:
+        assert self.n_examples
+        return Order(self.n_examples, seed, self._numbers)
+
     def _finish(self, batch: Batch, numbers: Any) -> Batch:
         origin = Origin(self.name, numbers)
         return self._held(checked(batch, origin, self.pipeline.id_to_mask), origin)
@@ -97,5 +111,5 @@ class Examples(abc.ABC):
 
     def _numbers_of_pass(self, limit: int | None, is_sample: bool, batch_size: int) -> Iterator[Indices]:
         assert self.n_examples
-        order, n = Order(self.n_examples, 0 if is_sample else None), min(limit or self.n_examples, self.n_examples)
+        order, n = self._order(0 if is_sample else None), min(limit or self.n_examples, self.n_examples)
         return (order.take(start, min(batch_size, n - start)) for start in range(0, n, batch_size))

@@ -17,7 +17,7 @@ from traxel.settings.memory import check_fits_in_memory, host_memory
 from traxel.supervised.data.batch import Batch, Indices, Origin, checked
 from traxel.supervised.data.examples.base import Examples, Pass
 from traxel.supervised.data.examples.collation import Collator
-from traxel.supervised.data.examples.order import Order
+from traxel.supervised.data.holding_out import Part
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources.kinds import N_PEEKED, Indexed, Stream
 from traxel.supervised.data.sources.reader import Example
@@ -55,6 +55,11 @@ class SingleExamples(Examples):
 
     def suspecting_batches(self) -> contextlib.AbstractContextManager[None]:
         return self._source.reader.suspecting_batches(self._source.head[0])
+
+    def narrow_to(self, part: Part) -> None:
+        if isinstance(self._source, Stream):
+            part.check_stream(self._source.head, self._source.can_restart)
+        super().narrow_to(part)
 
     def hold_to(self, inputs: Tree, check: Callable[[Batch, Origin], None]) -> None:
         super().hold_to(inputs, check)
@@ -101,7 +106,9 @@ class SingleExamples(Examples):
         return lambda: self._by_bucket(kept or self._bounded(source, limit), batch_size, rows)
 
     def _bounded(self, stream: Stream, limit: int | None) -> Iterator[Example]:
-        for example in itertools.islice(stream.one_pass(), limit):
+        for example in itertools.islice(
+            self.part.of_stream(stream.one_pass()) if self.part else stream.one_pass(), limit
+        ):
             if not limit and example.number == MAX_STREAM_PASS:
                 raise self._too_long(MAX_STREAM_PASS)
             yield example
@@ -115,11 +122,15 @@ class SingleExamples(Examples):
     def _read_from(self, seed: int, start: int, chunk_size: int) -> Iterator[Example]:
         source = self._source
         if isinstance(source, Indexed):
-            order = Order(len(source), None if self.pipeline.shuffle is False else seed)
+            order = self._order(None if self.pipeline.shuffle is False else seed)
             return _look_up(source, (order.take(at, chunk_size) for at in itertools.count(start, chunk_size)))
         if start:
             logger.info("Skipping %s examples of %s: a stream cannot jump to its place.", f"{start:,}", self.name)
-        return source.endless(start)
+        return (
+            itertools.islice(self.part.of_stream(source.endless(0)), start, None)
+            if self.part
+            else source.endless(start)
+        )
 
     def _fit(self, examples: Iterable[Example]) -> Iterator[Example]:
         return map(self._collator.fit, examples)

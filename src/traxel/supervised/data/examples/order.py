@@ -14,8 +14,9 @@ _N_ROUNDS = 6
 class Order:
     """Takes constant time and memory, however long the set and however far the position. No seed, no shuffling."""
 
-    def __init__(self, n_examples: int, seed: int | None) -> None:
-        self._n_examples, self._seed = n_examples, seed
+    def __init__(self, n_examples: int, seed: int | None, numbers: Indices | None = None) -> None:
+        """With `numbers`, it is an order of those, and not of 0 to `n_examples` - 1."""
+        self._n_examples, self._seed, self._numbers = n_examples, seed, numbers
         self._block = functools.lru_cache(maxsize=2)(self._make_block)
 
     def take(self, position: int, n: int) -> Indices:
@@ -24,7 +25,8 @@ class Order:
             n_passes, offset = divmod(position, self._n_examples)
             pieces.append(self._block(n_passes, offset // _BLOCK)[offset % _BLOCK :][:n])
             position, n = position + len(pieces[-1]), n - len(pieces[-1])
-        return np.concatenate(pieces)
+        places = np.concatenate(pieces)
+        return places if self._numbers is None else self._numbers[places]
 
     def _make_block(self, n_passes: int, index: int) -> Indices:
         places = np.arange(index * _BLOCK, min((index + 1) * _BLOCK, self._n_examples))

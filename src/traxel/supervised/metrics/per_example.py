@@ -43,7 +43,7 @@ def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) 
     Args:
       label_smoothing: The fraction of the label that is spread evenly over all classes.
     """
-    labels = _labels_for(logits, labels)
+    labels = labels_for(logits, labels)
     shifted = logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True))
     log_total = jnp.log(jnp.exp(shifted).sum(axis=-1))
     if labels.shape == logits.shape:
@@ -60,9 +60,25 @@ def cross_entropy(logits: Logits, labels: Labels, label_smoothing: float = 0.0) 
 @documented(_OF_CLASSES)
 def accuracy(logits: Logits, labels: Labels) -> Values:
     """1 where the largest logit is the label's, else 0."""
-    labels = _labels_for(logits, labels)
+    labels = labels_for(logits, labels)
     classes = labels.argmax(axis=-1) if labels.shape == logits.shape else labels
     return (logits.argmax(axis=-1) == classes).astype(jnp.float32)
+
+
+@documented(_OF_CLASSES)
+def top_k_accuracy(logits: Logits, labels: Labels, k: int = 5) -> Values:
+    """1 where the label's logit is among the k largest, else 0. In a tie the later class ranks higher.
+
+    Args:
+      k: How many guesses the model has. It must be below the number of classes.
+    """
+    labels = labels_for(logits, labels)
+    if checks.check_count("k", k) >= (n_classes := logits.shape[-1]):
+        raise UsageError(f"top_k_accuracy with k={k} is always 1, since there are {n_classes} classes. Lower k.")
+    classes = (labels.argmax(axis=-1) if labels.shape == logits.shape else labels.astype(jnp.int32))[..., None]
+    own = jnp.take_along_axis(logits, classes, axis=-1)
+    is_ahead = ~(logits <= own) | ((logits == own) & (jnp.broadcast_to(jnp.arange(n_classes), logits.shape) > classes))
+    return (is_ahead.sum(axis=-1) < k).astype(jnp.float32)
 
 
 @documented(_OF_CLASSES)
@@ -73,7 +89,7 @@ def sequence_accuracy(logits: Logits, labels: Labels, weights: Array) -> Float[A
       weights: Each token's weight. One of weight 0, such as padding, is left out.
     """
     is_right = accuracy(logits, labels) == 1
-    is_fine = is_right | (_spread(without_column(weights, is_right.ndim), is_right.shape) == 0)
+    is_fine = is_right | (spread(without_column(weights, is_right.ndim), is_right.shape) == 0)
     return is_fine.reshape(len(is_fine), -1).all(axis=1).astype(jnp.float32)
 
 
@@ -99,14 +115,14 @@ def binary_cross_entropy(logits: Values, targets: Values) -> Values:
       logits: The model's output for each target, before the sigmoid.
       targets: The truth, from 0 to 1.
     """
-    logits, targets = _shaped_like(logits, targets), targets.astype(jnp.float32)
+    logits, targets = shaped_like(logits, targets), targets.astype(jnp.float32)
     return -targets * jax.nn.log_sigmoid(logits) - (1 - targets) * jax.nn.log_sigmoid(-logits)
 
 
 @documented(binary_cross_entropy)
 def binary_accuracy(logits: Values, targets: Values) -> Values:
     """1 where the logit's sign agrees with whether the target is above a half, else 0."""
-    return ((_shaped_like(logits, targets) > 0) == (targets > 0.5)).astype(jnp.float32)
+    return ((shaped_like(logits, targets) > 0) == (targets > 0.5)).astype(jnp.float32)
 
 
 def l2_loss(outputs: Values, targets: Values) -> Values:
@@ -116,17 +132,24 @@ def l2_loss(outputs: Values, targets: Values) -> Values:
       outputs: The model's output for each target.
       targets: The true values.
     """
-    return jnp.square(_shaped_like(outputs, targets) - targets)
+    return jnp.square(shaped_like(outputs, targets) - targets)
 
 
-STOCK_LOSSES: dict[str, MetricFn] = {loss.__name__: loss for loss in (binary_cross_entropy, cross_entropy, l2_loss)}
-OVER_CLASSES = (accuracy, bits_per_token, cross_entropy, perplexity, sequence_accuracy)
+@documented(l2_loss)
+def mean_absolute_error(outputs: Values, targets: Values) -> Values:
+    """The absolute error, or L1 loss, for regression. Outliers sway it less than the squared error."""
+    return jnp.abs(shaped_like(outputs, targets) - targets)
+
+
+FOR_REGRESSION = (l2_loss, mean_absolute_error)
+STOCK_LOSSES: dict[str, MetricFn] = {f.__name__: f for f in (binary_cross_entropy, cross_entropy, *FOR_REGRESSION)}
+OVER_CLASSES = (accuracy, bits_per_token, cross_entropy, perplexity, sequence_accuracy, top_k_accuracy)
 BINARY = (binary_accuracy, binary_cross_entropy)
 
 
 def default_metrics(loss_fn: MetricFn) -> dict[str, MetricFn]:
     if bare(loss_fn) is cross_entropy:
-        return {"loss": loss_fn, "accuracy": accuracy}
+        return {"loss": cross_entropy, "accuracy": accuracy}  # Without any label smoothing, which is for training.
     return {"loss": loss_fn} | ({"accuracy": binary_accuracy} if bare(loss_fn) is binary_cross_entropy else {})
 
 
@@ -161,8 +184,31 @@ def weighted_total(name: str, metric: MetricFn, outputs: Tree, targets: Array, w
             f"{name} must give a value for each of the weights, shape {weights.shape}, but gives shape "
             f"{values.shape}. Leave the mean to the loop, which weighs each example exactly once."
         )
-    weights = _spread(weights, values.shape)
+    weights = spread(weights, values.shape)
     return jnp.where(weights > 0, weights * values, 0).sum().astype(jnp.float32), weights.sum()
+
+
+def whole_set_score(metric: MetricFn) -> Callable[..., Any] | None:
+    """Returns None for a metric that is a mean."""
+    return getattr(bare(metric), "whole_set_score", None)
+
+
+def weighted_rows(name: str, metric: MetricFn, outputs: Tree, targets: Array, weights: Array) -> list[Array]:
+    """Returns the weights and what a metric of the whole set keeps, with a row for each weight."""
+    kept = metric(outputs, targets)
+    arrays = [jnp.asarray(array) for array in (kept if isinstance(kept, tuple | list) else [kept])]
+    weights = without_column(weights, max(min(array.ndim for array in arrays), 1))
+    if any(array.shape[: weights.ndim] != weights.shape for array in arrays):
+        raise UsageError(
+            f"{name} must give arrays with a row for each of the weights, shape {weights.shape}, but gives shapes "
+            f"{[array.shape for array in arrays]}. Reduce them in the score, which gets all rows at once."
+        )
+    return [array.reshape(weights.size, *array.shape[weights.ndim :]) for array in (weights, *arrays)]
+
+
+def is_single_logit(outputs: Any) -> bool:
+    """Whether a classifier gives one logit, for class 1 of two, and not one for each class."""
+    return hasattr(outputs, "shape") and (len(outputs.shape) == 1 or outputs.shape[-1] == 1)
 
 
 def without_column(array: Any, n_axes: int) -> Any:
@@ -170,11 +216,11 @@ def without_column(array: Any, n_axes: int) -> Any:
     return array[..., 0] if array.ndim == n_axes + 1 and array.shape[-1] == 1 else array
 
 
-def _spread(weights: Array, shape: tuple[int, ...]) -> Array:
+def spread(weights: Array, shape: tuple[int, ...]) -> Array:
     return jnp.broadcast_to(jnp.expand_dims(weights, range(weights.ndim, len(shape))), shape)
 
 
-def _shaped_like(outputs: Array, targets: Array) -> Array:
+def shaped_like(outputs: Array, targets: Array) -> Array:
     """A single output, [B, 1], matches targets of shape [B], and the other way round."""
     shape = getattr(outputs, "shape", ())
     if shape not in (targets.shape, (*targets.shape, 1)) and (*shape, 1) != targets.shape:
@@ -185,7 +231,7 @@ def _shaped_like(outputs: Array, targets: Array) -> Array:
     return outputs.reshape(targets.shape)
 
 
-def _labels_for(logits: Array, targets: Array) -> Array:
+def labels_for(logits: Array, targets: Array) -> Array:
     if not hasattr(logits, "shape"):
         raise UsageError(f"The model gives a {type(logits).__name__}, not logits. Pick them out in a loss of your own.")
     labels = without_column(targets, logits.ndim - 1)
