@@ -144,7 +144,7 @@ def test_a_new_run_on_a_dataset_is_conservative_and_an_old_one_stays_as_it_was(t
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"dataset": SHARDS, "exploration_rate": 0.5}, "collects nothing.* Set exploration_rate=0.1"),
+        ({"dataset": SHARDS, "exploration_rate": 0.5}, "collects nothing.* Set exploration_rate=None"),
         ({"dataset": SHARDS, "max_timestep": 5, "n_workers": 2}, "Set n_workers=0 and max_timestep=None"),
         ({"prefill_dataset": SHARDS, "redraw_every_n": 5}, "no DQN Replay dataset.* Set redraw_every_n=None"),
     ],
