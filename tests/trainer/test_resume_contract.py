@@ -18,6 +18,8 @@ from traxel.trainer import Monitor
 NEEDS = {"ppo-hopper": "mujoco", "ppo-lunarlander": "Box2D", "ppo-bipedalwalker": "Box2D", "dqn-atari": "ale_py"}
 QUICK = ("loop", "dqn-compiled", "ppo-host")
 SMOKE = ("dqn-compiled",)
+# One of each kind of program, since optimizing takes long.
+OPTIMIZED = (*QUICK, "ppo-compiled", "ppo-memory", "sac", "simple")
 # A signal takes one path in all trainers, but for workers and for phases.
 ALSO_TERMINATED = (*QUICK, "ppo-workers", "simple")
 # A new process compiles again. So the others fail in place of the second kill, and go back by `reset`.
@@ -41,6 +43,7 @@ class FailsOnce(Monitor):
 def marks_for(case):
     is_missing = case in NEEDS and not importlib.util.find_spec(NEEDS[case])
     marks = [pytest.mark.smoke] * (case in SMOKE) + [pytest.mark.slow] * (case not in QUICK)
+    marks += [pytest.mark.optimized] * (case in OPTIMIZED)
     return [*marks, pytest.mark.skipif(is_missing, reason="no extra")]
 
 
@@ -51,7 +54,6 @@ def run_and_signal(case, folder, step, when, *signals):
     )
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize("case", [pytest.param(case, marks=marks_for(case)) for case in CASES])
 def test_a_run_that_was_killed_and_terminated_ends_the_same(case, tmp_path, caplog):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
