@@ -178,6 +178,9 @@ SERIALIZED = {
 }
 TINY_CNN = NatureCNN((2,), (8,), (8,), 4)
 
+LOG = two_steps_log(np.linspace(-1, 1, 20))
+LOG |= {"timeouts": np.zeros_like(LOG["terminals"])}
+
 CASES = {
     "loop": loop,
     "loop-tasks": tasks,
@@ -216,7 +219,7 @@ CASES = {
     "sac": rl(small_sac, "Pendulum-v1", n_step_return=2, priority_exponent=0.6, target_sync_updates=3),
     "td3-hindsight": rl(small_td3, Point(), hindsight="future", policy_delay=3),
     "dqn-quantiles-hindsight": dqn(BitFlipping, n_quantiles=3, hindsight="episode"),
-    "iql": rl(small_iql, TwoSteps, dataset=two_steps_log(np.linspace(-1, 1, 20)), max_timestep=None),
+    "iql": rl(small_iql, TwoSteps, dataset=LOG, max_timestep=None),
     "awr-compiled": rl(small_awr, "Pendulum-v1"),
     "awr-host": rl(small_awr, "CartPole-v1", env_backend="gymnasium"),
 }
