@@ -30,9 +30,8 @@ def check_class_weights(name: str, value: Any) -> str | tuple[float, ...]:
 
 def weighted_by_class(class_weights: Sequence[float], logits: Any, targets: Array, weights: Array) -> Array:
     """Multiplies each example's weight by that of its class. A soft label gets the mean of its classes'."""
-    n_classes = 2 if is_single_logit(logits) else None
-    labels = targets if n_classes else labels_for(logits, targets)
-    if len(class_weights) != (n_classes := n_classes or logits.shape[-1]):
+    labels = targets if is_single_logit(logits) else labels_for(logits, targets)
+    if len(class_weights) != (n_classes := _n_classes(logits)):
         raise UsageError(
             f"class_weights has {len(class_weights)} weights, but the model has {n_classes} classes. Give one for each."
         )
@@ -52,7 +51,7 @@ def balanced(examples: Examples, logits: Any) -> tuple[float, ...]:
         raise UsageError(
             f"class_weights='balanced' counts the labels of {examples.name}, and that is a stream. Give the weights."
         )
-    n_classes = 2 if is_single_logit(logits) else np.shape(logits)[-1]
+    n_classes = _n_classes(logits)
 
     @jax.jit
     def count(targets: Array, weights: Array) -> Array:
@@ -68,3 +67,7 @@ def balanced(examples: Examples, logits: Any) -> tuple[float, ...]:
         weights[n_real:] = 0
         counts += np.asarray(count(batch.targets, weights))
     return tuple(np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.where(counts, counts, 1), 0))
+
+
+def _n_classes(logits: Any) -> int:
+    return 2 if is_single_logit(logits) else np.shape(logits)[-1]
