@@ -33,13 +33,11 @@ def traxel(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(
-    "name", ["a2c.py", "bit_flipping.py", "catch.py", "ddpg.py", "gan.py", "gru_world_model.py", "ppo_kl_penalty.py"]
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_each_is_short_and_imports_only_public_names(name):
     text = (EXAMPLES / name).read_text()
     modules = {node.module for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)}
-    assert len(text.splitlines()) < {"ppo_kl_penalty.py": 30, "gru_world_model.py": 80}.get(name, 100)
+    assert len(text.splitlines()) < {"ppo_kl_penalty.py": 30, "gru_world_model.py": 80, "gpt2.py": 130}.get(name, 100)
     assert {module for module in modules if module.startswith("traxel")} <= {"traxel", "traxel.trainer"}
 
 

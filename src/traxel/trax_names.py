@@ -50,12 +50,15 @@ CLASSES_AND_FUNCTIONS = _by_name(
         "constant": _drop("give the number itself as the learning rate"),
         "batcher batch_fn": _use("Inputs"),
         "data_streams": _drop("train.inputs takes @digits, @fashion_mnist, @text_files, or Inputs of your own"),
+        "FilterByLength BucketByLength Tokenize AddLossWeights": _use(
+            "paired_text_files", note="or a Pipeline with bucket_boundaries"
+        ),
         "named_stream": _use("EvalTask", note="in train.additional_eval_tasks, with an export_prefix"),
         "PureMLP": _use("MLP"),
         "GRULM": _use("RNNLM", note="with rnn_cell = 'gru'"),
         "AtariCnn AtariCnnBody": _use("NatureCNN"),
         "Relu": _drop("an activation is text, such as 'relu'"),
-        "Transformer TransformerEncoder Reformer ReformerLM Resnet50": _drop(
+        "TransformerEncoder Reformer ReformerLM Resnet50": _drop(
             "there is no stock model for it, but any Flax or Equinox module trains as it is"
         ),
         "LayerNorm": _drop("layers are Flax's, and take no bindings"),
@@ -98,6 +101,7 @@ ARGUMENTS = _by_name(
         "checkpoint_low_metric": _use("checkpoint_lowest"),
         "loss_chunk_size use_memory_efficient_trainer": _use("n_microbatches", "TrainTask.n_microbatches"),
         "n_weights_shards": _use("shard_weights"),
+        "dropout_shared_axes": _drop("dropout draws a mask for every element"),
         "mode eval_model": _drop("there is one model, which is told whether it is training"),
         "use_loop custom_train_fn sample_batch save_graphs adasum": _drop("Traxel has nothing to set here"),
         # Models and optimizers

@@ -113,11 +113,11 @@ from traxel.cli.main import main
 from traxel.trainer.storage.backends import LocalStorage
 
 write, seen = LocalStorage.write, []
-def write_or_die(self, name, data):
+def write_or_die(self, name, *parts):
     seen.append(self.locate(name))
     if seen.count(sys.argv[1]) == int(sys.argv[2]):
         os.kill(os.getpid(), signal.SIGKILL)
-    write(self, name, data)
+    write(self, name, *parts)
 LocalStorage.write = write_or_die
 main(sys.argv[3:])
 """

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from flax import linen
 
-from traxel.models import Model, TransformerLM
+from traxel.models import Model, Transformer, TransformerLM
+from traxel.models.language_model import shift_right
 
 # Its outputs are its inputs times one weight, which starts at 1.
 SCALE = Model(lambda key, x: ({"w": jnp.ones(())}, {}), lambda w, state, x, key, train: (w["w"] * x, state))
@@ -12,6 +13,22 @@ SCALE = Model(lambda key, x: ({"w": jnp.ones(())}, {}), lambda w, state, x, key,
 def tiny_lm(vocab_size=256, **sizes):
     defaults = {"d_model": 16, "d_ff": 32, "n_layers": 1, "n_heads": 2, "max_len": 32, "dropout": 0}
     return TransformerLM(vocab_size, **defaults | sizes)
+
+
+def tiny_transformer(*vocab_sizes, **sizes):
+    defaults = {"d_model": 16, "d_ff": 32, "n_heads": 2, "max_len": 32, "dropout": 0}
+    return Transformer(*vocab_sizes, n_encoder_layers=1, n_decoder_layers=1, **defaults | sizes)
+
+
+class OwnEncoderDecoder(linen.Module):
+    vocab_size: int
+
+    @linen.compact
+    def __call__(self, pair):
+        source, target = pair
+        context = (linen.Embed(self.vocab_size, 6)(source) * (source != 0)[..., None]).sum(axis=1, keepdims=True)
+        read = linen.Embed(self.vocab_size, 6)(shift_right(target)).cumsum(axis=1)
+        return linen.Dense(self.vocab_size)(jnp.sin(context + read))
 
 
 class OwnBody(linen.Module):

@@ -19,7 +19,7 @@ from examples.ppo_kl_penalty import PenalizedPPO
 from tests.support.curricula import wrapped
 from tests.support.envs import Numbered, TwoSteps, two_steps_log
 from tests.support.goals import Point
-from tests.support.networks import tiny_lm
+from tests.support.networks import tiny_lm, tiny_transformer
 from tests.support.runs import REPOSITORY, small_awr, small_dqn, small_iql, small_loop, small_ppo, small_sac, small_td3
 from tests.support.shops import shop_with_two_orders
 from tests.support.worlds import (
@@ -33,7 +33,7 @@ from tests.support.worlds import (
 from traxel import world_model
 from traxel.models import MLP, NatureCNN
 from traxel.rl import BehaviorCloning
-from traxel.supervised import EvalTask, Loop, Pipeline, TrainingStepCallback, TrainTask, cross_entropy
+from traxel.supervised import EvalTask, Inputs, Loop, Pipeline, TrainingStepCallback, TrainTask, chrf, cross_entropy
 from traxel.trainer import Monitor, linear_decay, reduce_on_plateau
 
 SHARDS = REPOSITORY / "tests" / "rl" / "datasets" / "dopamine"
@@ -90,6 +90,14 @@ def tasks(folder, **settings):
         ema_decay=0.9,
         **settings,
     )
+
+
+def translation(folder, **settings):
+    pairs = [(np.arange(n % 7 + 1) + 2, np.array([n % 5 + 2, 1])) for n in range(50)]
+    inputs = Inputs(Pipeline(pairs, bucket_boundaries=(4, 8), pool_size=16), eval_fraction=0.2)
+    task = TrainTask(inputs.train_data, batch_size=4, class_weights="balanced")
+    model, eval_task = tiny_transformer(9, dropout=0.1), EvalTask(inputs.eval_data, [chrf])
+    return Loop(model, task, eval_task, folder, eval_frequency=20, random_seed=0, checkpoint_highest="chrf", **settings)
 
 
 def serialized_model(folder, **settings):
@@ -184,6 +192,7 @@ LOG |= {"timeouts": np.zeros_like(LOG["terminals"])}
 CASES = {
     "loop": loop,
     "loop-tasks": tasks,
+    "loop-translation": translation,
     "gan": gan,
     "ppo-compiled": ppo("Pendulum-v1"),
     "ppo-host": ppo("CartPole-v1", env_backend="gymnasium"),

@@ -33,7 +33,7 @@ from traxel.models import MLP
 from traxel.trainer.checkpoints.format import encoding
 from traxel.trainer.storage.backends import LocalStorage
 
-SAMPLE = encoding.encode({"step": 3, "weights": {"w": np.arange(4, dtype=np.float32)}})
+SAMPLE = b"".join(encoding.encode({"step": 3, "weights": {"w": np.arange(4, dtype=np.float32)}}))
 WIDE = MLP((512, 256, 3))  # Adam's slots for it are large enough for a side file.
 
 

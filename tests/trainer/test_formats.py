@@ -159,7 +159,7 @@ def test_a_stored_dataset_is_read_whole(stored):
 def forget_setting(folder, name):
     record = decode((folder / "model.pkl").read_bytes(), "model.pkl")
     del record["settings"][name]
-    (folder / "model.pkl").write_bytes(encode(record))
+    (folder / "model.pkl").write_bytes(b"".join(encode(record)))
 
 
 @pytest.mark.parametrize(

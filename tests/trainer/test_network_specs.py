@@ -98,7 +98,7 @@ def test_an_export_that_this_jax_cannot_read_asks_for_the_model(tmp_path):
     export = record["blueprint"]["network"]["export"]
     assert b"StableHLO_v1" in export
     record["blueprint"]["network"] = {"export": export.replace(b"ML\xefR", b"ML\xefX"), "jax_version": "99.0"}
-    (tmp_path / "model.pkl").write_bytes(encode(record))
+    (tmp_path / "model.pkl").write_bytes(b"".join(encode(record)))
     with pytest.raises(UsageError, match=r"cannot run its export from JAX 99\.0.*`model=`"):
         traxel.load_model(tmp_path)
     np.testing.assert_allclose(traxel.load_model(tmp_path, OwnBody(3))(INPUTS), expected, atol=1e-6)

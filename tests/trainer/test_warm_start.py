@@ -72,7 +72,7 @@ def test_equinox_state_that_was_stored_by_number_still_opens(tmp_path):
         expected = loop.predict(INPUTS)
     record = record_of(tmp_path)
     record["model_state"] = {str(number): x for number, x in enumerate(to_named(loop.model_state).values())}
-    (tmp_path / "model.pkl").write_bytes(encode(record))
+    (tmp_path / "model.pkl").write_bytes(b"".join(encode(record)))
     np.testing.assert_allclose(traxel.load_model(tmp_path, in_equinox)(INPUTS), expected, atol=1e-6)
     for options in [{"init_checkpoint": tmp_path, "init_prefixes": ["layers/0", "layers/1"]}, {"output_dir": tmp_path}]:
         with small_loop(model=in_equinox, **options) as loop:

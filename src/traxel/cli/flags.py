@@ -38,7 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
         _add_training_flags(add_command(name, purpose), name.replace("-", "_"))
     _add_evaluate_flags(add_command("evaluate", "score a policy in its environment, or a model on its eval set"))
     _add_record_flags(add_command("record", "write a policy's episodes as a Minari dataset"))
-    _add_sample_flags(add_command("sample", "let a language model go on from a prompt"))
+    _add_sample_flags(add_command("sample", "let a language model go on from a prompt, or translate one"))
     _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
     _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
     _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
@@ -138,11 +138,19 @@ def _add_play_flags(policy: Any) -> None:
 
 def _add_sample_flags(command: argparse.ArgumentParser) -> None:
     _add_run_flags(command, needs_network=True)
-    command.add_argument("--prompt", default="", help="text; or numbers, if the model was trained on bare tokens")
-    command.add_argument("--n_tokens", type=_number_or_text, metavar="N", help="how many to add; 200 by default")
-    command.add_argument("--temperature", type=float, metavar="T", help="1 by default; 0 is greedy")
+    prompts = command.add_mutually_exclusive_group()
+    prompts.add_argument("--prompt", action="append", help="text, or numbers for a model of bare tokens; repeatable")
+    prompts.add_argument("--prompt_file", metavar="FILE", help="a UTF-8 file with a prompt on each line")
+    command.add_argument("--n_tokens", type=_number_or_text, metavar="N", help="the most to generate")
+    command.add_argument("--end_token", metavar="TOKEN", help="stops there: one token as in a prompt, or \\n")
+    command.add_argument(
+        "--temperature", type=float, metavar="T", help="0 is greedy, as an encoder-decoder is unless told"
+    )
     command.add_argument("--top_k", type=_number_or_text, metavar="K", help="draws only among the K likeliest")
     command.add_argument("--seed", type=_number_or_text, help="chooses the noise; 0 by default")
+    command.add_argument("--n_beams", type=_number_or_text, metavar="N", help="beam search, in place of sampling")
+    command.add_argument("--length_penalty", type=float, metavar="P", help="of beam search; 1 by default")
+    command.add_argument("--batch_size", type=_number_or_text, metavar="N", help="prompts at once; 32 by default")
     command.add_argument("--json", action="store_true", help="print JSON in place of text")
 
 

@@ -20,7 +20,9 @@ _SET_BY_TRAXEL = ("output_dir", "monitor", "loop")
 _BUILDING_BLOCKS: dict[str, list[Any]] = {
     "traxel.models": list(STOCK_NETWORKS.values()),
     "traxel.rl": [rl.AWR, rl.BehaviorCloning, rl.DQN, rl.IQL, rl.PolicyBasedTrainer, rl.PPO, rl.SAC, rl.TD3],
-    "traxel.supervised": _all_but(supervised, "TrainedModel", "TrainingStepCallback", "train", "whole_set_metric"),
+    "traxel.supervised": _all_but(
+        supervised, "TrainedModel", "TrainingStepCallback", "decoded_metric", "train", "whole_set_metric"
+    ),
     "traxel.world_model": _all_but(world_model, "Prediction", "TrainedWorldModel"),
     "traxel.trainer": [
         trainer.Controlled,

@@ -1,6 +1,8 @@
 """What a checkpoint holds to rebuild its network: a stock one's arguments, a JAX export, or for a world model both."""
 
+import contextlib
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from traxel import models
 from traxel.errors import UsageError, summarize
 from traxel.export.tracing import any_batch, export_for_every_platform, with_symbolic_batch
 from traxel.inference.batching import with_vmap_rule
+from traxel.inference.lengths import Lengths, fits, shapes_as_text
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.model import Model, Tree
 from traxel.models.world.own.model import OwnTorso, OwnWorldModel, features_alone
@@ -33,8 +36,8 @@ class NeedsModelError(UsageError):
     """The run's network is the user's own, and only its source will do."""
 
 
-def spec_of(module: Any, inputs: Tree) -> NetworkSpec:
-    """Takes what `instantiate` returns, and a batch of one input or its shapes."""
+def spec_of(module: Any, inputs: Tree, lengths: Lengths | None = None) -> NetworkSpec:
+    """Takes what `instantiate` returns, a batch of one input or its shapes, and the lengths that it trains on."""
     if stock := _stock_spec(module):
         return stock
     if type(module) in KNOWN_NETWORKS.values():
@@ -42,7 +45,8 @@ def spec_of(module: Any, inputs: Tree) -> NetworkSpec:
             if isinstance(value, OwnNetwork):
                 return _spec_around(module, name, value.stored or _own_spec(module, value, inputs))
     try:
-        return {"export": _export(as_model(module), inputs), "jax_version": jax.__version__}
+        export, *others = _exports(as_model(module), inputs, lengths)
+        return {"export": export, "jax_version": jax.__version__} | ({"other_exports": others} if others else {})
     except Exception as error:  # Whatever the reason, it is none to stop training.
         return without_export(redact_text(summarize(error)))
 
@@ -68,7 +72,7 @@ def rebuild_module(spec: NetworkSpec, model: Any = None) -> Any:
     if spec["export"] is None:
         raise needs_model(f"JAX could not export it ({spec['problem']})")
     try:
-        return _from_export(spec["export"])
+        return _from_exports([spec["export"], *spec.get("other_exports", ())])
     except Exception as error:
         versions = f"JAX {jax.__version__} cannot run its export from JAX {spec['jax_version']}"
         raise needs_model(f"{versions} ({summarize(error)})") from error
@@ -135,37 +139,61 @@ def _stock_network(spec: NetworkSpec) -> Any:
     return KNOWN_NETWORKS[spec["name"]](**arguments)
 
 
-def _export(model: Model, inputs: Tree) -> bytes:
-    """The weights are arguments by name, so the export is small and serves every step of the run."""
+def _exports(model: Model, inputs: Tree, lengths: Lengths | None) -> list[bytes]:
+    """Returns one for every length if the network can be traced without knowing it, or else one for each bucket.
+
+    The weights are arguments by name, so an export is small and serves every step of the run.
+    """
     templates = jax.eval_shape(lambda inputs: model.init(jax.random.key(0), inputs), inputs)
+    named = jax.eval_shape(lambda trees: tuple(map(without_keys, trees)), templates)
     examples, structure = jax.tree.flatten(inputs)
 
     def apply(named: tuple[Tree, Tree], leaves: list[Any]) -> Tree:
         weights, state = map(from_named, templates, named)
         return _plain(model.apply(weights, state, jax.tree.unflatten(structure, leaves), jax.random.key(0), False)[0])
 
-    named = jax.eval_shape(lambda trees: tuple(map(without_keys, trees)), templates)
-    exported = export_for_every_platform(any_batch(apply, named, examples), named, with_symbolic_batch(examples))
+    def export_at(leaves: list[Any]) -> bytes:
+        return _serialized(
+            export_for_every_platform(any_batch(apply, named, leaves), named, with_symbolic_batch(leaves))
+        )
+
+    if lengths is None:
+        return [export_at(examples)]
+    with contextlib.suppress(Exception):
+        return [_serialized(export_for_every_platform(apply, named, lengths.symbolic(examples)))]
+    exports = [export_at(examples)]
+    for leaves in lengths.other_buckets(examples):
+        with contextlib.suppress(Exception):  # A default bucket may be too long for it.
+            exports.append(export_at(leaves))
+    return exports
+
+
+def _serialized(exported: jax.export.Exported) -> bytes:
     try:
         return bytes(exported.serialize(vjp_order=1))
     except Exception:
         return bytes(exported.serialize())  # It can still act, but not be fine-tuned.
 
 
-def _from_export(serialized: bytes) -> Model:
-    exported = jax.export.deserialize(bytearray(serialized))
-    (named, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+def _from_exports(serialized: Sequence[bytes]) -> Model:
+    exports = [jax.export.deserialize(bytearray(each)) for each in serialized]
+    arguments = [jax.tree.unflatten(exported.in_tree, exported.in_avals)[0] for exported in exports]
 
     def init(key: Any, inputs: Tree) -> tuple[Tree, Tree]:
-        weights, state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), named)
+        weights, state = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), arguments[0][0])
         return weights.get("", weights), state.get("", state)  # A lone array has no name.
 
     def apply(weights: Tree, state: Tree, inputs: Tree, key: Any, train: bool) -> tuple[Tree, Tree]:
-        return exported.call((leaves_by_name(weights), leaves_by_name(state)), jax.tree.leaves(inputs)), state
+        leaves = jax.tree.leaves(inputs)
+        for exported, (_, taken) in zip(exports, arguments, strict=True):
+            if fits(leaves, taken):
+                return exported.call((leaves_by_name(weights), leaves_by_name(state)), leaves), state
+        raise needs_model(f"its export takes only shape {' or '.join(shapes_as_text(x) for _, x in arguments)}")
 
-    _check_runs_safely(exported)
-    if exported.has_vjp():
-        _check_runs_safely(exported.vjp())
+    for exported in exports:
+        _check_runs_safely(exported)
+        if exported.has_vjp():
+            _check_runs_safely(exported.vjp())
     return Model(init, apply)
 
 

@@ -1,6 +1,7 @@
 """Stock networks, and the init/apply contract that every model is adapted to."""
 
 from traxel.models.cnn import CNN
+from traxel.models.encoder_decoder import Transformer
 from traxel.models.frame_stack import FrameStackMLP
 from traxel.models.mlp import MLP
 from traxel.models.model import Model
@@ -28,6 +29,7 @@ __all__ = [
     "SerializedModel",
     "SerializedPolicy",
     "TimeSeriesModel",
+    "Transformer",
     "TransformerDecoder",
     "TransformerLM",
     "WideResnet",

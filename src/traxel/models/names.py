@@ -1,7 +1,7 @@
 """The names of a model's arrays, such as "torso/dense_0/kernel", and the patterns that choose among them."""
 
 import fnmatch
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -51,10 +51,14 @@ def places_of(weights: Collection[str], state: Iterable[str]) -> dict[str, Place
     return {name: Place(name) for name in weights} | {name: place(name) for name in state}
 
 
-def covered(patterns: Collection[str], places: dict[str, Place]) -> list[str]:
-    """Returns the names of the arrays that any pattern covers, with or without their collection."""
-    return [
-        name
-        for name, place in places.items()
-        if any(covers(pattern, name) or covers(pattern, place.name) for pattern in patterns)
-    ]
+def is_chosen(patterns: Sequence[str], *names: str) -> bool:
+    """The last pattern that covers any of an array's names decides. A leading "!" leaves out, at first from all."""
+    for pattern in reversed(patterns):
+        if any(covers(pattern.removeprefix("!"), name) for name in names):
+            return not pattern.startswith("!")
+    return bool(patterns) and patterns[0].startswith("!")
+
+
+def covered(patterns: Sequence[str], places: dict[str, Place]) -> list[str]:
+    """Returns the names of the arrays that the patterns choose, with or without their collection."""
+    return [name for name, place in places.items() if is_chosen(patterns, name, place.name)]

@@ -8,9 +8,9 @@ from flax import linen
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.models.attention import CausalAttention, KeysAndValues, Rows
+from traxel.models.attention import Block, KeysAndValues, causal_mask
 from traxel.models.language_model import Embedding, LanguageModel, check_tokens
-from traxel.models.network import Activation, StockNetwork, activate
+from traxel.models.network import Activation, StockNetwork
 from traxel.settings.checks import Count, Fraction, OptionalCount
 from traxel.settings.describe import arguments_of
 from traxel.settings.documentation import documented
@@ -55,27 +55,27 @@ class TransformerDecoder(StockNetwork):
     @linen.nowrap
     def start(self, batch_size: int, length: int) -> Cache:
         """Returns an empty cache for up to `length` inputs."""
-        self._check_sizes(length)
-        shape = batch_size, self.n_heads, length, self.d_model // self.n_heads
-        layers = tuple(KeysAndValues(jnp.zeros(shape), jnp.zeros(shape)) for _ in range(self.n_layers))
-        return Cache(layers, jnp.zeros(1, jnp.int32))
+        check_sizes(self.d_model, self.n_heads, self.max_len, length)
+        return empty_cache(self.n_layers, batch_size, self.n_heads, length, self.d_model)
 
     @linen.compact
     def extend(self, inputs: Any, cache: Cache | None, train: bool = False) -> tuple[Hidden, Cache | None]:
         """Reads inputs on from those in `cache`, which must have room for them."""
         x = self._embed(inputs)
         length = x.shape[1]
-        self._check_sizes(length)
+        check_sizes(self.d_model, self.n_heads, self.max_len, length)
         table = self.param("positions", self._first_positions)
         positions = jnp.arange(length)[None] + (0 if cache is None else cache.length[:, None])
         x = linen.Dropout(self.dropout, name="dropout")(x, deterministic=not train)
         rows = (x + (table[None, :length] if cache is None else jnp.asarray(table)[positions])).reshape(
             -1, self.d_model
         )
-        layers = []
+        layers, is_visible = [], causal_mask(positions, None if cache is None else cache.layers[0])
         for index in range(self.n_layers):
-            block = _Block(self.d_ff, self.n_heads, self.dropout, self.ff_activation, name=f"block_{index}")
-            rows, layer = block(rows, positions, None if cache is None else cache.layers[index], train)
+            block = Block(
+                self.d_model, self.d_ff, self.n_heads, self.dropout, self.ff_activation, name=f"block_{index}"
+            )
+            rows, layer = block(rows, positions, is_visible, None if cache is None else cache.layers[index], train)
             layers.append(layer)
         hidden = linen.LayerNorm(name="norm")(rows).reshape(x.shape)
         return hidden, None if cache is None else Cache(tuple(layers), cache.length + length)
@@ -94,14 +94,7 @@ class TransformerDecoder(StockNetwork):
 
     @linen.nowrap
     def _first_positions(self, key: PRNGKeyArray) -> Float[Array, "max_len d_model"]:
-        return _sinusoids(self.max_len, self.d_model)
-
-    @linen.nowrap
-    def _check_sizes(self, length: int) -> None:
-        if self.d_model % self.n_heads:
-            raise UsageError(f"d_model {self.d_model} does not divide into {self.n_heads} heads. Change n_heads.")
-        if length > self.max_len:
-            raise UsageError(f"max_len is {self.max_len}, but a sequence has length {length}. Raise it, or cut that.")
+        return sinusoids(self.max_len, self.d_model)
 
 
 @documented(TransformerDecoder)
@@ -126,23 +119,20 @@ class TransformerLM(LanguageModel):
         self.head = linen.Dense(self.vocab_size)
 
 
-class _Block(linen.Module):
-    d_ff: int
-    n_heads: int
-    dropout: float
-    activation: Any
-
-    @linen.compact
-    def __call__(self, x: Rows, positions: Array, past: KeysAndValues | None, train: bool) -> tuple[Rows, Any]:
-        drop = linen.Dropout(self.dropout, deterministic=not train, name="dropout")
-        attend = CausalAttention(self.n_heads, name="attention")
-        attended, past = attend(linen.LayerNorm(name="attention_norm")(x), positions, past)
-        x = x + drop(attended)
-        wide = linen.Dense(self.d_ff, name="dense_0")(linen.LayerNorm(name="dense_norm")(x))
-        return x + drop(linen.Dense(x.shape[1], name="dense_1")(activate(self.activation, wide))), past
+def check_sizes(d_model: int, n_heads: int, max_len: int, length: int) -> None:
+    if d_model % n_heads:
+        raise UsageError(f"d_model {d_model} does not divide into {n_heads} heads. Change n_heads.")
+    if length > max_len:
+        raise UsageError(f"max_len is {max_len}, but a sequence has length {length}. Raise it, or cut that.")
 
 
-def _sinusoids(length: int, width: int) -> Float[Array, "length width"]:
+def empty_cache(n_layers: int, batch_size: int, n_heads: int, length: int, d_model: int) -> Cache:
+    shape = batch_size, n_heads, length, d_model // n_heads
+    layers = tuple(KeysAndValues(jnp.zeros(shape), jnp.zeros(shape)) for _ in range(n_layers))
+    return Cache(layers, jnp.zeros(1, jnp.int32))
+
+
+def sinusoids(length: int, width: int) -> Float[Array, "length width"]:
     columns = np.arange(width)
     angles = np.outer(np.arange(length), 10_000.0 ** -((columns - columns % 2) / width))
     return jnp.asarray(np.where(columns % 2, np.cos(angles), np.sin(angles)), jnp.float32)

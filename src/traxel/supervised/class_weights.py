@@ -62,10 +62,8 @@ def balanced(examples: Examples, logits: Any) -> tuple[float, ...]:
         return jax.grad(lambda table: weighted_by_class(table, like, targets, weights).sum())(jnp.ones(n_classes))
 
     counts, size = np.zeros(n_classes), min(_BATCH_SIZE, examples.n_examples)
-    for batch, n_real in examples.passes(size, None, False, slice(None))():
-        weights = np.array(batch.weights)
-        weights[n_real:] = 0
-        counts += np.asarray(count(batch.targets, weights))
+    for batch, _ in examples.passes(size, None, False, slice(None))():
+        counts += np.asarray(count(batch.targets, batch.weights))
     return tuple(np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.where(counts, counts, 1), 0))
 
 

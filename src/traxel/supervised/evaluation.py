@@ -17,10 +17,12 @@ from traxel.supervised import steps
 from traxel.supervised.data.batch import Batch
 from traxel.supervised.data.examples.base import Examples, Pass
 from traxel.supervised.data.feed import check_batches_fit
-from traxel.supervised.data.labeled_data import open_examples
+from traxel.supervised.data.labeled_data import Expected, open_examples
 from traxel.supervised.data.pipeline import ONLY_FOR_TRAINING
+from traxel.supervised.decoding.evaluation import Decoded, DecodedEvaluation
+from traxel.supervised.metrics.decoded import is_decoded
 from traxel.supervised.metrics.per_example import bare, default_metrics, whole_set_score
-from traxel.supervised.metrics.whole_set import confusion_matrix
+from traxel.supervised.metrics.whole_set import is_matrix
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.sizes import batch_shapes, check_call_fits
 from traxel.supervised.task_runner import TaskRunner, named_data
@@ -43,6 +45,10 @@ class Measurement(NamedTuple):
     metrics: dict[str, float]
     n_examples: int
     matrices: dict[str, npt.NDArray[np.float64]]
+    decoded: Decoded | None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"metrics": self.metrics, "n_examples": self.n_examples, "matrices": self.matrices}
 
 
 class Evaluation:
@@ -57,11 +63,13 @@ class Evaluation:
         self._batch_size = size + -size % devices.count
         self._rows = devices.own_rows(self._batch_size)
         self._open_passes = functools.partial(examples.passes, self._batch_size, limit, bool(sample_size), self._rows)
+        self._of_logits = {name: metric for name, metric in task.metrics.items() if not is_decoded(metric)}
+        self._decoding: DecodedEvaluation | None = None
         self._measure = devices.jit(self._measure_on_devices)
 
     @classmethod
-    def open(cls, name: str, model: Model, task: EvalTask, devices: Devices, columns: Sequence[str] | None) -> Self:
-        examples = open_examples(name, task.labeled_data, columns)
+    def open(cls, name: str, model: Model, task: EvalTask, devices: Devices, expected: Expected) -> Self:
+        examples = open_examples(name, task.labeled_data, expected)
         for setting in ONLY_FOR_TRAINING:
             if (value := getattr(examples.pipeline, setting)) and value != getattr(type(examples.pipeline), setting):
                 raise UsageError(f"{setting} would be ignored, since {name} is read once and as it is. Leave it out.")
@@ -71,6 +79,8 @@ class Evaluation:
         """Refuses data or metrics that do not suit the model, before training rather than after an epoch."""
         examples, batch = self.examples, batch_shapes(self.examples.first, self._batch_size)
         check_batches_fit(examples, self.task.batch_size, self._rows)
+        if of_decoded := {name: each for name, each in self.task.metrics.items() if name not in self._of_logits}:
+            self._decoding = DecodedEvaluation(of_decoded, examples, model_check)
         with examples.suspecting_batches():
             model_check.hold(examples, self.task.metrics.values(), shapes)
             with model_check.wording_failures(examples):
@@ -82,22 +92,25 @@ class Evaluation:
 
     def run(self, learner: Learner, key: KeyData) -> Measurement:
         under_way: collections.deque[Tree] = collections.deque()
-        measured, n_examples, n_bytes = [], 0, 0
-        for batch, n_real in self._one_pass():
-            if n_real < self._batch_size:
-                batch = batch._replace(weights=np.array(batch.weights))
-                batch.weights[max(n_real - self._rows.start, 0) :] = 0
+        measured, numbers, n_examples, n_bytes = [], [], 0, 0
+        for batch, real in self._one_pass():
             under_way.append(self._measure(_network_of(learner), self._devices.join_rows(batch), key))
-            n_examples += n_real
+            numbers += [real] if self._decoding else []
+            n_examples += len(real)
             if len(under_way) > _MOST_BATCHES_UNDER_WAY:
                 measured.append(jax.device_get(under_way.popleft()))
                 if (n_bytes := n_bytes + sum(leaf.nbytes for leaf in jax.tree.leaves(measured[-1]))) > _MANY_BYTES:
                     what = f"What the metrics keep of the first {n_examples:,} examples of {self.examples.name}"
                     check_fits_in_memory(what, _N_COPIES * n_bytes, "Set n_eval_batches, or leave roc_auc out.")
         measured += jax.device_get(list(under_way))
-        results = {name: self._result(name, [batch[name] for batch in measured]) for name in self.task.metrics}
-        numbers = {name: float(result) for name, result in results.items() if not result.ndim}
-        return Measurement(numbers, n_examples, {name: results[name] for name in results if name not in numbers})
+        results = {name: self._result(name, [sums[name] for sums, _ in measured]) for name in self._of_logits}
+        decoded = None
+        if self._decoding:
+            decoded = self._decoding.read([rows for _, rows in measured], numbers)
+            results |= self._decoding.scores(decoded)
+        matrices = {name: results[name] for name, metric in self.task.metrics.items() if is_matrix(metric)}
+        scores = {name: float(results[name]) for name in self.task.metrics if name not in matrices}
+        return Measurement(scores, n_examples, matrices, decoded)
 
     def _result(self, name: str, batches: Sequence[Sequence[Any]]) -> npt.NDArray[np.float64]:
         metric = self.task.metrics[name]
@@ -110,12 +123,14 @@ class Evaluation:
         weights, *columns = (np.concatenate(parts) for parts in zip(*batches, strict=True))
         is_real = weights > 0
         result = score(*(column[is_real] for column in columns), sample_weight=weights[is_real].astype(np.float64))
-        if np.ndim(result) and bare(metric) is not confusion_matrix:
+        if np.ndim(result) and not is_matrix(metric):
             raise UsageError(f"The metric {name!r} must give one number, but gives shape {np.shape(result)}.")
         return np.asarray(result, np.float64)
 
     def _measure_on_devices(self, learner: Learner, batch: Batch, key: KeyData) -> Tree:
-        return steps.measure(self._model, self.task.metrics, learner, self._devices.split_batch(batch), as_key(key))
+        batch = self._devices.split_batch(batch)
+        decoded = self._decoding and self._decoding.decode(learner, batch)
+        return steps.measure(self._model, self._of_logits, learner, batch, as_key(key)), decoded
 
 
 def evaluation_metric(folder: str, name: str) -> Metric:
@@ -135,12 +150,11 @@ def open_evaluations(
     runners: Sequence[TaskRunner],
     devices: Devices,
     sample_size: int | None,
+    expected: Expected,
 ) -> dict[str, Evaluation]:
     """Returns them by folder. A training sample has the metrics of the evaluation task that goes with its own."""
     evaluations = {
-        f"{prefix}{EVAL}": Evaluation.open(
-            named_data("evaluation", prefix), model, task, devices, runners[0].examples.columns
-        )
+        f"{prefix}{EVAL}": Evaluation.open(named_data("evaluation", prefix), model, task, devices, expected)
         for prefix, task in tasks.items()
     }
     partners = list(tasks.values()) if len(runners) in (1, len(tasks)) else []

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from traxel.errors import UsageError, non_finite_error
+from traxel.models import Transformer
 from traxel.models.adapters import as_model, instantiate
 from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
@@ -22,19 +23,19 @@ from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.supervised.averaging import Averaging
 from traxel.supervised.data.described import description_of
 from traxel.supervised.data.examples.base import Examples
-from traxel.supervised.data.labeled_data import open_examples
+from traxel.supervised.data.labeled_data import Expected, open_examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
+from traxel.supervised.decoding.evaluation import DECODED_TAG
 from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric, open_evaluations
 from traxel.supervised.metrics.confusion_picture import draw_confusion
-from traxel.supervised.metrics.per_example import bare
-from traxel.supervised.metrics.whole_set import confusion_matrix
+from traxel.supervised.metrics.whole_set import is_matrix
 from traxel.supervised.model_check import ModelCheck
 from traxel.supervised.source import TaskSource
 from traxel.supervised.task_runner import WEIGHTS_L2, TaskRunner, largest_rate, named_data
 from traxel.supervised.tasks import EvalTask, TrainTask, by_prefix
 from traxel.supervised.timetable import TaskTimetable
-from traxel.supervised.trained.model import model_spec
+from traxel.supervised.trained.spec import model_spec
 from traxel.trainer.named_arrays import replaced_by_name
 from traxel.trainer.running.stepping import Points, UpdateStepping
 from traxel.trainer.schedules.scheduled import Clock
@@ -160,6 +161,8 @@ class Loop(Trainer):
             scores |= {self._scored[folder, name]: mean for name, mean in measured.metrics.items()}
             for name, counts in measured.matrices.items():
                 self.writer(folder).image(self._scored[folder, name].tag, draw_confusion(counts), self.step)
+            if measured.decoded:
+                self.writer(folder).text(DECODED_TAG, measured.decoded.as_text(), self.step, markdown=False)
         if not np.isfinite([mean for metric, mean in scores.items() if metric.must_be_finite]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
         if scores:
@@ -171,12 +174,14 @@ class Loop(Trainer):
     def _build_spec(self) -> TrainerSpec:
         timetable, devices = self._task_timetable, self.devices
         self._averaging = None if self._ema_decay is None else Averaging(self._ema_decay, devices)
+        module = instantiate("model", self._given_model)
         sets: list[Examples] = []
+        expected = Expected.by(module)
         for prefix, task in self._training.items():
-            columns = sets[0].columns if sets else None
-            sets.append(open_examples(named_data("training", prefix), task.labeled_data, columns))
+            sets.append(open_examples(named_data("training", prefix), task.labeled_data, expected))
+            expected = Expected.by(module, sets[0].columns, sets[0].pipeline.teacher_forcing)
         examples = sets[0]
-        self.model = examples.description.completed(instantiate("model", self._given_model))
+        self.model = examples.description.completed(module)
         adapted = as_model(self.model)
         self._runners = runners = [
             TaskRunner(index, prefix, task, sets[index], self.model, devices, timetable.eval_frequency)
@@ -186,7 +191,9 @@ class Loop(Trainer):
             self._resources.callback(runner.close)
         self._model_check = ModelCheck(self.model, adapted, jax.tree.map(np.zeros_like, examples.first.inputs))
         self._model_check.check_example_can_be_saved()
-        self._evaluations = open_evaluations(adapted, self._evaluating, runners, devices, timetable.train_sample_size)
+        self._evaluations = open_evaluations(
+            adapted, self._evaluating, runners, devices, timetable.train_sample_size, expected
+        )
         self._scored = {
             (folder, name): evaluation_metric(folder, name)
             for folder, evaluation in self._evaluations.items()
@@ -195,7 +202,7 @@ class Loop(Trainer):
         scalars = [
             metric
             for (folder, name), metric in self._scored.items()
-            if bare(self._evaluations[folder].task.metrics[name]) is not confusion_matrix
+            if not is_matrix(self._evaluations[folder].task.metrics[name])
         ]
         curves = [metric.curve for metric in scalars]
         if self._scored and not curves:
@@ -220,7 +227,7 @@ class Loop(Trainer):
             defaults={f"{r.prefix}{each.name}": each.default for r in runners for each in dataclasses.fields(TrainTask)}
             | {"ema_decay": None},
             vital_settings={"The learning rate": largest_rate(runners)},
-            network_spec=lambda: model_spec(self.model, self._model_check.example, examples, self.tasks[0].loss_fn),
+            network_spec=lambda: model_spec(self.model, self._model_check.example, sets, self.tasks[0].loss_fn),
             metrics=_with_headlines([*of_training, *scalars, EVALUATION_SECONDS]),
             eval_curves=curves,
             default_callbacks=[
@@ -234,7 +241,9 @@ class Loop(Trainer):
     def _check_shapes(self, shapes: Learner) -> None:
         for part in [*self._runners, *self._evaluations.values()]:
             part.check(self._model_check, shapes)  # type: ignore[attr-defined]
-        if self._runners[0].examples.description.codec and not isinstance(self.model, LanguageModel):
+        examples = self._runners[0].examples
+        is_own_target = examples.description.codec or examples.pipeline.teacher_forcing
+        if is_own_target and not isinstance(self.model, LanguageModel | Transformer):
             self._model_check.check_is_causal(self._initializer(0))
 
     def _read_tallies(self, is_due: bool) -> Points:

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, summarize
-from traxel.models import TransformerDecoder
+from traxel.models import Transformer, TransformerDecoder
 from traxel.models.language_model import LanguageModel
 from traxel.models.model import Model, Tree
 from traxel.supervised.data.batch import Batch, Origin, spread
@@ -98,8 +98,8 @@ class ModelCheck(NamedTuple):
 
     def check_is_causal(self, learner: Learner) -> None:
         """A sequence is its own target, so a model that sees the token which it predicts would only learn to copy."""
-        tokens = np.zeros((2, *self.example.shape[1:]), self.example.dtype)
-        tokens[1, -1] = 1
+        tokens = jax.tree.map(lambda leaf: np.ones((2, *leaf.shape[1:]), leaf.dtype), self.example)
+        jax.tree.leaves(tokens)[-1][1, -1] = 0  # Of an encoder-decoder, the target.
         outputs = hosts.fetch(jax.jit(self.predict)(learner, tokens))
         if hasattr(outputs, "shape") and not np.allclose(outputs[0], outputs[1], atol=1e-5):
             raise UsageError(
@@ -108,13 +108,17 @@ class ModelCheck(NamedTuple):
             )
 
 
-def check_vocabulary(module: Any, tokens: Any, origin: Origin) -> None:
-    size = module.vocab_size if isinstance(module, LanguageModel | TransformerDecoder) else None
-    if size and isinstance(tokens, np.ndarray) and (is_wrong := (tokens < 0) | (tokens >= size)).any():
-        raise UsageError(
-            f"Example {origin.first(is_wrong)} of {origin.name} has token {tokens[is_wrong][0]}, but vocab_size is "
-            f"{size}. Number the tokens from 0, or raise it."
-        )
+def check_vocabulary(module: Any, inputs: Tree, origin: Origin) -> None:
+    settings = ["vocab_size"] if isinstance(module, LanguageModel | TransformerDecoder) else []
+    if isinstance(module, Transformer):
+        settings = ["input_vocab_size", "output_vocab_size" if module.output_vocab_size else "input_vocab_size"]
+    for setting, tokens in zip(settings, jax.tree.leaves(inputs), strict=False):
+        size = getattr(module, setting)
+        if size and isinstance(tokens, np.ndarray) and (is_wrong := (tokens < 0) | (tokens >= size)).any():
+            raise UsageError(
+                f"Example {origin.first(is_wrong)} of {origin.name} has token {tokens[is_wrong][0]}, but {setting} is "
+                f"{size}. Number the tokens from 0, or raise it."
+            )
 
 
 def _check_classes(batch: Batch, origin: Origin, n_axes: int, n_classes: int) -> None:

@@ -13,6 +13,7 @@ from traxel.settings.checks import Count, OptionalCount, OptionalLimit, Settings
 from traxel.settings.documentation import documented
 from traxel.supervised.class_weights import check_class_weights
 from traxel.supervised.data.described import description_of
+from traxel.supervised.metrics.decoded import is_decoded
 from traxel.supervised.metrics.per_example import FOR_REGRESSION, MetricFn, bare, whole_set_score
 from traxel.trainer.schedules.scheduled import OptionalSchedulable
 from traxel.trainer.storage import layout
@@ -37,7 +38,7 @@ def _check_metrics(name: str, value: Any) -> dict[str, MetricFn]:
 
 
 def _check_loss(name: str, value: Any) -> MetricFn:
-    if hasattr(bare(_check_metric(name, value)), "after_mean") or whole_set_score(value):
+    if hasattr(bare(_check_metric(name, value)), "after_mean") or whole_set_score(value) or is_decoded(value):
         raise UsageError(
             f"{name} is no plain mean, so it is only for evaluation. List it among the metrics, and train on "
             "cross_entropy or l2_loss."
@@ -68,8 +69,8 @@ class UpdateSettings(Settings):
         memory. The result is the same, unless the model has batch norm or dropout.
       compute_dtype: Mixed precision: 'bfloat16' runs the model in that type while training. The weights, the optimizer
         state, the loss and evaluation stay float32.
-      frozen_weights: Name prefixes or patterns, such as `['torso', '*/bias']`, of the weights that are not trained. A
-        frozen layer keeps its state too, and runs in evaluation mode.
+      frozen_weights: Name prefixes or patterns, such as `['torso', '*/bias']`, of the weights that are not trained;
+        `'!head'` is all but the head. A frozen layer keeps its state too, and runs in evaluation mode.
       class_weights (list[float] | dict[int, float] | str | None): Each class's weight in the training loss, against
         imbalance. 'balanced' reads the labels once, and makes every class count equally. Evaluation is not weighted.
     """
@@ -119,7 +120,7 @@ class EvalTask(Settings):
 
     Attributes:
       metrics (list | dict): Functions that map (outputs, targets) to a value for each example or token, or metrics of
-        the whole set such as `macro_f1`; as a list or by name.
+        the whole set such as `macro_f1` and `bleu`; as a list or by name.
       batch_size: The examples in one batch. It changes the speed and memory of evaluation, but not the result.
       n_eval_batches: Evaluates only the first so many batches, in place of a whole pass.
     """

@@ -8,6 +8,7 @@ from traxel.trainer.checkpoints.format.checkpoint import Change
 from traxel.trainer.schedules.control import reduce_on_plateau
 from traxel.trainer.schedules.scheduled import Controlled, cosine_decay, linear_decay
 from traxel.trainer.schedules.trax import multifactor, warmup, warmup_and_rsqrt_decay
+from traxel.trainer.starting.pretrained import read_arrays
 from traxel.trainer.state import Learner, TrainerState
 from traxel.trainer.trackers.json_lines import JSONLines
 from traxel.trainer.trackers.mlflow import MLflow
@@ -38,6 +39,7 @@ __all__ = [
     "cosine_decay",
     "linear_decay",
     "multifactor",
+    "read_arrays",
     "reduce_on_plateau",
     "warmup",
     "warmup_and_rsqrt_decay",

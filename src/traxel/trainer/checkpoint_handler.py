@@ -12,7 +12,7 @@ from traxel.trainer.checkpoints.format.checkpoint import Checkpoint, last_data_c
 from traxel.trainer.checkpoints.manager import CheckpointManager
 from traxel.trainer.checkpoints.starting_point import StartingPoint
 from traxel.trainer.distributed.devices import Devices
-from traxel.trainer.named_arrays import NamedArrays, list_some, mismatches, to_named, under
+from traxel.trainer.named_arrays import NamedArrays, list_some, mismatches, named_views, to_named, under
 from traxel.trainer.running.stepping import Trainable
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.spec import TrainerSpec
@@ -22,12 +22,16 @@ from traxel.trainer.starting.start import restore_or_initialize
 from traxel.trainer.state import Learner
 from traxel.trainer.tracking.totals import Totals
 
+LARGE_LEARNER_BYTES = 2**27
+
 
 class CheckpointHandler:
     """Knows all that a trainer's state is made of: counters, learner, source, metric totals and users' own states.
 
     Attributes:
       provenance: That of the run which was started last.
+      lends_memory: Whether a checkpoint is a view of the learner. Training on while it is written would make a second
+        learner, and on a CPU would only compete with the writing.
     """
 
     provenance: Provenance
@@ -44,6 +48,8 @@ class CheckpointHandler:
         self._trainer, self._spec, self._initializer, self._devices = trainer, spec, initializer, devices
         self._states, self._totals = states, totals
         self._network_spec = functools.cache(spec.network_spec)
+        self._is_large = initializer.n_bytes >= LARGE_LEARNER_BYTES
+        self.lends_memory = self._is_large and devices.first.platform == "cpu"
 
     def start(
         self,
@@ -63,7 +69,10 @@ class CheckpointHandler:
         if start.resumed:
             checkpoints.plan.pin_past_steps(resumed, spec.stepping.is_kept)
         # The source may fit the learner to its data, and does so again when it starts from the initial checkpoint.
-        first_arrays = self._arrays(Learner._fields) if checkpoints.saves_checkpoints and not start.restored else None
+        is_first = checkpoints.saves_checkpoints and not start.restored
+        first_arrays = (
+            self._arrays(Learner._fields) | {"slots": {}} if is_first else None
+        )  # Those follow from the rest.
         trainer.learner = spec.source.start(start._replace(learner=trainer.learner))
         self._states.restore(resumed.callbacks)
         self._totals.restore(under("metrics", resumed.source))
@@ -73,7 +82,7 @@ class CheckpointHandler:
             checkpoints.save_branch(self.checkpoint(), spec.source.logs())
 
     def checkpoint(self) -> Checkpoint:
-        """Returns a copy on the host, which later training cannot change."""
+        """Returns arrays on the host, which later training cannot change."""
         return self._checkpoint_of(self._arrays(Learner._fields)).replace(
             source=to_named(self.source_state()),
             components=to_named(dict(self._spec.source.components())),
@@ -96,8 +105,10 @@ class CheckpointHandler:
         return self._spec.source.add_to(self.provenance.add_to(checkpoint.replace(**arrays, is_initial=is_initial)))
 
     def _arrays(self, sections: Sequence[str]) -> dict[str, NamedArrays]:
+        on_host = named_views if self._is_large else to_named
+
         def copy(learner: Learner) -> dict[str, NamedArrays]:
-            return {section: to_named(getattr(learner, section)) for section in sections}
+            return {section: on_host(getattr(learner, section)) for section in sections}
 
         trainer, initializer = self._trainer, self._initializer
         arrays = copy(trainer.learner)

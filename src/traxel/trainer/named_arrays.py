@@ -20,6 +20,15 @@ def to_named(tree: Tree) -> NamedArrays:
     return {name: np.array(leaf) for name, leaf in hosts.fetch(without_keys(tree)).items()}
 
 
+def named_views(tree: Tree) -> NamedArrays:
+    """The same without a copy of JAX's arrays on a CPU. While a view lives, XLA does not reuse its memory."""
+    leaves = without_keys(tree)
+    return {
+        name: np.asarray(leaf) if isinstance(leaves[name], jax.Array) else np.array(leaf)
+        for name, leaf in hosts.fetch(leaves).items()
+    }
+
+
 def without_keys(tree: Tree) -> dict[str, Any]:
     """Returns the leaves by name, with each random key as the integers that a file can hold."""
     return {name: jax.random.key_data(x) if _is_key(x) else x for name, x in leaves_by_name(tree).items()}

@@ -12,7 +12,7 @@ from traxel import capture
 from traxel._xla.cpu_rewrites import rewritten_for_cpu
 from traxel.errors import UsageError, suggest, summarize
 from traxel.models.model import Tree
-from traxel.models.names import covered, covers, names_of, places_of
+from traxel.models.names import covered, is_chosen, names_of, places_of
 from traxel.trainer.named_arrays import leaves_by_name
 from traxel.trainer.optax_forms import as_factory
 from traxel.trainer.schedules.scheduled import Clock, Scalar, ScheduledValue, is_constant, value_at
@@ -115,7 +115,7 @@ class Optimizer:
         return self._make(None if self.learning_rate is None else value_at(self.learning_rate, clock))
 
     def _is_frozen(self, name: str) -> bool:
-        return any(covers(pattern, name) for pattern in self.frozen_weights)
+        return is_chosen(self.frozen_weights, name)
 
     def _where_frozen(self, if_frozen: Tree, otherwise: Tree) -> Tree:
         pairs = zip(leaves_by_name(if_frozen).items(), jax.tree.leaves(otherwise), strict=True)
@@ -125,11 +125,11 @@ class Optimizer:
     def _check_frozen(self, names: list[str], state_names: list[str]) -> None:
         places = places_of(names, state_names)
         for pattern in self.frozen_weights:
-            if not covered([pattern], places):
+            if not covered([pattern.removeprefix("!")], places):
                 tops = sorted({place.name.partition("/")[0] for place in places.values()})
                 raise UsageError(
                     f"frozen_weights names {pattern!r}, which matches no weight. "
-                    f"The names start with: {', '.join(tops)}.{suggest(pattern, [*tops, *names])}"
+                    f"The names start with: {', '.join(tops)}.{suggest(pattern.removeprefix('!'), [*tops, *names])}"
                 )
         if names and all(map(self._is_frozen, names)):
             raise UsageError("frozen_weights covers every weight, so nothing would be learned. Name fewer.")

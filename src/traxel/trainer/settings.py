@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from traxel.errors import UsageError
 from traxel.settings import checks
@@ -10,6 +10,12 @@ from traxel.settings.checks import Count, Flag, OptionalCount, OptionalNatural, 
 from traxel.trainer.callbacks.callback import Callbacks
 from traxel.trainer.callbacks.monitor import Monitor
 from traxel.trainer.trackers.tracker import Tracker, check_trackers
+
+_BYTES_SAVED_PER_SECOND = 2e6  # Under a hundredth of what a disk takes.
+
+
+def _check_period(name: str, value: Any) -> float | str:
+    return checks.one_of(["auto"])(name, value) if isinstance(value, str) else checks.check_positive(name, value)
 
 
 def _check_prefixes(name: str, value: Any) -> dict[str, str]:
@@ -20,6 +26,8 @@ def _check_prefixes(name: str, value: Any) -> dict[str, str]:
             f"{name} must be a list of name prefixes or patterns, or a dict from the checkpoint's prefixes to "
             f"this model's, but is {value!r}."
         )
+    if any(x.startswith("!") for x in (*pairs, *pairs.values())) and list(pairs) != list(pairs.values()):
+        raise UsageError(f"{name} cannot both rename and leave out with '!'. Rename in init_mapping.")
     return {old.strip("/"): new.strip("/") for old, new in pairs.items()}
 
 
@@ -33,7 +41,8 @@ class SaveSettings(checks.Settings):
       should_save_checkpoints: Whether to write checkpoints. One that is in the folder is restored either way.
       save_every_n: Saves every so many epochs.
       save_every_steps: Saves every so many steps.
-      save_every_seconds: Saves every so many seconds of wall time. None turns that off.
+      save_every_seconds (float | str | None): Saves every so many seconds of wall time. 'auto' is a second for every
+        2 MB of weights and optimizer state, from 10 seconds to 15 minutes. None turns that off.
       n_checkpoints_to_keep: How many of the latest checkpoints stay under `checkpoints/`.
       checkpoints_at: Steps whose checkpoints are never deleted. An RL run saves at the end of the first epoch that
         reaches each. A step that is past and was not kept is refused.
@@ -45,11 +54,16 @@ class SaveSettings(checks.Settings):
     should_save_checkpoints: Flag = True
     save_every_n: OptionalCount = None
     save_every_steps: OptionalCount = None
-    save_every_seconds: OptionalPositive = 10.0
+    save_every_seconds: Annotated[float | str | None, checks.optional(_check_period)] = "auto"
     n_checkpoints_to_keep: Count = 3
     checkpoints_at: Annotated[tuple[int, ...], checks.tuple_of(checks.check_count)] = ()
     checkpoint_highest: str | None = None
     checkpoint_lowest: str | None = None
+
+    def sized(self, n_bytes: int) -> Self:
+        """Returns them with a number in place of 'auto', for a learner of that size."""
+        seconds = min(max(n_bytes / _BYTES_SAVED_PER_SECOND, 10), 15 * 60)
+        return dataclasses.replace(self, save_every_seconds=seconds) if self.save_every_seconds == "auto" else self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,11 +105,13 @@ class RunSettings(checks.Settings):
       n_devices: How many of this host's devices to train on. None uses all.
       should_write_summaries: Whether to write TensorBoard's event files. `history` is kept either way.
       histograms_every_n: Logs histograms and norms of each layer's weights and gradients every so many epochs.
-      init_checkpoint: A run, checkpoint or snapshot to warm-start or fine-tune from. A new run takes its weights and
-        model state, and begins at step 0 with a fresh optimizer.
+      init_checkpoint: A run, checkpoint or snapshot to warm-start or fine-tune from, a checkpoint of Trax's, or a
+        safetensors file. A new run takes its weights and model state, and begins at step 0 with a fresh optimizer.
+      init_mapping (Callable | None): Gives other names and layouts to the arrays of `init_checkpoint`. It gets the dict
+        that `read_arrays` returns, and returns this model's arrays by name, flat or nested.
       init_prefixes (str | list[str] | dict[str, str] | None): Copies only the layers of `init_checkpoint` that these
-        name prefixes or patterns match, such as `['torso', 'normalizer']`. A dict also renames them: `{'dense_0':
-        'torso/dense_0'}`. A prefix that matches nothing is an error.
+        name prefixes or patterns match, such as `['torso', 'normalizer']`; `'!head'` is all but the head. A dict also
+        renames them: `{'dense_0': 'torso/dense_0'}`. A prefix that matches nothing is an error.
       resume_from: A checkpoint that a new folder branches from, with its step, optimizer, environments and curves.
       allow_new_data: Lets a run resume with other data than it was trained on. The change is recorded.
       callbacks (list[TrainingStepCallback | type]): Code to call between steps. A class is called with the trainer.
@@ -116,11 +132,13 @@ class RunSettings(checks.Settings):
     allow_new_data: Flag = False
     trackers: Annotated[tuple[Tracker, ...], check_trackers] = ()
     histograms_every_n: OptionalCount = None
+    init_mapping: checks.OptionalFunction = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.init_prefixes and not self.init_checkpoint:
-            raise UsageError("init_prefixes has no effect without init_checkpoint. Set that too.")
+        for name in ("init_prefixes", "init_mapping"):
+            if getattr(self, name) and not self.init_checkpoint:
+                raise UsageError(f"{name} has no effect without init_checkpoint. Set that too.")
         if self.histograms_every_n and not self.should_write_summaries:
             raise UsageError(
                 "histograms_every_n would be ignored, since should_write_summaries is False. Leave it out."

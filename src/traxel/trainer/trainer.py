@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import logging
 import sys
@@ -270,7 +271,7 @@ class Trainer(abc.ABC):
     def save(self) -> None:
         """Writes `model.pkl` and waits for it, unless the trainer has no folder or saves no checkpoints.
 
-        When `run` calls it, training goes on during the write; see `wait_for_save`. In mid-step, as from a callback,
+        When `run` calls it, training may go on during the write; see `wait_for_save`. In mid-step, as from a callback,
         it asks for a save at the end of the step.
         """
         self._run.require_usable()
@@ -285,6 +286,8 @@ class Trainer(abc.ABC):
         self._run.start_save(self._handler.checkpoint, self._spec.source.logs(), with_snapshot, is_joint)
         if waits:
             self.wait_for_save()
+        elif self._handler.lends_memory:
+            self._run.checkpoints.wait()
         if request is None:
             hosts.wait_for_all()
 
@@ -454,7 +457,10 @@ class Trainer(abc.ABC):
         """May refuse a model that does not suit the data, before any file is touched."""
 
     def _open(self, path: Path | None, init_checkpoint: Path | None, resume_from: Path | None) -> None:
-        settings, failure = self._run_settings, "could not open its folder. Call reset with another"
+        settings = dataclasses.replace(
+            self._run_settings, saving=self._run_settings.saving.sized(self._initializer.n_bytes)
+        )
+        failure = "could not open its folder. Call reset with another"
         if (resume_from or (path and settings.saving.should_save_checkpoints)) and not settings.allow_new_data:
             self._spec.source.check_is_resumable()
         self._run.close(failure)

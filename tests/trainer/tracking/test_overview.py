@@ -186,7 +186,7 @@ def test_hparams_name_each_object_and_give_its_arguments_columns(loop_run):
 def test_the_text_tab_has_the_settings_and_the_model(loop_run):
     (settings,), (model,) = (events.texts(loop_run / "train", tag) for tag in ("notes/settings", "notes/model"))
     rows = dict(line.split(maxsplit=1) for line in settings.splitlines())
-    assert rows.items() >= {"optimizer": "adamw(weight_decay=0.25)", "save_every_seconds": "10.0"}.items()
+    assert rows.items() >= {"optimizer": "adamw(weight_decay=0.25)", "save_every_seconds": "auto"}.items()
     cells = [re.split("  +", line.strip()) for line in model.splitlines()]
     assert ["dense_0/kernel", "[4, 8]", "float32", "32"] in cells
     assert cells[-1] == ["in all", str(4 * 8 + 8 + 8 * 3 + 3)]

@@ -145,10 +145,10 @@ def _measure(run: SavedRun) -> dict[str, Any]:
         metrics = description_of(data.eval_data).default_metrics(loss_fn)
     arguments = data.eval_data, metrics, data.eval_batch_size or EvalTask.batch_size, data.n_eval_batches
     if not is_world_model(run.checkpoint):
-        return run.use(lambda model: model.measure(*arguments))._asdict()
+        return run.use(lambda model: model.measure(*arguments)).as_dict()
     model = TrainedWorldModel(run.checkpoint)
     errors = model.prediction_errors(data)
-    return model.measure(*arguments)._asdict() | {_ERRORS: errors}
+    return model.measure(*arguments).as_dict() | {_ERRORS: errors}
 
 
 def _own_numbers(result: dict[str, Any]) -> dict[str, float]:

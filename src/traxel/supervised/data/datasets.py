@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 
 from traxel.errors import UsageError, install_hint
+from traxel.settings import checks
 from traxel.settings.checks import PathLike, local_path
 from traxel.settings.documentation import documented
 from traxel.supervised.data.files.arrays import read_idx
 from traxel.supervised.data.pipeline import Inputs, Pipeline
+from traxel.supervised.data.text.codecs import Codec
+from traxel.supervised.data.text.parallel import TextPairs
 
 _HELD_OUT_EVERY = 5
+_LONGEST_STRING = 1000
+_N_STRINGS = 50_000
+_N_HELD_OUT_STRINGS = 1000
 
 
 @documented(Inputs)
@@ -52,6 +58,29 @@ def fashion_mnist(
         for split in ("train", "t10k")
     )
     return Inputs(train if augment is None else Pipeline(train, augment=augment), test, batch_size)
+
+
+@documented(Inputs)
+def reversed_strings(max_length: int = 20, batch_size: int = 64) -> Inputs:
+    """Random strings of the letters a to z, each paired with its reverse, as `paired_text_files` would read them.
+
+    Of 50,000 strings, with each length equally likely, 1,000 are held out and are nowhere among the others.
+
+    Args:
+      max_length: The most letters in a string, from 4 to 1,000.
+    """
+    if (max_length := checks.whole_number(4)("max_length", max_length)) > _LONGEST_STRING:
+        raise UsageError(f"max_length is {max_length:,}, and the limit is {_LONGEST_STRING:,}. Lower it.")
+    random = np.random.RandomState(0)  # NumPy promises to keep this generator's stream.
+    letters = random.randint(ord("a"), ord("z") + 1, (_N_STRINGS, max_length), np.uint8)
+    lengths = random.randint(1, max_length + 1, _N_STRINGS)
+    strings = [row[:length].tobytes().decode() for row, length in zip(letters, lengths, strict=True)]
+    held_out = dict.fromkeys(list(dict.fromkeys(strings))[-_N_HELD_OUT_STRINGS:])
+    training, evaluation = (
+        TextPairs(name, ((text, text[::-1]) for text in texts), Codec(None, 2), max_length + 1).pipeline()
+        for name, texts in [("training", [text for text in strings if text not in held_out]), ("evaluation", held_out)]
+    )
+    return Inputs(training, evaluation, batch_size)
 
 
 def _read_part(folder: Path, part: str, n_axes: int) -> Any:

@@ -1,4 +1,4 @@
-"""Arrays that know more about their data than the numbers."""
+"""Data that knows more about itself than the numbers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +9,23 @@ from traxel.supervised.metrics.per_example import MetricFn, cross_entropy, defau
 from traxel.trainer.callbacks.callback import TrainingStepCallback
 
 
-class Described(tuple[Any, ...]):
-    """Plain `(inputs, targets[, weights])`, which can also fill in what a model or a run leaves to its data.
+class Description:
+    """A source that can fill in what a model or a run leaves to its data.
 
     Attributes:
       codec: What turned text into these tokens, if they are.
     """
 
     codec: Any = None
+
+    @property
+    def arrays(self) -> list[Any]:
+        """What holds all examples of a dataset that gives them one by one, for its fingerprint."""
+        return []
+
+    def reference(self, number: int) -> str | None:
+        """Returns an example's target as the text that it was made from."""
+        return None
 
     def completed(self, module: Any) -> Any:
         return module
@@ -36,7 +45,11 @@ class Described(tuple[Any, ...]):
         return ()
 
 
-def description_of(labeled_data: Any) -> Described:
+class Described(Description, tuple[Any, ...]):
+    """Plain `(inputs, targets[, weights])`, with a description."""
+
+
+def description_of(labeled_data: Any) -> Description:
     """Takes a `Pipeline`, or its bare source."""
     source = labeled_data.source if isinstance(labeled_data, Pipeline) else labeled_data
-    return source if isinstance(source, Described) else Described()
+    return source if isinstance(source, Description) else Description()

@@ -1,16 +1,19 @@
 """Opens whatever a user gives as labelled data."""
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from traxel.errors import UsageError, summarize
-from traxel.supervised.data.described import Described
+from traxel.models import Transformer
+from traxel.supervised.data.described import Description, description_of
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.examples.from_arrays import ArrayExamples
 from traxel.supervised.data.examples.one_by_one import SingleExamples
 from traxel.supervised.data.files.arrays import read_npz
+from traxel.supervised.data.pairs import buckets_up_to
 from traxel.supervised.data.pipeline import PartOfPipeline, Pipeline
 from traxel.supervised.data.sources.column_order import column_names, in_order
 from traxel.supervised.data.sources.columns import is_columns, open_columns
@@ -21,10 +24,33 @@ from traxel.supervised.data.sources.reader import Reader
 _ENDLESS = -1  # What tf.data calls an infinite cardinality.
 
 
-def open_examples(name: str, labeled_data: Any, columns: Sequence[str] | None = None) -> Examples:
-    """Inputs that are a data frame are put in the order of `columns`, if those are given."""
+class Expected(NamedTuple):
+    """What a model expects of every set.
+
+    Attributes:
+      columns: The order for inputs that are a data frame.
+      teacher_forcing: Whether it is an encoder-decoder.
+      max_len: The last bucket of an encoder-decoder's data that names none.
+    """
+
+    columns: Sequence[str] | None = None
+    teacher_forcing: bool = False
+    max_len: int = Transformer.max_len
+
+    @classmethod
+    def by(cls, module: Any, columns: Sequence[str] | None = None, teacher_forcing: bool = False) -> Self:
+        return cls(columns, True, module.max_len) if isinstance(module, Transformer) else cls(columns, teacher_forcing)
+
+
+def open_examples(name: str, labeled_data: Any, expected: Expected = Expected()) -> Examples:  # noqa: B008
     pipeline = labeled_data if isinstance(labeled_data, Pipeline) else Pipeline(labeled_data)
-    source, own_columns = _open_source(Reader(name, pipeline), pipeline.source, columns)
+    if expected.teacher_forcing and not pipeline.teacher_forcing:
+        if type(description_of(pipeline)) is not Description:
+            raise UsageError(f"An encoder-decoder needs pairs, and {name} has none. See paired_text_files.")
+        pipeline = dataclasses.replace(pipeline, teacher_forcing=True)
+    if has_default_buckets := pipeline.teacher_forcing and not pipeline.bucket_boundaries:
+        pipeline = dataclasses.replace(pipeline, bucket_boundaries=buckets_up_to(expected.max_len))
+    source, own_columns = _open_source(Reader(name, pipeline), pipeline.source, expected.columns)
     if not len(source.head if isinstance(source, Stream) else source):
         raise UsageError(f"There is nothing in {name}: it is empty. Give at least one example.")
     is_pooled = pipeline.bucket_boundaries or (isinstance(source, Stream) and pipeline.shuffle)
@@ -33,13 +59,15 @@ def open_examples(name: str, labeled_data: Any, columns: Sequence[str] | None = 
             f"pool_size would be ignored, since {name} has no buckets and is no shuffled stream. Leave it out."
         )
     examples = (
-        ArrayExamples(name, pipeline, source) if isinstance(source, Arrays) else SingleExamples(name, pipeline, source)
+        ArrayExamples(name, pipeline, source)
+        if isinstance(source, Arrays)
+        else SingleExamples(name, pipeline, source, has_default_buckets)
     )
     examples.columns = own_columns
     if isinstance(pipeline, PartOfPipeline):
-        if type(examples.description) is not Described:
+        if type(examples.description) is not Description:
             raise UsageError(
-                "Windows of text or of episodes overlap, so Inputs cannot hold some out. "
+                "Examples of text or of episodes overlap or repeat, so Inputs cannot hold some out. "
                 "Give eval_fraction to the function that makes them."
             )
         examples.narrow_to(pipeline.part)

@@ -38,6 +38,9 @@ class Pipeline(Settings):
         batch, with a seeded NumPy generator.
       n_prefetched_batches: How many batches a background thread prepares ahead. None means 4, or 0 for plain arrays in
         memory.
+      teacher_forcing: For an encoder-decoder of your own; `Transformer` turns it on. An example is then `(source,
+        target)` tokens, and the model gets both. Zeros at their ends are padding, the buckets are powers of two unless
+        given, and a stream may yield batches.
     """
 
     source: Any
@@ -52,6 +55,7 @@ class Pipeline(Settings):
     pool_size: Count = 2048
     augment: checks.OptionalFunction = None
     n_prefetched_batches: checks.OptionalNatural = None
+    teacher_forcing: Flag = False
 
     def choices(self) -> dict[str, Any]:
         """Returns the settings that differ from the defaults, and can change a run."""

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.settings.documentation import documented
-from traxel.supervised.metrics.per_example import Values, is_single_logit, l2_loss, labels_for, shaped_like
+from traxel.supervised.metrics.per_example import Values, bare, is_single_logit, l2_loss, labels_for, shaped_like
 
 Column = npt.NDArray[Any]
 
@@ -149,6 +149,14 @@ def confusion_matrix(logits: Array, labels: Array) -> tuple[Array, Array]:
             f"{logits.shape[-1]:,}. Leave it out of the metrics."
         )
     return _classes(logits, labels)
+
+
+confusion_matrix.is_matrix = True  # type: ignore[attr-defined]
+
+
+def is_matrix(metric: Callable[..., Any]) -> bool:
+    """Whether its result is a picture, and no number."""
+    return hasattr(bare(metric), "is_matrix")
 
 
 def _explained(targets: Column, squared_errors: Column, sample_weight: Column) -> float:

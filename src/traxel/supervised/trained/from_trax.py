@@ -9,7 +9,8 @@ from traxel.errors import UsageError
 from traxel.models import MLP, TimeSeriesModel, TransformerLM
 from traxel.models.adapters import as_model, instantiate
 from traxel.settings.checks import PathLike, local_path
-from traxel.supervised.trained.model import TrainedModel, model_spec
+from traxel.supervised.trained.model import TrainedModel
+from traxel.supervised.trained.spec import model_spec
 from traxel.trainer.checkpoints.format.trax_files import read_trax_checkpoint
 from traxel.trainer.named_arrays import to_named
 

@@ -1,57 +1,42 @@
 """A supervised run's model, loaded for use."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from traxel.errors import UsageError
-from traxel.inference.network_specs import NetworkSpec, needs_model, rebuild_module, spec_of
+from traxel.inference.network_specs import rebuild_module
 from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
-from traxel.models import TransformerDecoder
+from traxel.models import Transformer
 from traxel.models.adapters import as_model
 from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
-from traxel.models.world.world_model import WorldModel
 from traxel.seeds import derive_key
-from traxel.settings import checks, signatures
+from traxel.settings import signatures
 from traxel.settings.checks import PathLike
 from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.supervised.data.batch import Origin, refuse_raw_pixels
 from traxel.supervised.data.described import description_of
-from traxel.supervised.data.examples.base import Examples
+from traxel.supervised.data.labeled_data import Expected
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
 from traxel.supervised.data.text.codecs import codec_from_plain
+from traxel.supervised.decoding.decoder import Decoder
+from traxel.supervised.decoding.settings import SampleSettings
 from traxel.supervised.evaluation import Evaluation, Measurement
-from traxel.supervised.metrics.per_example import stock_loss_from_plain, stock_loss_to_plain
+from traxel.supervised.metrics.per_example import stock_loss_from_plain
 from traxel.supervised.model_check import ModelCheck, check_vocabulary
 from traxel.supervised.tasks import EvalTask
-from traxel.supervised.trained.sampling import Sampler, SampleSettings
+from traxel.supervised.trained.sampler import Sampler
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.state import Learner
-
-
-def model_spec(module: Any, example: Tree, examples: Examples | None = None, loss_fn: Any = None) -> NetworkSpec:
-    """Returns what a checkpoint holds, beside the weights, for `TrainedModel`."""
-    is_text, has_buckets = (examples.description.codec, examples.pipeline.bucket_boundaries) if examples else (None, ())
-    return {
-        "kind": "model",
-        "network": spec_of(module, example),
-        "example": example,
-        "columns": examples.columns if examples else None,
-        "loss": stock_loss_to_plain(loss_fn),
-        "takes_any_length": bool(
-            is_text or has_buckets or isinstance(module, LanguageModel | TransformerDecoder | WorldModel)
-        ),
-        "codec": examples.description.codec.to_plain() if examples and is_text else None,
-    }
 
 
 class TrainedModel(Trained):
@@ -63,6 +48,7 @@ class TrainedModel(Trained):
             checkpoint.network_spec["example"],
         )
         self._columns = checkpoint.network_spec.get("columns")
+        self._pairs = checkpoint.network_spec.get("pairs")
         self._model = as_model(self._module)
         self._predict = jax.jit(self._infer)
         super().__init__(checkpoint, model, lambda key: self._model.init(key, self._example))
@@ -106,17 +92,14 @@ class TrainedModel(Trained):
         if metrics is None:
             metrics = description_of(labeled_data).default_metrics(self._stock_loss())
         devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
-        evaluation = Evaluation.open("the evaluation data", self._model, task, devices, self._columns)
-        if len(evaluation.examples.pipeline.bucket_boundaries) > 1 and not self._has_source:
-            raise needs_model("its export takes only one length")
+        expected = Expected.by(self._module, self._columns, bool(self._pairs))
+        evaluation = Evaluation.open("the evaluation data", self._model, task, devices, expected)
         if (
             (codec := evaluation.examples.description.codec)
             and self._codec
             and codec.to_plain() != self._checkpoint.network_spec["codec"]
         ):
-            raise UsageError(
-                "This text went through another tokenizer than that of training. Give text_files the same."
-            )
+            raise UsageError("This text went through another tokenizer than that of training. Read it with the same.")
         learner = devices.place(Learner(*self._network, ()))
         evaluation.check(ModelCheck(self._module, self._model, self._example), learner)
         return evaluation.run(learner, derive_key(self.settings["random_seed"], "evaluation", self.training_step))
@@ -124,24 +107,15 @@ class TrainedModel(Trained):
     @documented()
     @typed_as(signatures.TrainedModel_sample)
     @flat_settings
-    def sample(self, prompt: str | Sequence[int] = "", *, sampling: SampleSettings) -> Any:
-        """Returns what a language model generates after a prompt: text for text, and tokens for tokens.
+    def sample(self, prompt: Any = "", *, sampling: SampleSettings) -> Any:
+        """Returns what a language model generates after a prompt, or an encoder-decoder from a source.
+
+        It gives text for text, tokens for tokens, and a list of either for a list.
 
         Args:
-          prompt: The beginning to go on from.
+          prompt (str | list[int] | list): Text or a sequence of tokens, or a batch of them in any lengths.
         """
-        sampler, vocab_size = self._sampler
-        if isinstance(prompt, str) and self._codec:
-            tokens = self._codec.encode(prompt.replace("\r\n", "\n")).tolist()
-            # Decoded together, since a tokenizer may drop the space at the start of a text.
-            whole = self._codec.decode(tokens + sampler.sample(self._network, tokens, sampling))
-            return whole[len(self._codec.decode(tokens)) :]
-        if isinstance(prompt, str) and prompt:
-            raise UsageError("This model was trained on bare tokens, not on text. Give the prompt as a list of them.")
-        tokens = checks.tuple_of(checks.check_natural)("the prompt's tokens", () if isinstance(prompt, str) else prompt)
-        if max(tokens, default=0) >= vocab_size:
-            raise UsageError(f"The prompt has token {max(tokens)}, but the model knows only those below {vocab_size}.")
-        return sampler.sample(self._network, tokens, sampling)
+        return self._sampler.sample(self._network, prompt, sampling)
 
     def start(self, batch_size: int, length: int) -> Tree:
         """Returns a stock language model's empty cache, for decoding of your own with `extend`.
@@ -178,15 +152,19 @@ class TrainedModel(Trained):
         return (plain := self._checkpoint.network_spec["codec"]) and codec_from_plain(plain)
 
     @functools.cached_property
-    def _sampler(self) -> tuple[Sampler, int]:
-        example, outputs = self._example, jax.eval_shape(self._infer, *self._network, self._example)
-        takes_tokens = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype.kind in "iu"
-        if not takes_tokens or getattr(outputs, "shape", ())[:-1] != example.shape:
-            raise UsageError("Only a language model can be sampled: one that maps tokens to logits for each of them.")
-        if not isinstance(self._module, LanguageModel):
-            ModelCheck(self._module, self._model, example).check_is_causal(Learner(*self._network, ()))
+    def _sampler(self) -> Sampler:
+        tokens = self._example[1] if self._pairs else self._example
+        outputs = jax.eval_shape(self._infer, *self._network, self._example)
+        takes_tokens = isinstance(tokens, np.ndarray) and tokens.ndim == 2 and tokens.dtype.kind in "iu"
+        if not takes_tokens or getattr(outputs, "shape", ())[:-1] != tokens.shape:
+            raise UsageError(
+                "Only a language model or an encoder-decoder can be sampled: one that gives logits for each token."
+            )
+        if not isinstance(self._module, LanguageModel | Transformer):
+            ModelCheck(self._module, self._model, self._example).check_is_causal(Learner(*self._network, ()))
         vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
-        return Sampler(self._module, self._model, example, vocab_size), vocab_size
+        decoder = Decoder(self._module, self._model, vocab_size, tokens.shape[1])
+        return Sampler(decoder, tokens.dtype, self._codec, self._pairs)
 
     def _infer(self, weights: Tree, state: Tree, inputs: Tree) -> Tree:
         return self._model.apply(weights, state, inputs, jax.random.key(0), False)[0]
@@ -200,11 +178,7 @@ class TrainedModel(Trained):
             raise UsageError(f"The model takes inputs nested as {jax.tree.map(np.shape, self._example)}.") from error
         takes_any_length = self._checkpoint.network_spec["takes_any_length"]
         leaves = [_conform(*pair, takes_any_length) for pair in zip(jax.tree.leaves(self._example), parts, strict=True)]
-        if not self._has_source and [x.shape[1:] for x in leaves] != [
-            x.shape[1:] for x in jax.tree.leaves(self._example)
-        ]:
-            raise needs_model(f"its export takes only shape {jax.tree.map(lambda x: x.shape[1:], self._example)}")
-        check_vocabulary(self._module, leaves[0], Origin("the inputs", range(len(leaves[0]))))
+        check_vocabulary(self._module, leaves, Origin("the inputs", range(len(leaves[0]))))
         if len(sizes := {leaf.shape[0] for leaf in leaves}) > 1:
             raise UsageError(f"The parts of the inputs must be equally long, but have lengths {sorted(sizes)}.")
         return jax.tree.unflatten(structure, leaves)

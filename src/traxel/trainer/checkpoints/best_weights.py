@@ -52,6 +52,6 @@ class BestWeights:
 
     def _write(self, checkpoint: Checkpoint) -> None:
         try:
-            self._storage.write(FILE, encode(checkpoint.to_stored()))
+            self._storage.write(FILE, *encode(checkpoint.to_stored()))
         except OSError as error:
             raise failed_save(checkpoint.step, self._storage.locate(""), error) from error

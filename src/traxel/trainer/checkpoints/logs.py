@@ -69,12 +69,12 @@ class SegmentWriter:
 
     def write(self, step: int, start: int, rows: NamedArrays) -> None:
         data = encode({"source": rows})
-        name = f"{self._name}-{start}-{checksum_of(data)[:16]}.pkl"
+        name = f"{self._name}-{start}-{checksum_of(*data)[:16]}.pkl"
         try:
-            self.storage.write(f"{layout.SEGMENTS}/{name}", data)
+            self.storage.write(f"{layout.SEGMENTS}/{name}", *data)
         except OSError as error:
             raise failed_save(step, self.storage.locate(""), error) from error
-        written = Segment(name=name, sha256=checksum_of(data), start=start, end=start + n_rows(rows))
+        written = Segment(name=name, sha256=checksum_of(*data), start=start, end=start + n_rows(rows))
         others = [segment for segment in self.segments if segment["end"] != written["end"]]
         self.segments = sorted([*others, written], key=lambda segment: segment["end"])
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from traxel.errors import UsageError
 from traxel.trainer.checkpoints.format.checkpoint import BestScore, Checkpoint
@@ -59,7 +59,7 @@ class SavePlan:
 
     def __init__(self, run: RunSettings, best_curves: Mapping[str, Curve], start: StartingPoint) -> None:
         self._settings, self._best_curves, self._kept_steps = run.saving, best_curves, start.kept_steps
-        self._saves = _Period(run.saving.save_every_steps, run.saving.save_every_seconds)
+        self._saves = _Period(run.saving.save_every_steps, cast(float | None, run.saving.save_every_seconds))
         self._snapshots = _Period(run.snapshots.snapshot_every_steps, run.snapshots.snapshot_every_seconds)
         self.is_requested = self.is_snapshot_due = False
         checkpoint = start.resumed

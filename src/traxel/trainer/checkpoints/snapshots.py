@@ -27,7 +27,7 @@ class SnapshotWriter:
     def commit(self, checkpoint: Checkpoint) -> None:
         step = checkpoint.step
         try:
-            self.storage.write(f"{step}/{layout.RECORD}", encode(checkpoint.as_snapshot().to_stored()))
+            self.storage.write(f"{step}/{layout.RECORD}", *encode(checkpoint.as_snapshot().to_stored()))
         except OSError as error:
             raise SaveError(
                 f"Could not write the snapshot of step {step} in {self.storage.locate('')}: {error.strerror}. "

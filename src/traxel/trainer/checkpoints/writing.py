@@ -17,13 +17,13 @@ SIDE_FILE_BYTES = 1 << 20
 
 _TRAINING_ONLY_SECTIONS = ("slots", "extras", "source", "components")
 
-SideFiles = dict[str, tuple[str, bytes]]
+SideFiles = dict[str, tuple[str, list[bytes]]]
 
 
 class _Staged(NamedTuple):
     step: int
     permanent_steps: list[int]
-    latest: bytes
+    latest: list[bytes]
     folders: list[str]
     files_of_each: list[str]
 
@@ -46,7 +46,7 @@ class CheckpointWriter:
     def write_initial(self, checkpoint: Checkpoint) -> None:
         """Nothing is lost with this one, so it has no kept copy and the first real save replaces it."""
         try:
-            self.storage.write(layout.RECORD, encode(checkpoint.to_stored()))
+            self.storage.write(layout.RECORD, *encode(checkpoint.to_stored()))
         except OSError as error:
             raise failed_save(checkpoint.step, self.storage.locate(""), error) from error
 
@@ -71,8 +71,8 @@ class CheckpointWriter:
             kept_record = _encode(checkpoint, side_files, own_folder="", run_folder="../../")
             for folder in folders:
                 for name, data in side_files.values():
-                    self.storage.write(f"{folder}/{name}", data)
-                self.storage.write(f"{folder}/{layout.RECORD}", kept_record)
+                    self.storage.write(f"{folder}/{name}", *data)
+                self.storage.write(f"{folder}/{layout.RECORD}", *kept_record)
                 self._segments_by_folder[folder] = logs.file_names(checkpoint.logs)
         except OSError as error:
             with contextlib.suppress(OSError):
@@ -88,7 +88,7 @@ class CheckpointWriter:
         """Makes the staged checkpoint `model.pkl`, and deletes what that outdates."""
         step, permanent_steps, latest, folders, files = self._staged
         try:
-            self.storage.write(layout.RECORD, latest)
+            self.storage.write(layout.RECORD, *latest)
             if layout.SAVED_MARK not in self.storage.list(layout.KEPT):
                 self.storage.write(f"{layout.KEPT}/{layout.SAVED_MARK}", b"")
         except OSError as error:
@@ -129,14 +129,14 @@ def _side_files_of(checkpoint: Checkpoint) -> SideFiles:
         arrays = getattr(checkpoint, section)
         if sum(array.nbytes for array in arrays.values()) >= SIDE_FILE_BYTES:
             data = encode({section: arrays})
-            side_files[section] = layout.side_file_name(section, checksum_of(data)), data
+            side_files[section] = layout.side_file_name(section, checksum_of(*data)), data
     return side_files
 
 
-def _encode(checkpoint: Checkpoint, side_files: SideFiles, own_folder: str, run_folder: str) -> bytes:
+def _encode(checkpoint: Checkpoint, side_files: SideFiles, own_folder: str, run_folder: str) -> list[bytes]:
     """The folders lead from where the file will lie to its side files, and to the run."""
     index = {
-        section: SideFile(name=own_folder + name, sha256=checksum_of(data))
+        section: SideFile(name=own_folder + name, sha256=checksum_of(*data))
         for section, (name, data) in side_files.items()
     }
     return encode(checkpoint.replace(side_files=index, logs=logs.located(checkpoint.logs, run_folder)).to_stored())

@@ -28,7 +28,7 @@ class Arguments:
         run: RunSettings,
         callbacks: Iterable[TrainingStepCallback],
     ) -> None:
-        self._trainer, self._init_prefixes = trainer, run.init_prefixes
+        self._trainer, self._run = trainer, run
         self.values = {"trainer": type(trainer).__name__, **settings, **flat_values(run)}
         self.values["callbacks"] = [callback.settings() for callback in callbacks]
         del self.values["monitor"]
@@ -46,7 +46,8 @@ class Arguments:
         values = self.values | {
             "random_seed": seed,
             "init_checkpoint": init_checkpoint,
-            "init_prefixes": init_checkpoint and self._init_prefixes,
+            "init_prefixes": init_checkpoint and self._run.init_prefixes,
+            "init_mapping": init_checkpoint and self._run.init_mapping,
             "resume_from": resume_from,
         }
         owners = {"train", "train_rl", *(kind.__name__ for kind in type(trainer).__mro__)}

@@ -11,10 +11,11 @@ from traxel.settings.flat import flat_values
 from traxel.trainer.checkpoints.format.checkpoint import Change, Checkpoint
 from traxel.trainer.settings import RunSettings, SaveSettings, SnapshotSettings
 
-OF_THE_START = ("init_checkpoint", "init_prefixes", "resume_from")
+OF_THE_START = ("init_checkpoint", "init_mapping", "init_prefixes", "resume_from")
 """These act once, so a run that goes on keeps the values that it began with."""
 
 _UNSET = "(not set)"
+_NEW_DEFAULTS = {("save_every_seconds", "10.0", "'auto'")}  # Changes that Traxel made, and not the user.
 # These say what is written, and where the work is done. They change neither the weights nor the scores.
 BESIDE_TRAINING = {
     *flat_values(RunSettings(SaveSettings(), SnapshotSettings())).keys() - {"random_seed", "callbacks"},
@@ -67,7 +68,8 @@ def find_changes(checkpoint: Checkpoint, now: Given) -> list[Change]:
         is_same |= (old, new) == (repr(HIDDEN), _UNSET)  # A default that is a secret is left out of the bindings.
         if not is_same and _last_part(name) not in OF_THE_START:
             changed[name] = old, new
-    return [Change(checkpoint.step, name, *changed[name]) for name in sorted(changed)]
+    names = [name for name in sorted(changed) if (_last_part(name), *changed[name]) not in _NEW_DEFAULTS]
+    return [Change(checkpoint.step, name, *changed[name]) for name in names]
 
 
 def without_trackers(*sides: Mapping[str, str]) -> list[dict[str, str]]:

@@ -22,6 +22,7 @@ class Initializer:
 
     Attributes:
       shapes: Those of the learner.
+      n_bytes: Its size.
     """
 
     def __init__(self, init: Callable[[PRNGKeyArray], Learner], devices: Devices, model_name: str) -> None:
@@ -31,7 +32,8 @@ class Initializer:
             raise UsageError(
                 f"init_learner must return a traxel.trainer.Learner, but returns a {type(self.shapes).__name__}."
             )
-        _check_size(self.shapes, devices, model_name)
+        self.n_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.shapes))
+        _check_size(self.shapes, self.n_bytes, devices, model_name)
         is_small = sum(leaf.size for leaf in jax.tree.leaves(self.shapes.weights)) <= _MOST_WEIGHTS_MADE_UNOPTIMIZED
         self._compiled = devices.jit(traced, compiler_options=run_once_options() if is_small else None)
 
@@ -39,12 +41,12 @@ class Initializer:
         return self._compiled(derive_key(seed, "weights"))
 
 
-def _check_size(shapes: Learner, devices: Devices, model_name: str) -> None:
+def _check_size(shapes: Learner, n_bytes: int, devices: Devices, model_name: str) -> None:
     leaves = leaves_by_name(shapes.weights)
     largest = max(leaves, key=lambda name: math.prod(leaves[name].shape), default=None)
     check_fits_in_memory(
         f"The model, {model_name}, with its optimizer's state",
-        sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes)),
+        n_bytes,
         f"Make it smaller: its largest array is {largest}, of shape {leaves[largest].shape if largest else ()}.",
         devices.bytes_for_learner,
     )

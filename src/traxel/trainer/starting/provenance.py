@@ -46,7 +46,9 @@ class Provenance:
     def go_on_from(self, checkpoint: Checkpoint, is_new_branch: bool, allow_new_data: bool) -> None:
         """Refuses other data, and reports whatever else differs."""
         kept = {
-            name: checkpoint.settings[name] for name in OF_THE_START if not (is_new_branch and name == "resume_from")
+            name: checkpoint.settings.get(name)
+            for name in OF_THE_START
+            if not (is_new_branch and name == "resume_from")
         }
         self.values |= kept
         self.settings |= describe(kept)

@@ -13,9 +13,10 @@ from traxel.trainer.distributed import hosts
 from traxel.trainer.named_arrays import mismatches
 from traxel.trainer.settings import RunSettings
 from traxel.trainer.starting.initializer import Initializer
+from traxel.trainer.starting.pretrained import is_foreign
 from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.starting.restoring import restore_learner
-from traxel.trainer.starting.warm_start import warm_start
+from traxel.trainer.starting.warm_start import starting_from, warm_start
 from traxel.trainer.state import Learner
 
 logger = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Start(NamedTuple):
       values: The settings as they were given.
       restored: The checkpoint that the learner comes from, which may be the initial one.
       resumed: The same, if it has trained.
-      init_checkpoint: Where a new run's learner comes from, if it has all of that one's weights.
+      init_checkpoint: The run that a new one's learner comes from, if it has all of that one's weights.
     """
 
     learner: Learner
@@ -64,7 +65,10 @@ def restore_or_initialize(
     stored = point.checkpoint
     provenance.budget_step = stored.budget_step if stored else None
     if stored and (point.resumed or (not init_checkpoint and _keeps_warm_start(stored, provenance, initializer))):
-        learner = restore_learner(stored, initializer.shapes, lambda: initializer(seed), place)
+        if point.resumed:
+            learner = restore_learner(stored, initializer.shapes, lambda: initializer(seed), place)
+        else:
+            learner = starting_from(initializer(seed), stored.weights | stored.model_state)
         provenance.go_on_from(stored, point.is_new_branch, settings.allow_new_data)
         logger.info("Restored step %d from %s.", stored.step, place)
         if init_checkpoint:
@@ -74,10 +78,13 @@ def restore_or_initialize(
         raise UsageError("init_checkpoint and init_policy_from_world_model_output_dir are both set. Keep one.")
     learner = initializer(seed)
     if init_checkpoint:
-        learner = warm_start(learner, init_checkpoint, settings.init_prefixes)
+        learner = warm_start(learner, init_checkpoint, settings.init_prefixes, settings.init_mapping)
     elif other_start:
         learner = other_start(learner)
-    return Start(learner, seed, provenance.values, init_checkpoint=None if settings.init_prefixes else init_checkpoint)
+    is_whole_run = init_checkpoint and not (
+        settings.init_prefixes or settings.init_mapping or is_foreign(init_checkpoint)
+    )
+    return Start(learner, seed, provenance.values, init_checkpoint=init_checkpoint if is_whole_run else None)
 
 
 def _keeps_warm_start(initial: Checkpoint, provenance: Provenance, initializer: Initializer) -> bool:
@@ -85,5 +92,5 @@ def _keeps_warm_start(initial: Checkpoint, provenance: Provenance, initializer: 
     return (
         bool(initial.settings["init_checkpoint"])
         and provenance.trains_as(initial)
-        and not any(mismatches(tree, getattr(initial, name)) for name, tree in initializer.shapes._asdict().items())
+        and not any(mismatches(getattr(initializer.shapes, x), getattr(initial, x)) for x in ("weights", "model_state"))
     )

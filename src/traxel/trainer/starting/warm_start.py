@@ -2,7 +2,7 @@
 
 import collections
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,9 @@ from traxel.errors import UsageError, suggest
 from traxel.models.model import Tree
 from traxel.models.names import Place, covered, covers, places_of, starts_with
 from traxel.models.world.world_model import FITTED
-from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.checkpoints.format.checkpoint import Checkpoint
-from traxel.trainer.checkpoints.format.trax_files import holds_trax_checkpoint, read_trax_checkpoint
-from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches, to_named
+from traxel.trainer.named_arrays import NamedArrays, from_named, list_some, mismatches, named_views
+from traxel.trainer.starting.pretrained import ArrayMapping, is_safetensors, read_pretrained
 from traxel.trainer.starting.restoring import upgraded
 from traxel.trainer.state import Learner
 
@@ -23,12 +22,15 @@ logger = logging.getLogger(__name__)
 _VALUE_PARTS = ("value_head", "value_torso", "value_scale")
 
 
-def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None) -> Learner:
+def warm_start(
+    learner: Learner, path: Path, prefixes: Mapping[str, str] | None, mapping: ArrayMapping | None
+) -> Learner:
     """Copies weights and model state by name: all of them, or those of the layers that the prefixes name."""
-    checkpoint = read_trax_checkpoint(path) if holds_trax_checkpoint(path) else find_weights(path)
+    weights, state = named_views(learner.weights), named_views(learner.model_state)
+    checkpoint = read_pretrained(path, mapping, weights, state)
     stored_state = upgraded(learner.model_state, checkpoint.model_state)
-    weights, state = to_named(learner.weights), to_named(learner.model_state)
     stored, fresh = checkpoint.weights | stored_state, weights | state
+    there, here = places_of(checkpoint.weights, stored_state), places_of(weights, state)
     if prefixes is None:
         copied, wanted = stored, fresh
         if _only_one_has_a_value(checkpoint, weights):
@@ -36,18 +38,26 @@ def warm_start(learner: Learner, path: Path, prefixes: Mapping[str, str] | None)
                 {name: x for name, x in arrays.items() if _top(name) not in _VALUE_PARTS} for arrays in (stored, fresh)
             )
         fix = _fix_for_whole(wanted, copied)
+    elif any(pattern.startswith("!") for pattern in prefixes):
+        _check_patterns_match(prefixes, there | here)
+        copied = {name: stored[name] for name in covered(list(prefixes), there)}
+        wanted = {name: fresh[name] for name in covered(list(prefixes), here)}
+        fix = "Leave those out of init_prefixes too, with '!name'."
     else:
-        there, here = places_of(checkpoint.weights, stored_state), places_of(weights, state)
         pairs = [pair for old, new in prefixes.items() for pair in _pairs(old, new, there, here, path)]
         copied = upgraded(learner.model_state, {new: stored[old] for old, new in pairs})
         needed = {*copied, *_state_of_copied_layers(copied, weights, covered(list(prefixes.values()), here), here)}
         wanted = {name: array for name, array in fresh.items() if name in needed}
         fix = "Narrow init_prefixes, or rename with a dict: {'name in the checkpoint': 'name here'}."
     if problems := mismatches(wanted, copied):
+        if mapping or is_safetensors(path):
+            fix = "Give each this model's name and layout in init_mapping, or leave it out with init_prefixes='!name'."
         raise UsageError(f"init_checkpoint {path} does not fit this model:{list_some(problems)}\n{fix}")
+    left = sorted(fresh.keys() - copied.keys())
     logger.info(
-        "Copied %d of %d arrays from %s (step %d):%s",
-        *(len(copied), len(fresh), path, checkpoint.step, list_some(sorted(copied), limit=len(copied))),
+        "Copied %d of %d arrays from %s%s.%s",
+        *(len(copied), len(fresh), path, f" (step {checkpoint.step})" if checkpoint.step else ""),
+        f" These keep their first values:{list_some(left)}" if left else "",
     )
     return starting_from(learner, copied)
 
@@ -57,7 +67,7 @@ def starting_from(learner: Learner, arrays: NamedArrays) -> Learner:
 
     A target network is such a copy, and so is the point that a schedule-free optimizer pulls towards.
     """
-    weights = to_named(learner.weights)
+    weights = named_views(learner.weights)
     return Learner(
         from_named(learner.weights, arrays),
         from_named(learner.model_state, arrays),
@@ -68,7 +78,7 @@ def starting_from(learner: Learner, arrays: NamedArrays) -> Learner:
 def _for_copies(tree: Tree, weights: NamedArrays, arrays: NamedArrays) -> NamedArrays:
     """A copy is a subtree that equals the weights of its names. Zeros alone are an optimizer's moments."""
     subtrees: dict[str, NamedArrays] = collections.defaultdict(dict)
-    for name, array in to_named(tree).items():
+    for name, array in named_views(tree).items():
         parts = name.split("/")
         for depth in range(1, len(parts) + 1):
             if (rest := "/".join(parts[depth:])) in weights:
@@ -104,6 +114,16 @@ def _fix_for_whole(wanted: NamedArrays, copied: NamedArrays) -> str:
     fitting = sorted({_top(name) for name in copied} - misfits)
     example = f", such as {fitting}" if fitting else "; a dict renames them"
     return f"Build the same model, or name the layers to copy in init_prefixes{example}."
+
+
+def _check_patterns_match(patterns: Iterable[str], places: dict[str, Place]) -> None:
+    for pattern in patterns:
+        if not covered([bare := pattern.removeprefix("!")], places):
+            tops = sorted({_top(place.name) for place in places.values()})
+            raise UsageError(
+                f"init_prefixes names {pattern!r}, which matches no array. "
+                f"The names start with: {', '.join(tops)}.{suggest(bare, tops)}"
+            )
 
 
 def _pairs(old: str, new: str, there: dict[str, Place], here: dict[str, Place], path: Path) -> list[tuple[str, str]]:

@@ -21,7 +21,7 @@ class Storage(Protocol):
     def read(self, name: str) -> bytes:
         """Raises `FileNotFoundError` if there is no such file."""
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, *parts: bytes) -> None:
         """Replaces the file whole or not at all, and returns once the new one would survive a power cut."""
 
     def list(self, folder: str) -> list[str]:
@@ -57,7 +57,7 @@ class _ReadOnlyStorage:
     def list(self, folder: str) -> list[str]:
         return self._storage.list(folder)
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, *parts: bytes) -> None:
         pass
 
     def delete(self, name: str) -> None:

@@ -26,10 +26,10 @@ class RemoteStorage:
     def read(self, name: str) -> bytes:
         return retried(lambda: self.root.fs.cat_file(self._path(name)))
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, *parts: bytes) -> None:
         if self._lease:
             self._lease.confirm()
-        upload(self.root / name, data)
+        upload(self.root / name, b"".join(parts))
 
     def create(self, name: str, data: bytes) -> None:
         upload(self.root / name, data, mode="create")

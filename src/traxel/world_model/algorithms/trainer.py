@@ -18,7 +18,7 @@ from traxel.rl.replay.store import ReplayStore
 from traxel.rl.trainer import PolicyBasedTrainer, RLSettings
 from traxel.settings.checks import PathLike
 from traxel.settings.flat import flat_values
-from traxel.supervised.trained.model import model_spec
+from traxel.supervised.trained.spec import model_spec
 from traxel.trainer.checkpoints.reading import saved_checkpoint
 from traxel.trainer.optimizer import DEFAULT_LEARNING_RATE, Optimizer
 from traxel.trainer.state import Learner

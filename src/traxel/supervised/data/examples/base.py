@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from traxel.supervised.data.examples.order import Order
 from traxel.supervised.data.holding_out import Part
 from traxel.supervised.data.pipeline import Pipeline
 
-Pass = Callable[[], Iterator[tuple[Batch, int]]]
+Pass = Callable[[], Iterator[tuple[Batch, Indices]]]
 
 
 class Examples(abc.ABC):
@@ -28,6 +28,8 @@ class Examples(abc.ABC):
       is_random: Whether its examples differ each time they are read.
       first: The first example as a batch of one, padded to the last bucket. Its types are those of every batch.
       part: The side of an `eval_fraction` that it is, if any.
+      is_sequence: For each of the inputs' arrays, whether it is padded to the buckets. Empty for whole arrays.
+      end_token: The token that ends the targets of an encoder-decoder, if one does.
     """
 
     n_examples: int | None = None
@@ -35,6 +37,8 @@ class Examples(abc.ABC):
     is_random = False
     first: Batch
     part: Part | None = None
+    is_sequence: Sequence[bool] = ()
+    end_token: int | None = None
     _numbers: Indices | None = None
 
     def __init__(self, name: str, pipeline: Pipeline) -> None:
@@ -73,12 +77,24 @@ class Examples(abc.ABC):
         return (self._take(order.take(start, batch_size)[rows]) for start in itertools.count(position, batch_size))
 
     def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
-        """Returns a function that yields each example once: those rows of full batches, and how many of all are real.
+        """Returns a function that yields each example once: those rows of full batches, and the numbers of all.
 
-        `limit` takes only that many: the first, or a fixed random choice if `is_sample`.
+        The rows that fill a batch up have weight 0, and no number. `limit` takes only that many examples: the first, or
+        a fixed random choice if `is_sample`.
         """
+        one_pass = self._passes(batch_size, limit, is_sample, rows)
+
+        def without_filling(batch: Batch, numbers: Indices) -> tuple[Batch, Indices]:
+            if len(numbers) < batch_size:
+                batch = batch._replace(weights=np.array(batch.weights))
+                batch.weights[max(len(numbers) - (rows.start or 0), 0) :] = 0
+            return batch, numbers
+
+        return lambda: itertools.starmap(without_filling, one_pass())
+
+    def _passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
         return lambda: (
-            (self._take(np.resize(numbers, batch_size)[rows]), len(numbers))
+            (self._take(np.resize(numbers, batch_size)[rows]), numbers)
             for numbers in self._numbers_of_pass(limit, is_sample, batch_size)
         )
 

@@ -10,26 +10,32 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError
 from traxel.supervised.data.batch import RAGGED_FIX, Batch, spread
+from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources.reader import Example
 
 
 class Collator:
-    """Learns the examples' form from the first few, and holds every other to it."""
+    """Learns the examples' form from the first few, and holds every other to it.
 
-    def __init__(self, name: str, boundaries: Sequence[int], head: Sequence[Example]) -> None:
-        self._name, self._boundaries = name, boundaries
+    Attributes:
+      is_sequence: Whether each of an example's arrays is padded.
+    """
+
+    def __init__(self, name: str, pipeline: Pipeline, head: Sequence[Example]) -> None:
+        self._name, self._boundaries, self._are_pairs = name, pipeline.bucket_boundaries, pipeline.teacher_forcing
         self._first, self._structure = head[0].leaves, head[0].structure
         alike = [example.leaves for example in head if example.structure == self._structure]
-        self._is_sequence = self._find_sequences(alike) if self._boundaries else [False] * len(self._first)
+        self.is_sequence = self._find_sequences(alike) if self._boundaries else [False] * len(self._first)
         self._first_form = self._form(self._first)
 
     def fit(self, example: Example) -> Example:
         """Gives it its bucket's length."""
         number, leaves, structure, _ = example
         lengths = {
-            len(leaf) for leaf, is_sequence in zip(leaves, self._is_sequence, strict=False) if is_sequence and leaf.ndim
+            len(leaf) for leaf, is_sequence in zip(leaves, self.is_sequence, strict=False) if is_sequence and leaf.ndim
         }
-        if structure != self._structure or self._form(leaves) != self._first_form or len(lengths) > 1:
+        is_uneven = len(lengths) > 1 and not self._are_pairs
+        if structure != self._structure or self._form(leaves) != self._first_form or is_uneven:
             fix = (
                 "Buckets need all sequences of one example to be equally long: pad the others in preprocess."
                 if self._boundaries
@@ -42,7 +48,7 @@ class Collator:
             raise UsageError(f"Example {number} of {self._name} has shapes {given}, but the first has {first}. {fix}")
         if not lengths:
             return example
-        if (length := lengths.pop()) > self._boundaries[-1]:
+        if (length := max(lengths)) > self._boundaries[-1]:
             raise UsageError(
                 f"Example {number} of {self._name} has length {length}, and the last of bucket_boundaries is "
                 f"{self._boundaries[-1]}. Add a larger one, or cut the example in preprocess."
@@ -51,10 +57,10 @@ class Collator:
 
     def join(self, examples: Sequence[Example]) -> Batch:
         length = max(example.padded_length for example in examples)
-        columns = zip(zip(*(example.leaves for example in examples), strict=True), self._is_sequence, strict=True)
+        columns = zip(zip(*(example.leaves for example in examples), strict=True), self.is_sequence, strict=True)
         stacked = [_pad(column, length) if is_sequence else np.stack(column) for column, is_sequence in columns]
         batch = _as_batch(self._structure, stacked)
-        if not self._is_sequence[-2]:
+        if not self.is_sequence[-2]:
             return batch
         is_real = np.arange(length)[None] < np.array([[len(example.leaves[-2])] for example in examples])
         shape = batch.targets.shape[: max(batch.weights.ndim, 2)]
@@ -62,11 +68,13 @@ class Collator:
 
     def _form(self, leaves: Sequence[npt.NDArray[Any]]) -> list[Any]:
         return [
-            (leaf.ndim, leaf.shape[is_sequence:]) for leaf, is_sequence in zip(leaves, self._is_sequence, strict=True)
+            (leaf.ndim, leaf.shape[is_sequence:]) for leaf, is_sequence in zip(leaves, self.is_sequence, strict=True)
         ]
 
     def _find_sequences(self, examples: Sequence[Sequence[npt.NDArray[Any]]]) -> list[bool]:
-        """They are the input whose length varies most, and whatever is always as long as that."""
+        """They are both sides of a pair; or the input whose length varies most, and whatever is always as long."""
+        if self._are_pairs:
+            return [leaf.ndim > 0 for leaf in self._first]
         lengths = [[len(leaf) if leaf.ndim else None for leaf in column] for column in zip(*examples, strict=True)]
         candidates = [each for each in lengths[:-2] if None not in each]
         if not candidates:

@@ -18,6 +18,7 @@ from traxel.supervised.data.batch import Batch, Indices, Origin, checked
 from traxel.supervised.data.examples.base import Examples, Pass
 from traxel.supervised.data.examples.collation import Collator
 from traxel.supervised.data.holding_out import Part
+from traxel.supervised.data.pairs import common_end_token
 from traxel.supervised.data.pipeline import Pipeline
 from traxel.supervised.data.sources.kinds import N_PEEKED, Indexed, Stream
 from traxel.supervised.data.sources.reader import Example
@@ -29,15 +30,21 @@ _BYTES_BESIDE_AN_EXAMPLE = 512  # Python's objects round its arrays.
 
 
 class SingleExamples(Examples):
-    def __init__(self, name: str, pipeline: Pipeline, source: Indexed | Stream) -> None:
+    def __init__(self, name: str, pipeline: Pipeline, source: Indexed | Stream, has_default_buckets: bool) -> None:
+        """Default buckets reach as far as the model does, so the first examples tell the length of `first`."""
         super().__init__(name, pipeline)
         self._source = source
         self.n_examples = None if isinstance(source, Stream) else len(source)
         self.is_random = isinstance(source, Indexed) and source.is_random
-        self._collator = Collator(name, pipeline.bucket_boundaries, source.head[:N_PEEKED])
-        longest = max(pipeline.bucket_boundaries, default=0)
+        self._collator = Collator(name, pipeline, source.head[:N_PEEKED])
+        self.is_sequence = self._collator.is_sequence[:-2]
+        if pipeline.teacher_forcing:
+            self.end_token = common_end_token(example.leaves[-2] for example in source.head)
         with self.suspecting_batches():
-            head = [example._replace(padded_length=longest) for example in self._fit(source.head[:N_PEEKED])]
+            head = list(self._fit(source.head if has_default_buckets else source.head[:N_PEEKED]))
+        lengths = [example.padded_length for example in head] if has_default_buckets else pipeline.bucket_boundaries
+        longest = max(lengths, default=0)
+        head = [example._replace(padded_length=longest) for example in head[:N_PEEKED]]
         check_fits_in_memory(
             f"Padding {len(head)} examples to the last of bucket_boundaries, {longest:,},",
             len(head) * longest * sum(leaf.itemsize for leaf in head[0].leaves),
@@ -83,11 +90,11 @@ class SingleExamples(Examples):
             self._join(group, rows) for group in _groups(itertools.islice(examples, position - start, None), batch_size)
         )
 
-    def passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
+    def _passes(self, batch_size: int, limit: int | None, is_sample: bool, rows: slice) -> Pass:
         source = self._source
         if isinstance(source, Indexed):
             if not self.pipeline.bucket_boundaries:
-                return super().passes(batch_size, limit, is_sample, rows)
+                return super()._passes(batch_size, limit, is_sample, rows)
             return lambda: self._by_bucket(
                 _look_up(source, self._numbers_of_pass(limit, is_sample, batch_size)), batch_size, rows
             )
@@ -145,15 +152,19 @@ class SingleExamples(Examples):
         order = range(len(batches)) if self.pipeline.shuffle is False else rng.permutation(len(batches))
         return [example for index in order for example in batches[index]]
 
-    def _by_bucket(self, examples: Iterable[Example], batch_size: int, rows: slice) -> Iterator[tuple[Batch, int]]:
+    def _by_bucket(self, examples: Iterable[Example], batch_size: int, rows: slice) -> Iterator[tuple[Batch, Indices]]:
         """Each example gets its own bucket's padding, so that its result does not depend on its neighbours."""
+
+        def filled(some: list[Example]) -> tuple[Batch, Indices]:
+            numbers = np.array([example.number for example in some])
+            return self._join(some + some[:1] * (batch_size - len(some)), rows), numbers
+
         waiting = collections.defaultdict(list)
         for example in self._fit(examples):
             waiting[example.padded_length].append(example)
             if len(waiting[example.padded_length]) == batch_size:
-                yield self._join(waiting.pop(example.padded_length), rows), batch_size
-        for rest in waiting.values():
-            yield self._join(rest + rest[:1] * (batch_size - len(rest)), rows), len(rest)
+                yield filled(waiting.pop(example.padded_length))
+        yield from map(filled, waiting.values())
 
     def _take(self, numbers: Indices) -> Batch:
         assert isinstance(self._source, Indexed)

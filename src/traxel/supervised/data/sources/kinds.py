@@ -12,6 +12,7 @@ import numpy as np
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.supervised.data.batch import Batch, Indices
+from traxel.supervised.data.described import Description
 from traxel.supervised.data.sources.fingerprints import MAX_EXAMPLE_BYTES, fingerprint
 from traxel.supervised.data.sources.reader import Example, Reader
 from traxel.supervised.data.sources.rows import Rows, by_position
@@ -80,7 +81,7 @@ class Indexed:
         n_read = min(n, _MOST_OF_A_LIST if is_list else n if is_small else _N_SAMPLED)
         numbers = np.array([index * (n - 1) // max(n_read - 1, 1) for index in range(n_read)])
         examples = (example for at in range(0, n_read, N_PEEKED) for example in self.take(numbers[at : at + N_PEEKED]))
-        columns = self._dataset.arrays if isinstance(self._dataset, Rows) else []
+        columns = self._dataset.arrays if isinstance(self._dataset, Rows | Description) else []
         return fingerprint(itertools.chain([np.array(n)], columns, _leaves_of(examples)))
 
     def _look_up(self, number: int) -> Any:
@@ -154,7 +155,7 @@ class Stream:
         number = 0
         try:
             for item in self._start if isinstance(self._start, Iterator) else self._start():
-                for example in self._rows_of(item) if self.reader.pipeline.is_batched else [item]:
+                for example in self._rows_of(item) if self.reader.is_batch(item) else [item]:
                     yield example
                     number += 1
         except TraxelError:

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, suggest, summarize
 from traxel.supervised.data.batch import Batch, is_list, to_numbers
+from traxel.supervised.data.pairs import teacher_forced
 from traxel.supervised.data.pipeline import Pipeline
 
 _DEFAULT_KEYS = {setting: getattr(Pipeline, setting) for setting in ("input_key", "target_key", "weight_key")}
@@ -57,10 +58,17 @@ class Reader:
     def without_keys(self) -> "Reader":
         return Reader(self.name, dataclasses.replace(self.pipeline, **_DEFAULT_KEYS))
 
+    def is_batch(self, item: Any) -> bool:
+        """An encoder-decoder's examples have one axis, so its batches can be told by their shape."""
+        pipeline = self.pipeline
+        can_tell = pipeline.teacher_forcing and not pipeline.preprocess and isinstance(item, tuple | list)
+        return pipeline.is_batched or (can_tell and len(item) > 0 and getattr(item[0], "ndim", 0) == 2)
+
     def read(self, number: int, item: Any) -> Example:
         what = f"example {number} of {self.name}"
         example = self.preprocess(number, copy_of(item)) if self.pipeline.preprocess else item
-        inputs, target, weight = self.fields_of(what, example)
+        fields = self.fields_of(what, example)
+        inputs, target, weight = teacher_forced(what, fields) if self.pipeline.teacher_forcing else fields
         leaves, structure = jax.tree.flatten(inputs, _is_one_array)
         leaves += target, 1.0 if weight is None else weight
         return Example(number, [_own_array(what, leaf) for leaf in leaves], structure)

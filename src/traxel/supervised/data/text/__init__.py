@@ -1,1 +1,1 @@
-"""Text, as data for a language model."""
+"""Text, as data for a language model or an encoder-decoder."""

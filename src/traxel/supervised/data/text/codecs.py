@@ -11,40 +11,56 @@ import numpy.typing as npt
 
 from traxel.errors import UsageError, import_extra, summarize
 
+END_TOKEN = 1
+"""Of an encoder-decoder's text, in which 0 is padding."""
+
 
 class Codec:
-    """Bytes, unless it is given a `tokenizers.Tokenizer`."""
+    """Bytes, unless it is given a `tokenizers.Tokenizer`. Each token is `n_reserved_ids` higher than those are."""
 
-    def __init__(self, tokenizer: Any = None) -> None:
+    def __init__(self, tokenizer: Any = None, n_reserved_ids: int = 0) -> None:
         self._packed = tokenizer and zlib.compress(tokenizer.to_str().encode())
         self._tokenizer = tokenizer = tokenizer and tokenizer.compile()
-        self.vocab_size: int = 256 if tokenizer is None else max(tokenizer.get_vocab().values()) + 1
-        self.dtype = np.dtype(np.uint8 if tokenizer is None else np.int32)
+        self._offset = n_reserved_ids
+        self.vocab_size: int = n_reserved_ids + (256 if tokenizer is None else max(tokenizer.get_vocab().values()) + 1)
+        self.dtype = np.dtype(np.uint8 if tokenizer is None and not n_reserved_ids else np.int32)
 
     def encode(self, text: str) -> npt.NDArray[Any]:
         if self._tokenizer is None:
-            return np.frombuffer(text.encode(errors="surrogateescape"), self.dtype)
-        return np.array(self._tokenizer.encode(text, add_special_tokens=False).ids, self.dtype)
+            return np.frombuffer(text.encode(errors="surrogateescape"), np.uint8).astype(self.dtype) + self._offset
+        return np.array(self._tokenizer.encode(text, add_special_tokens=False).ids, self.dtype) + self._offset
+
+    def encode_sequence(self, text: str) -> npt.NDArray[Any]:
+        """For an encoder-decoder: with the end token."""
+        tokens = self.encode(text)
+        if tokens.min(initial=END_TOKEN + 1) <= END_TOKEN:
+            raise UsageError(
+                f"The text {text!r:.100} has token {tokens.min()}, which stands for padding or the end. "
+                "Remove it, or set n_reserved_ids to 2."
+            )
+        return np.append(tokens, self.dtype.type(END_TOKEN))
 
     def decode(self, tokens: Sequence[int]) -> str:
+        own = [token - self._offset for token in tokens if token >= self._offset]
         if self._tokenizer is None:
-            return bytes(tokens).decode(errors="replace")
-        return self._tokenizer.decode(list(tokens), skip_special_tokens=False)
+            return bytes(own).decode(errors="replace")
+        return self._tokenizer.decode(own, skip_special_tokens=False)
 
-    def to_plain(self) -> dict[str, bytes | None]:
+    def to_plain(self) -> dict[str, Any]:
         """A checkpoint holds the whole tokenizer, so that sampling needs no other file."""
-        return {"tokenizer": self._packed}
+        return {"tokenizer": self._packed} | ({"n_reserved_ids": self._offset} if self._offset else {})
 
 
-def codec_from_plain(plain: dict[str, bytes | None]) -> Codec:
+def codec_from_plain(plain: dict[str, Any]) -> Codec:
     packed = plain["tokenizer"]
-    return Codec(packed and _tokenizer_class().from_str(zlib.decompress(packed).decode()))
+    tokenizer = packed and _tokenizer_class().from_str(zlib.decompress(packed).decode())
+    return Codec(tokenizer, plain.get("n_reserved_ids", 0))
 
 
-def open_codec(tokenizer: Any) -> Codec:
+def open_codec(tokenizer: Any, n_reserved_ids: int = 0) -> Codec:
     """Takes None, a `tokenizer.json` or its folder, a name on the Hugging Face hub, or a tokenizer itself."""
     if tokenizer is None:
-        return Codec()
+        return Codec(None, n_reserved_ids)
     loader = _tokenizer_class()
     try:
         if not isinstance(tokenizer, str | os.PathLike):
@@ -60,7 +76,7 @@ def open_codec(tokenizer: Any) -> Codec:
         ) from error
     # Many come set up for short inputs, and would drop most of a book.
     own.truncation = own.padding = None
-    return Codec(own)
+    return Codec(own, n_reserved_ids)
 
 
 def _tokenizer_class() -> Any:

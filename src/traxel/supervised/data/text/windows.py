@@ -1,7 +1,5 @@
 """Text files, as windows of tokens for a language model."""
 
-import codecs
-import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,21 +10,13 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.settings import checks
 from traxel.supervised.data.described import Described
-from traxel.supervised.data.files.reading import open_unpacked, reading, spooled
+from traxel.supervised.data.files.reading import spooled
 from traxel.supervised.data.pipeline import Inputs
 from traxel.supervised.data.text.codecs import Codec, open_codec
 from traxel.supervised.data.text.folders import list_files
+from traxel.supervised.data.text.lines import read_blocks
 
 _DEFAULT_EVAL_FRACTION = 0.1
-_BLOCK_SIZE = 2**18
-# UTF-32's little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 class TextWindows(Described):
@@ -95,7 +85,7 @@ def _read_tokens(
 ) -> npt.NDArray[Any]:
     def pieces() -> Iterator[bytes]:
         n_tokens = 0
-        for tokens in (codec.encode(block) for path in files for block in _read_blocks(path, encoding)):
+        for tokens in (codec.encode(block) for path in files for block in read_blocks(path, encoding)):
             n_tokens += len(tokens)
             yield tokens.tobytes()
         if not n_tokens:
@@ -105,28 +95,3 @@ def _read_tokens(
         yield bytes(n_padding * codec.dtype.itemsize)
 
     return spooled(pieces()).view(codec.dtype)
-
-
-def _read_blocks(path: Path, encoding: str) -> Iterator[str]:
-    """Drops a byte-order mark and makes every line end in \\n. A block ends with a line, unless that is as long."""
-    with reading(path), open_unpacked(path) as file:
-        start = file.read(4)
-        file.seek(0)
-        encoding = next((name for mark, name in _MARKS.items() if start.startswith(mark)), encoding)
-        try:
-            text = io.TextIOWrapper(file, encoding)
-            while block := text.read(_BLOCK_SIZE) + text.readline(_BLOCK_SIZE):
-                if "\0" in block:
-                    raise UsageError(
-                        f"{path} holds a null character. If it is text, set encoding, such as 'utf-16-le'."
-                    )
-                yield block
-        except (UnicodeError, LookupError) as error:
-            found = (
-                error.object[max(error.start - 20, 0) : error.end + 20]
-                if isinstance(error, UnicodeDecodeError)
-                else error
-            )
-            raise UsageError(
-                f"Cannot read {path} as {encoding}: {found!r}. Save it as UTF-8, or set encoding, such as 'cp1252'."
-            ) from error

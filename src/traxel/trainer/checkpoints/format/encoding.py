@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from traxel.errors import UsageError, summarize
 from traxel.trainer.checkpoints.format.unpickling import unpickle
@@ -16,6 +17,7 @@ from traxel.trainer.checkpoints.format.unpickling import unpickle
 FORMAT_VERSION = 1
 ARRAY_SECTIONS = ("weights", "model_state", "slots", "extras", "source", "components")
 
+_EMPTY_ARRAY = np.empty(0).__reduce__()[:2]
 _FORMAT = "traxel"
 _MARKER = b"\nTRAXEL-SHA256:"
 _TRAILER_SIZE = len(_MARKER) + hashlib.sha256().digest_size
@@ -25,7 +27,24 @@ class DamagedFileError(UsageError):
     """A file of ours that was cut short, altered or lost. An older checkpoint may stand in for it."""
 
 
-def encode(record: Mapping[str, Any]) -> bytes:
+class _Parts(list[Any]):
+    """A file for the pickler, which keeps what it is given without copying it."""
+
+    def write(self, part: Any) -> None:
+        self.append(part)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """Gives what NumPy gives for protocol 4, which every release reads, but with a view in place of the bytes."""
+        if type(value) is not np.ndarray or value.dtype.kind not in "biufc":
+            return value.__reduce_ex__(4) if isinstance(value, np.ndarray) else NotImplemented
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data.toreadonly()
+        return *_EMPTY_ARRAY, (1, value.shape, value.dtype, False, pickle.PickleBuffer(data))
+
+
+def encode(record: Mapping[str, Any]) -> list[bytes]:
+    """Returns the file in parts, of which the large ones are views of the arrays. The last has the checksum."""
     stored = {"format": _FORMAT, "format_version": FORMAT_VERSION, **record, "dtypes": {}}
     for section in ARRAY_SECTIONS:
         if section in record:
@@ -34,18 +53,21 @@ def encode(record: Mapping[str, Any]) -> bytes:
                 if array.dtype.isbuiltin == 2:  # From ml_dtypes, which a reader may not have.
                     stored["dtypes"][f"{section}/{name}"] = array.dtype.name
                     stored[section][name] = array.view(f"u{array.itemsize}")
-    body = pickle.dumps(stored, protocol=4)
-    return body + _MARKER + hashlib.sha256(body).digest()
+    parts, digest = _Parts(), hashlib.sha256()
+    _Pickler(parts, protocol=5).dump(stored)
+    for part in parts:
+        digest.update(part)
+    return [*parts, _MARKER + digest.digest()]
 
 
 def decode(data: bytes, name: str) -> dict[str, Any]:
     """Unpickles nothing until the checksum holds, and then only arrays and built-in types."""
-    body, trailer = data[:-_TRAILER_SIZE], data[-_TRAILER_SIZE:]
+    body, trailer = memoryview(data)[:-_TRAILER_SIZE], data[-_TRAILER_SIZE:]
     if trailer != _MARKER + hashlib.sha256(body).digest():
         _refuse_unsigned(data, name)
-    _check_header(body, name)
+    _check_header(data, name)
     try:
-        record: dict[str, Any] = unpickle(body)
+        record: dict[str, Any] = unpickle(data)
         for path, dtype in record.pop("dtypes").items():
             section, _, array_name = path.partition("/")
             record[section][array_name] = record[section][array_name].view(jnp.dtype(dtype))
@@ -55,8 +77,8 @@ def decode(data: bytes, name: str) -> dict[str, Any]:
     return record
 
 
-def checksum_of(data: bytes) -> str:
-    return data[len(_MARKER) - _TRAILER_SIZE :].hex()
+def checksum_of(*parts: bytes) -> str:
+    return parts[-1][len(_MARKER) - _TRAILER_SIZE :].hex()
 
 
 def _check_header(body: bytes, name: str) -> None:

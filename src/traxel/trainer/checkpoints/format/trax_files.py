@@ -1,15 +1,17 @@
 """Reads the weights in Trax's own checkpoints, and gives them Traxel's names. Nothing here writes."""
 
 import collections
+import contextlib
 import gzip
 import io
 import mmap
 import pickle
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,6 +24,7 @@ from traxel.urls import is_remote
 
 MAX_UNPACKED_BYTES = 2**32
 _LAYOUTS = ("Jun-18-2020", "Mar-10-2021")
+_MAP_THEM = "Give it as init_checkpoint, with an init_mapping; traxel.trainer.read_arrays shows what that gets."
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_SIZE = 2**24
 
@@ -76,19 +79,45 @@ def holds_trax_checkpoint(path: Path) -> bool:
 
 def read_trax_checkpoint(path: Path) -> Checkpoint:
     """Returns its step and weights, and in the network's spec the `input_shape` of one example."""
-    file = _main_file(path)
-    try:
-        stored = unpickle(_unpacked(file), _STAND_INS)
+    with _opened(path) as (file, stored):
         _check_layout(file, stored)
-        flat = stored["flat_weights"]
-        if isinstance(flat, int):
-            flat = _read_arrays(file.with_name(f"{file.name.partition('.pkl')[0]}.weights.npy.gz"))
-        weights = _by_name(file, list(map(_as_float32, flat)))
+        weights = _by_name(
+            file, [_from_bits(array).astype(np.float32) for array in _weights_and_state(file, stored)[0]]
+        )
         signature = stored["input_signature"]
         while isinstance(signature, tuple | list):
             signature = signature[0]
         spec = {"input_shape": signature.state[1]["shape"][1:]}
         return Checkpoint(step=int(stored["step"]), weights=weights, network_spec=spec)
+
+
+def read_trax_arrays(path: Path) -> NamedArrays:
+    """Takes any layout and any network. The arrays are in the order of the layers, depth first."""
+    with _opened(path) as (file, stored):
+        weights, state = _weights_and_state(file, stored)
+        named = {f"weights/{n}": _from_bits(np.asarray(leaf)) for n, leaf in enumerate(jax.tree.leaves(weights))}
+        return named | {f"state/{n}": np.asarray(leaf) for n, leaf in enumerate(jax.tree.leaves(state))}
+
+
+def _weights_and_state(file: Path, stored: Any) -> tuple[Any, Any]:
+    if isinstance(stored, tuple):  # Release 1.1.2 has its step second, where old RL has the state.
+        return stored[0][0], stored[3 if isinstance(stored[1], int) else 1]
+    if "flat_weights" not in stored:
+        return stored["weights"], stored.get("state", stored.get("model_state"))
+    flat = stored["flat_weights"]
+    if isinstance(flat, int) and stored["version_timestamp"] == _LAYOUTS[-1]:
+        flat = _read_arrays(file.with_name(f"{file.name.partition('.pkl')[0]}.weights.npy.gz"))
+    elif isinstance(flat, int):
+        flat = [unpickle(_unpacked(file.with_name(f"{file.name}.shard{n}")), _STAND_INS) for n in range(flat)]
+    return flat, stored.get("flat_state")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Path, Any]]:
+    """Yields the main file and what it holds, and words whatever goes wrong with that."""
+    file = _main_file(path)
+    try:
+        yield file, unpickle(_unpacked(file), _STAND_INS)
     except UsageError:
         raise
     except pickle.UnpicklingError as error:
@@ -128,8 +157,8 @@ def _check_layout(file: Path, stored: Any) -> None:
         found = "1.1.2 or old RL (a tuple)" if isinstance(stored, tuple) else "unknown"
     if found not in _LAYOUTS:
         raise UsageError(
-            f"{file} has the layout {found}, and Traxel reads Trax's {' and '.join(_LAYOUTS)}. "
-            "Load it in Trax 1.4.1, and save it again from a Loop."
+            f"{file} has the layout {found}, and Traxel names the arrays of Trax's {' and '.join(_LAYOUTS)}. "
+            f"{_MAP_THEM}"
         )
 
 
@@ -146,9 +175,9 @@ def _read_arrays(path: Path) -> list[Any]:
     return arrays
 
 
-def _as_float32(array: Any) -> Any:
+def _from_bits(array: Any) -> Any:
     """Trax stores bfloat16 as its bits."""
-    return (array.view(jnp.bfloat16) if array.dtype == np.uint16 else array).astype(np.float32)
+    return array.view(jnp.bfloat16) if array.dtype == np.uint16 else array
 
 
 def _by_name(file: Path, flat: Sequence[Any]) -> NamedArrays:
@@ -164,6 +193,7 @@ def _by_name(file: Path, flat: Sequence[Any]) -> NamedArrays:
         layers = [("torso", ("input/embedding", "positions")), *blocks, ("torso/norm", _NORM), ("head", _DENSE)]
     else:
         raise UsageError(
-            f"The {len(flat)} arrays of {file} are those of no MLP or TransformerLM, the two that Traxel reads."
+            f"The {len(flat)} arrays of {file} are those of no MLP or TransformerLM, the two that Traxel names. "
+            f"{_MAP_THEM}"
         )
     return dict(zip([f"{layer}/{part}" for layer, parts in layers for part in parts], flat, strict=True))
