@@ -54,6 +54,8 @@ nav:
       - tutorials/own-environment.md
       - tutorials/world-model.md
       - tutorials/own-data.md
+      - tutorials/translation.md
+      - tutorials/fine-tuning.md
       - tutorials/own-algorithm.md
   - How-to guides:
       - Every run:
@@ -75,6 +77,8 @@ nav:
           - how-to/supervised.md
           - how-to/data.md
           - how-to/models.md
+          - how-to/sequences.md
+          - how-to/pretrained.md
       - World models:
           - how-to/world-models.md
           - how-to/imagination.md

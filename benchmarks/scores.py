@@ -21,7 +21,14 @@ import traxel
 from traxel.cli import shipped
 from traxel.output_files import replacing
 
-WITHOUT_REFERENCE = ["dqn_minatar", "mlp_digits", "mlp_fashion_mnist", "cnn_fashion_mnist", "transformer_lm_text"]
+WITHOUT_REFERENCE = [
+    "dqn_minatar",
+    "mlp_digits",
+    "mlp_fashion_mnist",
+    "cnn_fashion_mnist",
+    "transformer_lm_text",
+    "transformer_reverse",
+]
 CLASSIC_CONTROL = ("cartpole", "acrobot", "mountaincar", "pendulum")
 N_SEEDS, N_CLASSIC_CONTROL_SEEDS = 3, 20
 N_POINTS = 50

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 import traxel
-from traxel.supervised import bits_per_token, digits, fashion_mnist, text_files
+from traxel.supervised import bits_per_token, digits, fashion_mnist, reversed_strings, text_files
 
 BOOK = "/usr/share/dictd/devil.dict.dz"
 N_EPISODES = 100
@@ -51,10 +51,19 @@ def bits_per_byte(model):
     return model.evaluate(held_out, [bits_per_token])["bits_per_token"]
 
 
+def share_reversed(model):
+    pairs = reversed_strings().eval_data.source
+    answers = [pairs.reference(number) for number in range(len(pairs))]
+    outputs = model.sample([answer[::-1] for answer in answers])
+    return float(np.mean([output == answer for output, answer in zip(outputs, answers, strict=True)]))
+
+
 def score(config, folder):
     if env_name := traxel.inspect_run(folder)["settings"].get("env_name"):
         return mean_return(traxel.load_policy(folder), env_name)
     model = traxel.load_model(folder)
+    if config.endswith("reverse"):
+        return share_reversed(model)
     if config.endswith("text"):
         return bits_per_byte(model)
     return float(held_out_accuracy(model, digits() if config.endswith("digits") else fashion_mnist()))

@@ -23,6 +23,8 @@ def follow(name, cwd, **variables):
     """Returns the page, with the numbers that this run printed in place of those that it shows."""
     environment = python_environment(PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}", **variables)
     page, printed = PAGES[name].read_text(), ""
+    if "`examples` folder" in page:
+        shutil.copytree(REPOSITORY / "examples", cwd / "examples")
 
     def take(block):
         nonlocal printed

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import pickletools
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ from traxel.trainer.storage.local import LocalStorage
 def test_any_array_comes_back_in_any_layout(array):
     weights = {"plain": array, "transposed": array.T, "strided": np.stack([array, array], axis=-1)[..., 0]}
     data = b"".join(encode({"weights": weights}))
+    assert max(opcode.proto for opcode, _, _ in pickletools.genops(data)) == 4
     for read in (decode(data, "file"), pickle.loads(data)):
         assert {name: (x.shape, x.dtype, x.tobytes()) for name, x in read["weights"].items()} == {
             name: (x.shape, x.dtype, x.tobytes()) for name, x in weights.items()

@@ -143,10 +143,10 @@ def test_snapshots_without_checkpoints(tmp_path):
 def test_the_same_command_makes_up_for_a_snapshot_that_was_not_written(tmp_path, monkeypatch):
     write = LocalStorage.write
 
-    def fail_for_snapshots(storage, name, data):
+    def fail_for_snapshots(storage, name, *parts):
         if storage.root.name == "snapshots":
             raise OSError(28, "No space left on device")
-        write(storage, name, data)
+        write(storage, name, *parts)
 
     with monkeypatch.context() as patch, small_loop(tmp_path) as loop:
         patch.setattr(LocalStorage, "write", fail_for_snapshots)

@@ -139,7 +139,7 @@ def _add_play_flags(policy: Any) -> None:
 def _add_sample_flags(command: argparse.ArgumentParser) -> None:
     _add_run_flags(command, needs_network=True)
     prompts = command.add_mutually_exclusive_group()
-    prompts.add_argument("--prompt", action="append", help="text, or numbers for a model of bare tokens; repeatable")
+    prompts.add_argument("--prompt", default="", help="text; or numbers, if the model was trained on bare tokens")
     prompts.add_argument("--prompt_file", metavar="FILE", help="a UTF-8 file with a prompt on each line")
     command.add_argument("--n_tokens", type=_number_or_text, metavar="N", help="the most to generate")
     command.add_argument("--end_token", metavar="TOKEN", help="stops there: one token as in a prompt, or \\n")

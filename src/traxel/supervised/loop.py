@@ -26,7 +26,7 @@ from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.data.labeled_data import Expected, open_examples
 from traxel.supervised.data.sources.column_order import in_order
 from traxel.supervised.data.sources.rows import without_frames
-from traxel.supervised.decoding.evaluation import DECODED_TAG
+from traxel.supervised.decoding.evaluation import SHOWN
 from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric, open_evaluations
 from traxel.supervised.metrics.confusion_picture import draw_confusion
 from traxel.supervised.metrics.whole_set import is_matrix
@@ -162,7 +162,8 @@ class Loop(Trainer):
             for name, counts in measured.matrices.items():
                 self.writer(folder).image(self._scored[folder, name].tag, draw_confusion(counts), self.step)
             if measured.decoded:
-                self.writer(folder).text(DECODED_TAG, measured.decoded.as_text(), self.step, markdown=False)
+                shown = dataclasses.replace(SHOWN, mode=folder)
+                self._run.summaries.write_text(shown, measured.decoded.as_text(), self.step)
         if not np.isfinite([mean for metric, mean in scores.items() if metric.must_be_finite]).all():
             raise non_finite_error("the evaluation loss", self.step, "Try a lower learning rate, and check the data.")
         if scores:

@@ -115,7 +115,7 @@ print(trainer.history.latest("train", "training/n_updates")[1])
 
 
 def test_a_save_of_many_segments_that_failed_is_made_up_in_full(tmp_path, monkeypatch):
-    def fail(storage, name, data):
+    def fail(storage, name, *parts):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("traxel.rl.replay.store._MOST_PIECE_ROWS", 2)

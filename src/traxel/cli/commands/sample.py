@@ -31,7 +31,7 @@ def run_sample(flags: argparse.Namespace) -> None:
     pairs = list(zip(prompts, outputs, strict=True))
     if flags.json:
         results = [{"prompt": prompt, "continuation": output, "step": run.checkpoint.step} for prompt, output in pairs]
-        show_json(results if flags.prompt_file or len(results) > 1 else results[0])
+        show_json(results if flags.prompt_file else results[0])
         return
     for prompt, output in pairs:
         whole = output if spec.get("pairs") else prompt + output
@@ -41,7 +41,7 @@ def run_sample(flags: argparse.Namespace) -> None:
 
 def _prompts_of(flags: argparse.Namespace) -> list[Any]:
     if not flags.prompt_file:
-        return flags.prompt or [""]
+        return [flags.prompt]
     if not (lines := list(read_lines(local_path("--prompt_file", flags.prompt_file), "utf-8"))):
         raise UsageError(f"{flags.prompt_file} is empty. Give each prompt a line in it.")
     return lines

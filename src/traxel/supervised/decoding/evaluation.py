@@ -15,8 +15,10 @@ from traxel.supervised.decoding.search import Sequences
 from traxel.supervised.metrics.per_example import MetricFn
 from traxel.supervised.model_check import ModelCheck
 from traxel.trainer.state import Learner
+from traxel.trainer.tracking.curves import EVAL
+from traxel.trainer.tracking.metrics import Metric
 
-DECODED_TAG = "decoded"
+SHOWN = Metric("decoded", "Some sources, the model's greedy outputs for them, and the references.", EVAL)
 _N_SHOWN = 8
 
 

@@ -55,6 +55,8 @@ def encode(record: Mapping[str, Any]) -> list[bytes]:
                     stored[section][name] = array.view(f"u{array.itemsize}")
     parts, digest = _Parts(), hashlib.sha256()
     _Pickler(parts, protocol=5).dump(stored)
+    # Only protocol 5 takes a view, but it writes a read-only one as plain bytes, so the result is protocol 4.
+    parts[0] = pickle.PROTO + b"\x04" + parts[0][2:]
     for part in parts:
         digest.update(part)
     return [*parts, _MARKER + digest.digest()]
