@@ -59,9 +59,9 @@ def test_a_transformer_translates_and_is_scored_against_the_text_as_it_was_writt
     shown = events.read(run / "eval").Tensors("decoded")[-1].tensor_proto.string_val[0].decode()
     assert f"output:    {outputs[0]}" in shown
 
-    (tmp_path / "new.en").write_bytes(codecs.BOM_UTF8 + b"two five one one\r\nfive two two one\r\n")
+    (tmp_path / "new.en").write_bytes(codecs.BOM_UTF8 + b"two five one one\r\n\r\nfive two two one\r\n")
     assert main(["sample", str(run), f"--prompt_file={tmp_path / 'new.en'}", "--n_beams=3"]) == 0
-    assert capsys.readouterr().out == "zwei fünf eins eins\nfünf zwei zwei eins\n"
+    assert capsys.readouterr().out == "zwei fünf eins eins\n\nfünf zwei zwei eins\n"
     assert main(["sample", str(run), "--prompt=one two five one", "--end_token=fünf", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["continuation"] == "eins zwei"
 

@@ -68,7 +68,7 @@ class ModelCheck(NamedTuple):
         if codec and has_classes and outputs.shape[-1] < codec.vocab_size:
             raise UsageError(
                 f"The text has {codec.vocab_size} kinds of token, and the model {outputs.shape[-1]} outputs. "
-                f"Set its vocab_size to {codec.vocab_size}."
+                f"Set its {(_vocabulary_settings(self.module) or ['vocab_size'])[-1]} to {codec.vocab_size}."
             )
 
         def check(batch: Batch, origin: Origin) -> None:
@@ -109,16 +109,20 @@ class ModelCheck(NamedTuple):
 
 
 def check_vocabulary(module: Any, inputs: Tree, origin: Origin) -> None:
-    settings = ["vocab_size"] if isinstance(module, LanguageModel | TransformerDecoder) else []
-    if isinstance(module, Transformer):
-        settings = ["input_vocab_size", "output_vocab_size" if module.output_vocab_size else "input_vocab_size"]
-    for setting, tokens in zip(settings, jax.tree.leaves(inputs), strict=False):
+    for setting, tokens in zip(_vocabulary_settings(module), jax.tree.leaves(inputs), strict=False):
         size = getattr(module, setting)
         if size and isinstance(tokens, np.ndarray) and (is_wrong := (tokens < 0) | (tokens >= size)).any():
             raise UsageError(
                 f"Example {origin.first(is_wrong)} of {origin.name} has token {tokens[is_wrong][0]}, but {setting} is "
                 f"{size}. Number the tokens from 0, or raise it."
             )
+
+
+def _vocabulary_settings(module: Any) -> list[str]:
+    """Returns a stock model's, for each array of its inputs."""
+    if isinstance(module, Transformer):
+        return ["input_vocab_size", "output_vocab_size" if module.output_vocab_size else "input_vocab_size"]
+    return ["vocab_size"] if isinstance(module, LanguageModel | TransformerDecoder) else []
 
 
 def _check_classes(batch: Batch, origin: Origin, n_axes: int, n_classes: int) -> None:

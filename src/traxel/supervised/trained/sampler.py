@@ -36,6 +36,8 @@ class Sampler:
         settings = dataclasses.replace(settings, end_token=self._end_token(settings.end_token))
         if self._pairs:
             outputs = self._generator.translate(network, tokens, self._pairs["buckets"], settings)
+            # A blank line stays blank: the model was never trained on one.
+            outputs = [[] if isinstance(x, str) and not x.strip() else y for x, y in zip(prompts, outputs, strict=True)]
         else:
             outputs = self._generator.complete(network, tokens, settings)
         results = [
