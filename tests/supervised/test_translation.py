@@ -3,6 +3,8 @@ import gzip
 import itertools
 import json
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import sacrebleu
@@ -12,6 +14,7 @@ from flax import linen
 import traxel
 from tests.support import events
 from tests.support.networks import OwnEncoderDecoder, tiny_lm, tiny_transformer
+from tests.support.runs import record_of
 from traxel import UsageError, supervised
 from traxel.cli.main import main
 from traxel.supervised import Inputs, Pipeline, paired_text_files
@@ -77,7 +80,7 @@ def test_files_as_people_save_them_equal_clean_ones(tmp_path):
 def test_long_and_half_empty_pairs_are_dropped_and_counted(tmp_path, caplog):
     paths = write_pairs(tmp_path, ["abc", "abcd", "", "a", "b"], ["x", "x", "x", "wxyz", "xyz"])
     inputs = paired_text_files(*paths, max_length=4, eval_fraction=0)
-    assert (texts_of(inputs.train_data), inputs.train_data.bucket_boundaries) == ([("abc", "x"), ("b", "xyz")], (4,))
+    assert texts_of(inputs.train_data) == [("abc", "x"), ("b", "xyz")]
     assert "Keeping 2, and dropping 3 pairs of training" in caplog.text
 
 
@@ -144,6 +147,38 @@ def test_a_metric_of_ones_own_gets_tokens_without_the_end(tmp_path):
     )
     assert seen[1] == [target[:-1].tolist() for _, target in pairs()]
     assert seen[0] == traxel.load_model(tmp_path).sample([source for source, _ in pairs()])
+    assert traxel.load_model(tmp_path).evaluate(pairs(), [n_outputs]) == {"n_outputs": 24}
+
+
+class Padded(linen.Module):
+    """Says how long its input is, 20 times over, and masks its target's padding as Flax's examples do."""
+
+    @linen.compact
+    def __call__(self, pair):
+        tokens = jnp.where(jnp.arange(pair[1].shape[1]) < 20, pair[0].shape[1] // 8, 1)[None] * (pair[1] != 0)
+        return self.param("scale", linen.initializers.ones, ()) * jax.nn.one_hot(tokens, 7)
+
+
+def test_a_model_of_ones_own_decodes_with_the_padding_of_training_and_to_the_longest_target(tmp_path, caplog):
+    sorted_by_length = [([3], [3, 1])] * 40 + [([3], [3] * 20 + [1])]
+    data = Pipeline(sorted_by_length, teacher_forcing=True)
+    supervised.train(tmp_path, Padded(), Inputs(data), steps=0)
+    assert traxel.load_model(tmp_path).sample([[3], [3] * 17]) == [[2] * 16 + [4] * 4, [4] * 20]
+    assert not caplog.text
+    traxel.load_model(tmp_path).sample([3], end_token=6)
+    assert "1 outputs were cut before they ended" in caplog.text
+
+
+def test_the_buckets_of_text_end_at_the_models_length(tmp_path):
+    inputs = paired_text_files(*write_pairs(tmp_path), eval_fraction=0)
+    supervised.train(tmp_path / "run", tiny_transformer(258, max_len=24), inputs, steps=0)
+    assert record_of(tmp_path / "run")["blueprint"]["pairs"] == {"buckets": [16, 24], "end_token": 1}
+
+
+@pytest.mark.parametrize("arguments", [("a b", "a b"), (["a b"], [["a b", "c"]]), (["a", "b"], ["a"])])
+def test_bleu_refuses_what_is_no_list_of_one_reference_each(arguments):
+    with pytest.raises(UsageError, match="for each"):
+        supervised.bleu(*arguments)
 
 
 class Peeking(linen.Module):

@@ -83,6 +83,8 @@ def test_a_policy_starts_from_its_own_export(tmp_path):
         ({"init_mapping": lambda arrays: arrays["w"]}, r"fails on the arrays(.|\n)*0.weight: bfloat16\[8, 4\]"),
         ({"init_mapping": lambda arrays: None}, "must return a dict"),
         ({"init_mapping": from_torch, "init_checkpoint": None}, "no effect without init_checkpoint"),
+        ({"init_checkpoint": "pytorch_model.bin"}, "PyTorch's pickle"),
+        ({"init_prefixes": "!*"}, "leaves out every array"),
         ({"init_checkpoint": "absent.safetensors"}, "Cannot read absent.safetensors as safetensors"),
         ({"task": {"frozen_weights": "!head"}}, "matches no weight"),
     ],

@@ -16,11 +16,13 @@ class Lengths(NamedTuple):
     Attributes:
       is_sequence: For each of the inputs' arrays, whether its second axis has such a length.
       may_differ: Whether the sequences of one example have lengths of their own.
+      reached: The longest bucket that the data is known to fill. Default ones go far beyond it.
     """
 
     buckets: Sequence[int]
     is_sequence: Sequence[bool]
     may_differ: bool
+    reached: int
 
     def symbolic(self, examples: Sequence[Any]) -> list[Any]:
         longest = self.buckets[-1]
@@ -31,7 +33,8 @@ class Lengths(NamedTuple):
 
     def other_buckets(self, examples: Sequence[Any]) -> list[list[Any]]:
         own = examples[list(self.is_sequence).index(True)].shape[1]
-        return [self._shapes(examples, 1, [length] * len(examples)) for length in self.buckets if length != own]
+        others = [length for length in self.buckets if length != own and length <= self.reached]
+        return [self._shapes(examples, 1, [length] * len(examples)) for length in others]
 
     def _shapes(self, examples: Sequence[Any], batch: Any, lengths: Sequence[Any]) -> list[Any]:
         return [

@@ -161,11 +161,7 @@ def _exports(model: Model, inputs: Tree, lengths: Lengths | None) -> list[bytes]
         return [export_at(examples)]
     with contextlib.suppress(Exception):
         return [_serialized(export_for_every_platform(apply, named, lengths.symbolic(examples)))]
-    exports = [export_at(examples)]
-    for leaves in lengths.other_buckets(examples):
-        with contextlib.suppress(Exception):  # A default bucket may be too long for it.
-            exports.append(export_at(leaves))
-    return exports
+    return list(map(export_at, [examples, *lengths.other_buckets(examples)]))
 
 
 def _serialized(exported: jax.export.Exported) -> bytes:

@@ -180,7 +180,8 @@ class Loop(Trainer):
         expected = Expected.by(module)
         for prefix, task in self._training.items():
             sets.append(open_examples(named_data("training", prefix), task.labeled_data, expected))
-            expected = Expected.by(module, sets[0].columns, sets[0].pipeline.teacher_forcing)
+            first = sets[0].pipeline
+            expected = Expected.by(module, sets[0].columns, first.bucket_boundaries if first.teacher_forcing else ())
         examples = sets[0]
         self.model = examples.description.completed(module)
         adapted = as_model(self.model)

@@ -99,7 +99,8 @@ class ModelCheck(NamedTuple):
     def check_is_causal(self, learner: Learner) -> None:
         """A sequence is its own target, so a model that sees the token which it predicts would only learn to copy."""
         tokens = jax.tree.map(lambda leaf: np.ones((2, *leaf.shape[1:]), leaf.dtype), self.example)
-        jax.tree.leaves(tokens)[-1][1, -1] = 0  # Of an encoder-decoder, the target.
+        *source, target = jax.tree.leaves(tokens)
+        target[1, -1] = 2 if source else 0  # In a pair, 0 is padding, which a model may mask.
         outputs = hosts.fetch(jax.jit(self.predict)(learner, tokens))
         if hasattr(outputs, "shape") and not np.allclose(outputs[0], outputs[1], atol=1e-5):
             raise UsageError(

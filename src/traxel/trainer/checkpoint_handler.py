@@ -69,14 +69,12 @@ class CheckpointHandler:
         if start.resumed:
             checkpoints.plan.pin_past_steps(resumed, spec.stepping.is_kept)
         # The source may fit the learner to its data, and does so again when it starts from the initial checkpoint.
-        is_first = checkpoints.saves_checkpoints and not start.restored
-        first_arrays = (
-            self._arrays(Learner._fields) | {"slots": {}} if is_first else None
-        )  # Those follow from the rest.
+        first_arrays = self._arrays(Learner._fields) if checkpoints.saves_checkpoints and not start.restored else None
         trainer.learner = spec.source.start(start._replace(learner=trainer.learner))
         self._states.restore(resumed.callbacks)
         self._totals.restore(under("metrics", resumed.source))
         if first_arrays:
+            del first_arrays["slots"]  # They follow from the rest.
             checkpoints.save_initial(self._checkpoint_of(first_arrays, is_initial=True))
         elif point.is_new_branch and checkpoints.saves_checkpoints:
             checkpoints.save_branch(self.checkpoint(), spec.source.logs())

@@ -36,7 +36,7 @@ def run_sample(flags: argparse.Namespace) -> None:
     for prompt, output in pairs:
         whole = output if spec.get("pairs") else prompt + output
         text = whole if isinstance(whole, str) else " ".join(map(str, whole))
-        show_text(text.replace("\n", " ") if spec.get("pairs") else text)  # Line n stays the answer to line n.
+        show_text(re.sub("[\r\n]", " ", text) if spec.get("pairs") else text)  # Line n stays the answer to line n.
 
 
 def _prompts_of(flags: argparse.Namespace) -> list[Any]:

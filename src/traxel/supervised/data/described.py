@@ -23,6 +23,10 @@ class Description:
         """What holds all examples of a dataset that gives them one by one, for its fingerprint."""
         return []
 
+    def longest_example(self) -> int:
+        """Returns its number, if that is known without reading them all, or else any."""
+        return 0
+
     def reference(self, number: int) -> str | None:
         """Returns an example's target as the text that it was made from."""
         return None

@@ -29,27 +29,27 @@ class Expected(NamedTuple):
 
     Attributes:
       columns: The order for inputs that are a data frame.
-      teacher_forcing: Whether it is an encoder-decoder.
-      max_len: The last bucket of an encoder-decoder's data that names none.
+      buckets: Those of an encoder-decoder's data that names none. Any other model has none.
     """
 
     columns: Sequence[str] | None = None
-    teacher_forcing: bool = False
-    max_len: int = Transformer.max_len
+    buckets: Sequence[int] = ()
 
     @classmethod
-    def by(cls, module: Any, columns: Sequence[str] | None = None, teacher_forcing: bool = False) -> Self:
-        return cls(columns, True, module.max_len) if isinstance(module, Transformer) else cls(columns, teacher_forcing)
+    def by(cls, module: Any, columns: Sequence[str] | None = None, buckets: Sequence[int] = ()) -> Self:
+        return cls(columns, buckets_up_to(module.max_len) if isinstance(module, Transformer) else buckets)
 
 
 def open_examples(name: str, labeled_data: Any, expected: Expected = Expected()) -> Examples:  # noqa: B008
     pipeline = labeled_data if isinstance(labeled_data, Pipeline) else Pipeline(labeled_data)
-    if expected.teacher_forcing and not pipeline.teacher_forcing:
+    if expected.buckets and not pipeline.teacher_forcing:
         if type(description_of(pipeline)) is not Description:
             raise UsageError(f"An encoder-decoder needs pairs, and {name} has none. See paired_text_files.")
         pipeline = dataclasses.replace(pipeline, teacher_forcing=True)
     if has_default_buckets := pipeline.teacher_forcing and not pipeline.bucket_boundaries:
-        pipeline = dataclasses.replace(pipeline, bucket_boundaries=buckets_up_to(expected.max_len))
+        pipeline = dataclasses.replace(
+            pipeline, bucket_boundaries=tuple(expected.buckets) or buckets_up_to(Transformer.max_len)
+        )
     source, own_columns = _open_source(Reader(name, pipeline), pipeline.source, expected.columns)
     if not len(source.head if isinstance(source, Stream) else source):
         raise UsageError(f"There is nothing in {name}: it is empty. Give at least one example.")

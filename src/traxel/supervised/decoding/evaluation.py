@@ -48,7 +48,9 @@ class DecodedEvaluation:
             )
         self._metrics, self._examples, self._codec = metrics, examples, examples.description.codec
         vocab_size, trained_length = self._codec and self._codec.vocab_size, model_check.example[1].shape[1]
-        self._decoder = Decoder(model_check.module, model_check.model, vocab_size, trained_length)
+        self._decoder = Decoder(
+            model_check.module, model_check.model, vocab_size, trained_length, examples.pipeline.bucket_boundaries
+        )
         first = [self._read(examples.first.targets[0])]
         self.scores(Decoded(first, first, first))  # So that a missing extra or a bad argument shows before training.
 
@@ -56,7 +58,9 @@ class DecodedEvaluation:
         """Is pure. Returns the rows that `read` takes."""
         source, (n_rows, length) = batch.inputs[0], batch.targets.shape
         counts = batch.weights.reshape(n_rows, -1).any(axis=1)
-        limits = jnp.where(counts, self._decoder.default_limit((source != 0).sum(axis=1)), 0).astype(jnp.int32)
+        limits = jnp.where(counts, self._decoder.default_limit((source != 0).sum(axis=1)).clip(length), 0).astype(
+            jnp.int32
+        )
         tokens = jnp.zeros((n_rows, max(self._decoder.default_limit(np.array(length)), length)), source.dtype)
         network, no_keys = (learner.weights, learner.model_state), jnp.zeros((n_rows, 2), jnp.uint32)
         prompts = Sequences(tokens, 0 * limits, limits)

@@ -1,6 +1,7 @@
 """Decodes any number of prompts of any lengths, in batches of few shapes."""
 
 import bisect
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,11 +12,14 @@ import numpy.typing as npt
 from traxel.errors import UsageError
 from traxel.models import Transformer
 from traxel.seeds import derive_key
+from traxel.supervised.data.pairs import buckets_up_to
 from traxel.supervised.decoding.decoder import Decoder, Network
 from traxel.supervised.decoding.search import NO_END_TOKEN, Sequences
 from traxel.supervised.decoding.settings import SampleSettings
 from traxel.supervised.sizes import check_call_fits
 from traxel.trainer.distributed.devices import Devices
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_N_TOKENS = 200
 
@@ -55,17 +59,14 @@ class Generator:
             waiting, n_kept = unfinished, length // 2
         return outputs
 
-    def translate(
-        self, network: Network, sources: Prompts, lengths: Sequence[int], settings: SampleSettings
-    ) -> list[list[int]]:
-        """`lengths` are the buckets of training."""
+    def translate(self, network: Network, sources: Prompts, settings: SampleSettings) -> list[list[int]]:
         if settings.temperature is None and not settings.top_k and settings.seed:
             raise UsageError("seed would be ignored, since an encoder-decoder is greedy by default. Set temperature.")
         if settings.end_token is None and settings.n_tokens is None:
             raise UsageError("The training targets did not all end with one token. Give end_token, or n_tokens.")
         temperature = float(bool(settings.top_k)) if settings.temperature is None else settings.temperature
-        is_stock = isinstance(module := self._decoder.module, Transformer)
-        lengths = sorted({*lengths, module.max_len}) if is_stock else lengths
+        module = self._decoder.module
+        lengths = buckets_up_to(module.max_len) if isinstance(module, Transformer) else self._decoder.buckets
         for number, source in enumerate(sources):
             if len(source) > lengths[-1]:
                 raise UsageError(
@@ -80,6 +81,7 @@ class Generator:
         sizes = np.array([*map(len, sources)], np.int32)
         limits = self._decoder.default_limit(sizes) if settings.n_tokens is None else 0 * sizes + settings.n_tokens
         outputs: list[list[int]] = [[] for _ in sources]
+        unended = set()
         # A model of the user's own may not mask its padding, so each source gets its own bucket's.
         shapes = [(bucket(size), bucket(max(size, limit))) for size, limit in zip(sizes, limits, strict=True)]
         for shape in sorted(set(shapes)):
@@ -88,8 +90,14 @@ class Generator:
                 given = Sequences(self._padded([()] * len(numbers), shape[1]), 0 * limits[numbers], limits[numbers])  # type: ignore[arg-type]
                 keys = [derive_key(settings.seed, "sample", number, 0) for number in numbers]
                 found = self._search(network, padded, given, keys, temperature, settings)
-                for number, (tokens, _) in zip(numbers, found, strict=True):
+                for number, (tokens, has_ended) in zip(numbers, found, strict=True):
                     outputs[number] = tokens
+                    unended |= set() if has_ended else {number}
+        if unended and settings.n_tokens is None:
+            logger.warning(
+                "%d outputs were cut before they ended, as that of prompt %d after %d tokens. n_tokens allows more.",
+                *(len(unended), min(unended), limits[min(unended)]),
+            )
         return outputs
 
     def _search(

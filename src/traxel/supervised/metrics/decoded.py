@@ -57,6 +57,9 @@ def chrf(outputs: Outputs, references: Outputs) -> float:
 
 
 def _as_corpus(outputs: Outputs, references: Outputs) -> tuple[list[str], list[list[str]]]:
+    for side in (outputs, references):
+        if isinstance(side, str) or any(isinstance(x, str) for each in side if not isinstance(each, str) for x in each):
+            raise UsageError("The outputs and the references must each be a list, with one text for each example.")
     if len(outputs) != len(references) or not len(outputs):
         raise UsageError(f"There are {len(outputs)} outputs and {len(references)} references. Give one for each.")
     hypotheses, answers = (

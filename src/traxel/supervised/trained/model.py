@@ -92,7 +92,7 @@ class TrainedModel(Trained):
         if metrics is None:
             metrics = description_of(labeled_data).default_metrics(self._stock_loss())
         devices, task = Devices(), EvalTask(labeled_data, metrics, batch_size, n_eval_batches)
-        expected = Expected.by(self._module, self._columns, bool(self._pairs))
+        expected = Expected.by(self._module, self._columns, self._pairs["buckets"] if self._pairs else ())
         evaluation = Evaluation.open("the evaluation data", self._model, task, devices, expected)
         if (
             (codec := evaluation.examples.description.codec)
@@ -163,7 +163,9 @@ class TrainedModel(Trained):
         if not isinstance(self._module, LanguageModel | Transformer):
             ModelCheck(self._module, self._model, self._example).check_is_causal(Learner(*self._network, ()))
         vocab_size = self._codec.vocab_size if self._codec else outputs.shape[-1]
-        decoder = Decoder(self._module, self._model, vocab_size, tokens.shape[1])
+        decoder = Decoder(
+            self._module, self._model, vocab_size, tokens.shape[1], self._pairs["buckets"] if self._pairs else ()
+        )
         return Sampler(decoder, tokens.dtype, self._codec, self._pairs)
 
     def _infer(self, weights: Tree, state: Tree, inputs: Tree) -> Tree:

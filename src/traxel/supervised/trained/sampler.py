@@ -16,7 +16,7 @@ from traxel.supervised.decoding.settings import SampleSettings
 
 
 class Sampler:
-    """`pairs` has the buckets and the end token of an encoder-decoder."""
+    """`pairs` has the end token of an encoder-decoder."""
 
     def __init__(
         self, decoder: Decoder, dtype: np.dtype[Any], codec: Codec | None, pairs: Mapping[str, Any] | None
@@ -30,12 +30,14 @@ class Sampler:
 
     def sample(self, network: Network, prompt: Any, settings: SampleSettings) -> Any:
         prompt = prompt.tolist() if hasattr(prompt, "tolist") else prompt
-        is_batch = isinstance(prompt, list | tuple) and any(isinstance(x, str) or np.ndim(x) for x in prompt)
+        is_batch = isinstance(prompt, list | tuple) and any(
+            isinstance(x, str | list | tuple) or np.ndim(x) for x in prompt
+        )
         prompts = list(prompt) if is_batch else [prompt]
         tokens = list(map(self._encode, prompts))
         settings = dataclasses.replace(settings, end_token=self._end_token(settings.end_token))
         if self._pairs:
-            outputs = self._generator.translate(network, tokens, self._pairs["buckets"], settings)
+            outputs = self._generator.translate(network, tokens, settings)
             # A blank line stays blank: the model was never trained on one.
             outputs = [[] if isinstance(x, str) and not x.strip() else y for x, y in zip(prompts, outputs, strict=True)]
         else:

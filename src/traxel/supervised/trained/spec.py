@@ -39,10 +39,11 @@ def _lengths_of(sets: Sequence[Examples]) -> Lengths | None:
     structures: list[Any] = [jax.tree.structure(examples.first.inputs) for examples in sets]
     sets = [examples for examples, own in zip(sets, structures, strict=True) if own == structures[0]]
     shapes = zip(*([leaf.shape for leaf in jax.tree.leaves(each.first.inputs)] for each in sets), strict=True)
-    is_sequence, buckets = [], {length for examples in sets for length in examples.pipeline.bucket_boundaries}
+    is_sequence, reached = [], set()
     for index, of_leaf in enumerate(shapes):
         lengths = {shape[1] for shape in of_leaf if len(shape) > 1}
         is_marked = any(each.description.codec or any(each.is_sequence[index : index + 1]) for each in sets)
         is_sequence.append(is_marked or len(lengths) > 1)
-        buckets |= lengths if is_sequence[-1] else set()
-    return Lengths(sorted(buckets), is_sequence, sets[0].pipeline.teacher_forcing) if any(is_sequence) else None
+        reached |= lengths if is_sequence[-1] else set()
+    buckets = sorted(reached.union(*(examples.pipeline.bucket_boundaries for examples in sets)))
+    return Lengths(buckets, is_sequence, sets[0].pipeline.teacher_forcing, max(reached)) if reached else None

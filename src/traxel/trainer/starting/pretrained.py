@@ -60,6 +60,10 @@ def read_pretrained(path: Path, mapping: ArrayMapping | None, weights: NamedArra
 
 def is_safetensors(path: Path) -> bool:
     """A run's folder is a run, even with an export in it."""
+    if path.suffix in (".bin", ".pt", ".pth"):
+        raise UsageError(
+            f"{path.name} looks like PyTorch's pickle. Give the model's safetensors file, or save it as one."
+        )
     if path.name.lower().endswith((".safetensors", ".safetensors.index.json")):
         return True
     return path.is_dir() and not (path / layout.RECORD).exists() and any((path / x).exists() for x in (_WHOLE, _INDEX))
@@ -71,7 +75,7 @@ def is_foreign(path: Path) -> bool:
 
 def _mapped(mapping: ArrayMapping, arrays: NamedArrays, path: Path) -> NamedArrays:
     try:
-        result = mapping(dict(arrays))
+        named = leaves_by_name(result := mapping(dict(arrays)))
     except TraxelError:
         raise
     except Exception as error:
@@ -79,7 +83,6 @@ def _mapped(mapping: ArrayMapping, arrays: NamedArrays, path: Path) -> NamedArra
         raise UsageError(
             f"init_mapping fails on the arrays of {redact_text(str(path))} ({summarize(error)}). They are:{listed}"
         ) from error
-    named = leaves_by_name(result)
     if not named or "" in named or not all(hasattr(array, "dtype") for array in named.values()):
         raise UsageError(f"init_mapping must return a dict from names to arrays, but returns {result!r:.100}.")
     return {name: np.asarray(array) for name, array in named.items()}

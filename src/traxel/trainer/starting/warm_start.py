@@ -42,6 +42,8 @@ def warm_start(
         _check_patterns_match(prefixes, there | here)
         copied = {name: stored[name] for name in covered(list(prefixes), there)}
         wanted = {name: fresh[name] for name in covered(list(prefixes), here)}
+        if not copied:
+            raise UsageError(f"init_prefixes leaves out every array of init_checkpoint {path}. Leave out fewer.")
         fix = "Leave those out of init_prefixes too, with '!name'."
     else:
         pairs = [pair for old, new in prefixes.items() for pair in _pairs(old, new, there, here, path)]

@@ -49,9 +49,10 @@ class Collator:
         if not lengths:
             return example
         if (length := max(lengths)) > self._boundaries[-1]:
+            more = " The default buckets end at the model's max_len; text has a max_length." if self._are_pairs else ""
             raise UsageError(
                 f"Example {number} of {self._name} has length {length}, and the last of bucket_boundaries is "
-                f"{self._boundaries[-1]}. Add a larger one, or cut the example in preprocess."
+                f"{self._boundaries[-1]}. Add a larger one, or cut the example in preprocess.{more}"
             )
         return Example(number, leaves, structure, self._boundaries[bisect.bisect_left(self._boundaries, length)])
 

@@ -26,12 +26,13 @@ from traxel.supervised.data.sources.reader import Example
 logger = logging.getLogger(__name__)
 
 MAX_STREAM_PASS = 1_000_000
+_N_SAMPLED = 1024
 _BYTES_BESIDE_AN_EXAMPLE = 512  # Python's objects round its arrays.
 
 
 class SingleExamples(Examples):
     def __init__(self, name: str, pipeline: Pipeline, source: Indexed | Stream, has_default_buckets: bool) -> None:
-        """Default buckets reach as far as the model does, so the first examples tell the length of `first`."""
+        """Default buckets reach as far as the model does, so a sample of the examples tells the length of `first`."""
         super().__init__(name, pipeline)
         self._source = source
         self.n_examples = None if isinstance(source, Stream) else len(source)
@@ -40,11 +41,11 @@ class SingleExamples(Examples):
         self.is_sequence = self._collator.is_sequence[:-2]
         if pipeline.teacher_forcing:
             self.end_token = common_end_token(example.leaves[-2] for example in source.head)
+        longest = max(pipeline.bucket_boundaries, default=0)
         with self.suspecting_batches():
-            head = list(self._fit(source.head if has_default_buckets else source.head[:N_PEEKED]))
-        lengths = [example.padded_length for example in head] if has_default_buckets else pipeline.bucket_boundaries
-        longest = max(lengths, default=0)
-        head = [example._replace(padded_length=longest) for example in head[:N_PEEKED]]
+            if has_default_buckets:
+                longest = max(example.padded_length for example in self._fit(self._sample()))
+            head = [example._replace(padded_length=longest) for example in self._fit(source.head[:N_PEEKED])]
         check_fits_in_memory(
             f"Padding {len(head)} examples to the last of bucket_boundaries, {longest:,},",
             len(head) * longest * sum(leaf.itemsize for leaf in head[0].leaves),
@@ -111,6 +112,13 @@ class SingleExamples(Examples):
                 raise self._too_long(most)
         kept = None if source.can_restart else list(self._bounded(source, limit))
         return lambda: self._by_bucket(kept or self._bounded(source, limit), batch_size, rows)
+
+    def _sample(self) -> Iterable[Example]:
+        """Data is often sorted by length, so it is spread over all of it where that can be done."""
+        if isinstance(self._source, Stream):
+            return self._source.head
+        spread = np.linspace(0, len(self._source) - 1, _N_SAMPLED).astype(int)
+        return self._source.take(np.unique([*spread, self.description.longest_example()]))
 
     def _bounded(self, stream: Stream, limit: int | None) -> Iterator[Example]:
         for example in itertools.islice(

@@ -15,7 +15,6 @@ from traxel.settings import checks
 from traxel.settings.documentation import documented
 from traxel.supervised.data.described import Description
 from traxel.supervised.data.files.reading import spooled
-from traxel.supervised.data.pairs import buckets_up_to
 from traxel.supervised.data.pipeline import Inputs, Pipeline
 from traxel.supervised.data.text.codecs import Codec, open_codec
 from traxel.supervised.data.text.lines import read_lines
@@ -35,7 +34,7 @@ class TextPairs(Description):
     """A dataset of `(source, target)` tokens, which lie in a temporary file."""
 
     def __init__(self, name: str, pairs: Iterable[_Pair], codec: Codec, max_length: int) -> None:
-        self.codec, self._max_length, n_dropped = codec, max_length, 0
+        self.codec, n_dropped = codec, 0
         sizes: list[int] = []
 
         def pieces() -> Iterator[bytes]:
@@ -71,14 +70,13 @@ class TextPairs(Description):
     def arrays(self) -> list[Any]:
         return [self._data, self._offsets]
 
-    def pipeline(self, bucket_boundaries: Any = None) -> Pipeline:
-        """The default buckets reach no further than the longest pair needs."""
-        longest = int(np.diff(self._offsets).reshape(-1, 3)[:, :2].max()) // self.codec.dtype.itemsize
-        if bucket_boundaries is None:
-            buckets = buckets_up_to(self._max_length)
-            bucket_boundaries = buckets[: np.searchsorted(buckets, longest) + 1]
+    def longest_example(self) -> int:
+        return int(np.diff(self._offsets).reshape(-1, 3)[:, :2].max(axis=1).argmax())
+
+    def pipeline(self, bucket_boundaries: Any = ()) -> Pipeline:
         made = Pipeline(self, bucket_boundaries=bucket_boundaries, teacher_forcing=True)
-        if longest > (last := max(made.bucket_boundaries, default=0)):
+        longest = max(map(len, self[self.longest_example()]))
+        if longest > (last := max(made.bucket_boundaries, default=longest)):
             raise UsageError(
                 f"A pair has {longest} tokens, and the last of bucket_boundaries is {last}. Add a larger one, or lower "
                 "max_length."
@@ -106,7 +104,7 @@ def paired_text_files(
     eval_source_paths: Any = None,
     eval_target_paths: Any = None,
     eval_fraction: float | None = None,
-    bucket_boundaries: Sequence[int] | None = None,
+    bucket_boundaries: Sequence[int] = (),
     n_reserved_ids: int = 2,
     encoding: str = "utf-8",
     eval_batch_size: int | None = None,
@@ -125,14 +123,17 @@ def paired_text_files(
       eval_target_paths (path | list[path] | None): The targets for evaluation.
       eval_fraction: Without those files, about this fraction is held out, by a hash of the source, so that no source is
         on both sides. None means 0.1, or about 2,000 pairs if that is less.
-      bucket_boundaries (list[int] | None): The lengths that pairs are padded to. A batch holds pairs of like length,
-        and each length compiles once. None means the powers of two from 16 on.
+      bucket_boundaries (list[int]): The lengths that pairs are padded to. A batch holds pairs of like length,
+        and each length compiles once. By default they are the powers of two from 16 on,
+        up to the model's `max_len`.
       n_reserved_ids: Is added to the tokenizer's tokens, to make room for those two, so bytes need a vocabulary of 258.
         Give 0 for a tokenizer whose 0 and 1 already mean that, as T5's do.
       eval_batch_size: The pairs in one batch of evaluation. None means 64.
     """
     max_length = checks.check_count("max_length", max_length)
-    codec = open_codec(tokenizer, checks.check_natural("n_reserved_ids", n_reserved_ids))
+    if n_reserved_ids not in (0, 2):
+        raise UsageError(f"n_reserved_ids must be 2, or 0 for a tokenizer that has both, but is {n_reserved_ids!r}.")
+    codec, encoding = open_codec(tokenizer, int(n_reserved_ids)), checks.text("encoding", encoding)
     files = _paired_files("", source_paths, target_paths)
     eval_files = []
     if eval_source_paths is not None or eval_target_paths is not None:

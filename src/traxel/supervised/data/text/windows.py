@@ -56,6 +56,7 @@ def text_files(
       eval_batch_size: The windows in one batch of evaluation. None means `batch_size`.
     """
     length, codec = checks.check_count("length", length), open_codec(tokenizer)
+    encoding = checks.text("encoding", encoding)
     if eval_paths is not None and eval_fraction is not None:
         raise UsageError("eval_fraction would be ignored, because eval_paths is set. Set one of them to None.")
     files, eval_files = list_files("paths", paths), None if eval_paths is None else list_files("eval_paths", eval_paths)
