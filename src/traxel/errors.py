@@ -18,6 +18,10 @@ class RunError(TraxelError, RuntimeError):
     """A run that cannot go on. The commands exit with status 1."""
 
 
+class LockedError(UsageError):
+    """Another trainer or process holds the folder."""
+
+
 class NonFiniteError(RunError):
     """A run that has diverged. All its hosts see that alike."""
 

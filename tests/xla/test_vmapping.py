@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from traxel._xla.vmapping import Trace, side_by_side
+from traxel._xla.vmapping import SharedProgram, Trace
 
 
 def grow(rate, limit=20.0, n_steps=3, operation=jnp.multiply):
@@ -21,13 +21,13 @@ def grow(rate, limit=20.0, n_steps=3, operation=jnp.multiply):
 def test_numbers_inside_loops_and_branches_vary_by_the_run():
     traces = [grow(2.0), grow(3.0), grow(3.0, limit=100.0)]
     assert len({trace.outline for trace in traces}) == 1
-    results = jax.jit(side_by_side(traces))([[np.float32(1)]] * 3)
+    program, starts = SharedProgram.of(traces), [[np.float32(1)]] * 3
+    function = jax.jit(program.function(traces[0]))
     # 1, 2, 4, 8, then doubled to 32; 1, 3, 9, then doubled to 36 or 144.
-    assert jax.tree.map(float, results) == [
-        {"doubled": 32, "rate": 2},
-        {"doubled": 36, "rate": 3},
-        {"doubled": 144, "rate": 3},
-    ]
+    assert jax.tree.map(float, function(program.numbers(traces), starts)) == [[32, 2], [36, 3], [144, 3]]
+    later = [grow(6.0, limit=50.0)] * 3
+    assert SharedProgram.of(later, program.varying) == program != SharedProgram.of(later)
+    assert jax.tree.map(float, function(program.numbers(later), starts)) == [[96, 6]] * 3
 
 
 @pytest.mark.smoke

@@ -9,14 +9,15 @@ import numpy as np
 
 from traxel.errors import UsageError
 from traxel.groups.grid import Choice, Point
-from traxel.groups.training import FOLDERS_OF_EACH_RUN, GroupTraining, Member
+from traxel.groups.members import FOLDERS_OF_EACH_RUN, Member
+from traxel.groups.training import GroupTraining
 from traxel.results.groups import read_group
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
 from traxel.trainer import Trainer
 from traxel.trainer.settings import Budget
 
-_SET_BY_THE_GROUP = ("output_dir", "random_seed")
+SET_FOR_EACH_RUN = ("output_dir", "random_seed")
 
 
 def train_group(
@@ -47,37 +48,29 @@ def train_group(
     folder = checks.path_or_url("output_dir", output_dir)
     if not isinstance(sweep, Mapping | None):
         raise UsageError(f"sweep must be a dict, such as {{'gamma': [0.98, 0.99]}}, but is {sweep!r}.")
-    training = _MadeGroup(
-        checks.function("make_trainer", make_trainer),
-        Budget(steps, n_epochs),
-        folder,
-        checks.optional(checks.check_natural)("random_seed", random_seed),
-        checks.check_count("n_seeds", n_seeds),
-        [_axis(name, values) for name, values in (sweep or {}).items()],
-    )
+    maker = MadeRuns(make_trainer, Budget(steps, n_epochs), folder, "train_group")
+    first_seed = checks.optional(checks.check_natural)("random_seed", random_seed)
+    axes = [as_axis("sweep", name, values) for name, values in (sweep or {}).items()]
+    sweeps = [f"{axis[0].name}={[choice.value for choice in axis]}" for axis in axes]
+    n_seeds = checks.check_count("n_seeds", n_seeds)
+    training = GroupTraining(maker, folder, read_group(folder), first_seed, n_seeds, axes, sweeps)
     training.run()
     return {point: [folder / name for name in names] for point, names in training.group.members.items()}
 
 
-class _MadeGroup(GroupTraining):
-    def __init__(
-        self,
-        make_trainer: Callable[..., Trainer],
-        budget: Budget,
-        folder: Path,
-        first_seed: int | None,
-        n_seeds: int,
-        axes: list[list[Choice]],
-    ) -> None:
-        self._make_trainer, self._budget = make_trainer, budget
-        self._bound = getattr(make_trainer, "keywords", {})  # What a partial has bound.
-        for name in _SET_BY_THE_GROUP:
-            if self._bound.get(name) is not None:
-                raise UsageError(f"make_trainer's {name} would be ignored. Give it to train_group instead.")
-        sweeps = [f"{axis[0].name}={[choice.value for choice in axis]}" for axis in axes]
-        super().__init__(folder, read_group(folder), first_seed, n_seeds, axes, sweeps)
+class MadeRuns:
+    """Opens runs by the user's function. `caller` is the function that was given it, for messages."""
 
-    def _make_member(self, name: str, point: Point, seed: int) -> Member:
+    seeds_share_a_trace = False
+
+    def __init__(self, make_trainer: Callable[..., Trainer], budget: Budget, folder: Path, caller: str) -> None:
+        self._make_trainer, self._budget, self._folder = checks.function("make_trainer", make_trainer), budget, folder
+        self._bound = getattr(make_trainer, "keywords", {})  # What a partial has bound.
+        for name in SET_FOR_EACH_RUN:
+            if self._bound.get(name) is not None:
+                raise UsageError(f"make_trainer's {name} would be ignored. Give it to {caller} instead.")
+
+    def make(self, name: str, point: Point, seed: int) -> Member:
         settings = {choice.key: choice.value for choice in point}
         given = self._bound | settings
         settings |= {key: f"{given[key]}/{name}" for key in FOLDERS_OF_EACH_RUN if given.get(key)}
@@ -92,13 +85,13 @@ class _MadeGroup(GroupTraining):
         return Member(trainer, self._budget)
 
 
-def _axis(name: str, values: Any) -> list[Choice]:
-    if checks.text("A name in sweep", name) in _SET_BY_THE_GROUP:
+def as_axis(argument: str, name: str, values: Any) -> list[Choice]:
+    if checks.text(f"A name in {argument}", name) in SET_FOR_EACH_RUN:
         raise UsageError(f"{name} cannot be swept: each run gets its own. Set n_seeds for more seeds.")
     listed = values.tolist() if isinstance(values, np.ndarray) else values
     if not isinstance(listed, list | tuple | range) or not listed:
-        raise UsageError(f"sweep[{name!r}] must be a list of values, such as [0.98, 0.99], but is {values!r}.")
-    return [Choice(name, name, _plain(name, value)) for value in listed]
+        raise UsageError(f"{argument}[{name!r}] must be a list of values, such as [0.98, 0.99], but is {values!r}.")
+    return [Choice(name, name, _plain(f"{argument}[{name!r}]", value)) for value in listed]
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -110,6 +103,6 @@ def _plain(name: str, value: Any) -> Any:
     if value is None or isinstance(value, int | float | str):
         return value
     raise UsageError(
-        f"sweep[{name!r}] holds a {type(value).__name__}, which cannot name a folder. "
+        f"{name} holds a {type(value).__name__}, which cannot name a folder. "
         "Sweep numbers or strings, and build it from them in make_trainer."
     )

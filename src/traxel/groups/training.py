@@ -1,39 +1,31 @@
 """Takes the runs of a group to their budgets, whichever front end builds them."""
 
-import abc
 import collections
 import contextlib
-import dataclasses
-import gc
 import logging
-import resource
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from traxel import imports
-from traxel._xla.vmapping import Trace
-from traxel.errors import NonFiniteError, RunError, TraxelError, UsageError
+from traxel.errors import RunError, TraxelError, UsageError
 from traxel.groups.grid import Choice, Point, make_grid
+from traxel.groups.members import FOLDERS_OF_EACH_RUN, Maker, Member, quietly
+from traxel.groups.runner import Runner
 from traxel.results.curves import Points
 from traxel.results.group_overview import overview_of, write_group_overview
 from traxel.results.groups import Group, has_begun
 from traxel.rl.trainer import PolicyBasedTrainer
-from traxel.rl.vmapped_runs import trace_epoch, train_vmapped
+from traxel.rl.vmapped_runs import Programs
 from traxel.secrets import hidden_names, redact
 from traxel.seeds import draw_seed
 from traxel.trainer import Trainer
 from traxel.trainer.checkpoints.reading import read_checkpoint
 from traxel.trainer.distributed import hosts
-from traxel.trainer.running.train_loop import TrainLoop
-from traxel.trainer.settings import Budget
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import writable_by_chief
-from traxel.trainer.storage.background import SaveError
 
 logger = logging.getLogger(__name__)
 
-FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 # A run that goes on keeps its own where these are left out, and a new seed would get today's defaults.
 _KEPT_BY_A_RUN = (
     "model",
@@ -47,43 +39,16 @@ _KEPT_BY_A_RUN = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Member:
-    """An open run. `on_turn` is called before its trainer does anything."""
-
-    trainer: Trainer
-    budget: Budget
-    on_turn: Callable[[], None] = lambda: None
-    hide_progress: Callable[[], None] = lambda: None
-    end_progress: Callable[[], None] = lambda: None
-
-    def train_loop(self) -> TrainLoop:
-        loop = self.trainer.train_loop(self.budget)
-        loop.on_turn = self.on_turn
-        return loop
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        try:
-            self.end_progress()
-        finally:
-            self.trainer.__exit__(*exception)
-
-
-class GroupTraining(abc.ABC):
+class GroupTraining:
     """Runs that can share a program train side by side, and the others in turn.
 
     `stored` is the folder's own group. Without a `first_seed` it takes that one's, or draws one. `sweeps` is what
     `group.json` says of the `axes`.
     """
 
-    # Whether a point's seeds are sure to differ in nothing else, so that one trace serves them all.
-    seeds_share_a_trace = False
-
     def __init__(
         self,
+        maker: Maker,
         folder: Path,
         stored: Group | None,
         first_seed: int | None,
@@ -91,17 +56,22 @@ class GroupTraining(abc.ABC):
         axes: Sequence[Sequence[Choice]],
         sweeps: list[str],
     ) -> None:
-        self._folder, self._storage = folder, writable_by_chief(folder)
+        self._maker, self._folder, self._storage = maker, folder, writable_by_chief(folder)
         if stored is None and layout.RECORD in self._storage.list(""):
             raise UsageError(f"{folder} holds a single run. Give a group an output_dir of its own.")
         if first_seed is None:
             first_seed = stored.first_seed if stored else hosts.gather(draw_seed())[0]
         if not (stored and stored.sweeps == sweeps):
-            _refuse_secrets(axes)
+            refuse_secrets(axes)
         self._stored, self._grid = stored, make_grid(axes, n_seeds)
         self._seeds = range(first_seed, first_seed + n_seeds)
         members = {name: [f"{name}/seed_{seed}".removeprefix("/") for seed in self._seeds] for name in self._grid}
         self.group = Group(first_seed, n_seeds, sweeps, members)
+        self._runs = {
+            name: (self._grid[point], seed)
+            for point, names in members.items()
+            for name, seed in zip(names, self._seeds, strict=True)
+        }
         if stored:
             _refuse_leaving_out(folder, stored, self.group)
         self._owners: dict[tuple[str, Path], str] = {}
@@ -112,15 +82,15 @@ class GroupTraining(abc.ABC):
 
     def run(self) -> None:
         """Raises, once the others have ended, if any run could not go on."""
-        # Each open run holds its lock and a few event files.
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._check_stored_runs()
         families = collections.defaultdict(list)
         for name, point in self._grid.items():
             families[tuple(choice.binding for choice in point if type(choice.value) not in (int, float))].append(name)
         for names in families.values():
-            self._train_family(names)
+            with Runner(
+                self._open, self._note_ended, self._give_up, Programs(), self._maker.seeds_share_a_trace
+            ) as runner:
+                runner.train([self.group.members[name] for name in names])
             for name in names:
                 ended = [self._overviews.pop(run) for run in self.group.members[name] if run in self._overviews]
                 write_group_overview(self._folder / name, ended)
@@ -129,17 +99,13 @@ class GroupTraining(abc.ABC):
             listed = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())
             raise RunError(f"{len(self._failures)} of the runs could not go on, and are left out:{listed}")
 
-    @abc.abstractmethod
-    def _make_member(self, name: str, point: Point, seed: int) -> Member:
-        """Opens the run whose folder, inside the group's, is `name`."""
-
-    def _on_begun(self) -> None:  # noqa: B027
+    def _on_begun(self) -> None:
         """The first run has been accepted, so the folder may be written to."""
 
-    def _on_ended(self, name: str, trainer: Trainer) -> None:  # noqa: B027
+    def _on_ended(self, name: str, trainer: Trainer) -> None:
         """A run has spent its budget."""
 
-    def _on_all_ended(self) -> None:  # noqa: B027
+    def _on_all_ended(self) -> None:
         """Every run has ended or failed."""
 
     def _check_stored_runs(self) -> None:
@@ -161,7 +127,7 @@ class GroupTraining(abc.ABC):
 
     def _make_checked(self, name: str, point: Point, seed: int) -> Member:
         with contextlib.ExitStack() as cleanup:
-            member = cleanup.enter_context(self._make_member(name, point, seed))
+            member = cleanup.enter_context(self._maker.make(name, point, seed))
             member.train_loop().check_budget()
             for setting in FOLDERS_OF_EACH_RUN:
                 place = member.trainer.settings.get(setting)
@@ -178,41 +144,16 @@ class GroupTraining(abc.ABC):
         if others := [f"{setting}={value!r}" for setting, value in wanted.items() if value != own[setting]]:
             raise UsageError(f"It would differ from {first}, which has {', '.join(others)}. Set that for the group.")
 
-    def _train_family(self, points: Sequence[str]) -> None:
-        """Takes points that differ only in numbers. Their traces tell which of those set a shape."""
-        waiting: dict[str, Member] = {}
-        by_program: dict[object, dict[str, Trace]] = collections.defaultdict(dict)
-        with contextlib.ExitStack() as cleanup:
-            cleanup.push(lambda *exception: _close_all(waiting, exception))
-            for point in points:
-                trace = None
-                for name, seed in zip(self.group.members[point], self._seeds, strict=True):
-                    waiting |= self._open(name, self._grid[point], seed)
-                    if name not in waiting:
-                        continue
-                    if not (trace and self.seeds_share_a_trace):
-                        trace = trace_epoch(waiting[name].train_loop())
-                    if trace:
-                        by_program[trace.outline][name] = trace
-                    else:
-                        self._train_alone(name, waiting.pop(name))
-                        gc.collect()  # A trainer is full of cycles, and may hold most of the memory.
-            for traces in by_program.values():
-                if len(traces) > 1:
-                    self._train_together({name: waiting[name] for name in traces}, traces)
-                else:
-                    (name,) = traces
-                    self._train_alone(name, waiting.pop(name))
-
-    def _open(self, name: str, point: Point, seed: int) -> dict[str, Member]:
+    def _open(self, name: str) -> Member | None:
         """A mistake in the first run ends the group. One that shows only later must not cost the other runs."""
         try:
-            member = self._make_checked(name, point, seed)
+            with quietly(logging.WARNING if self._has_begun else logging.NOTSET):
+                member = self._make_checked(name, *self._runs[name])
         except UsageError as error:
             if not self._has_begun or hosts.count() > 1:
                 raise
             self._give_up(name, error)
-            return {}
+            return None
         if not self._has_begun:
             self._has_begun = True
             with contextlib.ExitStack() as cleanup:
@@ -221,36 +162,7 @@ class GroupTraining(abc.ABC):
                 if self.group != self._stored:
                     self.group.write(self._storage)
                 cleanup.pop_all()
-        return {name: member}
-
-    def _train_alone(self, name: str, member: Member) -> None:
-        logger.info("Run %s:", name)
-        member.on_turn()
-        try:
-            with member:
-                member.trainer.run_until(member.budget.steps, member.budget.n_epochs)
-            self._note_ended(name, member.trainer)
-        except RunError as error:
-            if isinstance(error, SaveError) or (hosts.count() > 1 and not isinstance(error, NonFiniteError)):
-                raise
-            self._give_up(name, error)
-
-    def _train_together(self, members: dict[str, Member], traces: dict[str, Trace]) -> None:
-        first, *others = members
-        logger.info("Training %d runs in one program. The progress is that of %s.", len(members), first)
-        for name in others:
-            members[name].hide_progress()
-        names = {member.train_loop(): name for name, member in members.items()}
-        try:
-            train_vmapped(
-                {loop: traces[name] for loop, name in names.items()},
-                lambda loop, error: self._give_up(names[loop], error),
-            )
-        finally:
-            members[first].end_progress()
-        for name, member in members.items():
-            if name not in self._failures:
-                self._note_ended(name, member.trainer)
+        return member
 
     def _note_ended(self, name: str, trainer: Trainer) -> None:
         if trainer.settings["should_write_summaries"] and hosts.is_chief():
@@ -262,27 +174,6 @@ class GroupTraining(abc.ABC):
         logger.warning("%s: %s The other runs go on.", name, error)
 
 
-@contextlib.contextmanager
-def quietly(level: int) -> Iterator[None]:
-    """Holds back Traxel's messages below this level, but for the announcements of imports, which come only once."""
-    root = logging.getLogger("traxel")
-    before = root.level, imports.logger.level
-    imports.logger.setLevel(imports.logger.getEffectiveLevel())
-    root.setLevel(max(level, root.getEffectiveLevel()))
-    try:
-        yield
-    finally:
-        root.setLevel(before[0])
-        imports.logger.setLevel(before[1])
-
-
-def _close_all(members: dict[str, Member], exception: tuple[Any, ...]) -> None:
-    """Each is told of the exception, so that none saves as if it had ended well."""
-    with contextlib.ExitStack() as closing:
-        for member in members.values():
-            closing.callback(member.__exit__, *exception)
-
-
 def _saved_step(run: Path) -> int:
     try:
         return read_checkpoint(run).step
@@ -290,7 +181,7 @@ def _saved_step(run: Path) -> int:
         return 0
 
 
-def _refuse_secrets(axes: Sequence[Sequence[Choice]]) -> None:
+def refuse_secrets(axes: Sequence[Sequence[Choice]]) -> None:
     for choice in [choice for axis in axes for choice in axis]:
         if names := hidden_names(redact(choice.value, choice.name), choice.name):
             raise UsageError(

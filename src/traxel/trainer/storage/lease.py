@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Protocol
 
-from traxel.errors import RunError, UsageError
+from traxel.errors import LockedError, RunError, UsageError
 
 logger = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Lease:
         return (self._read() or {}).get("id") == self._holder["id"]
 
     def _taken(self) -> UsageError:
-        return UsageError(
+        return LockedError(
             f"Another process is training in {self._storage.locate('')}. Stop it, or choose another place."
         )
 

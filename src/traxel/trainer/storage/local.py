@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from traxel.errors import UsageError
+from traxel.errors import LockedError, UsageError
 from traxel.trainer.storage.background import SaveError
 from traxel.trainer.storage.lease import Lease
 
@@ -75,7 +75,7 @@ class LocalStorage:
         if self.root in _held_here:
             gc.collect()  # The holder may be a trainer that nothing refers to any more.
         if self.root in _held_here:
-            raise UsageError(f"Another trainer has {self._shown_root} open. Call its close() first.")
+            raise LockedError(f"Another trainer has {self._shown_root} open. Call its close() first.")
         try:
             _make_folder(self.root)
             _held_here[self.root] = self._take_lock_file()
@@ -123,7 +123,7 @@ class LocalStorage:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             if error.errno in (errno.EACCES, errno.EAGAIN):
-                raise UsageError(
+                raise LockedError(
                     f"Another process is training in {self._shown_root}. Stop it, or choose another {self._setting}."
                 ) from None
             return False
