@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUICK_EXTRAS := examples,offline,plot,remote,sacrebleu,safetensors,test,tokenizers,video
+QUICK_EXTRAS := examples,offline,plot,remote,sacrebleu,safetensors,test,tokenizers,tune,video
 # Tests start many interpreters, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 # Neighbouring tests share fixtures and compiled programs, so each worker takes a block of them.

@@ -14,7 +14,7 @@ from common import describe_machine, fingerprint, print_table, traxel_command, w
 from scoring import mean_return
 
 from traxel import load_policy
-from traxel.results.groups import interquartile_mean
+from traxel.results.statistics import interquartile_mean
 
 N_SEEDS, N_SOLO_RUNS = 16, 3
 ON_HOSTS = {

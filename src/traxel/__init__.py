@@ -9,10 +9,12 @@ from traxel.errors import RunError, TraxelError, UsageError
 if TYPE_CHECKING:
     from traxel import extend, jaxboard, models, rl, supervised, trainer, world_model
     from traxel.groups.from_python import train_group
+    from traxel.results.comparison import compare_runs
     from traxel.results.curves import load_history
     from traxel.results.inspection import inspect_run
     from traxel.results.plotting import plot_runs
     from traxel.rl.policy import load_policy
+    from traxel.studies.from_python import tune
     from traxel.supervised.trained.from_trax import load_trax_checkpoint
     from traxel.supervised.trained.model import load_model
     from traxel.world_model.loading import load_world_model
@@ -21,6 +23,7 @@ __all__ = [
     "RunError",
     "TraxelError",
     "UsageError",
+    "compare_runs",
     "extend",
     "inspect_run",
     "jaxboard",
@@ -35,12 +38,14 @@ __all__ = [
     "supervised",
     "train_group",
     "trainer",
+    "tune",
     "world_model",
 ]
 
 __getattr__ = lazy_exports(
     __name__,
     {
+        "compare_runs": "results.comparison",
         "extend": "extend",
         "inspect_run": "results.inspection",
         "jaxboard": "jaxboard",
@@ -55,6 +60,7 @@ __getattr__ = lazy_exports(
         "supervised": "supervised",
         "train_group": "groups.from_python",
         "trainer": "trainer",
+        "tune": "studies.from_python",
         "world_model": "world_model",
     },
 )

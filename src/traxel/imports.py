@@ -79,9 +79,10 @@ def run_folder(place: Path) -> Path:
 
 
 def group_folder(run: Path) -> Path:
-    """Returns the folder of the group that a run is a member of, or else the run's own."""
-    above = list(run.parents)[:2] if run.name.startswith("seed_") else []
-    return next((folder for folder in above if (folder / "group.json").is_file()), run)
+    """Returns the folder of the study or group that a run is a member of, or else the run's own."""
+    above = list(run.parents) if run.name.startswith("seed_") else []
+    studies = [folder for folder in above[2:3] if (folder / "study.json").is_file()]
+    return next(iter(studies + [folder for folder in above[:2] if (folder / "group.json").is_file()]), run)
 
 
 class _Guard:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from traxel.errors import RunError, UsageError
 
-_FILES_OF_A_RUN = ("model.pkl", "config.gin", "group.json")
+_FILES_OF_A_RUN = ("model.pkl", "config.gin", "group.json", "study.json", "best.json")
 
 
 @contextlib.contextmanager

@@ -27,8 +27,7 @@ _ENVIRONMENT_IDS = ("env_name", "train_env", "eval_env")
 
 def read_run_config(entry_point: str, output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> Config:
     """Without files, it starts from the folder's own."""
-    has_own_config = not config_files and CONFIG_NAME in _list_if_possible(output_dir)
-    config = read_config(config_files, bindings, output_dir / CONFIG_NAME if has_own_config else None)
+    config = _read(output_dir, config_files, bindings)
     _check_command(config, entry_point, list(registry.register_all()))
     if entry_point == "train_rl":
         # Python's default is the plain class, which would see no binding.
@@ -40,6 +39,17 @@ def read_run_config(entry_point: str, output_dir: Path, config_files: Sequence[s
     referred_to = graph.reachable_from(graph.in_force.values())
     hiding.require(config, lambda key: not is_macro(key) or key in referred_to or code.may_query(key))
     return config
+
+
+def find_entry_point(output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> str:
+    """For a command that takes either kind of config. The first that is bound decides, so a file goes first."""
+    bound = [internals.short_name(binding.key[1]) for binding in _read(output_dir, config_files, bindings).bindings]
+    return next((name for name in bound if name in registry.register_all()), "train")
+
+
+def _read(output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> Config:
+    has_own_config = not config_files and CONFIG_NAME in _list_if_possible(output_dir)
+    return read_config(config_files, bindings, output_dir / CONFIG_NAME if has_own_config else None)
 
 
 class ConfiguredRun(Monitor):

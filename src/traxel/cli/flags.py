@@ -36,11 +36,13 @@ def make_parser() -> argparse.ArgumentParser:
 
     for name, purpose in _TRAINING_COMMANDS.items():
         _add_training_flags(add_command(name, purpose), name.replace("-", "_"))
+    _add_tune_flags(add_command("tune", "search for the best hyperparameters of a config"))
     _add_evaluate_flags(add_command("evaluate", "score a policy in its environment, or a model on its eval set"))
     _add_record_flags(add_command("record", "write a policy's episodes as a Minari dataset"))
     _add_sample_flags(add_command("sample", "let a language model go on from a prompt, or translate one"))
     _add_inspect_flags(add_command("inspect", "show a run's settings, weights, checkpoints and metrics"))
     _add_plot_flags(add_command("plot", "write the learning curves of runs as a picture or as CSV"))
+    _add_compare_flags(add_command("compare", "show how runs differ, how they scored, and which is better"))
     _add_export_flags(add_command("export", "write a policy or model in a format that runs without Traxel"))
     add_command("configs", "list the shipped configs")
     return parser
@@ -62,6 +64,35 @@ def _add_training_flags(command: argparse.ArgumentParser, entry_point: str) -> N
     cluster.add_argument("--coordinator_address", metavar="HOST:PORT", help="where host 0 listens")
     cluster.add_argument("--n_hosts", type=_number_or_text, metavar="N", help="how many processes there are")
     cluster.add_argument("--host_id", type=_number_or_text, metavar="I", help="which of them this is, from 0")
+
+
+def _add_tune_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--output_dir", required=True, metavar="DIR", help="the study's folder; if it holds a study, that goes on"
+    )
+    _add_config_flags(command, "train_rl.steps=50000")
+    _add_import_flag(command)
+    command.add_argument(
+        "--search",
+        action="append",
+        default=[],
+        metavar="NAME=RANGE",
+        help="log(1e-5, 1e-2), uniform(0, 1), int(1, 8), log_int(8, 512) or a list of choices; repeatable",
+    )
+    count: dict[str, Any] = {"type": _number_or_text, "metavar": "N"}
+    command.add_argument("--n_trials", **count, help="how many settings to try, in all; 30 by default")
+    command.add_argument("--n_seeds", **count, help="the seeds that score a trial; 3 by default")
+    command.add_argument("--n_final_seeds", **count, help="the fresh seeds that score the best; 5 by default")
+    command.add_argument(
+        "--prune", action=argparse.BooleanOptionalAction, help="whether to stop poor trials early, as by default"
+    )
+    _add_score_flags(command)
+
+
+def _add_score_flags(command: argparse.ArgumentParser) -> None:
+    score = command.add_mutually_exclusive_group()
+    score.add_argument("--highest", metavar="METRIC", help="the score; by default the evaluation's return or loss")
+    score.add_argument("--lowest", metavar="METRIC", help="the same, for one that is best when low")
 
 
 def _add_config_flags(command: Any, example: str) -> None:
@@ -159,8 +190,35 @@ def _add_inspect_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print JSON in place of tables")
 
 
+def _add_labelled_runs(command: argparse.ArgumentParser) -> None:
+    command.add_argument("runs", nargs="+", metavar="RUN", help="the folder of a run, a group or a study")
+    command.add_argument(
+        "--label",
+        dest="labels",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="one for each folder, in order; folders with the same label count as seeds of one thing",
+    )
+
+
+def _add_compare_flags(command: argparse.ArgumentParser) -> None:
+    _add_labelled_runs(command)
+    _add_score_flags(command)
+    command.add_argument(
+        "--threshold",
+        action="append",
+        default=[],
+        metavar="SCORE",
+        help="adds the steps and time to reach it; for several environments, repeat it as ENV=SCORE",
+    )
+    command.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    command.add_argument("--to", metavar="FILE", help="also writes it as a .json, .csv or .md")
+    _add_overwrite_flag(command, "file")
+
+
 def _add_plot_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("runs", nargs="+", metavar="RUN", help="a run's or a group's folder")
+    _add_labelled_runs(command)
     command.add_argument("--to", required=True, metavar="FILE", help="a .png, .svg, .pdf or .csv")
     _add_overwrite_flag(command, "file")
     command.add_argument(
@@ -170,6 +228,7 @@ def _add_plot_flags(command: argparse.ArgumentParser) -> None:
         help="a curve such as train/entropy, or a pattern such as 'train/*'; repeatable; by default the scores",
     )
     command.add_argument("--smoothing", type=float, default=0.0, metavar="W", help="from 0 to 1, as in TensorBoard")
+    command.add_argument("--x_axis", default="step", metavar="AXIS", help="step (the default), or time spent training")
 
 
 def _add_export_flags(command: argparse.ArgumentParser) -> None:

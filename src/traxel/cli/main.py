@@ -16,11 +16,13 @@ from traxel.errors import TraxelError, UsageError
 _COMMANDS = {
     "train": ("train", "run_training"),
     "train-rl": ("train", "run_training"),
+    "tune": ("tune", "run_tune"),
     "evaluate": ("evaluate", "run_evaluate"),
     "record": ("evaluate", "run_record"),
     "sample": ("sample", "run_sample"),
     "inspect": ("inspect", "run_inspect"),
     "plot": ("plot", "run_plot"),
+    "compare": ("compare", "run_compare"),
     "export": ("export", "run_export"),
 }
 
@@ -63,6 +65,6 @@ def _run(flags: argparse.Namespace) -> None:
 
     module, function = _COMMANDS[flags.command]
     with terminal.showing_messages():
-        if flags.command not in ("inspect", "plot"):
+        if flags.command not in ("inspect", "plot", "compare"):
             use_compilation_cache()
         getattr(importlib.import_module(f"traxel.cli.commands.{module}"), function)(flags)

@@ -4,8 +4,6 @@ import contextlib
 import ctypes
 import errno
 import io
-import json
-import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from traxel.errors import RunError
+from traxel.results.tables import as_json
 from traxel.secrets import redact_text
 from traxel.text import printable
 
@@ -46,7 +45,7 @@ def show_table(rows: Iterable[Sequence[object]], title: str | None = None) -> No
 
 
 def show_json(data: Any) -> None:
-    show_text(json.dumps(_without_non_finite(data), allow_nan=False))
+    show_text(as_json(data))
 
 
 @contextlib.contextmanager
@@ -86,12 +85,3 @@ def _write(stream: TextIO, text: str) -> OSError | None:
             os.dup2(nowhere.fileno(), stream.fileno())
         return error
     return None
-
-
-def _without_non_finite(data: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(data, dict):
-        return {key: _without_non_finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_without_non_finite, data))
-    return None if isinstance(data, float) and not math.isfinite(data) else data

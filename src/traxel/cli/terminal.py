@@ -75,7 +75,7 @@ class ProgressDisplay:
             parts.append(f"imagined {n_imagined:,}/{self._trainer.settings['n_imagined_steps']:,}")
         elif self._first and step > self._first[0]:
             rate = (step - self._first[0]) / (now - self._first[1])
-            parts += [f"{rate:,.0f} steps/s", f"{_duration((self._final_step - step) / rate)} left"]
+            parts += [f"{rate:,.0f} steps/s", f"{duration((self._final_step - step) / rate)} left"]
         status = "  ".join(parts + [f"{name} {value:.4g}" for name, value in headline_metrics(self._trainer)])
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
@@ -99,7 +99,7 @@ def show_summary(trainer: Trainer, seconds: float) -> None:
     rows.append(("folder", str(trainer.output_dir)))
     if trainer.settings["should_write_summaries"]:
         rows.append(("curves", f"tensorboard --logdir {shlex.quote(str(trainer.output_dir))}"))
-    show_table(rows, f"Finished at step {trainer.step:,} in {_duration(seconds)}, with seed {trainer.random_seed}.")
+    show_table(rows, f"Finished at step {trainer.step:,} in {duration(seconds)}, with seed {trainer.random_seed}.")
     step, errors = ErrorTable.last_in(trainer.history)
     show_errors(errors, step)
 
@@ -117,7 +117,7 @@ def final_scores(trainer: Trainer) -> dict[str, float]:
 def show_group_summary(folder: Path, group: Group, scores: Mapping[str, Mapping[str, float]], seconds: float) -> None:
     """Takes the `final_scores` of the runs that have ended, by folder."""
     seeds = f"{group.first_seed} to {group.first_seed + group.n_seeds - 1}"
-    title = f"Finished seeds {seeds} in {_duration(seconds)}. `traxel plot` draws {folder}."
+    title = f"Finished seeds {seeds} in {duration(seconds)}. `traxel plot` draws {folder}."
     show_estimates(estimates_by_point(group, scores), title)
 
 
@@ -179,6 +179,6 @@ def _start_bar(step: int, final_step: int) -> progress.Progress:
     return bar
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     minutes, whole_seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{whole_seconds:02}"

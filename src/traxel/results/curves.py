@@ -2,21 +2,24 @@
 
 import bisect
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from traxel.errors import UsageError
-from traxel.inference.run_kinds import is_custom
 from traxel.jaxboard.records import read_events
 from traxel.results.groups import has_begun, read_group
+from traxel.secrets import redact_text
 from traxel.settings.checks import path_or_url
 from traxel.trainer.checkpoints.finding import find_weights
 from traxel.trainer.storage import layout
+from traxel.trainer.tracking.curves import Curve
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.overview import BAND_PREFIX, PREFIX
+from traxel.trainer.tracking.stock_metrics import EPOCH_SECONDS
 
 Points = list[tuple[int, float]]
 
@@ -25,13 +28,32 @@ class RunCurves(NamedTuple):
     """A history, with what the run's checkpoint says of it.
 
     Attributes:
-      is_custom: Whether the trainer is the user's own.
+      kind: "policy", "model", or "custom" for a trainer of the user's own.
       phases: The modes whose curves go by a counter of their own.
     """
 
     history: History
-    is_custom: bool = False
+    kind: str = ""
     phases: Collection[str] = ()
+    settings: Mapping[str, Any] = {}
+    bindings: Mapping[str, str] = {}
+
+    @property
+    def curves(self) -> list[Curve]:
+        return [(mode, tag) for mode in self.history.modes for tag in self.history.metrics_for_mode(mode)]
+
+    @property
+    def environment(self) -> str:
+        return redact_text(str(self.settings.get("env_name") or ""))
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.history.latest(*EPOCH_SECONDS.curve))
+
+    def seconds_at(self, steps: Sequence[Any]) -> list[float]:
+        """The time spent training up to each step; NaN past the run's end. Pauses and redone steps do not count."""
+        ends, seconds = zip((0, 0.0), *self.history.get(*EPOCH_SECONDS.curve), strict=True)
+        return np.interp(steps, ends, np.cumsum(seconds), right=np.nan).tolist()
 
 
 def load_history(path: str | os.PathLike[str]) -> History:
@@ -59,7 +81,13 @@ def load_run(run: Path) -> RunCurves:
     try:
         checkpoint = find_weights(run)
         history = History() if checkpoint.is_snapshot and logged else History.from_dict(checkpoint.history)
-        run_curves = RunCurves(history, is_custom(checkpoint), set(checkpoint.phase_steps))
+        run_curves = RunCurves(
+            history,
+            checkpoint.network_spec["kind"],
+            set(checkpoint.phase_steps),
+            checkpoint.settings,
+            checkpoint.bindings,
+        )
     except UsageError:
         if not logged:
             raise

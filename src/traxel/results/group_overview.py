@@ -10,7 +10,7 @@ from traxel.jaxboard.layouts import Series
 from traxel.jaxboard.rewinding import Scope
 from traxel.jaxboard.run_writer import RunWriter
 from traxel.results.curves import Points, read_scalars
-from traxel.results.groups import joined_curves
+from traxel.results.statistics import joined_curves
 from traxel.trainer import Trainer
 from traxel.trainer.tracking.overview import BAND_PREFIX, PREFIX, ROOT, Overview, band_of, layout_with
 

@@ -2,21 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, TypeVar
 
 from traxel.errors import UsageError
+from traxel.results.statistics import as_record, interquartile_mean
 from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage, storage_at
 
 MANIFEST = "group.json"
+STUDY_MANIFEST = "study.json"
+STUDY_RESULT = "best.json"
 MAX_RUNS = 1000
 _MAX_MANIFEST_BYTES = 4 << 20
 _MEMBER = re.compile(r"(?:(?!\.\.?/)[\w.,=+-]+/)?seed_[0-9]+")
-_N_RESAMPLES = 2000
+_FINAL_GROUP = re.compile(r"final/trial_[0-9]+")
+
+Parsed = TypeVar("Parsed")
 
 
 class Group(NamedTuple):
@@ -43,23 +46,51 @@ class Group(NamedTuple):
 
 
 def read_group(folder: Path) -> Group | None:
-    storage = storage_at(folder)
+    """A study's folder is neither a run nor a group, and is refused."""
     try:
-        is_group = MANIFEST in storage.list("")
+        names = storage_at(folder).list("")
     except OSError:
         return None  # Whoever opens the folder as a run says why that fails.
-    if not is_group:
-        return None
-    try:
-        if not (folder / MANIFEST).is_file() or (folder / MANIFEST).stat().st_size > _MAX_MANIFEST_BYTES:
-            raise ValueError(f"it must be a file of at most {_MAX_MANIFEST_BYTES >> 20} MiB")
-        return _checked(json.loads(storage.read(MANIFEST)))
-    except OSError as error:
-        raise UsageError(f"Cannot read {storage.locate(MANIFEST)}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
+    if STUDY_MANIFEST in names:
         raise UsageError(
-            f"{storage.locate(MANIFEST)} is damaged: {error}. Delete it, and give --n_seeds and --sweep again."
-        ) from error
+            f"{folder} holds a study, which `traxel tune` goes on with. Its runs are in trials/ and final/. "
+            "Give one of those, or another folder."
+        )
+    if MANIFEST not in names:
+        return None
+    return read_json(folder, MANIFEST, _checked, "Delete it, and give --n_seeds and --sweep again.")
+
+
+def final_group(folder: Path) -> Path | None:
+    """For a study, returns the group that has trained its best settings on fresh seeds."""
+    try:
+        names = storage_at(folder).list("")
+    except OSError:
+        return None
+    if STUDY_MANIFEST not in names:
+        return None
+    if STUDY_RESULT not in names:
+        raise UsageError(f"The study in {folder} has not ended. Let `traxel tune` finish, or give runs in its trials/.")
+
+    def checked(stored: Any) -> Path:
+        if not (isinstance(stored, dict) and _FINAL_GROUP.fullmatch(str(stored.get("group")))):
+            raise ValueError("group must name a folder in final/")
+        return folder / stored["group"]
+
+    return read_json(folder, STUDY_RESULT, checked, "Delete it, and give `traxel tune` the folder again.")
+
+
+def read_json(folder: Path, name: str, checked: Callable[[Any], Parsed], fix: str) -> Parsed:
+    """`checked` raises a ValueError that says what is wrong."""
+    storage = storage_at(folder)
+    try:
+        if not (folder / name).is_file() or (folder / name).stat().st_size > _MAX_MANIFEST_BYTES:
+            raise ValueError(f"it must be a file of at most {_MAX_MANIFEST_BYTES >> 20} MiB")
+        return checked(json.loads(storage.read(name)))
+    except OSError as error:
+        raise UsageError(f"Cannot read {storage.locate(name)}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{storage.locate(name)} is damaged: {error}. {fix}") from error
 
 
 def has_begun(folder: Path, member: str) -> bool:
@@ -88,54 +119,13 @@ def _is_texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-class Estimate(NamedTuple):
-    iqm: Any
-    low: Any
-    high: Any
-
-
-def interquartile_mean(scores: Sequence[Any]) -> Estimate:
-    """The mean of the middle half of the runs, along the first axis, with its 95% percentile bootstrap interval."""
-    values = np.asarray(scores, float)
-    n_cut = len(values) // 4
-
-    def of_middle(sample: Any) -> Any:
-        return np.sort(sample, axis=0)[n_cut : len(values) - n_cut].mean(axis=0)
-
-    draws = np.random.default_rng(0).integers(len(values), size=(_N_RESAMPLES, len(values)))
-    return Estimate(of_middle(values), *np.percentile([of_middle(values[draw]) for draw in draws], [2.5, 97.5], axis=0))
-
-
-def joined_curves(
-    curves: Sequence[Sequence[tuple[int, float]]], most_points: int | None = None
-) -> list[tuple[Any, ...]]:
-    """Gives the interquartile mean and its interval at each step, over the runs that have got there."""
-    if len(curves) == 1:
-        return list(curves[0])
-    steps = np.unique([step for points in curves for step, _ in points])
-    if most_points and len(steps) > most_points:
-        steps = steps[np.linspace(0, len(steps) - 1, most_points).astype(int)]
-    values = np.array([np.interp(steps, x, y, np.nan, np.nan) for x, y in map(np.transpose, curves)])
-    rows: list[tuple[Any, ...]] = []
-    for has_value in np.unique(np.isfinite(values).T, axis=0):
-        columns = (has_value == np.isfinite(values).T).all(axis=1)
-        if has_value.any():
-            rows += zip(
-                steps[columns].tolist(),
-                *(part.tolist() for part in interquartile_mean(values[has_value][:, columns])),
-                strict=True,
-            )
-    return sorted(rows)
-
-
 def estimates_by_point(group: Group, scores: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Takes some runs' metrics, by folder. Gives `n_runs` and an `Estimate`'s fields for each point and metric."""
+    """Takes some runs' metrics, by folder. Gives `n_runs`, `iqm`, `low` and `high` for each point and metric."""
     estimates: dict[str, dict[str, dict[str, Any]]] = {}
     for point, names in group.members.items():
         runs = [scores[name] for name in names if name in scores]
         estimates[point] = {}
         for metric in dict.fromkeys(metric for run in runs for metric in run):
             values = [run[metric] for run in runs if metric in run]
-            estimate = dict(zip(Estimate._fields, map(float, interquartile_mean(values)), strict=True))
-            estimates[point][metric] = {"n_runs": len(values), **estimate}
+            estimates[point][metric] = {"n_runs": len(values), **as_record(interquartile_mean(values))}
     return estimates

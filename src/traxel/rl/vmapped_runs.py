@@ -66,6 +66,8 @@ def train_vmapped(traces: Mapping[TrainLoop, Trace], programs: Programs, give_up
         calls = [None if call and call.epoch.runs_alone else call for call in calls]
         if (stand_in := next(filter(None, calls), None)) is None:
             return
+        for loop in moving:
+            loop.start_timing()
         results = program([(call or stand_in).arguments for call in calls])
         for call, result in zip(calls, results, strict=True):
             if call:

@@ -27,6 +27,8 @@ Check = Callable[[str, Any], Any]
 def number(low: float = -math.inf, high: float = math.inf, *, exclude_low: bool = False) -> Check:
     if high < math.inf:
         wanted = f"a number above {low:g}, up to {high:g}" if exclude_low else f"a number from {low:g} to {high:g}"
+    elif low == -math.inf:
+        wanted = "a number"
     else:
         wanted = f"a number above {low:g}" if exclude_low else f"a number, {low:g} or more"
 
@@ -152,6 +154,7 @@ NonNegative = Annotated[float, number(0)]
 """The type of a setting that must be a number, 0 or more."""
 Positive = Annotated[float, check_positive]
 OptionalFlag = Annotated[bool | None, optional(flag)]
+OptionalText = Annotated[str | None, optional(text)]
 OptionalFunction = Annotated[Callable[..., Any] | None, optional(function)]
 OptionalCount = Annotated[int | None, optional(check_count)]
 OptionalNatural = Annotated[int | None, optional(check_natural)]

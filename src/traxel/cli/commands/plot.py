@@ -7,5 +7,6 @@ from traxel.results.plotting import plot_runs
 
 
 def run_plot(flags: argparse.Namespace) -> None:
-    plot_runs(flags.runs, flags.to, flags.tag, flags.smoothing, overwrite=flags.overwrite)
+    options = {name: getattr(flags, name) for name in ("labels", "x_axis", "overwrite")}
+    plot_runs(flags.runs, flags.to, flags.tag, flags.smoothing, **options)
     show(f"Wrote {flags.to}.")

@@ -163,8 +163,8 @@ class _Reader:
 
 
 def _is_a_runs_config(path: Path) -> bool:
-    beside = (path.parent / name for name in (layout.RECORD, layout.KEPT, "group.json"))
-    return path.name == writing.CONFIG_NAME and any(each.exists() for each in beside)
+    beside = (path.parent / name for name in (layout.RECORD, layout.KEPT, "group.json", "study.json"))
+    return path.name in (writing.CONFIG_NAME, writing.BEST_CONFIG_NAME) and any(each.exists() for each in beside)
 
 
 def _is_lost(earlier: Binding, later: Binding) -> bool:

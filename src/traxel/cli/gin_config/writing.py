@@ -15,6 +15,7 @@ from traxel.cli.gin_config.bindings import Config, Key, is_macro, is_users_own, 
 from traxel.cli.gin_config.references import Graph
 
 CONFIG_NAME = "config.gin"
+BEST_CONFIG_NAME = "best.gin"
 HEADER = "# Written by Traxel: the bindings and defaults that this run uses."
 
 _STRING = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")

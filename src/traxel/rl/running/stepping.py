@@ -81,7 +81,7 @@ class EpochStepping(Stepping):
     def _take_part(self, phase: Phase, clock: Clock) -> None:
         self.flush_metrics()  # A phase must not learn from play that was not finite.
         if not phase.pretraining:  # The others are a part of what the next epoch costs.
-            self._timed_since = self._timed_since or working_seconds()
+            self.start_timing()
         self._callbacks.call("on_part_begin", phase)
         self._trainer.learner, points = phase.run_part(self._trainer.learner, clock)
         self._reporting.summaries.log(phase.name, phase.step, points)
@@ -92,7 +92,7 @@ class EpochStepping(Stepping):
         for phase in self._source.phases:
             trainer.learner = phase.before_epoch(trainer.learner)
         callbacks.call("on_step_begin", trainer.step, among=callbacks.due_at(trainer.step))
-        self._timed_since = self._timed_since or working_seconds()
+        self.start_timing()
         self._train_step(trainer.epoch, clock)
         taken, self._taken = self._taken, []
         if len(taken) != 1:
@@ -113,6 +113,9 @@ class EpochStepping(Stepping):
             self._reporting.log(mode, metrics)
         self._reporting.totals.clear()
         callbacks.call("on_step_end", trainer.step, among=callbacks.due_at(trainer.step))
+
+    def start_timing(self) -> None:
+        self._timed_since = self._timed_since or working_seconds()
 
     def flush_metrics(self, *, ends_run: bool = False) -> None:
         self._read_report(is_next_under_way=False)

@@ -94,6 +94,9 @@ class Stepping(abc.ABC):
     def flush_metrics(self, *, ends_run: bool = False) -> None:
         """Waits for the device, logs what is outstanding, and raises if training has gone wrong."""
 
+    def start_timing(self) -> None:  # noqa: B027
+        """Work on the next epoch begins now, though `advance` comes later."""
+
     def catch_up(self) -> None:  # noqa: B027
         """Brings the history up to the present step, if logging lags behind."""
 

@@ -74,7 +74,7 @@ class TrainLoop:
     """
 
     def __init__(self, parts: Parts, budget: Budget, one_epoch: Callable[[], object] | None = None) -> None:
-        self.trainer, self.clock = parts.trainer, parts.clock
+        self.trainer, self.clock, self.start_timing = parts.trainer, parts.clock, parts.stepping.start_timing
         self.on_turn: Callable[[], None] = _do_nothing
         self.is_in_step = False
         self._parts, self._budget, self._one_epoch = parts, budget, one_epoch

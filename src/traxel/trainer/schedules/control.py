@@ -14,7 +14,7 @@ from traxel.settings.checks import Count, Fraction, Settings
 from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, typed_as
 from traxel.trainer.schedules.scheduled import Clock, Controlled, Schedule
-from traxel.trainer.tracking.curves import Curve, evaluated_curves, find_curve, main_curve
+from traxel.trainer.tracking.curves import Curve, choose_score, evaluated_curves
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric
 from traxel.trainer.tracking.stock_metrics import control_factor
@@ -54,13 +54,7 @@ class Plateau(Settings):
 
     def curve_among(self, curves: Sequence[Curve]) -> tuple[Curve, bool]:
         """Also returns whether it is best when high."""
-        if self.highest and self.lowest:
-            raise UsageError("highest and lowest are both set, but a plateau is one metric's. Set one of them to None.")
-        if name := self.highest or self.lowest:
-            return find_curve("highest" if self.highest else "lowest", name, curves), bool(self.highest)
-        if main := main_curve(curves):
-            return main
-        raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
+        return choose_score(self.highest, self.lowest, curves)
 
     def progress(self, history: History, curves: Sequence[Curve]) -> Progress:
         curve, is_high = self.curve_among(curves)

@@ -14,10 +14,22 @@ TRAIN_SAMPLE = "train_sample"
 RETURN = "eval/raw_reward_mean/temperature_"
 LOSS = "metrics/loss"
 
+_LABELS = {
+    "rl/avg_return": "training return",
+    "imagined/rl/avg_return": "imagined return",
+    f"{RETURN}0.0": "evaluation return",
+}
+
 
 def name_of(curve: Curve) -> str:
     """The tag alone for the folder `eval`, and otherwise with its folder in front."""
     return curve[1] if curve[0] == EVAL else "/".join(curve)
+
+
+def label_of(curve: Curve) -> str:
+    """What a picture calls it."""
+    folder, tag = curve
+    return _LABELS.get(tag) or (tag if tag.startswith(f"{folder}/") else f"{tag.removeprefix('metrics/')} ({folder})")
 
 
 def kind_of(folder: str) -> str:
@@ -54,6 +66,17 @@ def main_curve(curves: Sequence[Curve]) -> tuple[Curve, bool] | None:
     if returns := [curve for curve in held_out if curve[1].startswith(RETURN)]:
         return min(returns, key=lambda curve: float(curve[1].removeprefix(RETURN))), True
     return next(((curve, False) for tag in (LOSS, "loss") for curve in held_out if curve[1] == tag), None)
+
+
+def choose_score(highest: str | None, lowest: str | None, curves: Sequence[Curve]) -> tuple[Curve, bool]:
+    """Returns the curve that the user names, or else the main one, and whether it is best when high."""
+    if highest and lowest:
+        raise UsageError("highest and lowest are both set, but one metric is the score. Set one of them to None.")
+    if name := highest or lowest:
+        return find_curve("highest" if highest else "lowest", name, curves), bool(highest)
+    if main := main_curve(curves):
+        return main
+    raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
 
 
 def _abbreviates(name: str, curve: Curve) -> bool:

@@ -1,0 +1,1 @@
+"""Searches for hyperparameters. A study, like a run, is a folder."""
