@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
 
 from traxel import imports
+from traxel.errors import UsageError
 from traxel.groups.grid import Point
 from traxel.trainer import Trainer
 from traxel.trainer.running.train_loop import TrainLoop
@@ -29,6 +30,10 @@ class Member:
         loop = self.trainer.train_loop(self.budget)
         loop.on_turn = self.on_turn
         return loop
+
+    def discard(self) -> None:
+        """Closes it as one that was refused, which saves nothing."""
+        self.__exit__(UsageError, UsageError("It was not to be trained."), None)
 
     def __enter__(self) -> Self:
         return self

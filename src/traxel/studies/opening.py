@@ -109,7 +109,9 @@ def _try_a_run(maker: Maker, folder: Path, space: Space, first_trials: list[Tria
             if number == len(trials):
                 trials.append(Trial(number, sampling.propose(space, trials, number, seed, is_high=True)))
             try:
-                with maker.make(_SCRATCH_RUN, point_of(space, trials[number].params), seed) as member:
+                with contextlib.ExitStack() as cleanup:
+                    member = maker.make(_SCRATCH_RUN, point_of(space, trials[number].params), seed)
+                    cleanup.callback(member.discard)
                     member.train_loop().check_budget()
                     settings = member.trainer.settings | dataclasses.asdict(member.budget)
                     return _Tried(list(member.trainer.eval_curves), {name: repr(settings[name]) for name in settings})

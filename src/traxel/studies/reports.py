@@ -80,9 +80,8 @@ def _draw_setting(matplotlib: Any, axes: Any, dimension: Dimension, scored: list
     for axis, is_log in ((axes.xaxis, dimension.is_log), (axes.yaxis, 0 < 100 * min(scores) < max(scores))):
         if is_log:
             axes.set(**{f"{axis.axis_name}scale": "log"})
-            axis.set_major_locator(
-                matplotlib.ticker.LogLocator(subs=(1, 3) if axis is axes.xaxis else (1,), numticks=6)
-            )
+            low, high = axis.get_view_interval()
+            axis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 3) if high < 100 * low else (1,), numticks=5))
             axis.set(major_formatter="{x:g}", minor_formatter=matplotlib.ticker.NullFormatter())
     if dimension.kind is None:
         names = [figures.wrapped(repr(value), 1.5, 1) for value in dimension.values]

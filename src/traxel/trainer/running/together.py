@@ -47,6 +47,8 @@ def run_together(
         if is_interrupted and not signals:
             signals.append(signal.SIGTERM)  # Another host got it.
         turns.take(loops, lambda loop: loop.end(is_interrupted))
+        if is_interrupted:
+            turns.take(turns.alive[:1], TrainLoop.report_interruption)
         hosts.wait_for_all()  # No host may read the folder, or leave, before the chief has written.
 
 

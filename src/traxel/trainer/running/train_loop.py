@@ -211,11 +211,12 @@ class TrainLoop:
             self._save_what_is_left()
         self._parts.stepping.flush_metrics()
         self._checkpoints.wait()
-        if is_interrupted:
-            saved = " and saved: the same command goes on from there" if self._checkpoints.saves_checkpoints else ""
-            logger.warning("Stopped at step %d%s.", self.trainer.step, saved)
-        elif self._ends_run:
+        if self._ends_run and not is_interrupted:
             self._parts.finish()
+
+    def report_interruption(self) -> None:
+        saved = " and saved: the same command goes on from there" if self._checkpoints.saves_checkpoints else ""
+        logger.warning("Stopped at step %d%s.", self.trainer.step, saved)
 
     def _announce(self) -> None:
         trainer = self.trainer
