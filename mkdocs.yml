@@ -84,6 +84,7 @@ nav:
           - how-to/imagination.md
       - Results:
           - how-to/using.md
+          - how-to/comparing.md
           - how-to/export.md
           - how-to/tensorboard.md
           - how-to/trackers.md
@@ -91,6 +92,7 @@ nav:
           - how-to/sharing.md
       - Scale:
           - how-to/sweeps.md
+          - how-to/tuning.md
           - how-to/scaling.md
       - Extend:
           - how-to/extending.md

@@ -1,9 +1,6 @@
 import csv
 import json
 import shutil
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +8,12 @@ import pytest
 from scipy import stats
 
 from tests.support import events
+from tests.support.kills import kill_before_writing
 from tests.support.runs import assert_same_run, files_of, record_of
 from traxel import inspect_run, load_history, load_policy
 from traxel.cli.main import main
-from traxel.results.groups import interquartile_mean, read_group
+from traxel.results.groups import read_group
+from traxel.results.statistics import interquartile_mean
 
 SMALL = """
 train_rl.env_name = 'CartPole-v1'
@@ -107,38 +106,13 @@ def test_each_point_keeps_its_own_bindings_for_what_is_traced_later(traxel, swee
         assert history.latest("eval", "eval/raw_reward_mean/temperature_0.0") == (64, expected)
 
 
-KILLED_AT_A_WRITE = """
-import os, signal, sys
-from traxel.cli.main import main
-from traxel.trainer.storage.backends import LocalStorage
-
-write, seen = LocalStorage.write, []
-def write_or_die(self, name, *parts):
-    seen.append(self.locate(name))
-    if seen.count(sys.argv[1]) == int(sys.argv[2]):
-        os.kill(os.getpid(), signal.SIGKILL)
-    write(self, name, *parts)
-LocalStorage.write = write_or_die
-main(sys.argv[3:])
-"""
-
-
 @pytest.mark.slow
 def test_a_group_commits_as_one(traxel):
     Path("small.gin").write_text(SMALL)
     group = ("train-rl", "--config_file=small.gin", "--n_seeds=2")
 
     def kill_at(file, nth):
-        command = [
-            sys.executable,
-            "-c",
-            KILLED_AT_A_WRITE,
-            file,
-            str(nth),
-            *group,
-            f"--output_dir={Path(file).parts[0]}",
-        ]
-        assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+        kill_before_writing(file, nth, *group, f"--output_dir={Path(file).parts[0]}")
 
     kill_at("early/seed_6/checkpoints/64/model.pkl", 1)
     assert [record_of(f"early/seed_{seed}")["step"] for seed in (5, 6)] == [32, 32]
@@ -166,10 +140,10 @@ def test_other_runs_train_in_turn_and_are_plotted_together(traxel):
         == traxel("plot", "group", "--to=curves.png").status
         == 0
     )
-    first, _ = csv.DictReader(Path("curves.csv").read_text().splitlines())
-    assert [float(first[name]) for name in ("value", "low", "high")] == pytest.approx(
-        [np.mean(losses), min(losses), max(losses)]
-    )
+    rows = list(csv.DictReader(Path("curves.csv").read_text().splitlines()))
+    assert [(row["label"], row["seed"], float(row["value"])) for row in rows[:2]] == [
+        ("group MLP.layer_widths=_10", str(seed), loss) for seed, loss in enumerate(losses)
+    ]
 
 
 @pytest.mark.slow

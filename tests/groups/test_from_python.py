@@ -57,7 +57,7 @@ def test_loops_take_turns_keep_their_snapshots_apart_and_plot_as_a_group(tmp_pat
     assert_same_run(runs[1], tmp_path / "solo")
     assert sorted(path.name for path in (tmp_path / "snapshots").iterdir()) == ["seed_0", "seed_1"]
     plot_runs([tmp_path / "group"], tmp_path / "curves.csv")
-    assert "low,high" in (tmp_path / "curves.csv").read_text()
+    assert {line.rpartition(",")[2] for line in (tmp_path / "curves.csv").read_text().split()} == {"seed", "0", "1"}
 
 
 def test_a_finished_group_refuses_other_settings_before_a_new_point_trains(tmp_path):

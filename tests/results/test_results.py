@@ -1,6 +1,7 @@
 import collections
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -112,18 +113,19 @@ def test_pictures_show_names_as_they_are(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_curve(tmp_path / "_$lr^$", "metrics/loss", [(1, 1.0), (2, float("nan"))])
     for name in ("a.svg", "a.png"):
-        traxel.plot_runs([run, "_$lr^$"], name)
+        traxel.plot_runs([Path(os.path.relpath(run)), "_$lr^$"], name)
     texts = {element.text for element in ElementTree.parse("a.svg").iter("{http://www.w3.org/2000/svg}text")}
-    assert {"_$lr^$", str(run), "metrics/loss (train)", "metrics/accuracy (eval)"} <= texts
+    assert {"_$lr^$", os.path.relpath(run), "loss (train)", "accuracy (eval)"} <= texts
     with Image.open("a.png") as picture:
         assert (31, 119, 180) in {colour for _, colour in picture.convert("RGB").getcolors(1 << 20)}
 
 
-def test_an_svg_is_well_formed_whatever_the_names_hold(tmp_path):
+def test_an_svg_is_well_formed_whatever_the_names_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_curve(tmp_path / "run\ufffe", "a\x01\x1b<&", [(1, 1.0), (2, 2.0)])
-    traxel.plot_runs(tmp_path / "run\ufffe", tmp_path / "a.svg", "*")
+    traxel.plot_runs("run\ufffe", tmp_path / "a.svg", "*")
     texts = {element.text for element in ElementTree.parse(tmp_path / "a.svg").iter("{http://www.w3.org/2000/svg}text")}
-    assert {r"a\x01\x1b<& (train)", rf"{tmp_path}/run\ufffe"} <= texts
+    assert {r"a\x01\x1b<& (train)", r"run\ufffe"} <= texts
 
 
 def test_an_earlier_plot_is_replaced_only_on_request(run, tmp_path):

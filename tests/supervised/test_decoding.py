@@ -12,7 +12,7 @@ import traxel
 from tests.support.networks import OwnEncoderDecoder, tiny_lm, tiny_transformer
 from traxel import UsageError, supervised
 from traxel.models import RNNLM
-from traxel.models.language_model import shift_right
+from traxel.models.sequence.language_model import shift_right
 from traxel.supervised.decoding.search import Sequences, beam_search
 
 N_TOKENS, END, LENGTH = 4, 1, 8

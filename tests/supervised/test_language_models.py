@@ -15,7 +15,7 @@ from tests.support.runs import assert_identical, small_loop
 from traxel import UsageError, supervised
 from traxel.cli.main import main
 from traxel.models import RNNLM
-from traxel.models.language_model import shift_right
+from traxel.models.sequence.language_model import shift_right
 
 TEXT = "naïve owls\n" * 40
 

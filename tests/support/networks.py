@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import linen
 
 from traxel.models import Model, Transformer, TransformerLM
-from traxel.models.language_model import shift_right
+from traxel.models.sequence.language_model import shift_right
 
 # Its outputs are its inputs times one weight, which starts at 1.
 SCALE = Model(lambda key, x: ({"w": jnp.ones(())}, {}), lambda w, state, x, key, train: (w["w"] * x, state))

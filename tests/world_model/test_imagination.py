@@ -34,7 +34,7 @@ def test_a_policy_learns_the_corridor_with_no_real_step(corridor_run, tmp_path):
     assert ppo.history.get(*RETURN) == [(0, 3)]
     assert ppo.history.modes == ["eval", "imagined"]
     traxel.plot_runs(tmp_path, tmp_path / "curves.svg")
-    assert ">imagined step<" in (tmp_path / "curves.svg").read_text()
+    assert ">imagined steps<" in (tmp_path / "curves.svg").read_text()
 
 
 class Counting(gymnasium.Wrapper):

@@ -12,7 +12,7 @@ from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import Storage, storage_at
 
 MANIFEST = "group.json"
-STUDY_MANIFEST = "study.json"
+STUDY_MANIFEST = layout.STUDY
 STUDY_RESULT = "best.json"
 MAX_RUNS = 1000
 _MAX_MANIFEST_BYTES = 4 << 20

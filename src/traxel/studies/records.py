@@ -132,20 +132,22 @@ def write_file(folder: Path, name: str, data: bytes) -> None:
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Waits for the folder's lock."""
-    while not (release := try_lock(folder)):
+    while True:
+        with locked_if_free(folder) as is_held:
+            if is_held:
+                yield
+                return
         time.sleep(SECONDS_BETWEEN_LOOKS)
-    try:
-        yield
-    finally:
-        release()
 
 
-def try_lock(folder: Path) -> Any:
-    """Returns the function that releases it, or None if another process has it."""
-    try:
-        return storage_at(folder).lock()
-    except LockedError:
-        return None
+@contextlib.contextmanager
+def locked_if_free(folder: Path) -> Iterator[bool]:
+    storage = storage_at(folder)  # The lock lasts no longer than this does.
+    with contextlib.ExitStack() as cleanup:
+        release = None
+        with contextlib.suppress(LockedError):
+            release = cleanup.callback(storage.lock())
+        yield release is not None
 
 
 def _checked_study(data: Any) -> Study:

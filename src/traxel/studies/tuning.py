@@ -88,16 +88,14 @@ class Tuning:
 
     def _try_batch(self, numbers: range) -> bool:
         """Returns whether it was free."""
-        if not (release := records.try_lock(records.batch_folder(self._folder, numbers))):
-            return False
-        try:
+        with records.locked_if_free(records.batch_folder(self._folder, numbers)) as is_held:
+            if not is_held:
+                return False
             with records.locked(self._folder):  # Two processes that proposed at once might choose alike.
                 study, batches = self._read()
                 batch = batches.get(numbers) or self._propose(study, batches, numbers)
                 (save := functools.partial(records.write_batch, self._folder, numbers, batch))()
             Halving(self._maker, study, self._space, batch).run(self._programs, save)
-        finally:
-            release()
         return True
 
     def _propose(self, study: Study, batches: dict[range, Batch], numbers: range) -> Batch:

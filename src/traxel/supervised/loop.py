@@ -13,8 +13,8 @@ from jaxtyping import PRNGKeyArray
 from traxel.errors import UsageError, non_finite_error
 from traxel.models import Transformer
 from traxel.models.adapters import as_model, instantiate
-from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
+from traxel.models.sequence.language_model import LanguageModel
 from traxel.seeds import KeyData
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike

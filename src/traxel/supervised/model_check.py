@@ -12,8 +12,8 @@ import numpy.typing as npt
 
 from traxel.errors import TraxelError, UsageError, summarize
 from traxel.models import Transformer, TransformerDecoder
-from traxel.models.language_model import LanguageModel
 from traxel.models.model import Model, Tree
+from traxel.models.sequence.language_model import LanguageModel
 from traxel.supervised.data.batch import Batch, Origin, spread
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.metrics.per_example import BINARY, OVER_CLASSES, MetricFn, bare, is_single_logit, without_column

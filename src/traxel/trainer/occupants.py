@@ -27,7 +27,9 @@ def refuse_other_kinds_of_folder(path: Path, would_write: bool) -> None:
 def refuse_leftovers(storage: Storage) -> None:
     """For a folder with no checkpoint. A run saves before it logs, so nothing there is this run's."""
     best = layout.kept_folder(layout.BEST_WEIGHTS)
-    if layout.RECORD in storage.list(best):
+    if layout.STUDY in storage.list(""):
+        left = "a study"
+    elif layout.RECORD in storage.list(best):
         left = f"the best weights of an earlier run, in {storage.locate(best)},"
     elif curves := _find_curves(storage):
         left = f"curves, in {curves},"

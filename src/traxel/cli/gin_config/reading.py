@@ -163,7 +163,7 @@ class _Reader:
 
 
 def _is_a_runs_config(path: Path) -> bool:
-    beside = (path.parent / name for name in (layout.RECORD, layout.KEPT, "group.json", "study.json"))
+    beside = (path.parent / name for name in (layout.RECORD, layout.KEPT, "group.json", layout.STUDY))
     return path.name in (writing.CONFIG_NAME, writing.BEST_CONFIG_NAME) and any(each.exists() for each in beside)
 
 

@@ -13,9 +13,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
 from traxel.models.adapters import instantiate
-from traxel.models.language_model import Embedding
 from traxel.models.model import Tree
-from traxel.models.transformer import Cache, TransformerDecoder, TransformerLM
+from traxel.models.sequence.language_model import Embedding
+from traxel.models.sequence.transformer import Cache, TransformerDecoder, TransformerLM
 from traxel.models.world.own.network import OwnNetwork
 from traxel.models.world.ranges import check_spaces
 from traxel.models.world.serializer import interleave

@@ -9,10 +9,10 @@ from flax import linen
 from jaxtyping import Array, Float, Int
 
 from traxel.errors import UsageError
-from traxel.models.language_model import Logits, Tokens
 from traxel.models.model import Tree
 from traxel.models.network import StockNetwork
-from traxel.models.transformer import Cache
+from traxel.models.sequence.language_model import Logits, Tokens
+from traxel.models.sequence.transformer import Cache
 from traxel.models.world.own.network import OwnNetwork, are_alike
 from traxel.models.world.ranges import Spaces
 from traxel.models.world.serializer import interleave

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from traxel.models import Transformer
-from traxel.models.language_model import LanguageModel, Tokens, shift_right
 from traxel.models.model import Model, Tree
+from traxel.models.sequence.language_model import LanguageModel, Tokens, shift_right
 from traxel.supervised.decoding import search
 from traxel.supervised.decoding.search import Sequences, Step
 from traxel.trainer.distributed.devices import as_key

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from traxel.models.language_model import Tokens
 from traxel.models.model import Tree
+from traxel.models.sequence.language_model import Tokens
 
 NO_END_TOKEN = -1
 

@@ -13,8 +13,8 @@ from traxel.inference.run_kinds import refuse_custom
 from traxel.inference.trained import Trained, as_array
 from traxel.models import Transformer
 from traxel.models.adapters import as_model
-from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
+from traxel.models.sequence.language_model import LanguageModel
 from traxel.seeds import derive_key
 from traxel.settings import signatures
 from traxel.settings.checks import PathLike

@@ -8,8 +8,8 @@ import jax
 from traxel.inference.lengths import Lengths
 from traxel.inference.network_specs import NetworkSpec, spec_of
 from traxel.models import TransformerDecoder
-from traxel.models.language_model import LanguageModel
 from traxel.models.model import Tree
+from traxel.models.sequence.language_model import LanguageModel
 from traxel.models.world.world_model import WorldModel
 from traxel.supervised.data.examples.base import Examples
 from traxel.supervised.metrics.per_example import stock_loss_to_plain

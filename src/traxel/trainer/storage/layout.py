@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from traxel.trainer.storage.backends import Storage
 
+STUDY = "study.json"
 RECORD = "model.pkl"
 KEPT = "checkpoints"
 SNAPSHOTS = "snapshots"

@@ -76,7 +76,10 @@ def choose_score(highest: str | None, lowest: str | None, curves: Sequence[Curve
         return find_curve("highest" if highest else "lowest", name, curves), bool(highest)
     if main := main_curve(curves):
         return main
-    raise UsageError("This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest.")
+    raise UsageError(
+        "This run evaluates no return or 'loss' to watch. Name a metric as highest or lowest. If your own code logs "
+        "it, also name it in the declared_metrics of that callback or trainer."
+    )
 
 
 def _abbreviates(name: str, curve: Curve) -> bool:

@@ -7,7 +7,7 @@ import optax
 from flax import linen
 from jaxtyping import Array, Float
 
-from traxel.models.language_model import Embedding, LanguageModel, Tokens
+from traxel.models.sequence.language_model import Embedding, LanguageModel, Tokens
 from traxel.settings import checks
 from traxel.settings.checks import Count, Fraction
 

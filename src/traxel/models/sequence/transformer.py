@@ -8,9 +8,9 @@ from flax import linen
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from traxel.errors import UsageError
-from traxel.models.attention import Block, KeysAndValues, causal_mask
-from traxel.models.language_model import Embedding, LanguageModel, check_tokens
 from traxel.models.network import Activation, StockNetwork
+from traxel.models.sequence.attention import Block, KeysAndValues, causal_mask
+from traxel.models.sequence.language_model import Embedding, LanguageModel, check_tokens
 from traxel.settings.checks import Count, Fraction, OptionalCount
 from traxel.settings.describe import arguments_of
 from traxel.settings.documentation import documented

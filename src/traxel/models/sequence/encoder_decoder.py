@@ -7,10 +7,10 @@ from flax import linen
 from jaxtyping import Array, Float
 
 from traxel.errors import UsageError
-from traxel.models.attention import Block, KeysAndValues, Mask, Positions, Rows, causal_mask
-from traxel.models.language_model import Embedding, Logits, Tokens, check_tokens, shift_right
 from traxel.models.network import Activation, StockNetwork
-from traxel.models.transformer import Cache, TransformerDecoder, check_sizes, empty_cache, sinusoids
+from traxel.models.sequence.attention import Block, KeysAndValues, Mask, Positions, Rows, causal_mask
+from traxel.models.sequence.language_model import Embedding, Logits, Tokens, check_tokens, shift_right
+from traxel.models.sequence.transformer import Cache, TransformerDecoder, check_sizes, empty_cache, sinusoids
 from traxel.settings.checks import Count, Fraction, OptionalCount
 from traxel.settings.documentation import documented
 

@@ -1,0 +1,1 @@
+"""Language models and the encoder-decoder Transformer."""
