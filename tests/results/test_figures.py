@@ -11,6 +11,7 @@ import traxel
 from tests.results.test_comparison import write_runs
 from tests.support.runs import small_ppo
 from traxel import UsageError
+from traxel.jaxboard import SummaryWriter
 from traxel.rl import vmapped_runs
 
 
@@ -45,6 +46,13 @@ def test_no_labels_overlap(tmp_path, n_labels, length):
     runs = write_runs(tmp_path, curves, "a_very_long_tag/" * 8 + "loss")
     for tags in ("*loss", "*"):
         assert_no_text_overlaps_or_is_cut(traxel.plot_runs(**runs, tags=tags, smoothing=0.5))
+
+
+def test_a_seed_counts_as_far_as_it_has_trained(tmp_path):
+    runs = write_runs(tmp_path, {"a": [[1, 1], [7], [100]]})
+    with SummaryWriter(runs["runs"][1] / "eval") as writer:
+        writer.scalar("other", 0, 20)
+    np.testing.assert_allclose(traxel.plot_runs(**runs).axes[0].lines[0].get_ydata(), [36, 4])
 
 
 def test_a_time_axis_is_refused_without_timings(tmp_path):

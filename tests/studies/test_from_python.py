@@ -68,6 +68,8 @@ def test_a_finished_study_trains_nothing_and_takes_more_trials(study, tmp_path):
 def test_a_study_stands_for_its_final_group(study):
     (score,) = traxel.compare_runs(study[0])["scores"]
     assert score["final"]["iqm"] == pytest.approx(study[1]["fresh_score"]["iqm"])
+    (score,) = traxel.compare_runs(study[0] / "trials/0")["scores"]
+    assert score["final"]["iqm"] == pytest.approx(float(trials_of(study[0])[0]["score"]))
     with pytest.raises(UsageError, match="study"):
         traxel.train_group(Bowl, study[0], 8)
     with pytest.raises(UsageError, match="study"):

@@ -50,6 +50,9 @@ class RunCurves(NamedTuple):
     def is_timed(self) -> bool:
         return bool(self.history.latest(*EPOCH_SECONDS.curve))
 
+    def last_step(self, mode: str) -> int:
+        return max(self.history.get(mode, tag)[-1][0] for tag in self.history.metrics_for_mode(mode))
+
     def seconds_at(self, steps: Sequence[Any]) -> list[float]:
         """The time spent training up to each step; NaN past the run's end. Pauses and redone steps do not count."""
         ends, seconds = zip((0, 0.0), *self.history.get(*EPOCH_SECONDS.curve), strict=True)

@@ -38,7 +38,8 @@ def write_group_overview(folder: Path, of_runs: Sequence[Mapping[str, Points]]) 
     descriptions, charts = {}, dict[str, list[Series]]()
     for tag in sorted({tag for run in of_runs for tag in run}):
         seeds = [run[tag] for run in of_runs if run.get(tag)]
-        if len(seeds) > 1 and (rows := joined_curves(seeds, _MOST_POINTS)):
+        last_steps = [max(points[-1][0] for points in run.values() if points) for run in of_runs if run.get(tag)]
+        if len(seeds) > 1 and (rows := joined_curves(seeds, last_steps, _MOST_POINTS)):
             headline = tag.removeprefix(PREFIX)
             band = band_of(f"{headline}/over_seeds")._replace(value=f"{tag}/over_seeds")
             charts[f"{headline} over seeds"] = [band]

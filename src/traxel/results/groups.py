@@ -1,5 +1,6 @@
 """A folder of runs that differ in their seeds or in swept settings, and what they show together."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -96,6 +97,15 @@ def read_json(folder: Path, name: str, checked: Callable[[Any], Parsed], fix: st
 def has_begun(folder: Path, member: str) -> bool:
     """Whether a run of the group in `folder` has curves or checkpoints."""
     return bool({"train", layout.RECORD, layout.KEPT} & set(storage_at(folder).list(member)))
+
+
+def seeds_in(folder: Path) -> list[Path]:
+    """The runs of a group's point, or of a study's trial."""
+    with contextlib.suppress(OSError):
+        if not has_begun(folder, ""):
+            names = storage_at(folder).list("")
+            return [folder / name for name in names if _MEMBER.fullmatch(name) and has_begun(folder, name)]
+    return []
 
 
 def _checked(stored: Any) -> Group:

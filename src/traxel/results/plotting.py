@@ -155,7 +155,9 @@ def _panels(labelled: Labelled, curves: Sequence[Curve], weight: float, by_time:
 def _line(runs: Sequence[RunCurves], curve: Curve, weight: float, is_time: bool) -> figures.Line:
     """Seeds are joined by their steps, and a step's time is its mean over them."""
     seeds = [_smooth(run.history.get(*curve), weight) for run in runs]
-    rows = seeds[0] if len(seeds) == 1 else joined_curves(seeds, _MOST_POINTS)
+    rows = (
+        seeds[0] if len(seeds) == 1 else joined_curves(seeds, [run.last_step(curve[0]) for run in runs], _MOST_POINTS)
+    )
     steps, values, *band = zip(*rows, strict=True) if rows else ((), ())
     x = np.nanmean([run.seconds_at(steps) for run in runs], axis=0) if is_time else np.array(steps)
     return figures.Line(x, values, band, len(runs))

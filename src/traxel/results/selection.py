@@ -6,7 +6,7 @@ from pathlib import Path
 
 from traxel.errors import UsageError
 from traxel.results.curves import RunCurves, load_run
-from traxel.results.groups import final_group, has_begun, read_group
+from traxel.results.groups import final_group, has_begun, read_group, seeds_in
 from traxel.secrets import redact_text
 from traxel.settings import checks
 from traxel.settings.checks import PathLike
@@ -42,7 +42,7 @@ def load_labelled(runs: PathLike | Sequence[PathLike], labels: str | Sequence[st
 def _members(place: Path) -> Iterator[tuple[str, Path]]:
     """Points that differ only in their environments share a name, since each environment is shown apart."""
     if (group := read_group(place)) is None:
-        yield "", place
+        yield from (("", run) for run in seeds_in(place) or [place])
         return
     for point, names in group.members.items():
         rest = ",".join(part for part in point.split(",") if not _SWEPT_ENVIRONMENT.fullmatch(part))

@@ -50,12 +50,18 @@ def probability_of_improvement(xs: Sequence[Sequence[float]], ys: Sequence[Seque
     return Estimate(float(np.mean(means)), *np.percentile(np.mean(resampled, axis=0), _PERCENTILES).tolist())
 
 
-def joined_curves(curves: Sequence[Sequence[tuple[int, float]]], most_points: int) -> list[tuple[Any, ...]]:
-    """Gives the interquartile mean and its interval at each step, over the runs that have got there."""
+def joined_curves(
+    curves: Sequence[Sequence[tuple[int, float]]], last_steps: Sequence[int], most_points: int
+) -> list[tuple[Any, ...]]:
+    """Gives the interquartile mean and its interval at each step, over the runs that have got there.
+
+    A run keeps its last value up to its last step. Or else the end would show only the runs whose episodes are short.
+    """
     steps = np.unique([step for points in curves for step, _ in points])
     if len(steps) > most_points:
         steps = steps[np.linspace(0, len(steps) - 1, most_points).astype(int)]
-    values = np.array([np.interp(steps, x, y, np.nan, np.nan) for x, y in map(np.transpose, curves)])
+    values = np.array([np.interp(steps, x, y, left=np.nan) for x, y in map(np.transpose, curves)])
+    values[np.less.outer(last_steps, steps)] = np.nan
     rows: list[tuple[Any, ...]] = []
     for has_value in np.unique(np.isfinite(values).T, axis=0):
         columns = (has_value == np.isfinite(values).T).all(axis=1)
