@@ -60,6 +60,24 @@ def test_best_gin_repeats_the_final_run_whatever_was_searched(traxel):
     assert Path("study/best.gin.edited").read_text() == edited
 
 
+@pytest.mark.slow
+def test_decays_follow_a_searched_budget_in_later_trials_and_in_best_gin(traxel):
+    flags = (
+        "--config_file=ppo_cartpole",
+        "--search=train_rl.steps=[256, 512]",
+        "--config=PPO.n_passes=1",
+        "--n_seeds=1",
+        "--n_final_seeds=1",
+    )
+    assert traxel("tune", *flags, "--n_trials=1", "--output_dir=study").status == 0
+    assert traxel("tune", "--n_trials=2", "--output_dir=study").status == 0
+    length = "linear_decay.decay_steps"
+    records = [record_of(run) for run in Path("study/trials").glob("*/seed_*")]
+    assert {each["step"]: each["bindings"][length] for each in records} == {256: "256", 512: "512"}
+    steps = json.loads(Path("study/best.json").read_text())["settings"]["train_rl.steps"]
+    assert f"decay_steps = {steps}\n" in Path("study/best.gin").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

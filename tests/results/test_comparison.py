@@ -78,9 +78,18 @@ def test_a_run_that_never_reaches_the_threshold_counts_as_the_slowest(tmp_path):
 
 
 def test_notes_name_what_would_mislead(tmp_path):
-    notes = traxel.compare_runs(**write_runs(tmp_path, {"a": [[1, 2], [1, math.nan]], "b": [[3]]}))["notes"]
+    runs = write_runs(tmp_path, {"a": [[1, 2], [1]], "b": [[3]]})
+    next(runs["runs"][1].glob("eval/*")).unlink()
+    notes = traxel.compare_runs(**runs)["notes"]
     assert "0_1 is left out" in notes[0]
     assert "different steps, 10 to 20" in notes[-1]
+
+
+def test_a_run_that_has_diverged_counts_against_its_settings(tmp_path):
+    comparison = traxel.compare_runs(**write_runs(tmp_path, {"a": [0.1] * 5 + [math.nan] * 7, "b": [0.2] * 12}, "loss"))
+    (found,) = comparison["improvements"]
+    assert (found["probability"], found["verdict"]) == (pytest.approx(5 / 12), "unclear")
+    assert [(score["n_runs"], score["n_diverged"]) for score in comparison["scores"]] == [(12, 7), (12, 0)]
 
 
 def test_of_many_the_leader_meets_each_other(tmp_path):

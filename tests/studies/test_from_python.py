@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 import traxel
 from tests.support import events
 from tests.support.bowl import Bowl, loss_of
-from tests.support.runs import files_of, python_environment, record_of, small_ppo
+from tests.support.runs import assert_same_run, files_of, python_environment, record_of, small_loop, small_ppo
 from traxel import RunError, UsageError
 from traxel.groups.grid import Choice
 from traxel.studies import sampling
 from traxel.studies.records import COMPLETE, Trial
 from traxel.studies.space import Dimension
+from traxel.trainer import EarlyStopping
 
 STUDY = {"steps": 8, "search": {"x": "uniform(0, 1)", "y": [0, 1]}, "n_seeds": 2, "n_final_seeds": 2, "random_seed": 10}
 SMALL = STUDY | {"n_seeds": 1, "n_final_seeds": 1}
@@ -68,8 +69,8 @@ def test_a_finished_study_trains_nothing_and_takes_more_trials(study, tmp_path):
 def test_a_study_stands_for_its_final_group(study):
     (score,) = traxel.compare_runs(study[0])["scores"]
     assert score["final"]["iqm"] == pytest.approx(study[1]["fresh_score"]["iqm"])
-    (score,) = traxel.compare_runs(study[0] / "trials/0")["scores"]
-    assert score["final"]["iqm"] == pytest.approx(float(trials_of(study[0])[0]["score"]))
+    (score,) = traxel.compare_runs(study[0] / f"trials/{study[1]['trial']}")["scores"]
+    assert score["final"]["iqm"] == pytest.approx(study[1]["search_score"])
     with pytest.raises(UsageError, match="study"):
         traxel.train_group(Bowl, study[0], 8)
     with pytest.raises(UsageError, match="study"):
@@ -128,6 +129,32 @@ def test_failed_trials_cost_no_other_and_few_choices_are_each_tried_once(tmp_pat
 def test_a_study_whose_every_trial_fails_says_why(tmp_path):
     with pytest.raises(RunError, match=r"No trial has reached its budget.*not finite"):
         traxel.tune(functools.partial(Bowl, y=99), tmp_path, **SMALL | {"search": {"x": [1, 2]}})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("make", "steps"),
+    [
+        (functools.partial(small_loop, eval_frequency=8, callbacks=[EarlyStopping(patience=2, highest="loss")]), 20),
+        (
+            functools.partial(small_ppo, n_eval_episodes=1, eval_every_n=3, stop_at_return=1, env_backend="gymnasium"),
+            128,
+        ),
+    ],
+    ids=["early stopping", "stop at a return"],
+)
+def test_pruning_leaves_no_trace_in_a_trial_that_completes(tmp_path, make, steps):
+    for prune in (True, False):
+        study = SMALL | {"steps": steps, "search": {"n_snapshots_to_keep": [1, 2]}, "prune": prune}
+        traxel.tune(make, tmp_path / str(prune), **study)
+    pruned, whole = (tmp_path / f"{prune}/trials/0/seed_10" for prune in (True, False))
+    assert_same_run(pruned, whole)
+    assert events.curves(pruned) == events.curves(whole)
+
+
+def test_a_study_needs_checkpoints(tmp_path):
+    with pytest.raises(UsageError, match="should_save_checkpoints"):
+        traxel.tune(functools.partial(Bowl, should_save_checkpoints=False), tmp_path, **STUDY)
 
 
 def test_any_metric_can_be_the_score(tmp_path):

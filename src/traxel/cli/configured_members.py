@@ -12,7 +12,7 @@ import gin
 from traxel import imports
 from traxel.cli.configured_run import ConfiguredRun, read_run_config, write_config
 from traxel.cli.gin_config import budgets, writing
-from traxel.cli.gin_config.bindings import Binding, Config, Source, is_macro
+from traxel.cli.gin_config.bindings import Binding, Config, Key, Source, is_macro
 from traxel.cli.gin_config.recorded import recorded_bindings, refuse_run_without_inherited
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
@@ -71,11 +71,13 @@ class ConfiguredMembers:
         self._varied, self._using_varied, config = varied, using, self.config
         for binding in varied:
             if (bound := config.in_force().get(binding.key)) and bound.source is Source.COMMAND_LINE:
-                raise UsageError(f"{bound.place} would be ignored, because {bound.name} is {verb}. Leave one out.")
+                fix = "Leave one out" + ", or move it to a gin file" * is_macro(bound.key)
+                raise UsageError(f"{bound.place} would be ignored, because {bound.name} is {verb}. {fix}.")
         # A sweep may be what makes a macro secret. One that is swept needs some value for the config to be read.
-        shown = writing.as_bindings(config.values() | {b.key: b.value for b in varied if not is_macro(b.key)})
-        left_out = [b.name for b in varied if not is_macro(b.key)]
-        kept = {name: text for name, text in shown.items() if name not in left_out}
+        # A budget stays too, since decays are fitted to each run's in proportion to it.
+        left_out = [b for b in varied if not (is_macro(b.key) or budgets.is_part_of_budget(b.key))]
+        shown = writing.as_bindings(config.values() | {b.key: b.value for b in left_out})
+        kept = {name: text for name, text in shown.items() if name not in [b.name for b in left_out]}
         notes = [f"{b.name} is {verb}: see {manifest}." for b in varied]
         self._unwritten_config = writing.config_text(config.imports, kept, notes)
         return kept
@@ -98,6 +100,15 @@ class ConfiguredMembers:
             run.hide_progress()
         return Member(trainer, run.budget, lambda: _bind(point), run.hide_progress, run.close)
 
+    def text_at(self, point: Point, note: str) -> str:
+        """Returns the whole config of a point's runs, without a seed."""
+        with self._using_varied():
+            bindings = [*self._flags.config, *(choice.binding for choice in point)]
+            config = read_run_config(self._entry_point, self._folder, self._flags.config_file, bindings)
+        budgets.fit_decays(config, None)
+        values = {key: value for key, value in config.values().items() if not _is_seed(key)}
+        return writing.config_text(config.imports, writing.as_bindings(values), [note])
+
     def write_config(self) -> None:
         """An earlier config stays until a run trains with the new one."""
         if self._unwritten_config:
@@ -116,8 +127,10 @@ def _bind(point: Point) -> None:
         gin.bind_parameter(choice.key, choice.value)
 
 
+def _is_seed(key: Key) -> bool:
+    return key[2] == "random_seed" and key[1].startswith("traxel.")
+
+
 def _bound_seed(config: Config) -> int | None:
-    seeds = [
-        b.value for key, b in config.in_force().items() if key[2] == "random_seed" and key[1].startswith("traxel.")
-    ]
+    seeds = [b.value for key, b in config.in_force().items() if _is_seed(key)]
     return checks.optional(checks.check_natural)("random_seed", seeds[-1] if seeds else None)

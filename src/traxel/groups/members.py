@@ -10,6 +10,7 @@ from traxel import imports
 from traxel.errors import UsageError
 from traxel.groups.grid import Point
 from traxel.trainer import Trainer
+from traxel.trainer.running.together import run_together
 from traxel.trainer.running.train_loop import TrainLoop
 from traxel.trainer.settings import Budget
 
@@ -18,18 +19,25 @@ FOLDERS_OF_EACH_RUN = ("snapshot_dir", "trajectory_dump_dir")
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """An open run. `on_turn` is called before its trainer does anything."""
+    """An open run. `on_turn` is called before its trainer does anything, and `pause` is its train loop's."""
 
     trainer: Trainer
     budget: Budget
     on_turn: Callable[[], None] = lambda: None
     hide_progress: Callable[[], None] = lambda: None
     end_progress: Callable[[], None] = lambda: None
+    pause: Budget | None = None
 
     def train_loop(self) -> TrainLoop:
         loop = self.trainer.train_loop(self.budget)
-        loop.on_turn = self.on_turn
+        loop.on_turn, loop.pause = self.on_turn, self.pause
         return loop
+
+    def train(self) -> None:
+        if self.pause:
+            run_together([self.train_loop()])
+        else:
+            self.trainer.run_until(self.budget.steps, self.budget.n_epochs)
 
     def discard(self) -> None:
         """Closes it as one that was refused, which saves nothing."""

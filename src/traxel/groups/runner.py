@@ -14,7 +14,6 @@ from traxel._xla.vmapping import Trace
 from traxel.errors import NonFiniteError, RunError
 from traxel.groups.members import Member
 from traxel.rl.vmapped_runs import Programs, trace_epoch, train_vmapped
-from traxel.trainer import Trainer
 from traxel.trainer.distributed import hosts
 from traxel.trainer.settings import Budget
 from traxel.trainer.storage.background import SaveError
@@ -28,12 +27,12 @@ class Runner:
 
     Attributes:
       open_run: Opens a run by its name, or returns None for one that is left out.
-      on_ended: A run has spent its budget.
+      on_ended: A run has spent its share of the budget.
       give_up: A run cannot go on.
     """
 
     open_run: Callable[[str], Member | None]
-    on_ended: Callable[[str, Trainer], None]
+    on_ended: Callable[[str, Member], None]
     give_up: Callable[[str, RunError], None]
     programs: Programs
     seeds_share_a_trace: bool
@@ -81,8 +80,8 @@ class Runner:
         member.on_turn()
         try:
             with member:
-                member.trainer.run_until(member.budget.steps, member.budget.n_epochs)
-            self.on_ended(name, member.trainer)
+                member.train()
+                self.on_ended(name, member)
         except RunError as error:
             if isinstance(error, SaveError) or (hosts.count() > 1 and not isinstance(error, NonFiniteError)):
                 raise
@@ -105,9 +104,9 @@ class Runner:
         finally:
             first.end_progress()
         for name in names:
-            self.on_ended(name, members[name].trainer)
+            self.on_ended(name, members[name])
 
 
 def _with_share(member: Member, share: float) -> Member:
     totals = (total and math.ceil(share * total) for total in dataclasses.astuple(member.budget))
-    return dataclasses.replace(member, budget=Budget(*totals))
+    return dataclasses.replace(member, pause=Budget(*totals) if share < 1 else None)

@@ -164,7 +164,8 @@ class GroupTraining:
                 cleanup.pop_all()
         return member
 
-    def _note_ended(self, name: str, trainer: Trainer) -> None:
+    def _note_ended(self, name: str, member: Member) -> None:
+        trainer = member.trainer
         if trainer.settings["should_write_summaries"] and hosts.is_chief():
             self._overviews[name] = overview_of(trainer)
         self._on_ended(name, trainer)

@@ -60,11 +60,11 @@ def compare_runs(
         for label, of_label in labelled.items():
             here = {name: run for name, run in of_label.items() if run.environment == environment}
             scored = {name: _score(run, curve, is_high, thresholds.get(environment)) for name, run in here.items()}
-            notes += [f"{name} is left out: it has no finite {name_of(curve)}." for name in here if not scored[name]]
-            if kept := [{"run": name, **score} for name, score in scored.items() if score]:
-                scores.append(
-                    {"label": label, "environment": environment, **_sum_up(kept, thresholds.get(environment))}
-                )
+            notes += [f"{name} is left out: it has no {name_of(curve)}." for name in here if not scored[name]]
+            kept = [{"run": name, **score} for name, score in scored.items() if score]
+            if any(run["final"] is not None for run in kept):
+                summary = _sum_up(kept, thresholds.get(environment))
+                scores.append({"label": label, "environment": environment, **summary})
     if missing := [label for label in labelled if label not in {score["label"] for score in scores}]:
         raise UsageError(f"{missing[0]} has no finite {name_of(curve)}. Leave it out, or name a metric that it has.")
     comparison = {
@@ -104,10 +104,12 @@ def _by_environment(threshold: Any, environments: Sequence[str]) -> dict[str, An
 
 def _score(run: RunCurves, curve: Curve, is_high: bool, threshold: float | None) -> Record | None:
     points, sign = run.history.get(*curve), 1 if is_high else -1
-    if not (points and math.isfinite(points[-1][1])):
+    if not points:
         return None
-    best = sign * max(sign * value for _, value in points if math.isfinite(value))
-    score = {"seed": run.settings.get("random_seed"), "step": points[-1][0], "final": points[-1][1], "best": best}
+    finite = [value for _, value in points if math.isfinite(value)]
+    score = {"seed": run.settings.get("random_seed"), "step": points[-1][0]}
+    score["final"] = points[-1][1] if math.isfinite(points[-1][1]) else None
+    score["best"] = (max if is_high else min)(finite, default=None)
     if threshold is not None:
         step = next((step for step, value in points if sign * value >= sign * threshold), None)
         is_timed = step is not None and run.is_timed and curve[0] not in run.phases
@@ -116,10 +118,11 @@ def _score(run: RunCurves, curve: Curve, is_high: bool, threshold: float | None)
 
 
 def _sum_up(runs: list[Record], threshold: float | None) -> Record:
-    summary: Record = {"n_runs": len(runs)}
+    finite = [run for run in runs if run["final"] is not None]
+    summary: Record = {"n_runs": len(runs), "n_diverged": len(runs) - len(finite)}
     for name in ("final", "best"):
-        summary[name] = as_record(interquartile_mean([run[name] for run in runs]))
-        summary[name] |= {} if len(runs) > 1 else {"low": None, "high": None}
+        summary[name] = as_record(interquartile_mean([run[name] for run in finite]))
+        summary[name] |= {} if len(finite) > 1 else {"low": None, "high": None}
     if threshold is not None:
         n_reached = sum(run["steps_to_threshold"] is not None for run in runs)
         summary["threshold"] = {"value": threshold, "n_reached": n_reached}
@@ -136,7 +139,9 @@ def _median(runs: list[Record], name: str) -> float | None:
 def _improvements(scores: list[Record], sign: int) -> Iterator[Record]:
     finals: dict[str, dict[str, list[float]]] = {}
     for score in scores:
-        finals.setdefault(score["label"], {})[score["environment"]] = [sign * run["final"] for run in score["runs"]]
+        finals.setdefault(score["label"], {})[score["environment"]] = [
+            -math.inf if run["final"] is None else sign * run["final"] for run in score["runs"]
+        ]
     for label, other in _pairs(scores, sign):
         shared = [environment for environment in finals[label] if environment in finals[other]]
         for name, tasks in [*((each, [each]) for each in shared), *([(None, shared)] if len(shared) > 1 else [])]:
@@ -167,6 +172,11 @@ def _warnings(scores: list[Record]) -> Iterator[str]:
             f"There are too few seeds to tell: a bootstrap interval takes at least {MIN_SEEDS} runs, and here there "
             f"{'is only 1' if fewest == 1 else f'are only {fewest}'}. Train more with --n_seeds."
         )
+    if any(score["n_diverged"] for score in scores):
+        yield "Runs whose last score is not finite are left out of the means, and count as the worst in a probability."
+    if len(environments := {score["environment"] for score in scores}) > 1 and "" in environments:
+        unnamed = next(score["label"] for score in scores if not score["environment"])
+        yield f"{unnamed} has no checkpoint that names an environment, so it is not set against runs that have."
     for environment, here in itertools.groupby(scores, lambda score: score["environment"]):
         steps = [run["step"] for score in here for run in score["runs"]]
         if min(steps) < 0.95 * max(steps):  # Whole epochs overshoot one budget by different amounts.

@@ -37,7 +37,8 @@ def _scores(scores: list[Any]) -> Rows:
         first, last = (extreme(run["step"] for run in score["runs"]) for extreme in (min, max))
         steps = f"{first:,}" if first == last else f"{first:,} to {last:,}"
         estimates = [_estimate(score[name], "iqm", ".4g") for name in ("final", "best")]
-        rows.append([score["label"], score["environment"], str(score["n_runs"]), steps, *estimates, *_reached(score)])
+        n_runs = f"{score['n_runs']}" + (f", {score['n_diverged']} diverged" if score["n_diverged"] else "")
+        rows.append([score["label"], score["environment"], n_runs, steps, *estimates, *_reached(score)])
     return rows
 
 
@@ -79,7 +80,8 @@ def _csv(comparison: Comparison) -> bytes:
     """One table, with a row for each label and environment."""
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for score in comparison["scores"]:
-        row = rows[score["label"], score["environment"]] = {"metric": comparison["metric"], "n_runs": score["n_runs"]}
+        row = rows[score["label"], score["environment"]] = {"metric": comparison["metric"]}
+        row |= {name: score[name] for name in ("n_runs", "n_diverged")}
         for name in ("final", "best", "threshold"):
             row |= {f"{name}_{part}": value for part, value in score.get(name, {}).items()}
         row |= {f"setting:{name}": texts[score["label"]] for name, texts in comparison["settings"].items()}

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable
 
-from traxel.errors import LockedError, TraxelError, UsageError
+from traxel.errors import LockedError, NonFiniteError, TraxelError, UsageError
 from traxel.groups.members import Maker, Member, quietly
 from traxel.groups.runner import Runner
 from traxel.results.statistics import interquartile_mean
@@ -13,7 +13,6 @@ from traxel.rl.vmapped_runs import Programs
 from traxel.secrets import redact_text
 from traxel.studies.records import COMPLETE, FAILED, PRUNED, RUNNING, Batch, Study, Trial, ranked
 from traxel.studies.space import Space, point_of
-from traxel.trainer import Trainer
 from traxel.trainer.tracking.curves import name_of
 
 logger = logging.getLogger(__name__)
@@ -68,12 +67,15 @@ class Halving:
             return None
         return member
 
-    def _note_score(self, name: str, trainer: Trainer) -> None:
-        point = trainer.history.latest(*self._curve)
-        if point and math.isfinite(point[1]):
+    def _note_score(self, name: str, member: Member) -> None:
+        try:
+            point = member.train_loop().score(self._curve)
+            if not (point and math.isfinite(point[1])):
+                fix = "" if point else " Log it more often, or turn pruning off."
+                raise NonFiniteError(f"It has no finite {name_of(self._curve)} at step {member.trainer.step:,}.{fix}")
             self._points[name] = point
-        else:
-            self._give_up(name, UsageError(f"It has no finite {name_of(self._curve)} at step {trainer.step:,}."))
+        except NonFiniteError as error:
+            self._give_up(name, error)
 
     def _give_up(self, name: str, error: TraxelError) -> None:
         """Settings that fail on one seed are not ones to recommend."""

@@ -114,6 +114,8 @@ def _try_a_run(maker: Maker, folder: Path, space: Space, first_trials: list[Tria
                     cleanup.callback(member.discard)
                     member.train_loop().check_budget()
                     settings = member.trainer.settings | dataclasses.asdict(member.budget)
+                    if not settings["should_save_checkpoints"]:
+                        raise UsageError("Trials go on from their checkpoints. Leave should_save_checkpoints on.")
                     return _Tried(list(member.trainer.eval_curves), {name: repr(settings[name]) for name in settings})
             except UsageError as error:
                 errors.append(error)

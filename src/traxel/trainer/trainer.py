@@ -51,7 +51,7 @@ from traxel.trainer.starting.notes import notes_of
 from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.starting.start import choose_seed
 from traxel.trainer.state import Learner, TrainerState
-from traxel.trainer.tracking.curves import evaluated_curves, name_of
+from traxel.trainer.tracking.curves import Curve, evaluated_curves, name_of
 from traxel.trainer.tracking.history import History
 from traxel.trainer.tracking.metrics import Metric, check_declared, merge_declared
 from traxel.trainer.tracking.overview import Overview
@@ -253,7 +253,7 @@ class Trainer(abc.ABC):
             callbacks.refuse_inside_hook("evaluate", "Call it in on_step_end.")
         run.require_usable()
         self._spec.stepping.flush_metrics()
-        measured = callbacks.run("measure", self.measure, derive_key(self.random_seed, "evaluation", self.step))
+        measured = self._measure()
         if not measured and self._spec.why_no_evaluation and (callbacks.hook or not self._train_loop):
             raise UsageError(self._spec.why_no_evaluation)
         if self._spec.stepping.pretraining.is_under_way:  # Step 0 is its end, so no curve has a place for this.
@@ -330,6 +330,10 @@ class Trainer(abc.ABC):
         history, is_stock = run.summaries.history, type(self).__module__.startswith("traxel.")
         points = [history.latest(*curve) for curve in spec.eval_curves or evaluated_curves(history)]
 
+        def measure() -> dict[Curve, Any]:
+            by_mode = self._score_curves.by_mode(self._measure())
+            return {(mode, tag): value for mode, values in by_mode.items() for tag, value in values.items()}
+
         def finish() -> None:
             spec.source.finish(run.checkpoints.saved_rows)
             self._score_curves.warn_if_never_logged(run.summaries.history)
@@ -346,6 +350,7 @@ class Trainer(abc.ABC):
             is_warm_start=bool(self.settings["init_checkpoint"] or spec.warm_start),
             runs_user_code=bool(self._callbacks.named) or not is_stock,
             prefers_whole_epochs=overrides(self, Trainer, "train_epoch"),
+            measure=measure,
             finish=finish,
             attach=lambda loop: setattr(self, "_train_loop", loop),
         )
@@ -539,6 +544,9 @@ class Trainer(abc.ABC):
         self._callbacks.refuse_inside_hook(method)
         if self._train_loop:
             raise UsageError(f"{method} cannot be called while the trainer is running. Call it between runs.")
+
+    def _measure(self) -> Mapping[str, Any]:
+        return self._callbacks.run("measure", self.measure, derive_key(self.random_seed, "evaluation", self.step))
 
     def _save_before_leaving(self) -> None:
         if not self._run.why_unusable:

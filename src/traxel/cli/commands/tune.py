@@ -26,6 +26,7 @@ from traxel.studies.records import Trial
 from traxel.studies.space import point_of
 from traxel.studies.tuning import Tuning
 from traxel.trainer.storage.backends import storage_at
+from traxel.urls import is_remote
 
 
 def run_tune(flags: argparse.Namespace) -> None:
@@ -51,10 +52,10 @@ class _ConfiguredTuning(Tuning):
         using_search = naming(folder / STUDY_MANIFEST, is_stored=not flags.search)
         with using_search():
             searched, space = read_search(search, members.config)
-        self._bindings = members.vary(searched, "searched", STUDY_MANIFEST, using_search)
+        bindings = members.vary(searched, "searched", STUDY_MANIFEST, using_search)
         given = {name: getattr(flags, name) for name in ("n_trials", "n_seeds", "n_final_seeds", "prune")}
         settings = StudySettings(**given, highest=flags.highest, lowest=flags.lowest, random_seed=members.first_seed)
-        super().__init__(members, folder, space, settings, self._bindings)
+        super().__init__(members, folder, space, settings, bindings)
 
     def _on_begun(self) -> None:
         self._members.write_config()
@@ -62,10 +63,8 @@ class _ConfiguredTuning(Tuning):
     def _on_best(self, trial: Trial) -> None:
         """It binds no seed, since the study's are the ones that the settings were chosen on."""
         point, storage = point_of(self._space, trial.params), storage_at(self._folder)
-        shared = {name: text for name, text in self._bindings.items() if not name.endswith(".random_seed")}
-        bindings = shared | {choice.name: repr(choice.value) for choice in point}
         note = f"Trial {trial.number} was the best of a search over {', '.join(choice.name for choice in point)}."
-        text = writing.config_text(self._members.config.imports, dict(sorted(bindings.items())), [note])
+        text = self._members.text_at(point, note)
         if BEST_CONFIG_NAME in storage.list(""):
             old = storage.read(BEST_CONFIG_NAME)
             if not writing.is_unedited(old.decode(errors="replace")):
@@ -77,7 +76,8 @@ def _summary(folder: Path, entry_point: str, result: Mapping[str, Any]) -> list[
     fresh, shares = result["fresh_score"], result["importances"]
     interval = f", 95% interval {fresh['low']:.4g} to {fresh['high']:.4g}" if fresh["n_runs"] > 1 else ""
     failed = f"; {result['n_failed_seeds']} more failed" if result["n_failed_seeds"] else ""
-    config = shlex.quote(f"--config_file={folder / BEST_CONFIG_NAME}")
+    best = folder / BEST_CONFIG_NAME
+    config = shlex.quote(f"--config_file={BEST_CONFIG_NAME if is_remote(folder) else best}")
     return [
         *(
             (name, repr(value) + (f" (importance {shares[name]:.2f})" if shares else ""))
@@ -88,5 +88,6 @@ def _summary(folder: Path, entry_point: str, result: Mapping[str, Any]) -> list[
         (f"on {fresh['n_runs']} fresh seeds", f"{fresh['iqm']:.4g}{interval}{failed}"),
         ("their runs", str(folder / result["group"])),
         ("all trials", f"{folder / reports.TABLE}, {folder / reports.PICTURE}"),
+        *([("download", str(best))] if is_remote(folder) else []),
         ("use it", f"traxel {entry_point.replace('_', '-')} {config} --output_dir=DIR"),
     ]

@@ -34,6 +34,10 @@ def fit_decays(config: Config, recorded: Mapping[str, str] | None, own_config: P
         config.amend(_as_recorded(recorded, [binding for binding in lengths if binding.file != own_config]))
 
 
+def is_part_of_budget(key: Key) -> bool:
+    return key in _BUDGETS or key[2] == "n_imagined_steps"
+
+
 def _following_the_budget(config: Config, lengths: list[Binding]) -> dict[Key, Any]:
     budgets = [binding for binding in config.bindings if binding.key in _BUDGETS]
     planned = [b.value for b in budgets if b.source is Source.TRAXEL and _is_count(b.value)]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from traxel.errors import UsageError
 from traxel.trainer.callbacks.callback_list import CallbackList
@@ -16,6 +16,7 @@ from traxel.trainer.schedules.scheduled import Clock
 from traxel.trainer.settings import Budget
 from traxel.trainer.starting.provenance import Provenance
 from traxel.trainer.storage.background import SaveError
+from traxel.trainer.tracking.curves import Curve
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Parts(NamedTuple):
       runs_user_code: Whether anything might stop or save on one host alone.
       prefers_whole_epochs: An override of `train_epoch` would begin again on a resume in mid-epoch, so the clock and
         signals wait for the epoch's end.
+      measure: Evaluates, and neither logs the result nor tells anyone.
       finish: Writes results, once the run has reached its budget and is saved.
       attach: Tells the trainer which train loop is running it, if any.
     """
@@ -53,6 +55,7 @@ class Parts(NamedTuple):
     is_warm_start: bool
     runs_user_code: bool
     prefers_whole_epochs: bool
+    measure: Callable[[], dict[Curve, Any]]
     finish: Callable[[], None]
     attach: Callable[["TrainLoop | None"], None]
 
@@ -70,12 +73,14 @@ class TrainLoop:
 
     Attributes:
       on_turn: Where trainers take turns, it is called before each of this one's.
+      pause: Where it only saves and returns, as on a signal. The run goes on from there as if it had never paused.
       is_in_step: While it is, the trainer's state cannot be saved.
     """
 
     def __init__(self, parts: Parts, budget: Budget, one_epoch: Callable[[], object] | None = None) -> None:
         self.trainer, self.clock, self.start_timing = parts.trainer, parts.clock, parts.stepping.start_timing
         self.on_turn: Callable[[], None] = _do_nothing
+        self.pause: Budget | None = None
         self.is_in_step = False
         self._parts, self._budget, self._one_epoch = parts, budget, one_epoch
         self._run, self._checkpoints, self._callbacks = parts.run, parts.run.checkpoints, parts.callbacks
@@ -86,12 +91,11 @@ class TrainLoop:
 
     @property
     def is_over(self) -> bool:
-        is_spent = self._budget.is_spent(self.trainer.step, self.trainer.epoch) and not self._is_in_one_epoch
-        return bool(self.trainer.stop_reason) or (is_spent and not self._is_pretraining)
+        return self._has_ended or self._is_paused
 
     @property
     def can_be_interrupted(self) -> bool:
-        return not (self._parts.prefers_whole_epochs and self._parts.stepping.is_in_mid_epoch) or self.is_over
+        return not self._is_in_override or self.is_over
 
     @property
     def wants_save(self) -> bool:
@@ -104,7 +108,7 @@ class TrainLoop:
     def check_budget(self) -> None:
         """Refuses, before anything is written, to end a run with a result that is not what its settings say."""
         step, provenance = self.trainer.step, self._parts.provenance
-        if self.is_over:
+        if self._has_ended:
             provenance.refuse_untrained_changes(step)
             return
         final_step = min(self._parts.stepping.final_step(self._budget), self._budget.steps or sys.maxsize)
@@ -211,8 +215,16 @@ class TrainLoop:
             self._save_what_is_left()
         self._parts.stepping.flush_metrics()
         self._checkpoints.wait()
-        if self._ends_run and not is_interrupted:
+        if self._ends_run and self._has_ended and not is_interrupted:
             self._parts.finish()
+
+    def score(self, curve: Curve) -> tuple[int, float] | None:
+        """Returns a curve's latest point. A pause is measured off the record, since plateaus count evaluations."""
+        self.on_turn()
+        is_stale = not self._has_ended and self._evaluated_step != self.trainer.step
+        if is_stale and curve in (measured := self._parts.measure()):
+            return self.trainer.step, float(measured[curve])
+        return self._run.summaries.history.latest(*curve)
 
     def report_interruption(self) -> None:
         saved = " and saved: the same command goes on from there" if self._checkpoints.saves_checkpoints else ""
@@ -258,6 +270,7 @@ class TrainLoop:
         if self._is_last:  # The evaluation may have made it so.
             self._parts.stepping.flush_metrics(ends_run=True)
             self._checkpoints.plan.is_snapshot_due, self._run.owes_ending = True, False
+        self._checkpoints.plan.is_requested |= self._is_paused and self._run.has_unsaved_work
         self.is_in_step = False
 
     def _save_what_is_left(self) -> None:
@@ -273,6 +286,20 @@ class TrainLoop:
             trainer.stop_reason = next(filter(None, hosts.gather(trainer.stop_reason)))
 
     @property
+    def _has_ended(self) -> bool:
+        is_spent = self._budget.is_spent(self.trainer.step, self.trainer.epoch) and not self._is_in_one_epoch
+        return bool(self.trainer.stop_reason) or (is_spent and not self._is_pretraining)
+
+    @property
+    def _is_paused(self) -> bool:
+        is_due = self.pause is not None and self.pause.is_spent(self.trainer.step, self.trainer.epoch)
+        return is_due and not (self._is_pretraining or self._is_in_override)
+
+    @property
+    def _is_in_override(self) -> bool:
+        return self._parts.prefers_whole_epochs and self._parts.stepping.is_in_mid_epoch
+
+    @property
     def _ends_run(self) -> bool:
         return self._one_epoch is None
 
@@ -282,7 +309,7 @@ class TrainLoop:
 
     @property
     def _is_last(self) -> bool:
-        return self._run.owes_ending and self.is_over and (self._ends_run or bool(self.trainer.stop_reason))
+        return self._run.owes_ending and self._has_ended and (self._ends_run or bool(self.trainer.stop_reason))
 
 
 def _do_nothing() -> None:
