@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from common import describe_machine, print_table, run, traxel_command, whole_process
+from scoring import score
 
 from traxel.results.statistics import interquartile_mean
 from traxel.trainer.checkpoints.reading import read_checkpoint
@@ -26,10 +27,17 @@ def command(folder, seed):
     ]
 
 
+def scores_of(group):
+    """The interquartile mean of the runs' last evaluations, and of 100 episodes each as scores.py plays them."""
+    runs = sorted(group.glob("seed_*"))
+    last = [read_checkpoint(path).history["eval"][SCORE]["values"][-1] for path in runs]
+    return [f"{interquartile_mean(each).value:.1f}" for each in (last, [score("ppo_pendulum", path) for path in runs])]
+
+
 def row_of(name, folder, seconds):
     best = json.loads((folder / "best.json").read_text())
     steps = sum(read_checkpoint(path.parent).step for path in folder.glob("*/*/seed_*/model.pkl"))
-    return name, f"{seconds:.0f}", f"{steps:,}", f"{best['fresh_score']['iqm']:.0f}", best["settings"]
+    return name, f"{seconds:.0f}", f"{steps:,}", *scores_of(folder / best["group"]), best["settings"]
 
 
 def cold_study(folder, seed):
@@ -49,10 +57,10 @@ def killed_study(folder, seed, whole_seconds):
     return row_of(f"Traxel, seed {seed}, killed three times", folder, time.perf_counter() - start)
 
 
-def untuned_score(folder):
-    run([*traxel_command("ppo_pendulum", folder, *POOR_SETTINGS, "random_seed=3"), "--n_seeds=5"])
-    histories = [read_checkpoint(path).history for path in folder.glob("seed_*")]
-    return interquartile_mean([each["eval"][SCORE]["values"][-1] for each in histories]).value
+def without_a_study(name, folder, *bindings):
+    """On the fresh seeds of the first study."""
+    run([*traxel_command("ppo_pendulum", folder, *bindings, "random_seed=3"), "--n_seeds=5"])
+    return name, "", "", *scores_of(folder), ""
 
 
 def main():
@@ -63,16 +71,17 @@ def main():
     print(describe_machine(), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        untuned = "No tuning", "", "", f"{untuned_score(root / 'poor'):.0f}", ""
+        poor = without_a_study("The poor settings", root / "poor", *POOR_SETTINGS)
+        shipped = without_a_study("The RL Zoo's settings", root / "shipped")
         seconds, rows = zip(*(cold_study(root / str(seed), seed) for seed in range(flags.n_studies)), strict=True)
-        rows = [untuned, *rows, killed_study(root / "killed", 0, seconds[0])]
+        rows = [poor, shipped, *rows, killed_study(root / "killed", 0, seconds[0])]
         whole, killed = ((root / name / "trials.csv").read_text().splitlines()[1:] for name in ("0", "killed"))
     if flags.peers:
         process = whole_process([flags.peers, Path(__file__).with_name("run_optuna.py")])
         peer = json.loads(process.output)
-        steps, score = peer.pop("steps"), peer.pop("score")
-        rows.append(("Optuna with SB3", f"{process.seconds:.0f}", f"{steps:,}", f"{score:.0f}", peer))
-    print_table(["Study", "Seconds", "Steps", "Score on fresh seeds", "Best settings"], rows)
+        steps, last = peer.pop("steps"), peer.pop("score")
+        rows.append(("Optuna with SB3", f"{process.seconds:.0f}", f"{steps:,}", f"{last:.1f}", "", peer))
+    print_table(["Study", "Seconds", "Steps", "Last evaluation", "100 episodes", "Best settings"], rows)
     n_finished = sum(line.split(",")[1] in ("complete", "pruned") for line in killed)
     print(f"The killed study has {n_finished} finished trials. Its table equals the whole one's: {whole == killed}.")
     sys.exit(whole != killed)
