@@ -57,7 +57,7 @@ clean:
 $(VENV)/.demo: EXTRAS := examples
 $(VENV)/.docs: EXTRAS := docs
 $(VENV)/.test: EXTRAS := $(QUICK_EXTRAS),lint
-$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,docs,gymnax,mlflow,mujoco,onnx,tensorflow,test-browser,test-data,wandb
+$(VENV)/.all: EXTRAS := $(QUICK_EXTRAS),lint,atari,box2d,docs,gymnax,mlflow,mujoco,onnx,playground,tensorflow,test-browser,test-data,wandb
 $(VENV)/.demo $(VENV)/.docs $(VENV)/.test $(VENV)/.all: pyproject.toml setup.py constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@

@@ -15,7 +15,7 @@ from traxel.errors import UsageError, summarize
 logger = logging.getLogger(__name__)
 
 # Traxel opens these ids itself, and says which extra installs them.
-_PREFIXES_OF_EXTRAS = ("ale_py", "gymnax")
+_PREFIXES_OF_EXTRAS = ("ale_py", "gymnax", "mujoco_playground")
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from traxel.cli import shipped
 PPO = ["train-rl", "--config_file=ppo_cartpole", "--config=PPO.n_passes=1"]
 DIGITS = ["train", "--config_file=mlp_digits"]
 EXTRAS = {"lunarlander": "Box2D", "hopper": "mujoco", "halfcheetah": "mujoco", "atari": "ale_py", "minatar": "gymnax"}
+EXTRAS["playground"] = "mujoco_playground"
 
 
 @pytest.mark.smoke

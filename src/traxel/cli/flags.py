@@ -164,7 +164,9 @@ def _add_play_flags(policy: Any) -> None:
     policy.add_argument("--seed", type=_number_or_text, help="chooses the episodes and the noise; 0 by default")
     policy.add_argument("--env_name", metavar="ID", help="another environment: a Gymnasium id, or MODULE:CLASS")
     policy.add_argument("--env_kwargs", type=_dict, metavar="DICT", help="its arguments, such as \"{'g': 3.7}\"")
-    policy.add_argument("--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled or auto")
+    policy.add_argument(
+        "--env_backend", metavar="NAME", help="gymnasium (the default for an id), compiled, ale or auto"
+    )
 
 
 def _add_sample_flags(command: argparse.ArgumentParser) -> None:

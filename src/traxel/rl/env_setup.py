@@ -5,10 +5,12 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from traxel.errors import UsageError
+from traxel.rl.envs.backends import is_gymnasium_id
+from traxel.rl.envs.host.atari import is_atari
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.host.wrappers import OBSERVATION_MEAN, Statistics
 from traxel.rl.envs.jax.compiled import CompiledEnv
@@ -20,12 +22,21 @@ from traxel.rl.problem import Problem
 from traxel.rl.spaces import check_same_spaces
 from traxel.rl.tracking.info_curves import InfoCurves, missing_key_error
 from traxel.rl.types import Actor
+from traxel.trainer.checkpoints.reading import saved_settings
 from traxel.trainer.distributed.devices import Devices
 from traxel.trainer.tracking.curves import EVAL, Curve
 
 logger = logging.getLogger(__name__)
 
 Env = CompiledEnv | EnvGroup
+
+
+def with_backend(env: Any, settings: EnvSettings, is_async: bool, places: Sequence[Any]) -> EnvSettings:
+    """Narrows 'auto'. Only a host environment can play beside the update, and a run keeps the games that it began."""
+    if settings.env_backend != "auto" or not is_gymnasium_id(env):
+        return settings
+    needs_gymnasium = (saved_settings(*places) or {}).get("env_backend") == "gymnasium" if is_atari(env) else is_async
+    return dataclasses.replace(settings, env_backend="gymnasium") if needs_gymnasium else settings
 
 
 class EnvSetup:

@@ -14,14 +14,13 @@ from traxel.errors import UsageError
 from traxel.rl.collectors.collector import CollectionSettings, Collector
 from traxel.rl.collectors.factory import make_collector
 from traxel.rl.datasets.dump import Dump
-from traxel.rl.env_setup import EnvSetup
+from traxel.rl.env_setup import EnvSetup, with_backend
 from traxel.rl.envs.host.group import EnvGroup
-from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.reading import can_be_masked
 from traxel.rl.envs.registry import (
     DEFAULT_N_ENVS,
     EnvSettings,
-    is_gymnasium_id,
+    env_backend_of,
     stored_env,
     time_limit,
 )
@@ -76,6 +75,11 @@ logger = logging.getLogger(__name__)
 
 Group = TypeVar("Group", bound=Settings)
 
+_HOW_IT_IS_STEPPED = {
+    "compiled": "compiled with the update",
+    "ale": "stepped by ALE's vector environment",
+    "gymnasium": "stepped by Gymnasium on the host",
+}
 _EVALUATION_IS_OFF = "Evaluation is off. It needs n_eval_episodes, and an environment of its own as eval_env."
 
 
@@ -145,17 +149,14 @@ class PolicyBasedTrainer(Trainer):
             )
         self._replay_setup = ReplaySetup(replay_settings, shared.envs, shared.collection, places)
         train_env, envs = self._replay_setup.choose_env(train_env, eval_env, shared.envs)
-        shared = dataclasses.replace(shared, envs=envs)
-        if shared.collection.async_mode and shared.envs.env_backend == "auto" and is_gymnasium_id(train_env):
-            shared = dataclasses.replace(shared, envs=dataclasses.replace(shared.envs, env_backend="gymnasium"))
+        shared = dataclasses.replace(shared, envs=with_backend(train_env, envs, shared.collection.async_mode, places))
         self._shared = dataclasses.replace(shared, evaluation=_with_saved_step_cap(shared.evaluation, places))
         self._train_env, self._eval_env = train_env, eval_env
         self._body, self._takes_torso = with_world_models_body(shared.body, places, is_imagined=bool(self._imagination))
         self._store: ReplayStore | None = None
         super().__init__(output_dir, **flat_values(shared.run))
         if self._collector:
-            is_compiled = self.settings["env_backend"] == "compiled"
-            kind = "compiled with the update" if is_compiled else "stepped by Gymnasium on the host"
+            kind = _HOW_IT_IS_STEPPED[self.settings["env_backend"]]
             logger.info("Environment: %d x %s, %s.", self._problem.n_envs, self.settings["env_name"], kind)
 
     @abc.abstractmethod
@@ -344,7 +345,7 @@ class PolicyBasedTrainer(Trainer):
     def _recorded_settings(self) -> dict[str, Any]:
         """Returns them with their defaults filled in."""
         shared, solution, env = self._shared, self._solution, self._envs.collecting
-        backend = env and ("compiled" if isinstance(env, CompiledEnv) else "gymnasium")
+        backend = env and env_backend_of(env)
         return {
             "env_name": self._train_env,
             "eval_env": self._eval_env,

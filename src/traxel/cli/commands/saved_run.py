@@ -25,8 +25,7 @@ from traxel.errors import UsageError, summarize
 from traxel.inference.network_specs import NeedsModelError, is_stock
 from traxel.inference.run_kinds import refuse_custom
 from traxel.results.groups import read_group
-from traxel.rl.envs.host.atari import is_atari
-from traxel.rl.envs.jax.gymnax_adapter import is_gymnax
+from traxel.rl.envs.backends import backend_of
 from traxel.rl.envs.registry import is_same_env
 from traxel.rl.policy import Policy
 from traxel.settings.checks import path_or_url
@@ -161,7 +160,7 @@ class SavedRun:
 
 def _is_stock_env(env_id: str) -> bool:
     entry_point = getattr(gymnasium.registry.get(env_id), "entry_point", None)
-    return is_atari(env_id) or is_gymnax(env_id) or str(entry_point).startswith(("gymnasium.", "traxel."))
+    return backend_of(env_id).is_stock or str(entry_point).startswith(("gymnasium.", "traxel."))
 
 
 def _id_or_class(name: str) -> Any:

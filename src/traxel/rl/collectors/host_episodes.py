@@ -84,7 +84,9 @@ class HostEpisodes:
             self.restart(done)
         if self._end_on_life_loss:
             if result.lost_life is None:
-                raise UsageError("end_on_life_loss needs single environments that give info['lives']. Leave it out.")
+                raise UsageError(
+                    "end_on_life_loss needs an Atari id, or single environments that give info['lives']. Leave it out."
+                )
             result = result._replace(terminated=result.terminated | result.lost_life)
         return result, ended
 

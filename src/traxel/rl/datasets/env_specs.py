@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 
+from traxel.rl.envs.backends import is_gymnasium_id
 from traxel.rl.envs.host import atari
 from traxel.rl.spaces import Space
 from traxel.secrets import redact
@@ -28,7 +29,7 @@ class NamedEnv(NamedTuple):
 
 def spec_of(environment: Mapping[str, Any] | None) -> EnvSpec | None:
     """Takes an id and its arguments. Returns the spec from which Gymnasium makes the same, with secrets hidden."""
-    if not environment or environment["id"].startswith("gymnax:"):
+    if not environment or not is_gymnasium_id(environment["id"]):
         return None
     kwargs = dict(environment["kwargs"])
     if atari.is_atari(environment["id"]):

@@ -1,26 +1,23 @@
 """Turns whatever a user calls an environment into a compiled one or a group on the host."""
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Annotated, Any
 
-import gymnasium
 from gymnasium.vector import VectorEnv
 
-from traxel.errors import UsageError, install_hint, suggest, summarize
-from traxel.imports import import_env_module
+from traxel.errors import UsageError
 from traxel.rl.envs.arguments import check_env_kwargs, fail_to_make, with_secrets
-from traxel.rl.envs.host import atari, catch
+from traxel.rl.envs.backends import ENV_BACKENDS, MAX_N_HOST_ENVS, Made, Request, backend_of, is_gymnasium_id
+from traxel.rl.envs.host.atari import AleGames
 from traxel.rl.envs.host.group import EnvGroup, LocalEnvs
 from traxel.rl.envs.host.vector import VectorEnvs
 from traxel.rl.envs.host.workers import WorkerEnvs
 from traxel.rl.envs.jax import adapted, compiled
 from traxel.rl.envs.jax.compiled import CompiledEnv, check_compiled_env
-from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv, is_gymnax
-from traxel.rl.envs.jax.ports import PORT_NAMES, find_port
+from traxel.rl.envs.jax.gymnax_adapter import GymnaxEnv
 from traxel.rl.envs.reading import LogInfo, Reading, check_log_info
 from traxel.rl.masks import unmasked_space
 from traxel.rl.spaces import check_spaces
@@ -31,15 +28,12 @@ from traxel.settings.describe import is_plain
 
 DEFAULT_N_ENVS = 8
 MAX_N_ENVS = 1 << 20
-MAX_N_HOST_ENVS = 1 << 16
 MAX_N_WORKERS = 1 << 10
 
 # These keep physics state from one episode to the next, so only a new one replays exactly.
 _NEEDS_RENEWAL = ("BipedalWalker", "CarRacing")
 _NEED_A_FACTORY = ["n_workers", "new_env_per_episode"]
 _NOTHING_ELSE = Reading()
-
-gymnasium.register(catch.ENV_ID, catch.ENTRY_POINT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,8 +43,8 @@ class EnvSettings(Settings):
     Attributes:
       n_envs: How many environments are stepped in parallel. None means 8, or 1 in DQN, SAC, TD3, IQL, MBPO and SimPLe.
         A ready-made vector environment brings its own number. At most 1,048,576, or 65,536 that are made one by one.
-      env_backend: 'gymnasium' steps Gymnasium's own environment, and 'compiled' its JAX port. 'auto' takes the port
-        where there is one.
+      env_backend: 'gymnasium' steps Gymnasium's own environment, 'compiled' its JAX port, and 'ale' an Atari game in
+        ALE's vector environment. 'auto' takes the port where there is one, and 'ale' for several games.
       env_kwargs: Arguments for `gymnasium.make`, or for the function that makes the environment. They reach `eval_env`
         too, if that is the same id or function.
       n_workers: How many subprocesses step the training environments, at most 1,024. 0 steps them in this process.
@@ -66,7 +60,7 @@ class EnvSettings(Settings):
     """
 
     n_envs: OptionalCount = None
-    env_backend: Annotated[str, checks.one_of(["auto", "compiled", "gymnasium"])] = "auto"
+    env_backend: Annotated[str, checks.one_of(ENV_BACKENDS)] = "auto"
     env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
     n_workers: Natural = 0
     work_beside_workers: Flag = False
@@ -103,10 +97,6 @@ class EnvSettings(Settings):
         )
 
 
-def is_gymnasium_id(env: Any) -> bool:
-    return isinstance(env, str) and not is_gymnax(env)
-
-
 def is_same_env(first: Any, second: Any) -> bool:
     """Whether they are one id, with or without the module that registers it, or one function."""
     if is_gymnasium_id(first) and is_gymnasium_id(second):
@@ -125,6 +115,15 @@ def time_limit(env: CompiledEnv | EnvGroup) -> int | None:
         return env.time_limit()
     env = adapted.as_made(env)
     return env.declared_limit if isinstance(env, GymnaxEnv) else env.max_episode_steps
+
+
+def env_backend_of(env: CompiledEnv | EnvGroup) -> str:
+    """Returns what 'auto' has come to."""
+    return _kind_of(env.env if isinstance(env, VectorEnvs) else env)
+
+
+def _kind_of(env: Any) -> str:
+    return "compiled" if isinstance(env, CompiledEnv) else "ale" if isinstance(env, AleGames) else "gymnasium"
 
 
 def reading_of(env: CompiledEnv | EnvGroup) -> Reading:
@@ -149,13 +148,13 @@ def open_env(
     worker_setup: Callable[[], object] | None = None,
 ) -> CompiledEnv | EnvGroup:
     """Takes a Gymnasium id, a function that returns an environment, or an environment of any kind."""
-    first, factory = _make_first(env, settings)
-    is_compiled = isinstance(first, CompiledEnv)
-    if settings.env_backend == ("gymnasium" if is_compiled else "compiled"):
+    n_envs = settings.n_envs or default_n_envs
+    first, factory = _make_first(env, settings, n_envs)
+    if settings.env_backend not in ("auto", _kind_of(first)):
         raise UsageError(
             f"env_backend is {settings.env_backend!r}, but {type(first).__name__} is not that kind. Use 'auto'."
         )
-    if is_compiled:
+    if isinstance(first, CompiledEnv):
         _refuse_settings(settings, _NEED_A_FACTORY, "a compiled environment")
         check_compiled_env(first)
         if settings.reading == _NOTHING_ELSE:
@@ -174,7 +173,6 @@ def open_env(
         return group
     kinds = type(getattr(first, "unwrapped", first)).__mro__
     should_renew = settings.new_env_per_episode or any(kind.__name__ in _NEEDS_RENEWAL for kind in kinds)
-    n_envs = settings.n_envs or default_n_envs
     if n_envs > MAX_N_HOST_ENVS:
         group.close()
         raise UsageError(
@@ -197,26 +195,11 @@ def open_env(
     )
 
 
-def _make_first(env: Any, settings: EnvSettings) -> tuple[Any, Callable[[], Any] | None]:
-    """Returns one environment, and a function that makes more if that is possible."""
+def _make_first(env: Any, settings: EnvSettings, n_envs: int) -> Made:
     kwargs = with_secrets(settings.env_kwargs or {})
-    if isinstance(env, str) and is_gymnax(env):
-        return GymnaxEnv(env, **kwargs), None
-    if isinstance(env, str) and atari.is_atari(env):
-        atari.register_games()
-        factory = functools.partial(atari.make_atari, env, **kwargs)
-        with _explaining_id(env, kwargs):
-            return factory(), factory
     if isinstance(env, str):
-        import_env_module(env)
-        with _explaining_id(env, kwargs):
-            first: Any = gymnasium.make(env, **kwargs)
-        if port := _choose_port(first, settings):
-            first.close()
-            return port, None
-        # A worker knows nothing of the ids that this process registered, so the factory holds the spec.
-        spec = gymnasium.spec(first.spec.id)
-        return first, functools.partial(gymnasium.make, spec, **{"disable_env_checker": True} | kwargs)
+        needs_single_envs = any(getattr(settings, name) for name in _NEED_A_FACTORY)
+        return backend_of(env).make(Request(env, kwargs, settings.env_backend, n_envs, needs_single_envs))
     if callable(env) and not is_ready_made(env) and not isinstance(env, CompiledEnv):
         factory = functools.partial(env, **kwargs)
         try:
@@ -238,40 +221,6 @@ def as_group(env: Any, factory: Callable[[], Any] | None = None, reading: Readin
             "environment or vector environment, a CompiledEnv, or a function that returns one of these."
         )
     return LocalEnvs([env], factory, False, reading)
-
-
-def _choose_port(env: Any, settings: EnvSettings) -> CompiledEnv | None:
-    needs_host = settings.n_workers or settings.new_env_per_episode
-    if settings.env_backend == "gymnasium" or (settings.env_backend == "auto" and needs_host):
-        return None
-    port = find_port(env)
-    if port is None and settings.env_backend == "compiled":
-        raise UsageError(
-            f"{env.spec.id} has no JAX port; {PORT_NAMES} have one, when made without arguments from "
-            "Gymnasium's own, unchanged class. Set env_backend to 'auto' or 'gymnasium'."
-        )
-    return port
-
-
-@contextlib.contextmanager
-def _explaining_id(env_id: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except gymnasium.error.DependencyNotInstalled as error:
-        extras = [extra for extra in ("box2d", "mujoco") if extra in str(error).lower()]
-        fix = install_hint(extras[0]) if extras else f"{summarize(error)}."
-        raise UsageError(f"The environment {env_id!r} needs a package that is missing. {fix}") from error
-    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
-        hint = suggest(env_id.rpartition(":")[2], gymnasium.registry)
-        raise UsageError(
-            f"Gymnasium has no environment {env_id!r}.{hint or f' {summarize(error)}.'} "
-            "For one of your own, name the module that registers it: 'my_module:MyEnv-v0'."
-        ) from error
-    except Exception as error:
-        fix = "Install what it needs." if isinstance(error, ImportError) else "Check env_kwargs and the id."
-        fail_to_make(f"the environment {env_id!r}", error, fix, kwargs)
 
 
 def _refuse_settings(settings: EnvSettings, names: list[str], kind: str) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 from traxel.errors import UsageError, install_hint, summarize
 from traxel.jaxboard.media import to_rgb
+from traxel.rl.envs.backends import is_gymnasium_id
 from traxel.rl.envs.host.group import GroupStep, LocalEnvs, Mask, Seeds
 from traxel.rl.envs.jax.compiled import CompiledEnv
-from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_ready_made, open_env
+from traxel.rl.envs.registry import EnvSettings, is_ready_made, open_env
 
 _DEFAULT_FRAME_RATE = 30
 

@@ -12,10 +12,11 @@ from traxel.errors import RunError, UsageError
 from traxel.imports import import_env_module, named_by
 from traxel.rl.collectors.factory import make_evaluator
 from traxel.rl.envs.arguments import check_env_kwargs
+from traxel.rl.envs.backends import ENV_BACKENDS, is_gymnasium_id
 from traxel.rl.envs.host.group import EnvGroup
 from traxel.rl.envs.jax.compiled import CompiledEnv
 from traxel.rl.envs.reading import SUCCESS, SUCCESS_RATE
-from traxel.rl.envs.registry import EnvSettings, is_gymnasium_id, is_same_env, open_env
+from traxel.rl.envs.registry import EnvSettings, is_same_env, open_env
 from traxel.rl.envs.video import VideoEnv
 from traxel.rl.evaluation.periodic import step_cap_for
 from traxel.rl.evaluation.video_files import video_file
@@ -42,7 +43,7 @@ class PlaySettings(Settings):
       max_timestep: Truncates an episode at this length. None means the run's `max_timestep_eval`.
       seed: Chooses the episodes and the policy's noise. It gives the same episodes however many follow.
       env_kwargs: Arguments for the environment. For the run's own environment they add to those that it had.
-      env_backend: 'compiled' plays the JAX port. None plays Gymnasium's own environment.
+      env_backend: 'compiled' plays the JAX port, and 'ale' ALE's vector environment. None plays Gymnasium's own.
     """
 
     n_episodes: Count = 10
@@ -50,7 +51,7 @@ class PlaySettings(Settings):
     max_timestep: OptionalCount = None
     seed: Natural = 0
     env_kwargs: Annotated[dict[str, Any] | None, checks.optional(check_env_kwargs)] = None
-    env_backend: Annotated[str | None, checks.optional(checks.one_of(["auto", "compiled", "gymnasium"]))] = None
+    env_backend: Annotated[str | None, checks.optional(checks.one_of(ENV_BACKENDS))] = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,8 +109,8 @@ def play(
 ) -> Score:
     if (recording.n_video_episodes or 1) > settings.n_episodes:
         raise UsageError(f"n_video_episodes is more than n_episodes ({settings.n_episodes}). Raise that.")
-    if recording.video and settings.env_backend == "compiled":
-        raise UsageError("A compiled environment cannot be drawn. Leave out env_backend or video.")
+    if recording.video and settings.env_backend in ("compiled", "ale"):
+        raise UsageError(f"env_backend is {settings.env_backend!r}, which cannot be drawn. Leave out that or video.")
     env, env_settings = choose_env(env, checkpoint, settings)
     # With one environment, the first episodes are the same however many follow, with a video or without.
     opened = VideoEnv(env, env_settings) if recording.video else open_env(env, env_settings, default_n_envs=1)

@@ -123,7 +123,7 @@ class RLSource(Source):
             return False
         old, now = start.resumed.settings, start.values
         changed = [name for name in _SETTINGS_THAT_END_EPISODES if not is_described_by(now[name], old[name])]
-        if now["env_backend"] == "gymnasium" and old["n_hosts"] != now["n_hosts"]:
+        if now["env_backend"] != "compiled" and old["n_hosts"] != now["n_hosts"]:
             changed.append("the number of hosts")
         if changed:
             self.collector.restart(start.seed, saved, self._first_statistics)

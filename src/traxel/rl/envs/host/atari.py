@@ -1,12 +1,18 @@
 """Atari games, with the preprocessing of the DQN paper."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from traxel.errors import UsageError, import_extra
+
+VECTOR_OPTIONS = "frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"
 
 _ATARI_ID = re.compile(r"(ale_py:)?(ALE/.+|\w+NoFrameskip-v\d)")
 _FRAME_SKIP = 4
@@ -48,3 +54,46 @@ def make_atari(
     env = AtariPreprocessing(game, noop_max=_MOST_NO_OPS if can_wait else 0, frame_skip=frameskip)
     env.metadata = {**game.metadata, "render_fps": 60 / frameskip}
     return TimeLimit(env, max_episode_steps) if max_episode_steps else env
+
+
+def vector_options(env_id: str, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Returns the arguments of `AleGames`, or None if only single games can be what is asked for."""
+    spec = gymnasium.spec(env_id.rpartition(":")[2])
+    options = {**spec.kwargs, "frameskip": _FRAME_SKIP, **kwargs}
+    is_plain = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
+    return options if is_plain and "game" not in kwargs and options.keys() <= {"game", *VECTOR_OPTIONS} else None
+
+
+class AleGames(VectorEnv[Any, Any, Any]):
+    """The games of `make_atari` in ALE's own vector environment, which steps them on several threads.
+
+    It cannot save its state, but a game's seed and actions replay it exactly. ALE would reset an ended game in its
+    next step. It is always told to first, so its autoreset never acts.
+    """
+
+    autoreset_mode = AutoresetMode.DISABLED
+
+    def __init__(self, n_envs: int, **options: Any) -> None:
+        from ale_py import AtariVectorEnv
+
+        no_extras: dict[str, Any] = {"stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
+        self._games = AtariVectorEnv(num_envs=n_envs, noop_max=_MOST_NO_OPS, **no_extras, **options)
+        self.num_envs, self.metadata = n_envs, {"autoreset_mode": self.autoreset_mode}
+        self.max_episode_steps = options.get("max_num_frames_per_episode")  # A step takes a frame at least.
+        self.single_observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
+        self.single_action_space = self._games.single_action_space
+        self.observation_space = batch_space(self.single_observation_space, n_envs)
+        self.action_space = self._games.action_space
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """`seed` has an entry for every game."""
+        seeds = np.array(seed)[options["reset_mask"] if options else ...]
+        frames, info = self._games.reset(seed=seeds, options=options)
+        return frames[:, 0], info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        frames, rewards, terminated, truncated, info = self._games.step(actions)
+        return frames[:, 0], rewards, terminated, truncated, info
+
+    def close_extras(self, **options: Any) -> None:
+        del self._games  # Its threads end with it.

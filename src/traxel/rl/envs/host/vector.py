@@ -17,6 +17,7 @@ from traxel.rl.batches import copy_observations, replace_rows, stack_observation
 from traxel.rl.envs import calls
 from traxel.rl.envs.calls import Call, Outcome
 from traxel.rl.envs.host import infos, mask_reading, resume_state, step_results, wrappers
+from traxel.rl.envs.host.atari import AleGames
 from traxel.rl.envs.host.group import (
     WHOLE_GROUP,
     EnvGroup,
@@ -46,7 +47,7 @@ class VectorEnvs(EnvGroup):
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], factory: Callable[[], Any] | None, reading: Reading) -> None:
-        self._env, self._factory, self._caller = env, factory, VectorCaller(env)
+        self.env, self._factory, self._caller = env, factory, VectorCaller(env)
         self._inner: Any = env.unwrapped
         self.n_envs = env.num_envs
         check_distinct(getattr(self._inner, "envs", []))
@@ -57,12 +58,13 @@ class VectorEnvs(EnvGroup):
         # `metadata` may belong to the class, and then tells the mode of whichever instance was made last.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._inner, "autoreset_mode", declared))
-        self._takes_seed_list = isinstance(self._inner, SyncVectorEnv | AsyncVectorEnv)
+        self._takes_seed_list = isinstance(self._inner, SyncVectorEnv | AsyncVectorEnv | AleGames)
         is_bare = isinstance(env, SyncVectorEnv | AsyncVectorEnv)
         self.resets_itself = not is_bare and self._mode is not AutoresetMode.DISABLED
         self.has_reset_steps = self.resets_itself and self._mode is AutoresetMode.NEXT_STEP
         self._latest: Any = None
         self._latest_info: Any = None
+        self._lives: Any = None
         self._was_reset_in_step = np.zeros(self.n_envs, bool)
         self._about_to_reset: Mask | None = None
         self._remote_attributes: list[str] = []
@@ -83,23 +85,25 @@ class VectorEnvs(EnvGroup):
 
     @property
     def identities(self) -> frozenset[int]:
-        return identities_of(getattr(self._inner, "envs", [self._env]))
+        return identities_of(getattr(self._inner, "envs", [self.env]))
 
     def single_env(self, resources: contextlib.ExitStack) -> Any:
         """Returns an object of this process with an environment's own methods. `resources` closes one that it makes."""
         if isinstance(self._inner, AsyncVectorEnv):
             return resources.enter_context(contextlib.closing(self._inner.env_fns[0]()))
-        return self._inner.envs[0] if isinstance(self._inner, SyncVectorEnv) else self._env
+        return self._inner.envs[0] if isinstance(self._inner, SyncVectorEnv) else self.env
 
     def reset(self, mask: Mask, seeds: Seeds) -> Any:
         seed: Any = seeds.tolist() if self._takes_seed_list else int(seeds[mask][0])
         if mask.all():
-            observation, info = self._env.reset(seed=seed)
+            observation, info = self.env.reset(seed=seed)
             self._has_given_mask = any(each is not None for each in infos.of_each(info, masks.KEY, self.n_envs))
             self._latest, self._about_to_reset = self._observe(observation, info, ~mask, ~mask), None
+            self._lives = info["lives"].copy() if isinstance(self._inner, AleGames) else None
         elif not self.resets_itself:
-            observation, info = self._env.reset(seed=seed, options={"reset_mask": mask.copy()})
+            observation, info = self.env.reset(seed=seed, options={"reset_mask": mask.copy()})
             self._latest = self._observe(observation, info, ~mask, ~mask)
+            self._lost_lives(info)
         elif self.has_reset_steps:
             self._about_to_reset = mask
         return map_space(lambda _, leaf: leaf[mask], self.observation_space, self._latest)
@@ -120,7 +124,7 @@ class VectorEnvs(EnvGroup):
         is_reset, self._about_to_reset = self._about_to_reset, None
         self._latest_info = info
         extras = self._extras(is_reset) if self.reading.log_info else ()
-        return GroupStep(observation, reward, terminated, truncated, is_reset, extras=extras)
+        return GroupStep(observation, reward, terminated, truncated, is_reset, self._lost_lives(info), extras)
 
     def successes(self, indices: Iterable[int]) -> list[float]:
         return infos.as_successes(map(self._latest_values(SUCCESS).__getitem__, indices))
@@ -133,15 +137,15 @@ class VectorEnvs(EnvGroup):
 
     def time_limit(self) -> int | None:
         limits = [wrappers.time_limit_of(env) or 0 for env in self._members(wrappers.LIMIT_ATTRIBUTES)]
-        return wrappers.time_limit_of(self._env) or (max(limits) if limits and all(limits) else None)
+        return wrappers.time_limit_of(self.env) or (max(limits) if limits and all(limits) else None)
 
     def get_statistics(self) -> dict[int, Statistics]:
-        holders = [*enumerate(self._members(wrappers.STATISTICS_ATTRIBUTES)), (WHOLE_GROUP, self._env)]
+        holders = [*enumerate(self._members(wrappers.STATISTICS_ATTRIBUTES)), (WHOLE_GROUP, self.env)]
         return {index: found for index, env in holders if (found := wrappers.read_statistics(env))}
 
     def set_statistics(self, statistics: Mapping[int, Statistics]) -> None:
         members = self._members(wrappers.STATISTICS_ATTRIBUTES)
-        for index, env in [*enumerate(members), (WHOLE_GROUP, self._env)]:
+        for index, env in [*enumerate(members), (WHOLE_GROUP, self.env)]:
             wrappers.write_statistics(env, statistics.get(index, {}))
         for name in wrappers.STATISTICS_ATTRIBUTES:
             if name in self._remote_attributes:
@@ -150,21 +154,21 @@ class VectorEnvs(EnvGroup):
     def call(self, call: Call) -> list[Outcome]:
         outcomes = self._caller.call(call)
         if calls.to_log(call, outcomes):
-            note_called(self._env)
+            note_called(self.env)
         return outcomes
 
     def repeat_calls(self, batch: list[Call]) -> None:
-        note_called(self._env)
+        note_called(self.env)
         self._caller.repeat_calls(batch)
 
     def was_called(self) -> bool:
-        return was_called(self._env)
+        return was_called(self.env)
 
     def remake(self) -> bool:
         if self._factory is None or (new := self._factory()).unwrapped is self._inner:
             return False
-        self._env.close()
-        self._env, self._inner, self._caller = new, new.unwrapped, VectorCaller(new)
+        self.env.close()
+        self.env, self._inner, self._caller = new, new.unwrapped, VectorCaller(new)
         return True
 
     def has_resume_states(self) -> bool:
@@ -179,9 +183,9 @@ class VectorEnvs(EnvGroup):
                 "ignored. Pass a function that makes one environment, with n_workers."
             )
         states = {index: resume_state.read(env) for index, env in self._holders().items()}
-        if WHOLE_GROUP in states or self._env is self._inner:
+        if WHOLE_GROUP in states or self.env is self._inner:
             return states
-        return {index: state._replace(gap=type(self._env).__name__) for index, state in states.items()}
+        return {index: state._replace(gap=type(self.env).__name__) for index, state in states.items()}
 
     def set_resume_states(self, states: Mapping[int, ResumeState]) -> bool:
         holders = self._holders()
@@ -190,26 +194,32 @@ class VectorEnvs(EnvGroup):
     def _holders(self) -> dict[int, Any]:
         """Returns what may offer its state: the single environments, or one that is a vector by itself."""
         members = dict(enumerate(self._inner.envs)) if isinstance(self._inner, SyncVectorEnv) else {}
-        return members if members and not resume_state.is_offered(self._env) else members | {WHOLE_GROUP: self._env}
+        return members if members and not resume_state.is_offered(self.env) else members | {WHOLE_GROUP: self.env}
 
     def close(self) -> None:
         if self._factory is not None:
-            self._env.close()
+            self.env.close()
 
     def _step(self, actions: Any) -> Any:
         is_sync = isinstance(self._inner, SyncVectorEnv)
         try:
             if is_sync and self._mode is AutoresetMode.SAME_STEP:
                 with _copying_final_observations(self._inner, self._asks_for_masks):
-                    result = self._env.step(actions)
+                    result = self.env.step(actions)
             else:
-                result = self._env.step(actions)
+                result = self.env.step(actions)
         except Exception as error:
             if is_sync:  # An Async one raises its environments' own errors as if they were Gymnasium's.
                 step_results.refuse_if_unreadable(error)
             raise
         step_results.check_vector_result(result)
         return result
+
+    def _lost_lives(self, info: Any) -> Mask | None:
+        if (before := self._lives) is None:
+            return None
+        self._lives = info["lives"].copy()
+        return np.less(self._lives, before)
 
     def _step_with_floats(self, actions: Any) -> Any:
         with infos.merging_as_floats(self._inner, self.reading.log_info):
@@ -270,10 +280,10 @@ class VectorEnvs(EnvGroup):
     def _has_mask_method(self) -> bool:
         if isinstance(self._inner, AsyncVectorEnv) and all(self._inner.call("has_wrapper_attr", masks.METHOD)):
             return True
-        return any(map(mask_reading.method_of, [self._env, *getattr(self._inner, "envs", [])[:1]]))
+        return any(map(mask_reading.method_of, [self.env, *getattr(self._inner, "envs", [])[:1]]))
 
     def _ask_for_masks(self, needs_no_mask: Mask) -> list[Any]:
-        if of_all := mask_reading.method_of(self._env):
+        if of_all := mask_reading.method_of(self.env):
             return infos.of_each({masks.KEY: of_all()}, masks.KEY, self.n_envs)
         if isinstance(self._inner, AsyncVectorEnv):
             return list(self._inner.call(masks.METHOD))
