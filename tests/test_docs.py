@@ -27,7 +27,7 @@ CLAIMS = {
     "own-environment": [(r"reached (\d+) of", lambda n: n > 85), (r"Success rate: (\d+)", lambda plain: plain < 80)],
     "world-model": [(r"mean return +(\S+)", lambda mean: mean > -200)],
     "own-data": [(r"best: step (\d+)", lambda step: step < 500), (r"accuracy (\d+)", lambda percent: percent > 92)],
-    "translation": [(r"\nbleu +(\S+)", lambda bleu: bleu > 90)],
+    "translation": [(r"\n  bleu +(\S+)", lambda bleu: bleu > 90)],
     "fine-tuning": [(r"down by (\d\.\d+)", lambda fall: fall > 0.1)],
     "own-algorithm": [(r"True +eval return +5 +(\S+)", lambda mean: mean > 200)],
 }

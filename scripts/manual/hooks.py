@@ -9,7 +9,7 @@ from mkdocs.structure.files import File
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 DOCS = REPOSITORY / "docs"
-OUTSIDE = [REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("examples/*.py"))]
+OUTSIDE = [REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("examples/*.py")), REPOSITORY / "examples/slurm.sh"]
 
 
 def on_config(_):
@@ -26,7 +26,7 @@ def on_files(files, config):
         if path.suffix == ".md":
             page = text.replace("\n  - ", "\n    - ")  # Python-Markdown nests a list only at four spaces.
         else:
-            page = f"# {path.name}\n\n```python\n{text}```\n"
+            page = f"# {path.name}\n\n```{path.suffix[1:]}\n{text}```\n"
         files.append(File.generated(config, uri_of(path), content=page))
 
 

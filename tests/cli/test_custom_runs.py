@@ -41,7 +41,7 @@ def test_a_group_of_them_is_inspected_and_plotted(traxel, tmp_path):
     train_group(Halving, tmp_path / "group", 3, n_seeds=2, random_seed=0)
     assert "seed_1" in traxel("inspect", "group").out
     assert traxel("plot", "group", "--to=curves.csv").status == 0
-    assert "group,eval,distance,3,7.0,7.0,7.0" in Path("curves.csv").read_text()
+    assert "group/seed_1,eval,distance,3,7.0,group,1" in Path("curves.csv").read_text()
     assert REFUSAL in traxel("evaluate", "group").err
 
 

@@ -111,7 +111,7 @@ def test_lives_are_needed_to_end_on_their_loss():
 def test_an_atari_id_gets_the_standard_preprocessing(tmp_path):
     pytest.importorskip("ale_py")
     settings = {"len_history_for_policy": 4, "model": NatureCNN((2,), (8,), (8,), 4), "exploration_rate": 1.0}
-    with small_dqn("ALE/Pong-v5", tmp_path, **settings) as trainer:
+    with small_dqn("ALE/Pong-v5", tmp_path, env_backend="gymnasium", **settings) as trainer:
         trainer.run(16)
     rows, source = replay_of(tmp_path), record_of(tmp_path)["source"]
     with gymnasium.wrappers.AtariPreprocessing(gymnasium.make("ALE/Pong-v5", frameskip=1)) as env:

@@ -1,5 +1,6 @@
 """New settings on an old run, and new runs from old weights."""
 
+import re
 import shutil
 
 import numpy as np
@@ -133,7 +134,7 @@ def test_a_prefix_copies_and_renames_part_of_a_model(run, tmp_path, messages):
     copied = {f"torso/{name}": record_of(run)["weights"][name] for name in ("dense_0/bias", "dense_0/kernel")}
     assert_identical(record_of(tmp_path / "warm")["weights"], record_of(tmp_path / "fresh")["weights"] | copied)
     assert np.any(copied["torso/dense_0/bias"])
-    assert "\n  torso/dense_0/bias\n  torso/dense_0/kernel" in messages.text
+    assert re.search(r"Copied 2 of 9 arrays.* keep their first values:\n  policy_head/bias", messages.text)
 
 
 @pytest.mark.parametrize(

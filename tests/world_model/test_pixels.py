@@ -48,14 +48,17 @@ def stack(observations):
     return jax.tree.map(lambda *steps: np.stack(steps)[None], *observations)
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("slide")
+def train_on_slide(folder, steps):
     inputs = world_model.episode_inputs(env_name=Slide, n_steps=2000, window=3, batch_size=8)
     rate = traxel.trainer.linear_decay(0.01, 700)
     options = {"lr_schedule_fn": rate, "max_gradient_norm": 1, "eval_frequency": 700, "random_seed": 0}
-    supervised.train(folder, models.PixelWorldModel((32,), 32, n_levels=4), inputs, steps=700, **options)
+    supervised.train(folder, models.PixelWorldModel((32,), 32, n_levels=4), inputs, steps=steps, **options)
     return folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train_on_slide(tmp_path_factory.mktemp("slide"), steps=700)
 
 
 @pytest.mark.slow
@@ -71,7 +74,9 @@ def test_its_frames_stay_exact_when_it_is_fed_its_own(run):
 
 
 @pytest.mark.slow
-def test_its_encoder_starts_a_policy_that_sees_as_many_frames(run, tmp_path):
+def test_its_encoder_starts_a_policy_that_sees_as_many_frames(tmp_path_factory, tmp_path):
+    # At so high a rate, a long training may leave the encoder's last ReLUs dead.
+    run = train_on_slide(tmp_path_factory.mktemp("brief"), steps=1)
     with small_ppo(Slide, tmp_path, model=None, init_policy_from_world_model_output_dir=run) as ppo:
         first = to_named(ppo.state.weights["torso"])
         ppo.run(32)
