@@ -75,6 +75,7 @@ def dqn(**own):
         on_cartpole,
         rl.DQN,
         temperature=0.0,
+        model=models.MLP((64, 64), out_activation=True, kernel_init="fan_in_uniform"),  # An untrained tanh may balance.
         n_envs=8,
         n_interactions_per_epoch=512,
         n_interactions_per_round=8,
@@ -89,6 +90,13 @@ def dqn(**own):
         normalize_observations=True,
         **own,
     )
+
+
+def on_pendulum(trainer_class, folder, **settings):
+    """A random policy scores about -1,200, and a good one -150."""
+    sizes = {"model": models.MLP((64, 64), out_activation=True), "batch_size": 128, "replay_capacity": 20_000}
+    own = {"learning_rate": 1e-3, "gamma": 0.98, "n_interactions_per_epoch": 250, "min_replay_size": 200}
+    return trainer_class("Pendulum-v1", output_dir=folder, eval_every_n=2, **sizes | own | settings)
 
 
 def cloning(folder, **settings):
@@ -133,13 +141,24 @@ SIMPLE_SETTINGS = {
     "learning_rate": 1e-3,
     "normalize_rewards": True,
 }
+# Its first epoch of updates is short, since thousands of them make any rounding grow.
+MBPO_SETTINGS = {"n_interactions_per_epoch": 25, "min_replay_size": 25, "n_updates_per_round": 4}
+MBPO_SETTINGS |= {"n_world_model_updates": 30, "world_model_batch_size": 128, "n_simulated_steps": 1000}
 TASKS = {
     "loop-cnn": Task(classifier, 10, ACCURACY, 0.9),
     "loop-transformer": Task(language_model, 15, ACCURACY, 0.5),
     "ppo-compiled": Task(ppo(), 30, SAMPLED, 100),
     "ppo-host": Task(ppo(env_backend="gymnasium"), 30, SAMPLED, 100),
+    "ppo-recurrent": Task(ppo(memory="gru"), 30, SAMPLED, 100),
     "dqn-compiled": Task(dqn(), 40, GREEDY, 100),
     "dqn-host-prioritized": Task(dqn(replay_location="host", priority_exponent=0.6), 40, GREEDY, 100),
+    "dqn-quantiles": Task(dqn(n_quantiles=16), 40, GREEDY, 100),
+    "sac": Task(functools.partial(on_pendulum, rl.SAC), 40, GREEDY, -600),
+    "td3": Task(functools.partial(on_pendulum, rl.TD3), 40, GREEDY, -600),
+    "iql": Task(functools.partial(on_pendulum, rl.IQL), 80, GREEDY, -600),
+    "mbpo": Task(
+        functools.partial(on_pendulum, world_model.MBPO, **MBPO_SETTINGS), 120, GREEDY, -600, n_first_epochs=2
+    ),
     "awr": Task(functools.partial(on_cartpole, rl.AWR, **AWR_SETTINGS), 30, SAMPLED, 100),
     "cloning": Task(cloning, 20, SAMPLED, 100),
     "simple": Task(

@@ -33,14 +33,15 @@ def ppo(workload, library, in_subprocesses):
         sizes = {"lstm_hidden_size": workloads.MEMORY_SIZE, "net_arch": {"pi": [64, 64], "vf": [64, 64]}}
         make = functools.partial(importlib.import_module(library).RecurrentPPO, "MlpLstmPolicy", policy_kwargs=sizes)
     else:
-        make = functools.partial(importlib.import_module(library).PPO, "MlpPolicy")
+        policy = "CnnPolicy" if workload == "ppo-pong" else "MlpPolicy"
+        make = functools.partial(importlib.import_module(library).PPO, policy)
+    spread = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if in_subprocesses else {}
+    if workload == "ppo-pong":
+        env = VecFrameStack(make_atari_env(f"ale_py:{workloads.PONG}", workloads.N_ENVS, seed=0, **spread), 4)
+    else:
+        env = make_vec_env(workloads.PPO_ENVS.get(workload, "CartPole-v1"), workloads.N_ENVS, seed=0, **spread)
     return make(
-        make_vec_env(
-            "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
-            workloads.N_ENVS,
-            seed=0,
-            **({"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if in_subprocesses else {}),
-        ),
+        env,
         n_steps=workloads.N_STEPS,
         batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
         n_epochs=workloads.N_PASSES,
@@ -73,15 +74,17 @@ def dqn(workload, library):
     )
 
 
-def sac_steps_per_second(library):
-    model = importlib.import_module(library).SAC("MlpPolicy", make_vec_env("Pendulum-v1", seed=0), seed=0, device="cpu")
+def sac_steps_per_second(workload, library):
+    model = importlib.import_module(library).SAC(
+        "MlpPolicy", make_vec_env(workloads.SAC_ENVS[workload], seed=0), seed=0, device="cpu"
+    )
     model.learn(workloads.SAC_WARM_UP_STEPS)
     return workloads.rate_of(lambda n: model.learn(n, reset_num_timesteps=False), workloads.SAC_STEPS)
 
 
 def measure(workload, library, in_subprocesses):
-    if workload == "sac-host":
-        return sac_steps_per_second(library)
+    if workload in workloads.SAC_ENVS:
+        return sac_steps_per_second(workload, library)
     model = (dqn(workload, library) if workload in workloads.DQN else ppo(workload, library, in_subprocesses)).learn(
         2 * workloads.WARM_UP_STEPS
     )

@@ -9,18 +9,23 @@ from flax import linen
 import traxel
 from traxel import models, rl, supervised
 
+OWN_PPO_SETTINGS = {
+    "ppo-recurrent": {"memory": "lstm", "memory_size": workloads.MEMORY_SIZE},
+    "ppo-pong": {"two_towers": False, "len_history_for_policy": 4, "clip_rewards": True, "n_eval_episodes": 0},
+}
+
 
 def ppo(workload, folder, n_workers="0", *modes):
     return rl.PPO(
-        "Hopper-v5" if workload == "ppo-hopper" else "CartPole-v1",
+        workloads.PPO_ENVS.get(workload, "CartPole-v1"),
         n_workers=int(n_workers),
         async_mode="async" in modes,
         work_beside_workers="beside" in modes,
         output_dir=folder,
         random_seed=0,
-        env_backend="compiled" if workload == "ppo-compiled" else "gymnasium",
+        env_backend={"ppo-compiled": "compiled", "ppo-pong": "ale"}.get(workload, "gymnasium"),
         n_envs=workloads.N_ENVS,
-        **({"memory": "lstm", "memory_size": workloads.MEMORY_SIZE} if workload == "ppo-recurrent" else {}),
+        **OWN_PPO_SETTINGS.get(workload, {}),
         n_interactions_per_epoch=workloads.ROLLOUT,
         n_passes=workloads.N_PASSES,
         batch_size=workloads.ROLLOUT // workloads.N_MINIBATCHES,
@@ -56,9 +61,11 @@ def dqn(workload, folder):
     )
 
 
-def sac_steps_per_second(folder):
+def sac_steps_per_second(workload, folder):
     shortened = {"n_interactions_per_epoch": workloads.SAC_WARM_UP_STEPS, "n_eval_episodes": 0}
-    with rl.SAC("Pendulum-v1", output_dir=folder, random_seed=0, env_backend="gymnasium", **shortened) as trainer:
+    with rl.SAC(
+        workloads.SAC_ENVS[workload], output_dir=folder, random_seed=0, env_backend="gymnasium", **shortened
+    ) as trainer:
         trainer.run(workloads.SAC_WARM_UP_STEPS)
         return workloads.rate_of(trainer.run, workloads.SAC_STEPS)
 
@@ -83,8 +90,8 @@ def updates_per_second(workload, folder):
 def measure(folder, workload, *way):
     if workload in workloads.SUPERVISED:
         return updates_per_second(workload, folder)
-    if workload == "sac-host":
-        return sac_steps_per_second(folder)
+    if workload in workloads.SAC_ENVS:
+        return sac_steps_per_second(workload, folder)
     with (dqn if workload in workloads.DQN else ppo)(workload, folder, *way) as trainer:
         trainer.run(2 * workloads.WARM_UP_STEPS)
         if workload == "predict":

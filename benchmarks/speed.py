@@ -19,7 +19,7 @@ THREAD_COUNTS = sorted({1, os.cpu_count()})
 # Each peer counts at the best of its ways to run.
 PEERS = {
     "SB3": [("run_sb3.py", "stable_baselines3", n) for n in THREAD_COUNTS],
-    "SB3 with subprocesses": [("run_sb3.py", "stable_baselines3", 1, "subprocesses")],
+    "SB3 with subprocesses": [("run_sb3.py", "stable_baselines3", n, "subprocesses") for n in THREAD_COUNTS],
     "sb3-contrib": [("run_sb3.py", "sb3_contrib", n) for n in THREAD_COUNTS],
     "SBX": [("run_sb3.py", "sbx", 1)],
     "PyTorch": [("run_torch.py", n) for n in THREAD_COUNTS],
@@ -35,6 +35,8 @@ COMPARISONS = [
     ("ppo-host", "SBX", "ppo-host"),
     ("ppo-hopper", "SB3", "ppo-hopper"),
     ("ppo-hopper", "SB3 with subprocesses", "ppo-hopper"),
+    ("ppo-pong", "SB3", "ppo-pong"),
+    ("ppo-pong", "SB3 with subprocesses", "ppo-pong"),
     ("ppo-recurrent", "sb3-contrib", "ppo-recurrent"),
     ("dqn-compiled", "Rejax", "dqn-compiled"),
     ("dqn-host", "SB3", "dqn-host"),
@@ -42,6 +44,8 @@ COMPARISONS = [
     ("dqn-pong", "SB3", "dqn-pong"),
     ("sac-host", "SB3", "sac-host"),
     ("sac-host", "SBX", "sac-host"),
+    ("sac-hopper", "SB3", "sac-hopper"),
+    ("sac-hopper", "SBX", "sac-hopper"),
     ("atari-update", "PyTorch", "atari-update"),
     ("mlp", "PyTorch", "mlp"),
     ("lm", "PyTorch", "lm"),

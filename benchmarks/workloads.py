@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-# PPO on CartPole or Hopper, with separate 64x64 tanh networks for policy and value.
+# PPO on CartPole or Hopper, with separate 64x64 tanh networks for policy and value; on Pong, with one Nature CNN.
 N_ENVS = 16
 N_STEPS = 128
 ROLLOUT = N_ENVS * N_STEPS
@@ -16,6 +16,7 @@ PPO_STEPS = {
     "ppo-host": 60 * ROLLOUT,
     "ppo-hopper": 25 * ROLLOUT,
     "ppo-recurrent": 10 * ROLLOUT,
+    "ppo-pong": 2 * ROLLOUT,
 }
 # In ppo-recurrent, policy and value each have an LSTM too.
 MEMORY_SIZE = 64
@@ -28,11 +29,13 @@ DQN = {
     "dqn-pong": {"n_envs": 1, "batch_size": 32, "steps_per_update": 4, "capacity": 100_000, "n_steps": 600},
 }
 PONG = "PongNoFrameskip-v4"
+PPO_ENVS = {"ppo-hopper": "Hopper-v5", "ppo-pong": PONG}
 WARM_UP_STEPS = 200
 TARGET_SYNC_STEPS = 500
 EXPLORATION_RATE = 0.1
 
-# SAC on Gymnasium's Pendulum at Stable-Baselines3's defaults: 256x256 networks, and an update of 256 for each step.
+# SAC at Stable-Baselines3's defaults: 256x256 networks, and an update of 256 for each step.
+SAC_ENVS = {"sac-host": "Pendulum-v1", "sac-hopper": "Hopper-v5"}
 SAC_STEPS = 600
 SAC_WARM_UP_STEPS = 200
 
