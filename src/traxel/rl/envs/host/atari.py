@@ -74,10 +74,9 @@ class AleGames(VectorEnv[Any, Any, Any]):
     autoreset_mode = AutoresetMode.DISABLED
 
     def __init__(self, n_envs: int, **options: Any) -> None:
-        from ale_py import AtariVectorEnv
-
-        no_extras: dict[str, Any] = {"stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
-        self._games = AtariVectorEnv(num_envs=n_envs, noop_max=_MOST_NO_OPS, **no_extras, **options)
+        ale_py = import_extra("ale_py", "atari", "An Atari game")
+        no_extras = {"stack_num": 1, "reward_clipping": False, "use_fire_reset": False}
+        self._games = ale_py.AtariVectorEnv(num_envs=n_envs, noop_max=_MOST_NO_OPS, **no_extras, **options)
         self.num_envs, self.metadata = n_envs, {"autoreset_mode": self.autoreset_mode}
         self.max_episode_steps = options.get("max_num_frames_per_episode")  # A step takes a frame at least.
         self.single_observation_space = gymnasium.spaces.Box(0, 255, (84, 84), np.uint8)
