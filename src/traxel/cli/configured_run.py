@@ -1,5 +1,6 @@
 """One run, as a gin config describes it."""
 
+import argparse
 import logging
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,13 +17,23 @@ from traxel.cli.gin_config.recorded import recorded_bindings, refuse_run_without
 from traxel.cli.gin_config.user_code import UserCode
 from traxel.cli.gin_config.writing import CONFIG_NAME
 from traxel.errors import RunError, UsageError
+from traxel.settings.checks import path_or_url
 from traxel.supervised.training import own_settings_of_train
 from traxel.trainer import Monitor, Trainer
-from traxel.trainer.storage.backends import Storage, storage_at, writable_by_chief
+from traxel.trainer.storage.backends import Storage, list_if_possible, writable_by_chief
 
 logger = logging.getLogger(__name__)
 
 _ENVIRONMENT_IDS = ("env_name", "train_env", "eval_env")
+
+
+def prepare(flags: argparse.Namespace) -> Path:
+    """Makes every name known that a training command's config may use, and returns its folder."""
+    imports.import_modules(flags.imports)
+    flags.config = [*(f"import {name}" for name in flags.imports), *flags.config]  # For config.gin and the workers.
+    output_dir = path_or_url("--output_dir", flags.output_dir)
+    registry.register_all()
+    return output_dir
 
 
 def read_run_config(entry_point: str, output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> Config:
@@ -48,7 +59,7 @@ def find_entry_point(output_dir: Path, config_files: Sequence[str], bindings: Se
 
 
 def _read(output_dir: Path, config_files: Sequence[str], bindings: Sequence[str]) -> Config:
-    has_own_config = not config_files and CONFIG_NAME in _list_if_possible(output_dir)
+    has_own_config = not config_files and CONFIG_NAME in list_if_possible(output_dir)
     return read_config(config_files, bindings, output_dir / CONFIG_NAME if has_own_config else None)
 
 
@@ -150,14 +161,6 @@ class ConfiguredRun(Monitor):
 
 def _is_a_trainers_seed(key: Key) -> bool:
     return key[2] == "random_seed" and internals.is_trainer(key[1])
-
-
-def _list_if_possible(folder: Path) -> list[str]:
-    """A folder that cannot be opened is reported when the trainer locks it."""
-    try:
-        return storage_at(folder).list("")
-    except OSError:
-        return []
 
 
 def write_config(folder: Storage, text: str) -> None:

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 from traxel.errors import UsageError
 from traxel.results.statistics import as_record, interquartile_mean
 from traxel.trainer.storage import layout
-from traxel.trainer.storage.backends import Storage, storage_at
+from traxel.trainer.storage.backends import Storage, list_if_possible, storage_at
 
 MANIFEST = "group.json"
-STUDY_MANIFEST = layout.STUDY
 STUDY_RESULT = "best.json"
 MAX_RUNS = 1000
 _MAX_MANIFEST_BYTES = 4 << 20
@@ -48,11 +47,8 @@ class Group(NamedTuple):
 
 def read_group(folder: Path) -> Group | None:
     """A study's folder is neither a run nor a group, and is refused."""
-    try:
-        names = storage_at(folder).list("")
-    except OSError:
-        return None  # Whoever opens the folder as a run says why that fails.
-    if STUDY_MANIFEST in names:
+    names = list_if_possible(folder)
+    if layout.STUDY in names:
         raise UsageError(
             f"{folder} holds a study, which `traxel tune` goes on with. Its runs are in trials/ and final/. "
             "Give one of those, or another folder."
@@ -64,11 +60,8 @@ def read_group(folder: Path) -> Group | None:
 
 def final_group(folder: Path) -> Path | None:
     """For a study, returns the group that has trained its best settings on fresh seeds."""
-    try:
-        names = storage_at(folder).list("")
-    except OSError:
-        return None
-    if STUDY_MANIFEST not in names:
+    names = list_if_possible(folder)
+    if layout.STUDY not in names:
         return None
     if STUDY_RESULT not in names:
         raise UsageError(f"The study in {folder} has not ended. Let `traxel tune` finish, or give runs in its trials/.")

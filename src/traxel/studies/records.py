@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from traxel.errors import LockedError, RunError
-from traxel.results.groups import STUDY_MANIFEST, read_json
+from traxel.results.groups import read_json
 from traxel.studies.space import Params, Space
-from traxel.trainer.storage.backends import storage_at
+from traxel.trainer.storage import layout
+from traxel.trainer.storage.backends import list_if_possible, storage_at
 
 MAX_TRIALS = 1000
 RUNNING, PRUNED, COMPLETE, FAILED = STATES = "running", "pruned", "complete", "failed"
@@ -89,16 +90,13 @@ def ranked(trials: list[Trial], is_high: bool) -> list[Trial]:
 
 
 def read_study(folder: Path) -> Study | None:
-    try:
-        if STUDY_MANIFEST not in storage_at(folder).list(""):
-            return None
-    except OSError:
-        return None  # Taking its lock says why that fails.
-    return read_json(folder, STUDY_MANIFEST, _checked_study, "Restore it from a backup, or choose a new output_dir.")
+    if layout.STUDY not in list_if_possible(folder):
+        return None
+    return read_json(folder, layout.STUDY, _checked_study, "Restore it from a backup, or choose a new output_dir.")
 
 
 def write_study(folder: Path, study: Study) -> None:
-    write_file(folder, STUDY_MANIFEST, json.dumps(dataclasses.asdict(study), indent=2).encode())
+    write_file(folder, layout.STUDY, json.dumps(dataclasses.asdict(study), indent=2).encode())
 
 
 def batch_folder(folder: Path, numbers: range) -> Path:

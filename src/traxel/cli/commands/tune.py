@@ -8,33 +8,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from traxel import imports
-from traxel.cli import registry, terminal
+from traxel.cli import terminal
 from traxel.cli.configured_members import ConfiguredMembers, naming
-from traxel.cli.configured_run import find_entry_point
+from traxel.cli.configured_run import find_entry_point, prepare
 from traxel.cli.gin_config import writing
 from traxel.cli.gin_config.writing import BEST_CONFIG_NAME
 from traxel.cli.printing import show_table
 from traxel.cli.sweeps import read_search
 from traxel.errors import UsageError
 from traxel.groups.members import quietly
-from traxel.results.groups import STUDY_MANIFEST
-from traxel.settings.checks import path_or_url
 from traxel.studies import records, reports
 from traxel.studies.opening import StudySettings
 from traxel.studies.records import Trial
 from traxel.studies.space import point_of
 from traxel.studies.tuning import Tuning
+from traxel.trainer.storage import layout
 from traxel.trainer.storage.backends import storage_at
 from traxel.urls import is_remote
 
 
 def run_tune(flags: argparse.Namespace) -> None:
     start_time = time.monotonic()
-    imports.import_modules(flags.imports)
-    flags.config = [*(f"import {name}" for name in flags.imports), *flags.config]  # For config.gin and the workers.
-    folder = path_or_url("--output_dir", flags.output_dir)
-    registry.register_all()
+    folder = prepare(flags)
     with quietly(logging.ERROR):  # The config is about to be read again.
         entry_point = find_entry_point(folder, flags.config_file, flags.config)
     result = _ConfiguredTuning(entry_point, folder, flags).run()
@@ -49,10 +44,10 @@ class _ConfiguredTuning(Tuning):
             raise UsageError("There is nothing to search. Add, say, --search='PPO.learning_rate=log(1e-5, 1e-2)'.")
         self._members = members = ConfiguredMembers(entry_point, folder, flags, [])
         members.shows_progress = False
-        using_search = naming(folder / STUDY_MANIFEST, is_stored=not flags.search)
+        using_search = naming(folder / layout.STUDY, is_stored=not flags.search)
         with using_search():
             searched, space = read_search(search, members.config)
-        bindings = members.vary(searched, "searched", STUDY_MANIFEST, using_search)
+        bindings = members.vary(searched, "searched", layout.STUDY, using_search)
         given = {name: getattr(flags, name) for name in ("n_trials", "n_seeds", "n_final_seeds", "prune")}
         settings = StudySettings(**given, highest=flags.highest, lowest=flags.lowest, random_seed=members.first_seed)
         super().__init__(members, folder, space, settings, bindings)

@@ -38,6 +38,14 @@ def storage_at(root: Path, setting: str = "output_dir") -> Storage:
     return RemoteStorage(root, setting) if is_remote(root) else LocalStorage(root, setting)
 
 
+def list_if_possible(folder: Path) -> list[str]:
+    """Whoever goes on to open the folder says why that fails."""
+    try:
+        return storage_at(folder).list("")
+    except OSError:
+        return []
+
+
 def writable_by_chief(root: Path, setting: str = "output_dir") -> Storage:
     return storage_at(root, setting) if hosts.is_chief() else _ReadOnlyStorage(storage_at(root, setting))
 
