@@ -12,11 +12,11 @@ job=${SLURM_JOB_ID:?is not set. Submit this script with sbatch.}
 [[ $SLURM_ARRAY_JOB_ID ]] && job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 
 "$@" &
-pid=$! is_warned=
+pid=$! n_warnings=0
 
 # The first SIGTERM makes Traxel save, and a second would cut that short. So Slurm's own, which reaches every process
-# of the job, is not passed on.
-trap '[[ $is_warned ]] || kill -TERM "$pid"; is_warned=1 is_signalled=1' USR1
+# of the job, is not passed on. A warning can interrupt the trap of the one before, so it is counted before the kill.
+trap 'is_signalled=1; ((n_warnings++)) || kill -TERM "$pid"' USR1
 trap 'is_signalled=1' TERM
 
 is_signalled=1
@@ -27,7 +27,7 @@ while [[ $is_signalled ]]; do # A signal ends `wait` early.
 done
 
 # 143 is an end by SIGTERM. A job that has finished, failed or been cancelled stays ended.
-if [[ $is_warned && $status == 143 ]]; then
+if ((n_warnings && status == 143)); then
     exec scontrol requeue "$job"
 fi
 exit "$status"
