@@ -92,6 +92,8 @@ def _join(flags: argparse.Namespace, has_all: bool) -> None:
         ) from error
     signal.signal(signal.SIGTERM, on_termination)  # JAX's own handler would swallow one that comes before training.
     hosts.wait_for_all()  # The first exchange has a short time limit, so it comes before any host can be held up.
+    if address and bind_address:
+        hosts.open_relay(_split(bind_address)[0], _split(address)[0])
 
 
 def _check_can_listen(address: str) -> None:

@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from traxel.errors import UsageError
 from traxel.rl.experience.experience import Pace
 from traxel.rl.networks.base import BodySettings, PolicyNetwork
@@ -20,6 +22,7 @@ from traxel.trainer.tracking.metrics import Metric, check_metrics
 MAX_EPOCH_SIZE = (1 << 31) - 1
 # A round's key, and the five numbers and one metric of its report.
 _LEAST_BYTES_OF_A_ROUND = 32
+_MOST_WEIGHTS_OF_A_SMALL_UPDATE = 1 << 18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,3 +153,11 @@ def whole_multiple(name: str, given: int | None, default: int, unit: int, unit_n
             f"{name} ({given}) does not divide among {unit_name} ({unit}). Use a multiple of {unit}, such as {rounded}."
         )
     return rounded
+
+
+def has_small_updates(solution: Solution) -> bool:
+    """A replay buffer gives small batches, and a rollout large ones."""
+    if solution.replay:
+        return True
+    weights, _ = jax.eval_shape(solution.network.init, jax.random.key(0))
+    return sum(leaf.size for leaf in jax.tree.leaves(weights)) <= _MOST_WEIGHTS_OF_A_SMALL_UPDATE

@@ -36,7 +36,7 @@ from traxel.rl.phases.imagination_setup import set_up_imagination
 from traxel.rl.phases.phase import Phase
 from traxel.rl.phases.settings import ImaginationSettings
 from traxel.rl.policy import Policy
-from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, whole_multiple
+from traxel.rl.problem import Problem, Solution, check_asks_for_its_replay, has_small_updates, whole_multiple
 from traxel.rl.replay.reader import ReplayReader
 from traxel.rl.replay.replay import Replay
 from traxel.rl.replay.settings import ReplaySettings
@@ -243,6 +243,9 @@ class PolicyBasedTrainer(Trainer):
         self.observation_space, self.action_space = unmasked_space(problem.observation_space), problem.action_space
         self._solution = solution = problem.check(self.solve(problem))
         solution.network.split_batch = self.devices.split_batch
+        if self.devices.n_hosts > 1 and not problem.is_offline and has_small_updates(solution):
+            # Between CPUs an all-reduce takes longer than such an update, so each host makes all of it.
+            self.devices.splits_updates = not hosts.have_like_processors()
         self._collector = self._make_collector()
         self._source = source = self._make_source()
         source.phases = self._make_phases()

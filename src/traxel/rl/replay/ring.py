@@ -45,6 +45,10 @@ class ReplayState(NamedTuple):
     def split_fields(self) -> tuple[str, ...]:
         return ("transitions",)
 
+    @property
+    def is_learned_from(self) -> bool:
+        return True
+
 
 class NStepTransitions(NamedTuple):
     """The first fields of a `Batch`."""

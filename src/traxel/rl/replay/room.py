@@ -18,7 +18,8 @@ _TELLING_BATCH_SIZE = 13
 def check_replay_fits(capacity: int, n_bytes: int, devices: Devices | None, fix: str) -> None:
     """`devices` is None for a replay in the host's memory."""
     what = f"A replay buffer of {capacity:,} observations"
-    n_copies = devices.count if devices and capacity % devices.count else 1  # What does not divide is not split.
+    is_split = devices and devices.splits_updates and not capacity % devices.count
+    n_copies = devices.count if devices and not is_split else 1
     if devices and devices.first.platform == "cpu":
         n_copies += 1  # It is filled on the host, then copied.
     check_fits_in_memory(what, n_bytes * n_copies, fix, _memory_of(devices) if devices else None)

@@ -27,6 +27,7 @@ class Devices:
 
     Attributes:
       capture: While it is on, it gets the gradients and sown values inside the functions that `jit` has compiled.
+      splits_updates: If False, each device makes the whole of every update, and holds all that it learns from.
     """
 
     def __init__(self, n_devices: int | None = None, spans_hosts: bool = False, splits_learner: bool = False) -> None:
@@ -36,7 +37,7 @@ class Devices:
         self.n_hosts = hosts.count() if spans_hosts else 1
         each = map(jax.local_devices, range(self.n_hosts)) if self.n_hosts > 1 else [available]
         self._mesh = Mesh(np.array([device for own in each for device in own[:n_devices]]), (_AXIS,))
-        self.splits_learner = splits_learner
+        self.splits_learner, self.splits_updates = splits_learner, True
         self.count: int = self._mesh.size
         self.first = available[0]
         self.capture = Capture()
@@ -64,11 +65,13 @@ class Devices:
 
     def split_batch(self, batch: Tree) -> Tree:
         """Inside compiled code, spreads the leading axis over the devices."""
-        return (
-            jax.lax.with_sharding_constraint(batch, self._split)
-            if self.count > 1
-            else jax.tree.map(jax.numpy.asarray, batch)
-        )
+        if self.count == 1:
+            return jax.tree.map(jax.numpy.asarray, batch)
+        return jax.lax.with_sharding_constraint(batch, self._split if self.splits_updates else self.replicated)
+
+    def for_learning(self, played: Tree) -> Tree:
+        """Inside compiled code, hands over what split environments gave."""
+        return played if self.splits_updates else jax.lax.with_sharding_constraint(played, self.replicated)
 
     @property
     def bytes_of_each(self) -> int | None:
@@ -101,7 +104,7 @@ class Devices:
             return hasattr(node, "split_fields") or (self.splits_learner and isinstance(node, Learner))
 
         def of_node(node: Any) -> Tree:
-            if not is_marked(node):
+            if not is_marked(node) or (hasattr(node, "is_learned_from") and not self.splits_updates):
                 return self.replicated
             split = functools.partial(self._split_along, n_axes=None if isinstance(node, Learner) else 1)
             names = getattr(node, "split_fields", ("weights", "slots"))
