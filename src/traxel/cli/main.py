@@ -1,12 +1,14 @@
 """The `traxel` command. It imports JAX only once a command needs it, so that `--help` is instant."""
 
 import argparse
+import contextlib
+import gc
 import importlib
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from traxel.cli import printing, shipped
@@ -60,11 +62,27 @@ def _status_of(flags: argparse.Namespace) -> int:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    from traxel.cli import terminal
-    from traxel.cli.compilation_cache import use_compilation_cache
-
     module, function = _COMMANDS[flags.command]
+    with _importing():
+        from traxel.cli import terminal
+        from traxel.cli.compilation_cache import use_compilation_cache
+
+        command = getattr(importlib.import_module(f"traxel.cli.commands.{module}"), function)
     with terminal.showing_messages():
         if flags.command not in ("inspect", "plot", "compare"):
             use_compilation_cache()
-        getattr(importlib.import_module(f"traxel.cli.commands.{module}"), function)(flags)
+        command(flags)
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Modules live to the end, so each search of them for garbage is in vain, and those add up to most of a second."""
+    if "jax" in sys.modules:  # Another program has called `main`, and its objects may yet become garbage.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

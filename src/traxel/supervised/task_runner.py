@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from traxel._xla.options import keep_scratch_memory, large_network_options
+from traxel._xla.options import large_network_options
 from traxel.errors import UsageError, non_finite_error
 from traxel.models.adapters import as_model
 from traxel.seeds import KeyData, derive_key, derive_seed
@@ -72,7 +72,6 @@ class TaskRunner:
         self._update = devices.jit(
             self._update_with_key_data, donate_argnums=0, compiler_options=large_network_options()
         )
-        keep_scratch_memory()
         self._feed: Feed | None = None
 
     @property

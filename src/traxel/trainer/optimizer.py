@@ -19,6 +19,7 @@ from traxel.trainer.schedules.scheduled import Clock, Scalar, ScheduledValue, is
 from traxel.trainer.tracking.stock_metrics import LEARNING_RATE
 
 DEFAULT_LEARNING_RATE = 1e-3
+_MOST_JOINED = 1 << 13
 
 Loss = Callable[[Tree], tuple[Scalar, Tree]]
 """Maps the weights to the loss, and whatever else was worked out on the way."""
@@ -92,7 +93,7 @@ class Optimizer:
             trained = {name: each for name, each in leaves_by_name(gradients).items() if not self._is_frozen(name)}
             capture.offer(capture.GRADIENTS, trained)
         gradients = self._where_frozen(optax.tree.zeros_like(gradients), gradients)
-        norm = optax.tree.norm(gradients)
+        norm = _global_norm(gradients)
         if self._max_gradient_norm is not None:
             scale = self._max_gradient_norm / jnp.maximum(norm, self._max_gradient_norm)
             gradients = jax.tree.map(lambda gradient: gradient * scale.astype(gradient.dtype), gradients)
@@ -145,6 +146,14 @@ class Optimizer:
             raise UsageError(
                 "This optimizer reads its learning rate only at the start. Give a number, not a schedule."
             ) from error
+
+
+def _global_norm(tree: Tree) -> Scalar:
+    """By products, since XLA would store squares that Adam needs too; and of joined leaves, to compile less."""
+    small = [leaf.ravel() for leaf in jax.tree.leaves(tree) if leaf.size <= _MOST_JOINED]
+    large = [leaf for leaf in jax.tree.leaves(tree) if leaf.size > _MOST_JOINED]
+    parts = [*large, jnp.concatenate(small)] if small else large
+    return jnp.sqrt(sum(jnp.tensordot(part.conj(), part, part.ndim, precision="highest").real for part in parts))
 
 
 def _with_current_hyperparameters(slots: Tree, init: Callable[[], Tree]) -> Tree:

@@ -14,6 +14,7 @@ from typing import Any, Self, cast
 import jax
 from jaxtyping import PRNGKeyArray
 
+from traxel._xla.malloc import keep_scratch_memory
 from traxel._xla.switch import is_plain_jax
 from traxel.errors import UsageError
 from traxel.jaxboard import SummaryWriter
@@ -110,6 +111,7 @@ class Trainer(abc.ABC):
         self, output_dir: PathLike | None = None, *, shard_weights: bool = False, timetable: Timetable, run: RunSettings
     ) -> None:
         is_plain_jax()  # A wrong value is refused before any folder is made.
+        keep_scratch_memory()
         self.step = self.epoch = 0
         self.stop_reason: str | None = None
         self.changes: list[Change] = []

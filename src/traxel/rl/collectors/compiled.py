@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from traxel._xla.options import run_once_options, small_network_options
 from traxel.errors import UsageError
 from traxel.models.model import Tree
 from traxel.rl import masks
@@ -182,7 +183,8 @@ class CompiledCollector(Collector):
         self.parameters: Parameters = {}
         self._player = Player(env, actor, shape[1], settings.max_timestep, settings.clip_rewards)
         self._begin = devices.jit(
-            lambda key, episode, values: self._player.with_parameters(values).begin(as_key(key), episode)
+            lambda key, episode, values: self._player.with_parameters(values).begin(as_key(key), episode),
+            compiler_options=run_once_options(),
         )
         self._one_round = devices.jit(self._draw_and_play)
 
@@ -236,7 +238,8 @@ class CompiledCollector(Collector):
             def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
                 ((learner, replay), play), (chances, key, step) = carried, inputs
                 play, rollout, totals = player.play_round(learner, play, keys[0], chances)
-                learner, replay, report = consume(learner, replay, rollout, totals, key, clock._replace(step=step))
+                played = self.devices.for_learning((rollout, totals))
+                learner, replay, report = consume(learner, replay, *played, key, clock._replace(step=step))
                 return ((learner, replay), play), report
 
             steps = clock.step + jnp.arange(n_rounds, dtype=jnp.float32) * (self.shape[0] * self.shape[1])
@@ -340,7 +343,7 @@ class CompiledEvaluator(Evaluator):
         self._step_cap = min(step_cap or _LONGEST_EPISODE, _LONGEST_EPISODE)
         self._player = Player(env, actor, n_episodes, None, clip_rewards)
         self._n_columns = len(adapted.reading_of(env).reductions)
-        self._play_compiled = devices.jit(self._play_all)
+        self._play_compiled = devices.jit(self._play_all, compiler_options=small_network_options())
 
     def play(self, learner: Learner, seed: int, temperature: float) -> Episodes:
         played, faults = self._play_compiled(learner, derive_key(seed, "evaluation"), np.float32(temperature))

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from traxel._xla.effects import calls_the_host_for_effect
+from traxel._xla.malloc import release_compiler_memory
 from traxel.capture import Key, capturing
 from traxel.errors import summarize
 from traxel.trainer.distributed import hosts
@@ -56,13 +57,18 @@ class Compiled:
         self._jitted = jax.jit(function, **options)
         self._function, self._capture, self._options = function, capture, options
         self._obstacle: str | None = None
+        self._is_new = True
 
     def __call__(self, *args: Any) -> Any:
-        if not self._capture.is_on:
-            return self._jitted(*args)
-        self.capture(*args)
-        with self._capture.paused():
-            return self._jitted(*args)
+        if self._capture.is_on:
+            self.capture(*args)
+            with self._capture.paused():
+                return self(*args)
+        results = self._jitted(*args)
+        if self._is_new:
+            self._is_new = False
+            release_compiler_memory()
+        return results
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_jitted"), name)

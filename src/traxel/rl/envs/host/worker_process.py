@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -19,6 +20,25 @@ from traxel.rl.envs.host.board import Board
 from traxel.rl.envs.host.group import LocalEnvs
 from traxel.rl.spaces import Space, map_space
 
+_SECONDS_AWAKE = 0.0005
+
+
+class Inbox:
+    """Waits for messages. Waking a process can take as long as a step does, so it stays awake for a moment first."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._poller = select.poll()  # The connection's own `poll` builds a new selector at every call.
+        self._poller.register(connection, select.POLLIN)
+
+    def wait(self, timeout_seconds: float | None) -> bool:
+        """Returns whether a message has come, or the pipe has closed."""
+        bedtime = time.perf_counter() + _SECONDS_AWAKE
+        while time.perf_counter() < bedtime:
+            if self._poller.poll(0):
+                return True
+            os.sched_yield()  # There may be more workers than cores.
+        return bool(self._poller.poll(timeout_seconds and 1000 * timeout_seconds))
+
 
 def serve(connection: Connection) -> None:
     """Answers each (method, arguments) with (True, result) or (False, error), until the pipe closes."""
@@ -31,7 +51,8 @@ def serve(connection: Connection) -> None:
         envs = LocalEnvs([factory() for _ in range(n_envs)[rows]], factory, should_renew, reading)
         board = Board(memory, envs.observation_space, envs.action_space, reading.log_info, n_envs)
         connection.send((True, None))
-        while True:
+        inbox = Inbox(connection)
+        while inbox.wait(None):
             method, arguments = connection.recv()
             result = answer(envs, board, rows, method, arguments)
             if method == "close":

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import select
 import subprocess
 import sys
 import tempfile
@@ -196,9 +195,7 @@ class _Worker:
                 # An environment that uses JAX must not take the accelerator's memory.
                 env=os.environ | {"JAX_PLATFORMS": "cpu"},
             )
-        # The connection's own `poll` builds a new selector at every call.
-        self._poller = select.poll()
-        self._poller.register(self.connection, select.POLLIN)
+        self._inbox = worker_process.Inbox(self.connection)
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # A dead worker shows when its answer is awaited.
@@ -206,7 +203,7 @@ class _Worker:
 
     def receive(self, timeout: float | None) -> Any:
         try:
-            if not self._poller.poll(timeout and 1000 * timeout):
+            if not self._inbox.wait(timeout):
                 raise RunError(
                     f"{self._name} gave no answer in {timeout:g} seconds. "
                     "If the environment is only slow, raise worker_timeout_seconds."
