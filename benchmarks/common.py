@@ -41,24 +41,31 @@ def run(command, **options):
 
 
 class Process(NamedTuple):
-    """`megabytes` is the peak resident memory of the largest among it and its children."""
+    """`megabytes` is the peak resident memory of the largest among it and its children.
+
+    `lines` are what it printed, each with the seconds from its launch.
+    """
 
     seconds: float
     megabytes: float
-    output: str
+    lines: list[tuple[float, str]]
+
+    @property
+    def output(self):
+        return "".join(line for _, line in self.lines)
 
 
 def whole_process(command, **variables):
     start = time.perf_counter()
     process = subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
     with process.stdout:
-        output = process.stdout.read()
+        lines = [(time.perf_counter() - start, line) for line in process.stdout]
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{command} failed with status {process.returncode}.")
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return Process(time.perf_counter() - start, megabytes, output)
+    return Process(time.perf_counter() - start, megabytes, lines)
 
 
 def fingerprint(folder):

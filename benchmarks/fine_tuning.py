@@ -65,7 +65,8 @@ def main(flags, temporary):
         return [sys.executable, __file__, flags.text, *own]
 
     def row(name, steps, **settings):
-        seconds, megabytes, output = whole_process(command(name, steps, **settings))
+        process = whole_process(command(name, steps, **settings))
+        seconds, megabytes, output = process.seconds, process.megabytes, process.output
         result = json.loads(output)
         losses = " to ".join(f"{result['losses'][at][1]:.3f}" for at in (0, -1))
         share = f"{result['saving']:.1f} s, {result['saving'] / seconds:.1%}"

@@ -7,8 +7,16 @@ import sys
 import torch
 import workloads
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
+
+
+class FirstStep(BaseCallback):
+    def _on_step(self):
+        if self.n_calls == 1:
+            print("step 1", flush=True)
+        return True
 
 
 def quick_start():
@@ -25,7 +33,7 @@ def quick_start():
         clip_range=lambda share_left: 0.2 * share_left,
         seed=0,
         device="cpu",
-    ).learn(workloads.QUICK_START_STEPS)
+    ).learn(workloads.QUICK_START_STEPS, FirstStep())
 
 
 def ppo(workload, library, in_subprocesses):

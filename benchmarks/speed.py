@@ -59,7 +59,7 @@ class Reading(NamedTuple):
 
     value: float
     megabytes: float
-    start_up_seconds: float | None = None
+    start_up_seconds: float
 
 
 def own_ways(workload):
@@ -78,15 +78,20 @@ def measure_rates(comparisons, peers):
         yield (workload, script, *arguments), Reading(rate, process.megabytes, ready_at - launched_at)
 
 
+def of_whole(process):
+    first_step = next(seconds for seconds, line in process.lines if line.startswith("step "))
+    return Reading(process.seconds, process.megabytes, first_step)
+
+
 def measure_quick_start(peers):
     for script, *arguments in PEERS["SB3"]:
         process = whole_process([peers, HERE / script, "quick-start", *map(str, arguments)])
-        yield ("quick-start", script, *arguments), Reading(process.seconds, process.megabytes)
+        yield ("quick-start", script, *arguments), of_whole(process)
     with tempfile.TemporaryDirectory() as folder:
         for cache in ("cold", "warm"):
             command = traxel_command("ppo_cartpole", f"{folder}/{cache}", "random_seed=0")
             process = whole_process(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
-            yield cache, Reading(process.seconds, process.megabytes)
+            yield cache, of_whole(process)
 
 
 def typical(readings):
@@ -97,8 +102,7 @@ def cells(readings, unit=""):
     values, megabytes, start_ups = zip(*readings, strict=True)
     digits = 1 if median(values) < 200 else 0
     low, middle, high = (f"{pick(values):,.{digits}f}" for pick in (min, median, max))
-    start_up = "" if None in start_ups else f"{median(start_ups):.1f} s, "
-    return f"{middle}{unit} ({low} to {high})", f"{start_up}{max(megabytes):,.0f} MB"
+    return f"{middle}{unit} ({low} to {high})", f"{median(start_ups):.1f} s, {max(megabytes):,.0f} MB"
 
 
 def rate_rows(comparisons, readings):
@@ -121,7 +125,7 @@ def quick_start_rows(readings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", required=True, help="the Python of an environment with peers.txt installed")
-    parser.add_argument("--n_rounds", type=int, default=3)
+    parser.add_argument("--n_rounds", type=int, default=5)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="repeatable; all by default")
     flags = parser.parse_args()
     chosen, readings = flags.workload or WORKLOADS, collections.defaultdict(list)

@@ -110,20 +110,21 @@ def value_error(value: PerSample, old_value: PerSample, target: PerSample, clip:
     return jnp.maximum((value - target) ** 2, (held - target) ** 2)
 
 
-def next_values(value_of: Callable[[Tree], Array], steps: Rollout, value: Array) -> Array:
+def next_values(value_of: Callable[[Tree], Array], rollout: Rollout, next_windows: Tree, value: Array) -> Array:
     """V(next observation), as [time, env], wherever the task has not ended.
 
-    That is mostly the next step's value. The network runs only at the last step, and where an episode was cut.
+    That is mostly the next step's value. The network runs only at the last step, and where the next is no sequel.
     """
-    is_new = jnp.zeros_like(steps.terminated[:-1])
-    for reached, seen in zip(*map(jax.tree.leaves, (steps.next_observation, steps.observation)), strict=True):
-        is_new |= (reached[:-1] != seen[1:]).any(axis=tuple(range(2, seen.ndim)))
-    is_due = jnp.append((is_new & ~steps.terminated[:-1]).any(axis=1), True)
+    is_cut = rollout.truncated[:-1]
+    for pair in zip(*map(jax.tree.leaves, (rollout.next_observation, rollout.observation)), strict=True):
+        reached, seen = (leaf.reshape(*value.shape, -1) for leaf in pair)
+        is_cut |= (reached[:-1] != seen[1:]).any(axis=2)
+    is_due = jnp.append((is_cut & ~rollout.terminated[:-1]).any(axis=1), True)
 
     def fill_in(carried: tuple[Array, Array]) -> tuple[Array, Array]:
         values, is_due = carried
         time = is_due.argmax()
-        row = value_of(jax.tree.map(lambda leaf: leaf[time], steps.next_observation))
+        row = value_of(jax.tree.map(lambda leaf: leaf[time], next_windows))
         return values.at[time].set(row), is_due.at[time].set(False)
 
     return jax.lax.while_loop(lambda carried: carried[1].any(), fill_in, (jnp.roll(value, -1, axis=0), is_due))[0]
@@ -177,7 +178,8 @@ class PPOLearning:
         flat: Rollout = in_a_row(steps)
         apply = functools.partial(self.network.apply, learner.weights, learner.model_state)
         outputs = apply(flat.observation)
-        next_value = next_values(lambda windows: apply(windows).value, steps, outputs.value.reshape(steps.reward.shape))
+        value = outputs.value.reshape(rollout.reward.shape)
+        next_value = next_values(lambda windows: apply(windows).value, rollout, steps.next_observation, value)
         advantage = self.advantage(rollout, outputs.value, next_value)
         acted = self.network.apply(*rollout.collected_by, flat.observation) if rollout.collected_by else outputs  # type: ignore[call-arg]
         log_prob = self.network.distribution.log_prob(acted.parameters, flat.action)
