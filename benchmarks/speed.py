@@ -12,6 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from common import describe_machine, print_table, traxel_command, whole_process
+from workloads import PPO_ENVS
 
 HERE = Path(__file__).parent
 THREAD_COUNTS = sorted({1, os.cpu_count()})
@@ -19,13 +20,14 @@ THREAD_COUNTS = sorted({1, os.cpu_count()})
 # Each peer counts at the best of its ways to run.
 PEERS = {
     "SB3": [("run_sb3.py", "stable_baselines3", n) for n in THREAD_COUNTS],
-    "SB3 with subprocesses": [("run_sb3.py", "stable_baselines3", n, "subprocesses") for n in THREAD_COUNTS],
     "sb3-contrib": [("run_sb3.py", "sb3_contrib", n) for n in THREAD_COUNTS],
     "SBX": [("run_sb3.py", "sbx", 1)],
     "PyTorch": [("run_torch.py", n) for n in THREAD_COUNTS],
     "Rejax": [("run_rejax.py",)],
 }
-# So does Traxel, where it has a choice: of workers, and of overlapping.
+SB3_IN_SUBPROCESSES = [(*way, "subprocesses") for way in PEERS["SB3"]]
+LEAST_SHARE_OF_THE_BEST = 0.8
+# Traxel too counts at its best, where it has a choice: of workers, and of overlapping.
 OWN_WAYS = {"ppo-hopper": [(os.cpu_count() - 1, "beside"), (os.cpu_count() - 1, "beside", "async")]}
 # Traxel's workload, a peer, and the peer's nearest workload.
 COMPARISONS = [
@@ -34,9 +36,7 @@ COMPARISONS = [
     ("ppo-host", "SB3", "ppo-host"),
     ("ppo-host", "SBX", "ppo-host"),
     ("ppo-hopper", "SB3", "ppo-hopper"),
-    ("ppo-hopper", "SB3 with subprocesses", "ppo-hopper"),
     ("ppo-pong", "SB3", "ppo-pong"),
-    ("ppo-pong", "SB3 with subprocesses", "ppo-pong"),
     ("ppo-recurrent", "sb3-contrib", "ppo-recurrent"),
     ("dqn-compiled", "Rejax", "dqn-compiled"),
     ("dqn-host", "SB3", "dqn-host"),
@@ -66,11 +66,22 @@ def own_ways(workload):
     return [("run_traxel.py", *way) for way in OWN_WAYS.get(workload, [()])]
 
 
-def measure_rates(comparisons, peers):
+def contenders(workload, ways, readings):
+    """From the second round on, leaves out the ways that have been far behind the best."""
+    jobs = [(workload, *way) for way in ways]
+    rates = {job: max((reading.value for reading in readings[job]), default=0) for job in jobs}
+    return [job for job in jobs if rates[job] >= LEAST_SHARE_OF_THE_BEST * max(rates.values())]
+
+
+def ways_of(peer, workload):
+    return PEERS[peer] + (SB3_IN_SUBPROCESSES if workload in PPO_ENVS else [])
+
+
+def measure_rates(comparisons, peers, readings):
     jobs = {}
     for workload, peer, theirs in comparisons:
-        jobs |= {(workload, *way): sys.executable for way in own_ways(workload)}
-        jobs |= {(theirs, *way): peers for way in PEERS[peer]}
+        jobs |= dict.fromkeys(contenders(workload, own_ways(workload), readings), sys.executable)
+        jobs |= dict.fromkeys(contenders(theirs, ways_of(peer, theirs), readings), peers)
     for (workload, script, *arguments), python in jobs.items():
         launched_at = time.time()
         process = whole_process([python, HERE / script, workload, *map(str, arguments)])
@@ -109,7 +120,7 @@ def rate_rows(comparisons, readings):
     previous = None
     for workload, peer, theirs in comparisons:
         ours = max((readings[workload, *way] for way in own_ways(workload)), key=typical)
-        best = max((readings[theirs, *way] for way in PEERS[peer]), key=typical)
+        best = max((readings[theirs, *way] for way in ways_of(peer, theirs)), key=typical)
         own_cells = ["", "", ""] if workload == previous else [f"`{workload}`", *cells(ours)]
         yield *own_cells, peer, *cells(best), f"{typical(ours) / typical(best):.2f}x"
         previous = workload
@@ -132,7 +143,7 @@ def main():
     comparisons, has_quick_start = [each for each in COMPARISONS if each[0] in chosen], "quick-start" in chosen
     for _ in range(flags.n_rounds):
         quick_start = measure_quick_start(flags.peers) if has_quick_start else ()
-        for job, reading in itertools.chain(measure_rates(comparisons, flags.peers), quick_start):
+        for job, reading in itertools.chain(measure_rates(comparisons, flags.peers, readings), quick_start):
             readings[job].append(reading)
             print(job, reading, file=sys.stderr)
     rows = [*rate_rows(comparisons, readings), *(quick_start_rows(readings) if has_quick_start else ())]

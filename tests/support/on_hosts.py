@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import optax
 
 from tests.support.resumable import Saboteur, gan
 from tests.support.runs import blobs, small_dqn, small_ppo
 from traxel import models, supervised
 from traxel.cli.cluster import on_hosts
+from traxel.trainer.distributed import hosts
 
 N_STEPS = 96
 looked_up = []
@@ -53,6 +55,9 @@ def first_time(root, is_victim):
         with contextlib.suppress(SystemExit):
             trainer.run_until(N_STEPS)
         report[case] = trainer.step
+        report.setdefault("splits_updates", []).append(trainer.devices.splits_updates)
+        report.setdefault("weights", []).append(float(optax.tree.sum(hosts.fetch(trainer.state.weights))))
+    report["gathered"] = [len(each) for size in (0, 100_000) for each in hosts.gather(bytes(size * is_victim))]
     (root / f"report_{int(is_victim)}.json").write_text(json.dumps(report))
     trainer.reset(root / "broken" / "dqn")
     saboteur.signals, saboteur.step = [signal.SIGKILL] * is_victim, 64

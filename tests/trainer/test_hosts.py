@@ -34,6 +34,10 @@ def test_two_hosts_share_the_work_stop_together_and_resume_exactly(tmp_path):
     assert (statuses, "Another host has failed or is gone" in said) == ([1, -signal.SIGKILL], True), said
     chiefs, others = (json.loads((tmp_path / f"report_{n}.json").read_text()) for n in (0, 1))
     assert len({*chiefs.pop("first_examples"), *others.pop("first_examples")}) == 96
+    assert chiefs.pop("weights") == others.pop("weights")
+    for report in chiefs, others:
+        assert report.pop("splits_updates") == [True, True, *[sys.platform != "linux"] * 2]
+        assert report.pop("gathered") == [0, 0, 0, 100_000]
     assert (
         chiefs
         == others

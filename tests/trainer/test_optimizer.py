@@ -46,6 +46,17 @@ def test_gradients_are_clipped_by_global_norm(max_norm, expected):
     np.testing.assert_allclose(step_once(Optimizer(optax.sgd, 1.0, 9, max_norm)), expected, atol=1e-6)
 
 
+def test_the_gradients_norm_counts_leaves_of_every_size():
+    weights = {"large": jnp.full((100, 100), 0.03), "small": jnp.full((2, 2), 2.0), "number": jnp.float32(12)}
+    optimizer, clock = Optimizer(optax.sgd, 1.0, 9), Clock(jnp.float32(0))
+
+    def loss(weights):
+        return sum(bowl(leaf)[0] for leaf in weights.values()), None
+
+    metrics = optimizer.update(weights, optimizer.init(weights), clock, loss)[3]
+    assert metrics["gradients_l2"] == pytest.approx(13, rel=1e-5)  # The leaves' own are 3, 4 and 12.
+
+
 @pytest.mark.parametrize("name", ["adamw", "adafactor", "lamb", "lbfgs", "lion", "polyak_sgd", "rmsprop", "rprop"])
 def test_optax_optimizers_give_what_they_give_alone(name):
     alone = optax.with_extra_args_support(getattr(optax, name)(0.1))

@@ -6,15 +6,37 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from traxel.rl.algorithms.ppo.learning import clipped_objective, value_error
+from traxel.rl.algorithms.ppo.learning import clipped_objective, next_values, value_error
 from traxel.rl.algorithms.returns import explained_variance, generalized_advantage
 from traxel.rl.algorithms.shuffling import random_orders
 from traxel.rl.networks.normalization import Moments, RewardScale
+from traxel.rl.types import Rollout
 
 pytestmark = pytest.mark.smoke
 numbers = arrays(np.float32, (6, 2), elements=st.floats(-5, 5, width=32))
 flags = arrays(bool, (6, 2))
 compiled_advantage = jax.jit(generalized_advantage)
+
+
+@jax.jit
+def doubled_next_observations(rollout, windows):
+    return next_values(lambda row: 2 * row, rollout, windows, 2 * rollout.observation)
+
+
+@given(numbers, numbers, flags, flags, flags)
+def test_each_next_value_is_that_of_the_next_observation(seen, others, terminated, truncated, is_edited):
+    # A step's next observation is the next step's, unless its episode ends or the user's code has changed it.
+    reached = np.where(terminated | truncated | is_edited, others, np.roll(seen, -1, axis=0))
+    found = doubled_next_observations(Rollout(seen, (), seen, terminated, truncated, reached), reached)
+    np.testing.assert_allclose(found[~terminated], 2 * reached[~terminated], atol=1e-30)
+
+
+def test_the_value_is_worked_out_anew_only_at_a_cut_and_at_the_end():
+    seen, never = np.zeros((6, 2), np.float32), np.zeros((6, 2), bool)
+    truncated, terminated = never.copy(), never.copy()
+    truncated[1, 0] = terminated[3, 1] = True
+    found = doubled_next_observations(Rollout(seen, (), seen, terminated, truncated, seen), seen + 1)
+    assert found[:, 0].tolist() == [0, 2, 0, 0, 0, 2]
 
 
 @pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 10), (1, 0, 1), (1, 1, 1)])

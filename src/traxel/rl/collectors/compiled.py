@@ -238,8 +238,8 @@ class CompiledCollector(Collector):
             def take_round(carried: Tree, inputs: Tree) -> tuple[Tree, Tree]:
                 ((learner, replay), play), (chances, key, step) = carried, inputs
                 play, rollout, totals = player.play_round(learner, play, keys[0], chances)
-                played = self.devices.for_learning((rollout, totals))
-                learner, replay, report = consume(learner, replay, *played, key, clock._replace(step=step))
+                rollout, totals = self.devices.for_learning((rollout, totals))
+                learner, replay, report = consume(learner, replay, rollout, totals, key, clock._replace(step=step))
                 return ((learner, replay), play), report
 
             steps = clock.step + jnp.arange(n_rounds, dtype=jnp.float32) * (self.shape[0] * self.shape[1])
