@@ -14,6 +14,7 @@ from traxel.rl.algorithms.td3 import learning as td3
 from traxel.rl.phases import imagination
 from traxel.rl.tracking import metrics as rl
 from traxel.supervised import task_runner
+from traxel.supervised.decoding.evaluation import SHOWN
 from traxel.supervised.evaluation import EVALUATION_SECONDS, evaluation_metric
 from traxel.trainer import Metric
 from traxel.trainer.callbacks.layer_histograms import layer_metrics
@@ -39,6 +40,7 @@ SECTIONS = [
         [
             *task_runner.METRICS,
             *(evaluation_metric(folder, name) for folder in ("eval", "train_sample") for name in ("loss", "<name>")),
+            SHOWN,
             EVALUATION_SECONDS,
         ],
     ),

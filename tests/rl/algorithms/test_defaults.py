@@ -52,8 +52,9 @@ def test_dqn_explores_less_and_less():
     assert dqn.history.latest("train", "training/exploration_rate") == (32, pytest.approx(1 - 0.97 * 32 / 10_000))
 
 
-def test_on_a_dataset_dqn_takes_the_rate_that_an_old_config_binds_and_no_other():
+def test_on_a_dataset_dqn_takes_the_rate_that_an_old_config_binds_and_no_other(messages):
     small_dqn(dataset=LOG, exploration_rate=0.1).close()
+    assert "exploration_rate has no effect on a dataset" in messages.text
     with pytest.raises(traxel.UsageError, match="exploration_rate=None"):
         small_dqn(dataset=LOG, exploration_rate=0.2)
 

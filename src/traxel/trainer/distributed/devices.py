@@ -104,7 +104,7 @@ class Devices:
             return hasattr(node, "split_fields") or (self.splits_learner and isinstance(node, Learner))
 
         def of_node(node: Any) -> Tree:
-            if not is_marked(node) or (hasattr(node, "is_learned_from") and not self.splits_updates):
+            if not is_marked(node) or (getattr(node, "is_learned_from", False) and not self.splits_updates):
                 return self.replicated
             split = functools.partial(self._split_along, n_axes=None if isinstance(node, Learner) else 1)
             names = getattr(node, "split_fields", ("weights", "slots"))

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jaxlib
 import numpy as np
 from jax.experimental import multihost_utils
 
+from traxel._xla.switch import is_plain_jax
 from traxel.models.model import Tree
 from traxel.trainer.distributed import relay
 
@@ -69,7 +71,8 @@ def have_like_processors() -> bool:
     """Whether all compute on CPUs that round alike. The model, the cores and the compiler's flags have a say."""
     lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() and jax.default_backend() == "cpu" else []
     model = {line for line in lines if line.startswith(_OF_THE_MODEL)}
-    own = model and (model, len(os.sched_getaffinity(0)), os.environ.get("XLA_FLAGS"), jax.__version__)
+    versions = jax.__version__, jaxlib.__version__
+    own = model and (model, len(os.sched_getaffinity(0)), os.environ.get("XLA_FLAGS"), versions, is_plain_jax())
     return all(each and each == own for each in gather(own))
 
 

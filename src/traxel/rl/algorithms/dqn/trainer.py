@@ -1,6 +1,7 @@
 """The DQN trainer."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from traxel.rl.algorithms.dqn.learning import METRICS, DQNLearning
@@ -19,6 +20,8 @@ from traxel.settings.documentation import documented
 from traxel.settings.flat import flat_settings, flat_values, typed_as
 from traxel.settings.memory import check_fits_in_memory
 from traxel.trainer.schedules.scheduled import ScheduledValue, linear_decay
+
+logger = logging.getLogger(__name__)
 
 _DEFAULT_CAPACITY = 100_000
 _DEFAULT_CQL_WEIGHT = 0.3
@@ -71,6 +74,8 @@ class DQN(PolicyBasedTrainer):
         if problem.is_offline:
             # Every config.gin of 0.1.0 binds this rate, also on a dataset.
             idle = {} if given.exploration_rate == 0.1 else {"exploration_rate": None}
+            if not idle:
+                logger.warning("exploration_rate has no effect on a dataset, where nothing is collected. Leave it out.")
             self._replay_setup.refuse_idle(flat_values(given), idle, COLLECTS_NOTHING)
             settings = dataclasses.replace(settings, min_replay_size=0)
         kind = QuantileLearning if given.n_quantiles else DQNLearning
