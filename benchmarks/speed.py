@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import limits
 from common import describe_machine, print_table, traxel_command, whole_process
 from workloads import PPO_ENVS
 
@@ -121,7 +122,9 @@ def rate_rows(comparisons, readings):
     for workload, peer, theirs in comparisons:
         ours = max((readings[workload, *way] for way in own_ways(workload)), key=typical)
         best = max((readings[theirs, *way] for way in ways_of(peer, theirs)), key=typical)
-        own_cells = ["", "", ""] if workload == previous else [f"`{workload}`", *cells(ours)]
+        limit = limits.limit_of(workload)
+        of_limit = f"{typical(ours) / limit:.0%} of {limit:,.0f}" if limit else ""
+        own_cells = [""] * 4 if workload == previous else [f"`{workload}`", *cells(ours), of_limit]
         yield *own_cells, peer, *cells(best), f"{typical(ours) / typical(best):.2f}x"
         previous = workload
 
@@ -130,7 +133,8 @@ def quick_start_rows(readings):
     best = min((readings["quick-start", *way] for way in PEERS["SB3"]), key=typical)
     for cache in ("cold", "warm"):
         ratio = typical(best) / typical(readings[cache])
-        yield f"`quick-start`, {cache}", *cells(readings[cache], " s"), "SB3", *cells(best, " s"), f"{ratio:.2f}x"
+        own_cells = *cells(readings[cache], " s"), f"{limits.seconds_of_the_quick_start():.1f} s"
+        yield f"`quick-start`, {cache}", *own_cells, "SB3", *cells(best, " s"), f"{ratio:.2f}x"
 
 
 def main():
@@ -148,7 +152,9 @@ def main():
             print(job, reading, file=sys.stderr)
     rows = [*rate_rows(comparisons, readings), *(quick_start_rows(readings) if has_quick_start else ())]
     print(describe_machine())
-    print_table(["Workload", "Traxel", "Start-up, peak", "Peer", "Its figure", "Start-up, peak", "Speed-up"], rows)
+    print(f"Large matrices are multiplied at {2e-9 * limits.multiplications_per_second():.0f} GFLOP/s.")
+    header = ["Workload", "Traxel", "Start-up, peak", "Limit", "Peer", "Its figure", "Start-up, peak", "Speed-up"]
+    print_table(header, rows)
 
 
 if __name__ == "__main__":
