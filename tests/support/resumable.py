@@ -211,7 +211,7 @@ CASES = {
     "dqn-atari": dqn(
         "ALE/Breakout-v5", model=TINY_CNN, replay_location="host", end_on_life_loss=True, max_timestep=None
     ),
-    "dqn-offline": dqn(Numbered, exploration_rate=0.1, **OFFLINE),
+    "dqn-offline": dqn(Numbered, exploration_rate=None, **OFFLINE),
     "cloning": rl(small_cloning, Numbered, **OFFLINE),
     "world-model": serialized_model,
     "ppo-serialized": ppo("CartPole-v1", env_backend="gymnasium", **SERIALIZED),
