@@ -30,10 +30,11 @@ SAVING_RUNS = {
     "compiled": (lambda folder: rl.PPO("CartPole-v1", output_dir=folder, **KEEP_ALL), 2_000_000),
     "Hopper": (lambda folder: rl.PPO("Hopper-v5", output_dir=folder, model=HOPPER_NETWORK, **KEEP_ALL), 80_000),
 }
+# A schedule that followed the budget would be compiled anew for each length.
 GROWTH_RUNS = {
     "supervised": ("mlp_digits", 4000),
     "compiled": ("ppo_cartpole", 102_400, "linear_decay.decay_steps=1e9"),
-    "Hopper": ("ppo_hopper", 10_240),
+    "Hopper": ("ppo_hopper", 10_240, "linear_decay.decay_steps=1e9"),
 }
 
 
