@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from statistics import median
 
 import gymnasium
 import workloads
-from common import describe_machine, print_table
+from common import describe_machine, free_address, print_table
 
 from traxel import rl
 from traxel.cli.cluster import on_hosts
@@ -54,12 +53,9 @@ def host(name, folder, address, n_hosts, host_id):
 
 
 def steps_per_second(name, n_hosts):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     options = {"env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, "--host", name, folder, address, str(n_hosts)]
+        command = [sys.executable, __file__, "--host", name, folder, free_address(), str(n_hosts)]
         cores = sorted(os.sched_getaffinity(0))
         processes = [
             subprocess.Popen(["taskset", "-c", str(cores[n]), *command, str(n)], **options) for n in range(n_hosts)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from common import describe_machine, fingerprint, print_table, traxel_command, whole_process
+from common import describe_machine, fingerprint, free_address, print_table, traxel_command, whole_process
 from scoring import mean_return
 
 from traxel import load_policy
@@ -42,9 +41,7 @@ def seeds(root):
 
 
 def start_hosts(config, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        flags = [f"--coordinator_address=127.0.0.1:{probe.getsockname()[1]}", "--n_hosts=2"]
+    flags = [f"--coordinator_address={free_address()}", "--n_hosts=2"]
     command = traxel_command(config, folder, "random_seed=0", *ON_HOSTS[config])
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     return [

@@ -77,7 +77,7 @@ def have_like_processors() -> bool:
 
 
 def any_says(*flags: bool) -> list[bool]:
-    return list(flags) if count() == 1 else [any(votes) for votes in zip(*gather(flags), strict=True)]
+    return [any(votes) for votes in zip(*gather(flags), strict=True)]
 
 
 def wait_for_all() -> None:

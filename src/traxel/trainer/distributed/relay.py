@@ -1,4 +1,4 @@
-"""Small messages between hosts, by way of the chief. A collective takes milliseconds, and this a twentieth of that."""
+"""Small messages between hosts, by way of the chief, since even the smallest collective takes milliseconds."""
 
 import contextlib
 import secrets
